@@ -32,7 +32,7 @@ pub fn check(input: &[u8]) -> bool {
             .collect(),
         key: Vec::new(),
     };
-    for column in &mut layout.columns {
+    for column in std::sync::Arc::make_mut(&mut layout.columns) {
         column.presence = Presence::Shown;
         if let Encoding::Char { max_bytes } = &mut column.encoding {
             *max_bytes = WIDEST_CHAR.min(*max_bytes);

@@ -75,6 +75,7 @@ pub fn check(input: &[u8]) -> bool {
             assert!(disk.contents == found, "a refusal changed the directory");
             match within(bound, || repair(&mut disk, renumbers, read_size)) {
                 Ok(Repaired::Cut { .. }) => recover(&mut disk).expect("a repaired log recovers"),
+                Ok(Repaired::Trimmed { .. }) => return false,
                 Ok(Repaired::Sound) => {
                     assert_same_log(found, disk.contents);
                     return false;
@@ -141,6 +142,7 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
     let mut spooler = Spooler::new(sizes, policy, recovered);
     spooler.abandon(Abandonment::Torn);
     spooler.log.commit(Commit {
+        signature: None,
         txn,
         total_changes: 0,
         timestamp: 0,

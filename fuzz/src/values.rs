@@ -51,8 +51,7 @@ pub fn check(input: &[u8]) -> bool {
     };
     // Maxwell's records embed what the server has printed, which is JSON only if it came from one.
     if settings::format(format).format == Format::Maxwell {
-        let printed = layout
-            .columns
+        let printed = std::sync::Arc::make_mut(&mut layout.columns)
             .iter_mut()
             .filter(|it| matches!(it.encoding, Encoding::Json { .. }));
         printed.for_each(|column| column.special = None);

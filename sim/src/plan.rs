@@ -132,7 +132,34 @@ impl Plan {
         } else if plan.mix.bulk.is_none() && rng.one_in(8) {
             plan.retention = Some(retention(&mut rng));
         }
+        plan.vary_server(&mut rng);
         plan
+    }
+
+    /// These are drawn last, so that the seeds which once failed keep the rest of their plans.
+    fn vary_server(&mut self, rng: &mut Rng) {
+        let (dialect, mix) = (&mut self.dialect, &mut self.mix);
+        let is_mariadb = dialect.flavor == Flavor::MariaDb;
+        // The others need long connections, or all of the history again.
+        let is_plain = self.faults.network.storm.is_none() && mix.padding.is_none();
+        let may_purge = is_plain && !self.faults.bit_rot;
+        dialect.proxied = rng.one_in(4);
+        if is_mariadb && is_plain && !matches!(mix.bulk, Some(Bulk::Event { .. })) && rng.one_in(5)
+        {
+            let sizes = if mix.bulk.is_some() {
+                [3000, 50_000]
+            } else {
+                [10, 90]
+            };
+            (dialect.fragment_size, dialect.sparse_positions) = (Some(rng.pick(&sizes)), true);
+        }
+        if is_mariadb && mix.failover && rng.one_in(3) {
+            (dialect.galera, mix.lanes) = (true, false);
+        } else if is_mariadb && may_purge && mix.lanes && rng.one_in(2) {
+            mix.deletes_domain = true;
+        }
+        mix.reuses_gtids =
+            dialect.gtids && may_purge && !mix.failover && mix.stock == 0 && rng.one_in(10);
     }
 
     /// Scales the sizes and the faults to a bulky transaction.
@@ -204,6 +231,9 @@ fn dialect(rng: &mut Rng) -> Dialect {
         gtids: flavor == Flavor::MariaDb || !rng.one_in(3),
         full_metadata: rng.one_in(4),
         sparse_positions: flavor == Flavor::MariaDb && rng.one_in(3),
+        fragment_size: None,
+        galera: false,
+        proxied: false,
     }
 }
 
@@ -219,6 +249,8 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         lanes: rng.one_in(3),
         annotations: rng.one_in(3),
         failover: dialect.gtids && rng.one_in(6),
+        deletes_domain: false,
+        reuses_gtids: false,
         ddl: odds(rng, &[3, 8]),
         // A transaction that was prepared before capture began is one that binspool cannot deliver.
         xa: if start == Start::Earliest {
@@ -275,6 +307,7 @@ fn retention(rng: &mut Rng) -> Retention {
         bytes: rng.pick(&[None, Some(0), Some(5000)]),
         time: rng.pick(&[None, Some(Duration::ZERO), Some(Duration::from_secs(2))]),
         max_bytes: rng.pick(&[None, Some(12_000), Some(25_000)]),
+        sinks: 0,
     }
 }
 

@@ -27,6 +27,7 @@ paths! {
         MyIsam "MyISAM group"
         Compressed "compressed group"
         MinimalImage "minimal row image"
+        Fragmented "rows event in fragments"
     }
     "Server" {
         Rotation "rotation"
@@ -34,7 +35,10 @@ paths! {
         ServerRestart "restart"
         TornTransaction "torn transaction"
         Failover "failover"
+        GaleraFailover "failover to a Galera node with the same id"
         Purge "purge"
+        DomainDeleted "GTID domain deleted"
+        GtidsReused "GTIDs used again"
         DumpByGtid "dump by GTID"
     }
     "Network" {
@@ -74,10 +78,14 @@ paths! {
         Arrived "stopped at --until end"
         ResumedInside "resumed inside a transaction"
         ComparedByHeader "compared a large event by its header"
+        ComparedBySignature "compared its last transaction on another server"
+        RefusedReusedGtids "stopped at GTIDs that were used again"
+        StartMoved "started after DDL that came meanwhile"
         Located "found its place by GTIDs"
         Scanned "scanned the binlog for DDL"
         SurveyedAgain "read definitions in mid-stream"
         CutToSavepoint "cut back to a savepoint"
+        SearchedForSavepoint "looked for an old savepoint on the disk"
         AbandonedRolledBack "took back a rolled-back transaction"
         AbandonedTorn "took back a torn transaction"
         AbandonedElsewhere "took back a transaction after a failover"

@@ -71,6 +71,8 @@ impl Scenario {
             twice: false,
             ..Plan::of_seed(seed)
         };
+        // The model holds a fragmented event whole.
+        (plan.dialect.fragment_size, plan.dialect.galera) = (None, false);
         let resets = |span| NetworkFaults {
             reset: 1,
             span,

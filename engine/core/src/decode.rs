@@ -8,10 +8,9 @@ use crate::disk::Disk;
 use crate::error::{Error, Malformed};
 use crate::fault::Fault;
 use crate::filter::Filter;
-use crate::gtid::GtidSet;
 use crate::log::{DiskJob, LogId, Outcome, Update};
 use crate::notice::{Abandonment, Notice};
-use crate::position::{FIRST_EVENT, Place, Position, SourceCursor};
+use crate::position::{FIRST_EVENT, Position, SourceCursor};
 use crate::schema::{self, Fallback};
 use crate::server::ServerVersion;
 use crate::spool::{OnStatement, Policy, Spooler};
@@ -150,20 +149,13 @@ impl Decoder {
         let schema = given
             .transpose()?
             .map(|given| self.spooler.log.state.catalog.missing_from(&given));
-        let source = SourceCursor {
-            server: String::new(),
+        let start = Position {
             file: self.name.clone(),
-            file_created: None,
-            place: Place::at(FIRST_EVENT),
-            gtids: GtidSet::default(),
-            gtids_suffice: false,
-            overlap_until: None,
+            offset: FIRST_EVENT,
         };
-        self.spooler.update(Update {
-            source,
-            schema: schema.unwrap_or_default(),
-            schema_file: None,
-        });
+        let source = SourceCursor::at(String::new(), &start);
+        self.spooler
+            .update(Update::with_schema(source, schema.unwrap_or_default()));
         self.events = Some(EventStream::of_file(
             self.options.limits.stream_sizes(),
             &self.name,
@@ -204,7 +196,7 @@ impl Decoder {
 fn explain(fault: Fault, at: &Position) -> Error {
     let Position { file, offset } = at;
     match fault {
-        Fault::Fatal(error) => error,
+        Fault::Fatal(error) | Fault::UnmatchedPattern(error) => error,
         Fault::UnknownTable(table, why) => Error::needs_person(
             format!("the columns of {table} are unknown at {at}: {why}"),
             "Pass --schema with its definition at that point",
@@ -213,7 +205,7 @@ fn explain(fault: Fault, at: &Position) -> Error {
             format!("{file} is damaged at offset {offset}: {why}"),
             "Get a sound copy of the file, from the server or a backup",
         ),
-        Fault::Link(_) | Fault::Refused(_) | Fault::Diverged(_) => {
+        Fault::Link(_) | Fault::Refused(_) | Fault::Diverged(_) | Fault::Unfit(_) => {
             unreachable!("only a connection has these faults")
         }
     }

@@ -16,6 +16,10 @@ pub enum Fault {
     Diverged(&'static str),
     /// Rows came for a table whose columns are not known, for the reason given.
     UnknownTable(Box<TableName>, String),
+    /// Rows came for a table that an `--exclude-column` names, and it has never matched a column.
+    UnmatchedPattern(Error),
+    /// This server cannot be the source, but another of `--source` may.
+    Unfit(Error),
     Fatal(Error),
 }
 

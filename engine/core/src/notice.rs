@@ -38,8 +38,17 @@ pub enum Notice {
     Surveyed(Position),
     /// The server showed the user no table.
     NoTables,
-    /// An update holds only edits of a JSON document, and not the document.
-    DocumentMissing(TableName),
+    /// A pattern, with its option, that matches nothing on the server.
+    Unmatched(String),
+    /// The server's own filter keeps this database out of its binlog.
+    NotLogged(String),
+    /// DDL on this table came while the definitions were read, so a new log starts after it.
+    StartMoved(TableName),
+    /// This server has the log's last transaction too.
+    ComparedBySignature,
+    /// The log goes on from this Galera node.
+    OtherNode(String),
+    SearchedForSavepoint,
     Abandoned(Abandonment),
     RolledBackToSavepoint,
     /// The log holds this transaction from another server.
@@ -113,6 +122,8 @@ impl Notice {
     pub fn level(&self) -> Level {
         match self {
             Self::ComparedByHeader
+            | Self::ComparedBySignature
+            | Self::SearchedForSavepoint
             | Self::RolledBackToSavepoint
             | Self::Repeated
             | Self::ChunkCommitted { .. }
@@ -128,7 +139,9 @@ impl Notice {
             | Self::CopyDelayed { .. }
             | Self::NotCopied { .. }
             | Self::CopyingAfterXa(_)
-            | Self::DocumentMissing(_) => Level::Warning,
+            | Self::Unmatched(_)
+            | Self::OtherNode(_)
+            | Self::NotLogged(_) => Level::Warning,
             _ => Level::Info,
         }
     }
@@ -202,11 +215,12 @@ Abandonment::InputEnded => "the input ends inside it",
             Self::Resumed => f.write_str("the log is below --max-bytes; capture goes on"),
             Self::Refetched => f.write_str("all that the repair cut is fetched again, and readers go on"),
             Self::NoTables => f.write_str("the user sees no table; if the server has some, GRANT SELECT on them, so that their columns get names"),
-            Self::DocumentMissing(table) => write!(
-                f,
-                "updates of {table} may hold edits of a JSON document without the document, and such a column is left out of the row; \
-                 set binlog_row_image=FULL, or binlog_row_value_options=''"
-            ),
+            Self::Unmatched(pattern) => write!(f, "{pattern} matches nothing on the server"),
+            Self::NotLogged(db) => write!(f, "{db} is not captured, since binlog_do_db or binlog_ignore_db keeps it out of the server's binlog"),
+            Self::StartMoved(table) => write!(f, "DDL on {table} came while the table definitions were read, so the log starts after it"),
+            Self::ComparedBySignature => f.write_str("the server holds the log's last transaction too"),
+            Self::OtherNode(node) => write!(f, "the log goes on from the Galera node {node}; tables that Galera does not replicate, such as Aria's, may hold other rows there"),
+            Self::SearchedForSavepoint => f.write_str("found an old savepoint in the log"),
             Self::Copying { table, rows, estimate } => {
                 write!(f, "copying {table}")?;
                 estimate.iter().try_for_each(|rows| write!(f, ", about {}", Rows(*rows)))?;

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gtid::GtidSet;
+use crate::gtid::{Gtid, GtidSet};
+use crate::signature::Signature;
 
 /// Where the first event of every binlog file starts.
 pub const FIRST_EVENT: u64 = 4;
@@ -24,6 +25,13 @@ impl Position {
         compare_files(file, &self.file)
             .then(offset.cmp(&self.offset))
             .is_ge()
+    }
+
+    /// A heartbeat has 32 bits of its position, so past 4 GiB a higher one may be earlier.
+    pub fn is_reached_by_heartbeat(&self, file: &str, offset: u32) -> bool {
+        let order = compare_files(file, &self.file);
+        order.is_gt()
+            || order.is_eq() && (offset == self.offset as u32 || u64::from(offset) > self.offset)
     }
 }
 
@@ -58,11 +66,62 @@ pub struct SourceCursor {
     pub gtids: GtidSet,
     /// Whether `gtids` alone says what has been read. An anonymous transaction ends that.
     pub gtids_suffice: bool,
-    /// Before this position, MariaDB may hold transactions that were read from another server.
+    /// Before this position, the server may hold transactions that the log already has.
     pub overlap_until: Option<Position>,
+    /// A Galera node's host and port. The nodes of a cluster usually share one `server_id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The domains of `gtids` that the server's binlog no longer lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deleted_domains: Vec<u32>,
+    /// What another server's binlog is compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_signed: Option<SignedTransaction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignedTransaction {
+    pub gtid: Gtid,
+    /// On MariaDB, the transaction before it in its domain.
+    pub previous: Option<Gtid>,
+    pub signature: Signature,
 }
 
 impl SourceCursor {
+    /// A cursor that knows no GTID yet.
+    pub fn at(server: String, position: &Position) -> Self {
+        Self {
+            server,
+            file: position.file.clone(),
+            file_created: None,
+            place: Place::at(position.offset),
+            gtids: GtidSet::default(),
+            gtids_suffice: false,
+            overlap_until: None,
+            node: None,
+            deleted_domains: Vec::new(),
+            last_signed: None,
+        }
+    }
+
+    #[inline]
+    pub fn add_transaction(&mut self, gtid: Gtid, signature: Option<Signature>) {
+        let domain = gtid.domain();
+        let previous = domain.and_then(|domain| self.gtids.latest_in(domain));
+        let is_made_anew = domain.is_some_and(|domain| self.deleted_domains.contains(&domain));
+        self.deleted_domains
+            .retain(|&deleted| Some(deleted) != domain);
+        self.gtids.insert(&gtid);
+        if let Some(signature) = signature {
+            let previous = previous.filter(|_| !is_made_anew);
+            self.last_signed = Some(SignedTransaction {
+                gtid,
+                previous,
+                signature,
+            });
+        }
+    }
+
     pub fn position(&self) -> Position {
         Position {
             file: self.file.clone(),

@@ -9,7 +9,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{
-    check, consumers, decode, manual, read, repair, resnapshot, run, status, verify,
+    ack, check, consumers, decode, manual, read, repair, resnapshot, run, status, verify,
 };
 use crate::report;
 use crate::settings::{self, Settings};
@@ -65,6 +65,12 @@ Examples:
   binspool read --follow --consumer billing
   binspool read --dir /var/lib/binspool --from-txn 1200 --format debezium")]
     Read(read::Options),
+    /// Move a consumer past a transaction, also while it reads
+    #[command(after_help = "\
+Examples:
+  # Beside: binspool read --follow --consumer billing --ack manual
+  binspool ack billing 1200")]
+    Ack(ack::Options),
     /// Print the changes in binlog files, with no server
     #[command(after_help = "\
 Examples:
@@ -159,6 +165,7 @@ fn execute(chosen: Command, settings: &Settings) -> Result<(), Error> {
     match chosen {
         Command::Run(options) => run::run(*options, settings),
         Command::Read(options) => read::run(options),
+        Command::Ack(options) => ack::run(options),
         Command::Decode(options) => decode::run(options),
         Command::Status(options) => status::run(options),
         Command::Check(options) => check::run(*options, settings),

@@ -4,7 +4,6 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{mem, panic, thread};
@@ -13,6 +12,8 @@ use binspool_core::change::RenderError;
 use binspool_core::error::Error;
 use binspool_core::format::{self, Output, Renderer};
 use binspool_core::read::{Changes, Parcel};
+
+use crate::output::Stdout;
 
 /// One thread reads for all of them, and cannot feed more.
 const MOST_THREADS: usize = 8;
@@ -34,7 +35,7 @@ pub struct Crew {
 }
 
 struct Shared {
-    output: File,
+    output: Stdout,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -52,7 +53,7 @@ struct State {
 
 impl Crew {
     /// `None` on a single core. The threads start when there is work for them.
-    pub fn new(output: File, options: &format::Options) -> Option<Self> {
+    pub fn new(output: Stdout, options: &format::Options) -> Option<Self> {
         let size = thread::available_parallelism().map_or(1, usize::from);
         (size > 1).then(|| Self {
             shared: Arc::new(Shared {

@@ -49,22 +49,29 @@ pub fn require_log(path: &Path) -> Result<(), Error> {
 }
 
 /// Makes the directory if need be, and makes it this process's until that ends: the disk's thread may outlive the caller.
-pub fn claim(path: &Path) -> Result<ManuallyDrop<File>, Error> {
+pub fn claim(path: &Path) -> Result<ManuallyDrop<[File; 2]>, Error> {
     has_log(path)?;
     create_durably(path, 0o700).map_err(|error| unusable(path, &error))?;
     lock_log(path).map(ManuallyDrop::new)
 }
 
 /// The same for a log that exists, though it may have lost its mark.
-pub fn claim_damaged(path: &Path) -> Result<File, Error> {
+pub fn claim_damaged(path: &Path) -> Result<[File; 2], Error> {
     match require_log(path) {
         Err(error) if error.severity != Severity::NeedsPerson => Err(error),
         _ => lock_log(path),
     }
 }
 
-fn lock_log(path: &Path) -> Result<File, Error> {
-    lock(path, LOCK_FILE)?.ok_or_else(|| {
+/// Locks the directory itself too, since someone may take the lock's file for stale and delete it.
+/// Only that file works where a filesystem cannot lock directories.
+fn lock_log(path: &Path) -> Result<[File; 2], Error> {
+    let directory = File::open(path).map_err(|error| unusable(path, &error))?;
+    let file = match directory.try_lock() {
+        Err(TryLockError::WouldBlock) => None,
+        _ => lock(path, LOCK_FILE)?,
+    };
+    file.map(|file| [directory, file]).ok_or_else(|| {
         Error::transient(
             format!(
                 "the directory {} is in use by another binspool",

@@ -1,8 +1,8 @@
 //! The core's `Disk` on a real filesystem.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,10 @@ pub enum Access {
     Write,
     /// For a log that does not outlive the process: nothing is synced.
     Scratch,
-    /// Writing files for other programs, with the permissions that the umask leaves.
-    Publish,
+    /// Writing files for other programs, with what the umask leaves of this mode.
+    Publish(u32),
+    /// The same, whatever the umask.
+    PublishExactly(u32),
 }
 
 pub struct Directory {
@@ -51,13 +53,14 @@ impl Directory {
 
     pub(crate) fn options(&self) -> OpenOptions {
         let mut options = OpenOptions::new();
-        options.read(true).write(self.access != Access::Read).mode(
-            if self.access == Access::Publish {
-                0o666
-            } else {
-                0o600
-            },
-        );
+        let mode = match self.access {
+            Access::Publish(mode) | Access::PublishExactly(mode) => mode,
+            Access::Read | Access::Write | Access::Scratch => 0o600,
+        };
+        options
+            .read(true)
+            .write(self.access != Access::Read)
+            .mode(mode);
         options
     }
 
@@ -104,11 +107,15 @@ impl Disk for Directory {
 
     fn create(&mut self, name: &str) -> io::Result<()> {
         self.close(name);
-        self.options()
+        let file = self
+            .options()
             .create(true)
             .truncate(true)
-            .open(self.path.join(name))
-            .map(drop)
+            .open(self.path.join(name))?;
+        match self.access {
+            Access::PublishExactly(mode) => file.set_permissions(Permissions::from_mode(mode)),
+            _ => Ok(()),
+        }
     }
 
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<usize> {

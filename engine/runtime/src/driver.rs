@@ -11,6 +11,7 @@ use binspool_core::error::Error;
 use binspool_core::log::{DiskJob, Mark};
 use binspool_core::notice::Notice;
 use binspool_core::spool::Request;
+use binspool_core::wire::{Credentials, Tls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -21,6 +22,11 @@ pub trait Network {
 
     /// Connects to this member of `Config::hosts`.
     fn connect(&self, host: usize) -> impl Future<Output = io::Result<Self::Stream>>;
+
+    /// How to log in on this connection, if not as the config says.
+    fn login(&self, _stream: &Self::Stream) -> io::Result<Option<(Credentials, Tls)>> {
+        Ok(None)
+    }
 
     /// Encrypts a connection to that member. An error that wraps an [`Error`] ends the run with it.
     fn start_tls(
@@ -50,8 +56,20 @@ pub trait Observer {
         None
     }
 
+    /// Asked four times a second.
+    fn alarm(&mut self) -> Option<Alarm> {
+        None
+    }
+
     /// Called four times a second, and at the end.
     fn status(&mut self, _status: Status) {}
+}
+
+/// What capture cannot see for itself.
+pub enum Alarm {
+    /// The server must be inspected anew, for this reason.
+    Reconnect(&'static str),
+    Fail(Error),
 }
 
 /// Captures until the end point, a failure, or `stop`.
@@ -98,8 +116,15 @@ pub async fn drive(
             status_at = now + STATUS_INTERVAL;
             if let Some(requests) = observer.requests() {
                 capture.handle_requests(requests);
-                continue;
             }
+            match observer.alarm() {
+                Some(Alarm::Reconnect(reason)) => {
+                    capture.handle_disconnected(now, Lane::Binlog, reason)
+                }
+                Some(Alarm::Fail(error)) => capture.fail(now, error),
+                None => {}
+            }
+            continue;
         }
         // A chunk is short, and a backlog in the binlog must not starve it.
         let has_unread =
@@ -123,10 +148,10 @@ pub async fn drive(
             }
             job = disk.finished() => capture.handle_disk(epoch.elapsed(), job),
             event = snapshot.work(capture.wants_bytes(Lane::Snapshot)) => {
-                snapshot.report(event, Lane::Snapshot, &mut capture, epoch.elapsed());
+                snapshot.report(event, Lane::Snapshot, network, &mut capture, epoch.elapsed());
             }
             event = binlog.work(capture.wants_bytes(Lane::Binlog)) => {
-                binlog.report(event, Lane::Binlog, &mut capture, epoch.elapsed());
+                binlog.report(event, Lane::Binlog, network, &mut capture, epoch.elapsed());
             }
             () = &mut timer => {}
         }
@@ -177,18 +202,24 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
         &mut self,
         event: io::Result<Happened>,
         lane: Lane,
+        network: &impl Network<Stream = S>,
         capture: &mut Capture,
         now: Duration,
     ) {
-        match event {
-            Ok(Happened::Connected) => capture.handle_connected(now, lane),
-            Ok(Happened::Transfer) => {}
-            Err(error) => {
-                self.close();
-                match error.downcast::<Error>() {
-                    Ok(fatal) => capture.fail(now, fatal),
-                    Err(error) => capture.handle_disconnected(now, lane, &error.to_string()),
+        let reported = event.and_then(|event| {
+            if let (Happened::Connected, State::Open(stream)) = (event, &self.state) {
+                if let Some((credentials, tls)) = network.login(stream)? {
+                    capture.set_login(credentials, tls);
                 }
+                capture.handle_connected(now, lane);
+            }
+            Ok(())
+        });
+        if let Err(error) = reported {
+            self.close();
+            match error.downcast::<Error>() {
+                Ok(fatal) => capture.fail(now, fatal),
+                Err(error) => capture.handle_disconnected(now, lane, &error.to_string()),
             }
         }
     }

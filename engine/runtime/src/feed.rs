@@ -1,22 +1,22 @@
 //! Prints the log to standard output as it grows, for `read` and for the stdout sink. A holder's
-//! cursor is saved about once a second, after the lines before it are written: at least once.
+//! cursor is saved about once a second, after the lines before it are taken: at least once.
 
 mod eager;
+mod place;
 
-use std::fs::File;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use binspool_core::error::Error;
-use binspool_core::log::{Cursor, Holder, Mark};
+use binspool_core::log::{Holder, Mark};
 use binspool_core::read::{Delivery, ReadOptions};
 
+use self::place::Place;
+pub use self::place::advance;
 use crate::background::Flag;
-use crate::data_dir;
 use crate::directory::{Access, Directory, blame};
-use crate::output::sync_stdout;
+use crate::output::raw_stdout;
 use crate::printer::{Printed, Printer};
-use crate::report;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Looking at the clock after every record would show in a profile.
@@ -27,6 +27,7 @@ pub struct Feed<'a> {
     /// A `from_txn` other than zero beats the cursor.
     pub options: ReadOptions,
     pub holder: Option<Holder>,
+    pub ack: Ack,
     /// Only a feed with a holder can be eager.
     pub delivery: Delivery,
     /// Once this is set, the feed ends at what is committed then.
@@ -34,11 +35,11 @@ pub struct Feed<'a> {
     pub stop: &'a Flag,
 }
 
-struct Place {
-    directory: Directory,
-    cursor: Cursor,
-    saved_at: Instant,
-    _lock: File,
+/// What moves a consumer's cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Ack {
+    Auto,
+    Manual,
 }
 
 impl Feed<'_> {
@@ -47,11 +48,25 @@ impl Feed<'_> {
         let mut place = loop {
             let is_final = self.finish.is_set();
             match Mark::read(&mut Directory::new(self.path, Access::Read)) {
+                Ok(Some(mark))
+                    if self.holder.is_some() && self.options.from_txn > mark.next_txn =>
+                {
+                    return Err(Error::usage(
+                        format!(
+                            "--from-txn {} is past the log's end, so the consumer would miss all that comes before it",
+                            self.options.from_txn
+                        ),
+                        format!(
+                            "To start with the next transaction, give --from-txn {}",
+                            mark.next_txn
+                        ),
+                    ));
+                }
                 Ok(Some(mark)) => {
                     break self
                         .holder
                         .take()
-                        .map(|holder| Place::open(self.path, &mark, holder))
+                        .map(|holder| Place::open(self.path, mark.log_id, holder, self.ack))
                         .transpose()?;
                 }
                 Ok(None) if is_final || self.stop.is_set() => return Ok(()),
@@ -66,9 +81,8 @@ impl Feed<'_> {
             Some(place) if self.options.from_txn == 0 => {
                 self.options.from_txn = place.cursor.next_txn
             }
-            // Moving back has to hold history before it is read.
             Some(place) if self.options.from_txn < place.cursor.next_txn => {
-                place.save(self.options.from_txn)?
+                place.move_back(self.options.from_txn)?
             }
             _ => {}
         }
@@ -76,7 +90,7 @@ impl Feed<'_> {
             return self.run_eagerly(place, wait);
         }
         let mut printer = Printer::to_stdout(self.path, self.options)?;
-        let mut end = None;
+        let (mut end, stdout) = (None, raw_stdout()?);
         loop {
             if end.is_none() && self.finish.is_set() {
                 end = Some(printer.end_txn()?);
@@ -98,52 +112,27 @@ impl Feed<'_> {
                 }
                 Err(_) => true,
             };
-            if let Some(place) = place.as_mut().filter(|place| is_done || place.is_due()) {
-                place.save(printer.written_txn())?;
+            if let Some(place) = &mut place {
+                place.printed(printer.written_txn());
+                if is_done {
+                    place.close(self.stop)?;
+                } else if place.is_due() {
+                    place.save()?;
+                }
             }
             if printed? == Printed::Everything && !is_done {
-                wait(printer.next_txn() != before);
+                let has_printed = printer.next_txn() != before;
+                // Otherwise it would hold its consumer's name until the next change comes.
+                if !has_printed && stdout.is_closed_within(Duration::ZERO) {
+                    return place
+                        .as_mut()
+                        .map_or(Ok(()), |place| place.close(self.stop));
+                }
+                wait(has_printed);
             }
             if is_done {
                 return Ok(());
             }
         }
-    }
-}
-
-impl Place {
-    fn open(path: &Path, mark: &Mark, holder: Holder) -> Result<Self, Error> {
-        let lock = data_dir::claim_cursor(path, &holder)?;
-        let mut directory = Directory::new(path, Access::Write);
-        let cursor = Cursor::open(&mut directory, mark.log_id, holder)
-            .map_err(|failure| blame(path, failure.into()))?;
-        Ok(Self {
-            directory,
-            cursor,
-            saved_at: Instant::now(),
-            _lock: lock,
-        })
-    }
-
-    fn is_due(&self) -> bool {
-        self.saved_at.elapsed() >= SAVE_INTERVAL
-    }
-
-    fn save(&mut self, next_txn: u64) -> Result<(), Error> {
-        if next_txn != self.cursor.next_txn {
-            sync_stdout()?;
-            // An old cursor only means repeats, which is no reason to stop delivering.
-            if let Err(error) = self.cursor.save(&mut self.directory, next_txn) {
-                report::line(
-                    "warning",
-                    &format_args!(
-                        "cannot save the cursor of {}: {error}",
-                        self.cursor.holder.name()
-                    ),
-                );
-            }
-        }
-        self.saved_at = Instant::now();
-        Ok(())
     }
 }

@@ -22,10 +22,12 @@ mod disk_thread;
 #[doc(hidden)]
 pub mod driver;
 mod feed;
+mod first_contact;
 mod library;
 mod monitor;
 mod network;
 mod output;
+mod password;
 mod printer;
 mod query;
 mod report;
@@ -36,5 +38,6 @@ mod sink;
 mod source_url;
 mod text_file;
 mod tls;
+mod watchdog;
 
 pub use library::{Error, LogReader};

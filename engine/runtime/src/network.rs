@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use binspool_core::error::Error;
 use binspool_core::server::Role;
+use binspool_core::wire::{Credentials, Tls, no_tls_offered};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -14,60 +15,96 @@ use tokio_rustls::client::TlsStream;
 
 use crate::driver::Network;
 use crate::source_url::{Host, SourceUrl};
-use crate::tls;
+use crate::tls::{self, Mode};
 
 pub struct Tcp {
-    hosts: Vec<Host>,
-    ssl: tls::Settings,
+    url: SourceUrl,
 }
 
 impl Tcp {
     /// Fails if a certificate or key that the URL names is unusable.
     pub fn new(url: &SourceUrl) -> Result<Self, Error> {
         url.ssl.load()?;
-        Ok(Self {
-            hosts: url.hosts.clone(),
-            ssl: url.ssl.clone(),
-        })
+        Ok(Self { url: url.clone() })
     }
 
     pub fn role(&self) -> Role {
-        self.ssl.role
+        self.url.ssl.role
+    }
+
+    /// The login knows only that TLS was required, and not that this was for want of an `ssl-mode`.
+    pub fn explain(&self, error: Error) -> Error {
+        match self.url.ssl.mode {
+            Mode::Unchosen if error == no_tls_offered() => {
+                self.url.ssl.unverified("the server offers no TLS")
+            }
+            _ => error,
+        }
+    }
+
+    /// Fails if this connection may not stay without TLS.
+    pub fn allow_plain(&self, host: usize, stream: &Stream) -> io::Result<()> {
+        if self.settings_for(stream)?.mode.verifies() {
+            let why = format!("{} would be reached without TLS", self.url.hosts[host]);
+            return Err(io::Error::other(self.url.ssl.unverified(&why)));
+        }
+        Ok(())
+    }
+
+    fn settings_for(&self, stream: &Stream) -> io::Result<tls::Settings> {
+        Ok(self.url.ssl.for_peer(stream.socket().peer_addr()?.ip()))
     }
 }
 
 impl Network for Tcp {
     type Stream = Stream;
 
+    fn login(&self, stream: &Stream) -> io::Result<Option<(Credentials, Tls)>> {
+        let tls = match self.settings_for(stream)?.mode {
+            Mode::Disabled => Tls::Off,
+            Mode::Unchosen => Tls::Unchosen,
+            Mode::Preferred => Tls::IfOffered,
+            Mode::Required | Mode::VerifyCa | Mode::VerifyIdentity => Tls::Required,
+        };
+        Ok(Some((self.url.credentials(), tls)))
+    }
+
     async fn connect(&self, host: usize) -> io::Result<Stream> {
-        let Host { name, port } = &self.hosts[host];
+        let Host { name, port } = &self.url.hosts[host];
         let stream = TcpStream::connect((name.as_str(), *port)).await?;
         stream.set_nodelay(true)?;
         Ok(Stream::Plain(stream))
     }
 
     async fn start_tls(&self, host: usize, stream: Stream) -> io::Result<Stream> {
+        let ssl = self.settings_for(&stream)?;
         let Stream::Plain(stream) = stream else {
             return Ok(stream);
         };
-        let host = &self.hosts[host];
+        let host = &self.url.hosts[host];
+        let refuse = |error: Error| io::Error::other(ssl.unverified(&error.cause));
+        let is_by_default = ssl.mode != self.url.ssl.mode;
         let name = match ServerName::try_from(host.name.clone()) {
             Ok(name) => name,
             // Such as an IPv6 address with a zone.
             Err(_) => stream.peer_addr()?.ip().into(),
         };
         // Loading each time picks up renewed files. Meeting them half renewed is no reason to stop.
-        let config = self
-            .ssl
-            .load()
-            .map_err(|error| io::Error::other(error.cause))?;
+        let config = match ssl.load() {
+            Err(error) if is_by_default && ssl.identity.is_none() => return Err(refuse(error)),
+            config => config.map_err(|error| io::Error::other(error.cause))?,
+        };
         let peer = Peer {
             host: host.clone(),
             role: self.role(),
         };
         match TlsConnector::from(config).connect(name, stream).await {
             Ok(stream) => Ok(Stream::Encrypted(Box::new(stream), peer)),
-            Err(error) => Err(explained(&error, &peer).unwrap_or_else(|| failed_handshake(&error))),
+            Err(error) => Err(match explained(&error, &peer) {
+                Some(error) if is_by_default => refuse(error),
+                Some(error) => io::Error::other(error),
+                None => failed_handshake(&error),
+            }),
         }
     }
 }
@@ -88,8 +125,8 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 }
 
 /// The error that ends the run, if connecting again cannot help.
-fn explained(error: &io::Error, peer: &Peer) -> Option<io::Error> {
-    tls::explain(tls_error(error)?, &peer.host, peer.role).map(io::Error::other)
+fn explained(error: &io::Error, peer: &Peer) -> Option<Error> {
+    tls::explain(tls_error(error)?, &peer.host, peer.role)
 }
 
 /// What a failure of TLS has to name.
@@ -104,6 +141,13 @@ pub enum Stream {
 }
 
 impl Stream {
+    pub fn socket(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Encrypted(stream, _) => stream.get_ref().0,
+        }
+    }
+
     fn writer(self: Pin<&mut Self>) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
         match self.get_mut() {
             Self::Plain(stream) => Pin::new(stream),
@@ -126,7 +170,9 @@ impl AsyncRead for Stream {
             // Servers close without TLS's farewell. Packets have lengths, so a cut cannot pass for an end.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             // Under TLS 1.3 the verdict on a client certificate comes after the handshake.
-            result => result.map_err(|error| explained(&error, peer).unwrap_or(error)),
+            result => {
+                result.map_err(|error| explained(&error, peer).map_or(error, io::Error::other))
+            }
         })
     }
 }

@@ -3,16 +3,82 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use binspool_core::error::Error;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// How many bytes this process has written to standard output.
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
 
 /// Standard output without the standard library's line buffer.
-pub fn raw_stdout() -> Result<File, Error> {
-    io::stdout()
-        .as_fd()
-        .try_clone_to_owned()
-        .map(File::from)
+pub struct Stdout(File);
+
+pub fn raw_stdout() -> Result<Stdout, Error> {
+    let descriptor = io::stdout().as_fd().try_clone_to_owned();
+    descriptor
+        .map(|it| Stdout(it.into()))
         .map_err(|error| unwritable(&error))
+}
+
+impl Stdout {
+    pub fn written(&self) -> u64 {
+        WRITTEN.load(Ordering::Acquire)
+    }
+
+    /// How many of the written bytes have left the pipe, or all if it is no pipe. No write may be under way.
+    pub fn taken(&self) -> io::Result<u64> {
+        let is_pipe = self.0.metadata()?.file_type().is_fifo();
+        let unread = if is_pipe {
+            rustix::io::ioctl_fionread(&self.0)?
+        } else {
+            0
+        };
+        Ok(self.written().saturating_sub(unread))
+    }
+
+    /// Waits this long for the pipe's reader to leave, and says whether it has.
+    pub fn is_closed_within(&self, time: Duration) -> bool {
+        let timeout = Timespec::try_from(time).unwrap_or_default();
+        poll(
+            &mut [PollFd::new(&self.0, PollFlags::empty())],
+            Some(&timeout),
+        )
+        .is_ok_and(|ready| ready > 0)
+    }
+
+    /// If it is a file, a cursor must not outlive the lines before it in a power loss.
+    pub fn sync(&self) -> io::Result<()> {
+        if self.0.metadata()?.is_file() {
+            self.0.sync_data()
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Write for &Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = (&self.0).write(bytes)?;
+        WRITTEN.fetch_add(count as u64, Ordering::AcqRel);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn unwritable(error: &io::Error) -> Error {
@@ -28,17 +94,4 @@ pub fn print_text(text: &str) -> Result<(), Error> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&error)),
         _ => Ok(()),
     }
-}
-
-/// If standard output is a file, the cursor must not outlive the lines before it in a power loss.
-pub fn sync_stdout() -> Result<(), Error> {
-    let stdout = raw_stdout()?;
-    let sync = || -> io::Result<()> {
-        if stdout.metadata()?.is_file() {
-            stdout.sync_data()
-        } else {
-            Ok(())
-        }
-    };
-    sync().map_err(|error| unwritable(&error))
 }

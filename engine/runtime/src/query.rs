@@ -3,12 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_core::capture::Config;
 use binspool_core::error::Error;
 use binspool_core::fault::Fault;
 use binspool_core::position::FIRST_EVENT;
-use binspool_core::server::{ServerError, ServerVersion};
-use binspool_core::wire::{Client, DumpRequest, DumpStart, Reply};
+use binspool_core::server::{Flavor, ServerError, ServerVersion};
+use binspool_core::wire::{Client, DumpRequest, DumpStart, Reply, SESSION_SETTINGS};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::driver::Network;
@@ -37,27 +36,59 @@ struct Link {
 }
 
 impl Connection {
-    /// Logs in to this member of `config.hosts`.
-    pub async fn open(network: &Tcp, config: &Config, host: usize) -> Result<Self, Error> {
-        patiently(async {
-            let mut link = Link {
-                stream: network.connect(host).await?,
-                client: Client::with_role(network.role(), config.credentials.clone(), config.tls),
-                unread: Vec::new(),
-                unsent: Vec::new(),
-            };
-            loop {
-                match link.reply().await? {
-                    Reply::StartTls(request) => {
-                        link.stream.write_all(&request).await?;
-                        link.stream = network.start_tls(host, link.stream).await?;
-                    }
-                    Reply::LoggedIn(version) => return Ok(Self { link, version }),
-                    _ => return Err(unexpected()),
+    /// Logs in to this host of the network's URL, and asks the server what it is.
+    pub async fn open(network: &Tcp, host: usize) -> Result<Self, Error> {
+        let mut connection = patiently(Self::log_in(network, host))
+            .await
+            .map_err(|error| network.explain(error))?;
+        let settings = connection.rows(SESSION_SETTINGS).await;
+        let version = connection
+            .rows("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version')")
+            .await?;
+        connection.version =
+            ServerVersion::parse(version.concat().get(1).map_or("", String::as_str));
+        // A server that is too old for the settings is refused for its version.
+        if connection.version.is_supported() {
+            settings?;
+        }
+        Ok(connection)
+    }
+
+    async fn log_in(network: &Tcp, host: usize) -> io::Result<Self> {
+        let stream = network.connect(host).await?;
+        let (credentials, tls) = network.login(&stream)?.unwrap_or_default();
+        let client = Client::with_role(network.role(), credentials, tls);
+        let mut link = Link {
+            stream,
+            client,
+            unread: Vec::new(),
+            unsent: Vec::new(),
+        };
+        loop {
+            match link.reply().await? {
+                Reply::StartTls(request) => {
+                    link.stream.write_all(&request).await?;
+                    link.stream = network.start_tls(host, link.stream).await?;
                 }
+                Reply::LoggedIn(version) => return Ok(Self { link, version }),
+                _ => return Err(unexpected()),
             }
-        })
-        .await
+        }
+    }
+
+    /// A refusal counts as no: the grant that it lacks is reported by itself.
+    pub async fn is_replicating(&mut self) -> Result<bool, Error> {
+        let (sql, columns, stopped) = match (self.version.flavor, self.version.number) {
+            (Flavor::MariaDb, _) => ("SHOW GLOBAL STATUS LIKE 'Slaves_running'", 1..2, "0"),
+            (Flavor::MySql, ..80022) => ("SHOW SLAVE STATUS", 10..12, "No"),
+            (Flavor::MySql, _) => ("SHOW REPLICA STATUS", 10..12, "No"),
+        };
+        let rows = self.query(sql).await?.unwrap_or_default();
+        let mut threads = rows
+            .iter()
+            .filter_map(|row| row.get(columns.clone()))
+            .flatten();
+        Ok(threads.any(|state| state != stopped))
     }
 
     pub fn version(&self) -> ServerVersion {

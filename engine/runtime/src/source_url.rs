@@ -4,15 +4,17 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::net::ToSocketAddrs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use binspool_core::error::Error;
 use binspool_core::server::Role;
-use binspool_core::wire::Tls;
+use binspool_core::wire::Credentials;
 use percent_encoding::percent_decode_str;
 
-use crate::tls::{Identity, Mode, Settings};
+use crate::password::Password;
+use crate::tls::{Identity, Mode, Settings, is_loopback};
 
 const DEFAULT_PORT: u16 = 3306;
 
@@ -20,6 +22,15 @@ const DEFAULT_PORT: u16 = 3306;
 pub struct Host {
     pub name: String,
     pub port: u16,
+}
+
+impl Host {
+    /// Whether every address of it is a loopback one. This may wait for a name lookup.
+    pub fn is_loopback(&self) -> bool {
+        let addresses = (self.name.as_str(), self.port).to_socket_addrs();
+        addresses
+            .is_ok_and(|mut all| all.all(|it| is_loopback(it.ip()) || it.ip().is_unspecified()))
+    }
 }
 
 impl fmt::Display for Host {
@@ -33,9 +44,10 @@ impl fmt::Display for Host {
     }
 }
 
+#[derive(Clone)]
 pub struct SourceUrl {
     pub user: String,
-    pub password: Option<Vec<u8>>,
+    pub password: Option<Password>,
     pub hosts: Vec<Host>,
     pub ssl: Settings,
 }
@@ -85,7 +97,7 @@ impl SourceUrl {
             user: user
                 .ok_or_else(|| invalid("has a user name that is not text"))?
                 .into_owned(),
-            password: password.map(|password| percent_decode_str(password).collect()),
+            password: password.map(Password::from_url),
             hosts: hosts
                 .split(',')
                 .map(|host| parse_host(host, DEFAULT_PORT))
@@ -96,15 +108,19 @@ impl SourceUrl {
                         "Write each as host, host:port or, for IPv6, [address]:port",
                     )
                 })?,
-            ssl: parse_parameters(parameters)?,
+            ssl: parse_parameters(url.trim(), parameters)?,
         })
     }
 
-    pub fn tls(&self) -> Tls {
-        match self.ssl.mode {
-            Mode::Disabled => Tls::Off,
-            Mode::Preferred => Tls::IfOffered,
-            Mode::Required | Mode::VerifyCa | Mode::VerifyIdentity => Tls::Required,
+    /// With the password as it is now.
+    pub fn credentials(&self) -> Credentials {
+        Credentials {
+            user: self.user.clone(),
+            password: self
+                .password
+                .as_ref()
+                .map(Password::current)
+                .unwrap_or_default(),
         }
     }
 }
@@ -113,7 +129,7 @@ fn normalise(word: &str) -> String {
     word.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-fn parse_parameters(text: &str) -> Result<Settings, Error> {
+fn parse_parameters(url: &str, text: &str) -> Result<Settings, Error> {
     const NAMES: [&str; 4] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
     let invalid =
         |what: &str, remedy: &str| Error::usage(format!("the --source URL {what}"), remedy);
@@ -135,12 +151,18 @@ fn parse_parameters(text: &str) -> Result<Settings, Error> {
         }
     }
     let [mode, files @ ..] = values;
-    ssl_settings(Role::Source, mode, files.map(|file| file.map(parse_path)))
+    ssl_settings(
+        Role::Source,
+        url,
+        mode,
+        files.map(|file| file.map(parse_path)),
+    )
 }
 
 /// Judges the values of `ssl-mode`, and of `ssl-ca`, `ssl-cert` and `ssl-key`.
 pub fn ssl_settings(
     role: Role,
+    url: &str,
     mode: Option<&str>,
     [ca, certificate, key]: [Option<PathBuf>; 3],
 ) -> Result<Settings, Error> {
@@ -150,7 +172,8 @@ pub fn ssl_settings(
     let mode = match mode.map(normalise).as_deref() {
         None if ca.is_some() => Mode::VerifyCa,
         Some("disabled") => Mode::Disabled,
-        Some("preferred") | None => Mode::Preferred,
+        None => Mode::Unchosen,
+        Some("preferred") => Mode::Preferred,
         Some("required") => Mode::Required,
         Some("verify-ca") => Mode::VerifyCa,
         Some("verify-identity") => Mode::VerifyIdentity,
@@ -188,6 +211,7 @@ pub fn ssl_settings(
         mode,
         ca,
         identity,
+        url: mask_password(url.trim_end_matches(['?', '&'])),
     })
 }
 
@@ -230,7 +254,7 @@ mod tests {
     fn reads_awkward_passwords_and_several_hosts() {
         let url = SourceUrl::parse("MySQL://a%40b:p@ss:/?%25@db1,[::1]:3307/").unwrap();
         assert_eq!(url.user, "a@b");
-        assert_eq!(url.password.as_deref(), Some(&b"p@ss:/?%"[..]));
+        assert_eq!(url.credentials().password, b"p@ss:/?%");
         assert_eq!(
             url.hosts.iter().map(Host::to_string).collect::<Vec<_>>(),
             ["db1:3306", "[::1]:3307"]
@@ -261,7 +285,7 @@ mod tests {
     #[test]
     fn reads_the_mode_in_any_spelling() {
         for (parameters, mode) in [
-            ("", Mode::Preferred),
+            ("", Mode::Unchosen),
             ("ssl-mode=DISABLED", Mode::Disabled),
             ("ssl-mode=preferred", Mode::Preferred),
             ("SSL_MODE=Required&", Mode::Required),

@@ -1,6 +1,7 @@
 //! MySQL's `ssl-mode`s on rustls, and what its failures mean to a user.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,8 +21,13 @@ use rustls::{
 
 use crate::text_file;
 
+const UNVERIFIED: &str =
+    "With no ssl-mode, a server that is not on loopback must pass verify_identity";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// The URL names none. On loopback any certificate will do, and elsewhere it is `VerifyIdentity`.
+    Unchosen,
     Disabled,
     Preferred,
     Required,
@@ -42,6 +48,8 @@ pub struct Settings {
     /// `None` trusts the system's authorities.
     pub ca: Option<PathBuf>,
     pub identity: Option<Identity>,
+    /// The URL as it was given, with its password masked.
+    pub url: String,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +59,34 @@ pub struct Identity {
 }
 
 impl Settings {
+    /// What holds for one connection.
+    pub fn for_peer(&self, address: IpAddr) -> Self {
+        let mode = match self.mode {
+            Mode::Unchosen if !is_loopback(address) => Mode::VerifyIdentity,
+            mode => mode,
+        };
+        Self {
+            mode,
+            ..self.clone()
+        }
+    }
+
+    /// The refusal of a peer that is not on loopback and has not proved its name.
+    pub fn unverified(&self, why: &str) -> Error {
+        let (url, joint) = (&self.url, if self.url.contains('?') { '&' } else { '?' });
+        // Only this kind of URL says in its scheme whether there is TLS.
+        let secure = url.replacen("elasticsearch:", "elasticsearch+https:", 1);
+        Error::usage(
+            format!("{why}. {UNVERIFIED}"),
+            format!(
+                "Give {} one of these. To verify it by its authority's file: '{secure}{joint}ssl-ca=FILE'. \
+                 To encrypt, and trust any certificate: '{secure}{joint}ssl-mode=required'. \
+                 To go without TLS: '{url}{joint}ssl-mode=disabled'",
+                self.role.option()
+            ),
+        )
+    }
+
     /// Reads the files as they are now.
     pub fn load(&self) -> Result<Arc<ClientConfig>, Error> {
         #[allow(
@@ -94,6 +130,15 @@ impl Settings {
             )),
         }
     }
+}
+
+pub fn is_loopback(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
+}
+
+/// Whether it comes from [`Settings::unverified`].
+pub fn is_unverified(error: &Error) -> bool {
+    error.cause.ends_with(UNVERIFIED)
 }
 
 impl Identity {

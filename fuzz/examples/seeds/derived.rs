@@ -5,8 +5,8 @@ use binspool_core::charset::Charset;
 use binspool_core::decode::{DecodeOptions, Decoder};
 use binspool_core::disk::MemoryDisk;
 use binspool_core::filter::Filter;
-use binspool_core::log::{FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader};
-use binspool_core::row::{ColumnLayout, TableLayout};
+use binspool_core::log::{FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, columns};
+use binspool_core::row::{ColumnLayout, TableName};
 use binspool_core::spool::OnStatement;
 use binspool_fuzz::values::{ENCODINGS, OPS, SPECIALS, encoding};
 use binspool_fuzz::{SETTINGS, log};
@@ -59,9 +59,10 @@ fn save_rows(name: &str, disk: &mut MemoryDisk) {
             continue;
         }
         let payload = frames.payload(&frame).to_vec();
-        let (RowsRecord { table, head }, rows) = RowsRecord::decode(&payload).unwrap();
+        let (RowsRecord { table, head, .. }, rows) = RowsRecord::decode(&payload).unwrap();
         let table = frames.next(disk, table).unwrap();
-        let (layout, _): (TableLayout, _) = frames.json(disk, &table).unwrap();
+        let (record, _) = frames.record(disk, &table).unwrap();
+        let layout = columns::decode(record, TableName::default()).unwrap();
         let absent = |columns: &[u8]| columns.first().map_or(0, |present| !present);
         let settings = [
             count,

@@ -9,6 +9,8 @@ use super::rows::{Op, Rows};
 use super::table::{CAPTURED_DB, TEXT_COLLATION};
 use super::tape::{Player, Recipe, Tape, put_int, put_packed, put_packed_bytes};
 use super::{Dialect, Flavor, compress};
+use crate::reach::Path;
+use crate::story::count;
 
 pub const HEADER: u64 = 19;
 
@@ -35,6 +37,7 @@ pub mod code {
     pub const GTID_LIST: u8 = 163;
     pub const COMPRESSED_QUERY: u8 = 165;
     pub const COMPRESSED_ROWS: u8 = 166;
+    pub const ROWS_FRAGMENT: u8 = 172;
 }
 
 pub const ARTIFICIAL: u16 = 0x20;
@@ -184,14 +187,21 @@ pub fn encode(group: &Group, dialect: Dialect, checksum: bool) -> Encoded {
         Shape::XaPrepare(xid) => events.push(event(query(&xid.statement("START"), false))),
         _ => events.push(event(query("BEGIN", false))),
     }
-    let first = 1 + events.len();
-    let mut homes: Vec<_> = (first..first + group.entries.len()).collect();
+    let mut homes = Vec::with_capacity(group.entries.len());
     let deflate = group.compressed && !mysql;
-    let bodies = group
-        .entries
-        .iter()
-        .map(|e| body(e, group, dialect, deflate));
-    events.extend(bodies.map(event));
+    for entry in &group.entries {
+        homes.push(1 + events.len());
+        let whole = event(body(entry, group, dialect, deflate));
+        match dialect
+            .fragment_size
+            .filter(|&size| matches!(entry, Entry::Rows { .. }) && whole.body_size > size)
+        {
+            Some(size) => events.extend(
+                fragments(&whole, size).map(|body| event((code::ROWS_FRAGMENT, body.into()))),
+            ),
+            None => events.push(whole),
+        }
+    }
     if mysql && group.compressed && group.shape != Shape::Ddl {
         events = vec![event((code::PAYLOAD, payload(&events).into()))];
         homes.fill(1);
@@ -306,6 +316,26 @@ pub fn rows_body(
         Op::Delete => insert + 2,
     };
     (code, out)
+}
+
+/// Each has the count and its own number. The first also has the size of the event, which has no checksum.
+fn fragments(whole: &Event, size: u64) -> impl Iterator<Item = Vec<u8>> {
+    count(Path::Fragmented);
+    let mut bytes = Vec::new();
+    let mut rest = whole.start(0, false, |piece| bytes.extend_from_slice(piece));
+    while rest.next(|piece| bytes.extend_from_slice(piece)) {}
+    let total = bytes.len().div_ceil(size as usize);
+    (0..total).map(move |index| {
+        let mut out = Vec::new();
+        put_int(&mut out, total as u64, 4);
+        put_int(&mut out, index as u64 + 1, 4);
+        out.push((index == 0).into());
+        if index == 0 {
+            put_int(&mut out, bytes.len() as u64, 8);
+        }
+        out.extend(bytes.chunks(size as usize).nth(index).unwrap_or_default());
+        out
+    })
 }
 
 fn put_deflated(out: &mut Vec<u8>, plain: &Tape) {

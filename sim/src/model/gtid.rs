@@ -68,6 +68,10 @@ impl Executed {
         self.0[gtid.origin as usize][gtid.lane] = gtid.number;
     }
 
+    pub fn forget(&mut self, lane: usize) {
+        self.0.iter_mut().for_each(|lanes| lanes[lane] = 0);
+    }
+
     pub fn number(&self, origin: Origin, lane: usize) -> u64 {
         self.0[origin as usize][lane]
     }

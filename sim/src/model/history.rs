@@ -44,10 +44,18 @@ pub enum Step {
     },
     /// The server deletes the files that binspool has no more need for.
     Purge,
+    /// MariaDB deletes the domain that no later group uses, once it is purged.
+    DeleteDomain(usize),
+    /// The source loses its last groups, and logs as many others under their GTIDs. A replica that has
+    /// only those may take its address; otherwise it purges the file of the lost ones. binspool must stop.
+    ReuseGtids {
+        lost: usize,
+        fails_over: bool,
+    },
 }
 
 /// The events under one GTID.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Group {
     pub gtid: Gtid,
     /// Seconds since 1970.
@@ -72,7 +80,7 @@ pub enum Shape {
     XaEnd(Xid),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Entry {
     Query(String),
     Ddl {

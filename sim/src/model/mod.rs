@@ -36,12 +36,19 @@ pub struct Dialect {
     pub full_metadata: bool,
     /// MariaDB 11.4 and later give no position to the events inside a transaction.
     pub sparse_positions: bool,
+    /// MariaDB 12.3 cuts a rows event with a body of more than this into fragments.
+    pub fragment_size: Option<u64>,
+    /// The servers are MariaDB nodes with one `server_id` and `wsrep_gtid_mode=ON`.
+    pub galera: bool,
+    /// A proxy greets in the server's place, with another flavor's version.
+    pub proxied: bool,
 }
 
 impl Dialect {
     pub fn version(self) -> &'static str {
         match self.flavor {
             Flavor::MySql => "8.4.2",
+            Flavor::MariaDb if self.fragment_size.is_some() => "12.3.2-MariaDB-log",
             Flavor::MariaDb if self.sparse_positions => "11.4.5-MariaDB-log",
             Flavor::MariaDb => "10.11.19-MariaDB-log",
         }

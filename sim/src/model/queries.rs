@@ -68,16 +68,45 @@ pub fn answer(
     if let Some(assignments) = sql.strip_prefix("SET ") {
         variables.set(assignments)?;
         out.ok();
+    } else if sql == "ROLLBACK" {
+        out.ok();
+    } else if sql == "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'" && server.dialect.galera {
+        out.result(
+            ["name", "value"],
+            [[Some("wsrep_cluster_status"), Some("Primary")]],
+        );
     } else if sql.starts_with("SHOW GLOBAL VARIABLES") {
-        global_variables(server, out);
-    } else if sql == "SELECT @@global.gtid_executed, @@global.gtid_purged" && !mariadb {
+        global_variables(server, sql, out);
+    } else if sql == "SELECT CONNECTION_ID(), @@global.gtid_executed" && !mariadb {
+        out.result(
+            ["id", "executed"],
+            [[Some("9"), Some(&*server.executed.mysql_text())]],
+        );
+    } else if sql == "SELECT @@global.gtid_purged" && !mariadb {
         let purged = server.files[server.first_file].executed_before.mysql_text();
-        let executed = server.executed.mysql_text();
-        out.result(["executed", "purged"], [[Some(&*executed), Some(&*purged)]]);
-    } else if sql == "SELECT @@global.gtid_binlog_pos, @@global.gtid_binlog_state" && mariadb {
+        out.result(["purged"], [[Some(&*purged)]]);
+    } else if sql
+        == "SELECT CONNECTION_ID(), @@global.gtid_binlog_pos, @@global.gtid_binlog_state, @@global.gtid_slave_pos"
+        && mariadb
+    {
         let position = mariadb_text(server.executed.position());
         let state = mariadb_text(server.executed.lasts());
-        out.result(["pos", "state"], [[Some(&*position), Some(&*state)]]);
+        out.result(
+            ["id", "pos", "state", "replicated"],
+            [[Some("9"), Some(&*position), Some(&*state), Some("")]],
+        );
+    } else if sql
+        == if mariadb {
+            "SHOW MASTER STATUS"
+        } else {
+            "SHOW BINARY LOG STATUS"
+        }
+    {
+        let (file, end) = (server.current(), server.current().end.to_string());
+        out.result(
+            ["File", "Position", "Do", "Ignore"],
+            [[Some(&*file.name), Some(&*end), Some(""), Some("")]],
+        );
     } else if sql == "SHOW BINARY LOGS" {
         let files = &server.files[server.first_file..];
         let sizes: Vec<_> = files.iter().map(|f| (f.end + f.torn).to_string()).collect();
@@ -91,24 +120,39 @@ pub fn answer(
         .filter(|_| mariadb)
     {
         let (hex, position) = arguments.strip_suffix(')')?.split_once("', ")?;
-        let pairs = (0..hex.len())
-            .step_by(2)
-            .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-        let state = gtid_position(
-            server,
-            &pairs.collect::<Option<Vec<_>>>()?,
-            position.parse().ok()?,
-        );
+        let state = gtid_position(server, &unhex(hex)?, position.parse().ok()?);
         out.result(["state"], [[state.as_deref()]]);
     } else if sql.contains("information_schema.SCHEMATA") {
         let rows = [FILTERED_DB, CAPTURED_DB].map(|db| [Some(db), Some("utf8mb4")]);
         out.result(["SCHEMA_NAME", "DEFAULT_CHARACTER_SET_NAME"], rows);
     } else if sql.contains("information_schema.TABLES") {
-        let rows = server
+        let mut names: Vec<_> = server
             .catalog
             .iter()
-            .map(|table| [Some(table.db), Some(&*table.name)]);
-        out.result(["TABLE_SCHEMA", "TABLE_NAME"], rows);
+            .map(|table| [table.db, &*table.name])
+            .collect();
+        names.sort_unstable();
+        if let Some((_, last)) = sql.split_once(") > (") {
+            let texts = last
+                .split("X'")
+                .skip(1)
+                .map(|rest| unhex(rest.split_once('\'')?.0));
+            let last = texts.collect::<Option<Vec<_>>>()?;
+            names.retain(|name| {
+                name.iter()
+                    .map(|part| part.as_bytes())
+                    .gt(last.iter().map(Vec::as_slice))
+            });
+        }
+        out.result(
+            ["TABLE_SCHEMA", "TABLE_NAME"],
+            names.into_iter().map(|name| name.map(Some)),
+        );
+    } else if ["VIEWS", "TRIGGERS", "ROUTINES"]
+        .iter()
+        .any(|it| sql.contains(&format!("information_schema.{it}")))
+    {
+        out.result(["SCHEMA", "NAME"], [[None; 2]; 0]);
     } else {
         let name = sql.strip_prefix("SHOW CREATE TABLE `")?.strip_suffix('`')?;
         let (db, name) = name.split_once("`.`")?;
@@ -127,22 +171,41 @@ pub fn answer(
     Some(())
 }
 
-fn global_variables(server: &Server, out: &mut Outbox) {
+fn unhex(hex: &str) -> Option<Vec<u8>> {
+    let pairs = (0..hex.len()).step_by(2);
+    pairs
+        .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok())
+        .collect()
+}
+
+fn global_variables(server: &Server, sql: &str, out: &mut Outbox) {
     let id = server.origin.server_id().to_string();
-    let all = [
+    let mut all = vec![
         ("binlog_format", "ROW"),
+        ("hostname", server.host),
         ("log_bin", "ON"),
         ("lower_case_table_names", "0"),
+        ("port", "3306"),
         ("read_only", "OFF"),
         ("server_id", &id),
-        ("gtid_mode", if server.dialect.gtids { "ON" } else { "OFF" }),
-        ("server_uuid", server.origin.uuid_text()),
+        ("version", server.dialect.version()),
     ];
-    let known = match server.dialect.flavor {
-        Flavor::MySql => &all[..],
-        Flavor::MariaDb => &all[..5],
-    };
-    let rows = known.iter().map(|&(name, value)| [Some(name), Some(value)]);
+    if server.dialect.flavor == Flavor::MySql {
+        let mode = if server.dialect.gtids { "ON" } else { "OFF" };
+        all.extend([
+            ("gtid_mode", mode),
+            ("server_uuid", server.origin.uuid_text()),
+        ]);
+    } else if server.dialect.galera {
+        all.extend([
+            ("wsrep_on", "ON"),
+            ("wsrep_gtid_mode", "ON"),
+            ("wsrep_gtid_domain_id", "0"),
+            ("gtid_domain_id", "7"),
+        ]);
+    }
+    all.retain(|(name, _)| sql.contains(&format!("'{name}'")));
+    let rows = all.iter().map(|&(name, value)| [Some(name), Some(value)]);
     out.result(["Variable_name", "Value"], rows);
 }
 

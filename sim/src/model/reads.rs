@@ -82,7 +82,10 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
     lag.pass_time(source);
     match (sql, mariadb) {
         ("SELECT @@server_uuid, @@server_id, @@global.gtid_mode", false)
-        | ("SELECT @@global.server_id, @@global.server_id, 'ON'", true) => {
+        | (
+            "SELECT @@global.server_id, @@global.server_id, 'ON', CONCAT(@@hostname, ':', @@port)",
+            true,
+        ) => {
             lag.settle(server.places.len());
             let name = if mariadb {
                 &id
@@ -90,8 +93,13 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
                 server.origin.uuid_text()
             };
             out.result(
-                ["name", "id", "mode"],
-                [[Some(name), Some(&id), Some(mode)]],
+                ["name", "id", "mode", "node"],
+                [[
+                    Some(name),
+                    Some(&id),
+                    Some(mode),
+                    Some(&format!("{}:3306", server.host)),
+                ]],
             );
         }
         ("SELECT @@global.gtid_mode, @@global.gtid_executed", false) => {

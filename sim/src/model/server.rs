@@ -85,6 +85,7 @@ pub struct Place {
 #[derive(Debug)]
 pub struct Server {
     pub origin: Origin,
+    pub host: &'static str,
     pub dialect: Dialect,
     pub files: Vec<File>,
     /// The files before this one are purged.
@@ -97,16 +98,21 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(origin: Origin, history: &History, checksum: bool) -> Self {
+    pub fn new(role: Origin, history: &History, checksum: bool) -> Self {
         let mut server = Self {
-            origin,
+            origin: if history.dialect.galera {
+                Origin::Primary
+            } else {
+                role
+            },
+            host: ["first", "second"][role as usize],
             dialect: history.dialect,
             files: Vec::new(),
             first_file: 0,
             executed: Executed::default(),
             catalog: history.catalog.clone(),
             places: Vec::new(),
-            clock: super::workload::FIRST_SECOND - 100 * origin.server_id(),
+            clock: super::workload::FIRST_SECOND - 100 * role.server_id(),
         };
         server.open_file(checksum);
         server
@@ -140,6 +146,20 @@ impl Server {
         let next = self.file_name(self.files.len());
         self.note(code::ROTATE, 0, event::rotate_body(&next, FIRST_POSITION));
         self.open_file(checksum);
+    }
+
+    /// As `FLUSH BINARY LOGS DELETE_DOMAIN_ID`, which needs the domain's transactions to be purged.
+    pub fn delete_domain(&mut self, lane: usize) -> bool {
+        let mut kept = self.files[self.first_file..]
+            .iter()
+            .flat_map(|file| &file.events);
+        let is_purged = !kept.any(|logged| logged.gtid.is_some_and(|gtid| gtid.lane == lane));
+        let may_delete = is_purged && self.executed.lasts().any(|last| last.lane == lane);
+        if may_delete {
+            self.executed.forget(lane);
+            self.rotate(self.current().checksum);
+        }
+        may_delete
     }
 
     pub fn restart(&mut self, clean: bool) {

@@ -43,7 +43,7 @@ impl Session {
     pub fn new(source: &Source, sabotage: Sabotage) -> Self {
         let mut out = Outbox::default();
         out.bytes.reserve(1000);
-        out.message(&[&greeting(source.server())]);
+        out.message(&[&greeting(source.answering())]);
         Self {
             out,
             phase: Phase::LoggingIn,
@@ -83,7 +83,7 @@ impl Session {
         {
             self.out.sequence = sequence.wrapping_add(1);
             let understood = match self.phase {
-                Phase::LoggingIn if sequence == 1 => self.log_in(source.server(), message),
+                Phase::LoggingIn if sequence == 1 => self.log_in(source.answering(), message),
                 Phase::Commands if sequence == 0 => self.command(source, message),
                 Phase::Closed => Some(()),
                 _ => None,
@@ -104,7 +104,7 @@ impl Session {
         while let Phase::Dumping(dump) = &mut self.phase
             && self.out.bytes.len() < wanted
         {
-            let progress = dump.advance(source.server(), now, &mut self.out);
+            let progress = dump.advance(source.answering(), now, &mut self.out);
             source
                 .flips
                 .update(|flips| flips + u64::from(std::mem::take(&mut dump.flipped)));
@@ -112,7 +112,7 @@ impl Session {
                 Ok(Progress::Sent) => {}
                 Ok(Progress::Idle) => break,
                 Ok(Progress::Spent) => self.phase = Phase::Closed,
-                Err(refusal) => self.refuse(source.server(), refusal),
+                Err(refusal) => self.refuse(source.answering(), refusal),
             }
         }
     }
@@ -158,7 +158,7 @@ impl Session {
     }
 
     fn command(&mut self, source: &Source, message: &[u8]) -> Option<()> {
-        let server = source.server();
+        let server = source.answering();
         let (command, mut rest) = message.split_first()?;
         let int = |rest: &mut &[u8], width: usize| {
             let bytes = rest.split_off(..width)?.iter().rev();
@@ -167,10 +167,9 @@ impl Session {
         let (request, flags, replica_id) = match (command, server.dialect.flavor) {
             (0x03, _) => {
                 let sql = str::from_utf8(rest).ok()?;
-                if !source.history.stocks.is_empty()
-                    && reads::answer(sql, source, &mut self.out).is_some()
-                {
-                    self.is_copying = true;
+                // Only a snapshot's connection starts with this.
+                self.is_copying |= sql == "ROLLBACK";
+                if self.is_copying && reads::answer(sql, source, &mut self.out).is_some() {
                     return Some(());
                 }
                 return queries::answer(sql, server, &mut self.variables, &mut self.out);
@@ -240,8 +239,12 @@ fn greeting(server: &Server) -> Vec<u8> {
     };
     let mut out = Vec::with_capacity(128);
     out.push(10);
-    out.extend_from_slice(prefix.as_bytes());
-    out.extend_from_slice(server.dialect.version().as_bytes());
+    let version = match (server.dialect.proxied, server.dialect.flavor) {
+        (false, _) => [prefix, server.dialect.version()].concat(),
+        (true, Flavor::MySql) => "5.5.30".into(),
+        (true, Flavor::MariaDb) => "8.0.11".into(),
+    };
+    out.extend_from_slice(version.as_bytes());
     out.extend_from_slice(&[0, 9, 0, 0, 0]);
     out.extend_from_slice(&NONCE[..8]);
     out.push(0);

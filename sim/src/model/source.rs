@@ -4,18 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::gtid::Origin;
-use super::history::{History, Step};
+use super::history::{Group, History, Step};
 use super::reads::Lag;
 use super::server::Server;
 use crate::reach::Path;
 use crate::rng::Rng;
-use crate::story::{reached, tell};
+use crate::story::{count, reached, tell};
 
 #[derive(Debug)]
 pub struct Source {
     pub history: Rc<History>,
     /// The primary, and after a failover the replica.
     pub servers: Vec<Server>,
+    /// Takes the place of the last server, with other transactions under the GTIDs of its last ones.
+    pub impostor: Option<Server>,
     /// Rises whenever the server drops all its connections.
     pub boots: u32,
     /// Whether the last such time was a clean shutdown.
@@ -32,6 +34,7 @@ impl Source {
             servers: vec![Server::new(Origin::Primary, &history, history.checksum)],
             lag: RefCell::new(Lag::new(Rng::new(history.steps.len() as u64))),
             history,
+            impostor: None,
             boots: 0,
             shut_down_cleanly: false,
             flips: Cell::new(0),
@@ -115,11 +118,33 @@ impl Source {
                     Path::Failover,
                     "server: fails over to a replica {lag} groups behind"
                 );
+                if history.dialect.galera {
+                    count(Path::GaleraFailover);
+                }
                 self.servers.push(replica);
                 self.reboot(false);
             }
             Step::Purge => purge(server, delivered),
+            Step::DeleteDomain(lane) => {
+                if server.delete_domain(*lane) {
+                    reached!(Path::DomainDeleted, "server: deletes the domain {lane}");
+                }
+            }
+            Step::ReuseGtids { lost, fails_over } => {
+                let other = reuse_gtids(server, history, *lost, *fails_over);
+                reached!(
+                    Path::GtidsReused,
+                    "server: loses {lost} groups, and uses their GTIDs again"
+                );
+                self.impostor = Some(other);
+                self.reboot(false);
+            }
         }
+    }
+
+    /// The server that answers at the source's address.
+    pub fn answering(&self) -> &Server {
+        self.impostor.as_ref().unwrap_or(self.server())
     }
 
     fn reboot(&mut self, clean: bool) {
@@ -149,4 +174,29 @@ fn purge(server: &mut Server, delivered: usize) {
             server.files[needed].name
         );
     }
+}
+
+fn reuse_gtids(old: &Server, history: &History, lost: usize, fails_over: bool) -> Server {
+    let checksum = old.current().checksum;
+    let role = if fails_over {
+        Origin::Replica
+    } else {
+        Origin::Primary
+    };
+    let mut server = Server::new(role, history, checksum);
+    let (kept, lost) = history.groups.split_at(history.groups.len() - lost);
+    kept.iter().for_each(|group| server.commit(group));
+    if !fails_over {
+        while server.files.len() <= old.files.len() {
+            server.restart(false);
+        }
+        server.first_file = server.files.len() - 1;
+    }
+    for group in lost {
+        server.commit(&Group {
+            timestamp: group.timestamp + 60,
+            ..group.clone()
+        });
+    }
+    server
 }

@@ -36,6 +36,10 @@ pub struct Mix {
     pub lanes: bool,
     pub annotations: bool,
     pub failover: bool,
+    /// From the middle on, MariaDB writes in one domain less, and deletes that one.
+    pub deletes_domain: bool,
+    /// The history ends with GTIDs that are used again.
+    pub reuses_gtids: bool,
     pub ddl: u64,
     pub xa: u64,
     pub rollback: u64,
@@ -79,6 +83,7 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         old_tables: 0,
         executed: Executed::default(),
         origin: Origin::Primary,
+        lanes: LANES,
         checksum: true,
         prepared: Vec::new(),
         names_used: 0,
@@ -97,6 +102,9 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         if let Some(bulk) = mix.bulk.filter(|_| turn == bulk_at) {
             author.bulk(bulk);
         }
+        if mix.deletes_domain && turn >= mix.groups / 3 {
+            author.retire_lane();
+        }
         author.write();
         if failover_at
             .take_if(|at| turn >= *at && author.last_gives_lines())
@@ -112,6 +120,10 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
     author.statement_on(&mut draft, &[table]);
     author.commit(Shape::Transaction, draft.ending_in(Entry::Xid));
     author.take_stock();
+    if mix.reuses_gtids {
+        let (lost, fails_over) = (1 + author.rng.index(3), author.rng.one_in(2));
+        author.steps.push(Step::ReuseGtids { lost, fails_over });
+    }
     History {
         stocks: author.stocks,
         dialect,
@@ -169,6 +181,8 @@ struct Author<'a> {
     old_tables: usize,
     executed: Executed,
     origin: Origin,
+    /// How many are still written to.
+    lanes: usize,
     checksum: bool,
     prepared: Vec<(Xid, Vec<Change>)>,
     names_used: u64,
@@ -257,7 +271,20 @@ impl Author<'_> {
             checksum: self.checksum,
         });
         self.steps.push(Step::Commit(self.groups.len() - 1));
-        self.origin = Origin::Replica;
+        if !self.dialect.galera {
+            self.origin = Origin::Replica;
+        }
+    }
+
+    fn retire_lane(&mut self) {
+        self.lanes = LANES - 1;
+        self.steps.extend([
+            Step::Rotate {
+                checksum: self.checksum,
+            },
+            Step::Purge,
+            Step::DeleteDomain(self.lanes),
+        ]);
     }
 
     fn transaction(&mut self) -> Draft {
@@ -448,7 +475,7 @@ impl Author<'_> {
 
     fn group(&mut self, shape: Shape, draft: Draft) -> Group {
         let lane = if self.mix.lanes && self.dialect.gtids {
-            self.rng.index(LANES)
+            self.rng.index(self.lanes)
         } else {
             0
         };

@@ -43,6 +43,7 @@ pub fn run(plan: &Plan) -> Verdict<Summary> {
     let mut rng = Rng::at(plan.rng.clone().bits(), 2);
     // The log must stay whole, and be small enough to hold as lines.
     let suits = plan.retention.is_none()
+        && plan.faults.disk.full == 0
         && !plan.faults.bit_rot
         && plan.mix.bulk.is_none()
         && plan.mix.padding.is_none();

@@ -62,6 +62,12 @@ impl World {
                 *max *= 2;
                 reached!(Path::NeverFits, "--max-bytes is raised to {max}");
             }
+            (Severity::NeedsPerson, _)
+                if self.source.impostor.is_some() && error.cause.contains("diverged") =>
+            {
+                self.has_refused_impostor = true;
+                count(Path::RefusedReusedGtids);
+            }
             // The same event has come damaged again and again.
             (Severity::NeedsPerson, _) if flips > 2 && error.cause.contains("checksum") => {}
             _ => self.judge_complaint("capture", &error)?,

@@ -120,6 +120,7 @@ pub struct World {
     is_refetching: bool,
     first_commit: Address,
     has_said_copied: bool,
+    has_refused_impostor: bool,
     /// The log has a finished copy before this transaction.
     copied_before: Option<u64>,
 }
@@ -158,6 +159,7 @@ impl World {
             is_refetching: false,
             first_commit: Address::default(),
             has_said_copied: false,
+            has_refused_impostor: false,
             copied_before: None,
             plan: plan.clone(),
             config,
@@ -249,6 +251,8 @@ impl World {
         self.follower.delivered() == self.source.history.groups.len()
             && !self.is_refetching
             && self.has_copied()
+            // An empty log has nothing that reused GTIDs could be told from.
+            && (!self.plan.mix.reuses_gtids || self.has_refused_impostor || self.follower.last_txn() == 0)
     }
 
     /// The last checks, once the run is over.

@@ -26,7 +26,8 @@ impl World {
             };
             self.follower.begin(start, &self.source);
             self.first_commit = mark.committed;
-            if self.plan.retention.is_some() {
+            // A full disk takes history that no cursor holds.
+            if self.plan.retention.is_some() || self.plan.faults.disk.full != 0 {
                 self.follower.keep_cursor(&mut self.disk.directory)?;
             }
         }
@@ -106,6 +107,9 @@ impl World {
             Notice::Resumed => Path::Resumed,
             Notice::Refetched => Path::Refetched,
             Notice::ComparedByHeader => Path::ComparedByHeader,
+            Notice::ComparedBySignature => Path::ComparedBySignature,
+            Notice::StartMoved(_) => Path::StartMoved,
+            Notice::SearchedForSavepoint => Path::SearchedForSavepoint,
             Notice::Located(_) => Path::Located,
             Notice::Scanning { .. } => Path::Scanned,
             Notice::RolledBackToSavepoint => Path::CutToSavepoint,

@@ -105,6 +105,9 @@ impl World {
             None => false,
             // Until the log holds a GTID, nothing shows that the replica has the same history.
             Some(Step::Failover { .. }) => has_begun && delivered > 0,
+            Some(Step::ReuseGtids { .. }) => {
+                self.follower.last_txn() > 0 && delivered == self.source.history.groups.len()
+            }
             // No one can name the columns of rows that lie between the start and DDL that ran before
             // the table's definition was read.
             _ if self.plan.start == Start::Earliest || !self.ddl_is_next() => true,

@@ -8,6 +8,7 @@ use super::header::{Header, kind};
 use super::query::Query;
 use super::rows::{RowsKind, skip_compression_header};
 use super::stream::Sizes;
+use super::table_map;
 use crate::bytes::{ENDS_EARLY, Fields};
 use crate::error::Malformed;
 use crate::fault::Fault;
@@ -188,13 +189,19 @@ impl BodyReader {
         let mut query = match header.kind {
             kind::QUERY | kind::QUERY_COMPRESSED => Query::parse(&self.buffer)?,
             kind::EXECUTE_LOAD_QUERY => Query::parse_execute_load(&self.buffer)?,
-            kind::TABLE_MAP | kind::PREVIOUS_GTIDS | kind::GTID_LIST if self.truncated => {
-                return Err(Malformed("a table map or a GTID set is larger than 1 MiB"));
+            // Only labels make a map this large, and the table's definition has those too.
+            kind::TABLE_MAP if self.truncated => {
+                return table_map::without_optional_metadata(&self.buffer).map(Event::TableMap);
+            }
+            kind::PREVIOUS_GTIDS | kind::GTID_LIST if self.truncated => {
+                return Err(Malformed("a GTID set is larger than 1 MiB"));
             }
             _ => return control::parse(header, &self.buffer),
         };
         query.truncated = self.truncated;
         query.thread_specific = header.has(Header::THREAD_SPECIFIC);
+        query.server_id = header.server_id;
+        query.suppresses_use = header.has(Header::SUPPRESS_USE);
         if header.kind == kind::QUERY_COMPRESSED {
             let mut fields = Fields::new(query.sql);
             skip_compression_header(&mut fields)?;

@@ -157,6 +157,7 @@ fn prefix_varint(fields: &mut Fields<'_>) -> Result<u64, Malformed> {
 pub(super) struct FormatDescription {
     pub version: ServerVersion,
     pub checksums: bool,
+    pub follows_start: bool,
 }
 
 impl FormatDescription {
@@ -167,6 +168,7 @@ impl FormatDescription {
             return Err(Malformed("the binlog's format is not version 4"));
         }
         let version = ServerVersion::parse(&String::from_utf8_lossy(fields.take(50)?));
+        let follows_start = fields.u32()? != 0;
         let first_with_checksums = if version.flavor == Flavor::MariaDb {
             50300
         } else {
@@ -176,6 +178,7 @@ impl FormatDescription {
             return Ok(Self {
                 version,
                 checksums: false,
+                follows_start,
             });
         }
         let checksums = match body.split_last_chunk::<CHECKSUM_SIZE>() {
@@ -187,7 +190,11 @@ impl FormatDescription {
             }
             _ => return Err(Malformed("a format description fails its checksum")),
         };
-        Ok(Self { version, checksums })
+        Ok(Self {
+            version,
+            checksums,
+            follows_start,
+        })
     }
 }
 

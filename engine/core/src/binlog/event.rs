@@ -25,6 +25,8 @@ pub enum Event<'a> {
         name: &'a str,
         created: u32,
         version: ServerVersion,
+        /// The server opened the file as it started, and the stream has it from its first event.
+        follows_start: bool,
     },
     /// The server has nothing to send up to a position with these low bits.
     Heartbeat {
@@ -64,6 +66,7 @@ pub trait Handler {
 
     fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault>;
 
-    /// An event of the file has ended, with all that it holds, and its checksum is right.
+    /// An event of the file has ended, with all that it holds, and its checksum is right. Of the
+    /// fragments of a rows event that is handled, only the last is reported.
     fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault>;
 }

@@ -21,6 +21,7 @@ pub struct Header {
 impl Header {
     pub const FILE_IN_USE: u16 = 0x01;
     pub const THREAD_SPECIFIC: u16 = 0x04;
+    pub const SUPPRESS_USE: u16 = 0x08;
     pub const ARTIFICIAL: u16 = 0x20;
     pub const IGNORABLE: u16 = 0x80;
 

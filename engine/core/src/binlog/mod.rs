@@ -3,6 +3,7 @@
 mod body;
 mod control;
 mod event;
+mod fragments;
 mod framer;
 mod header;
 mod payload;

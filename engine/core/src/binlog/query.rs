@@ -9,6 +9,8 @@ const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Query<'a> {
     pub thread_id: u32,
+    /// Of the server that ran it first. The caller sets it.
+    pub server_id: u32,
     /// Not zero if the statement failed after it had changed something.
     pub error_code: u16,
     /// Empty if the session had none.
@@ -19,6 +21,12 @@ pub struct Query<'a> {
     pub truncated: bool,
     /// Bit 0x4 of the event header's flags, which a temporary table sets. The caller sets it.
     pub thread_specific: bool,
+    /// Bit 0x8 of the flags: the statement needs no default database. The caller sets it.
+    pub suppresses_use: bool,
+    /// MySQL lists the databases that a session's statement has used.
+    pub lists_databases: bool,
+    /// MySQL 8 has committed it with its data dictionary, which holds no temporary table.
+    pub is_atomic_ddl: bool,
     /// Whether a `BEGIN`, or a MariaDB GTID that is not standalone, is open. The caller sets it.
     pub in_transaction: bool,
     pub sql_mode: u64,
@@ -114,6 +122,8 @@ impl<'a> Query<'a> {
                     break;
                 }
                 code => {
+                    self.lists_databases |= code == 12;
+                    self.is_atomic_ddl |= code == 17;
                     // Variables carry no length, so servers write newer ones last.
                     if !skip_variable(code, &mut status)? {
                         break;

@@ -3,6 +3,7 @@
 use super::body::{BodyReader, Progress};
 use super::control::FormatDescription;
 use super::event::{Event, Handler, Origin};
+use super::fragments::{Fragments, OUT_OF_ORDER};
 use super::framer::{Framer, Phase};
 use super::header::{Header, kind};
 use super::payload::Payload;
@@ -20,6 +21,14 @@ pub struct Sizes {
     pub kept_event: usize,
 }
 
+/// Who reads the current event's body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    Body,
+    Payload,
+    Fragments,
+}
+
 pub struct EventStream {
     sizes: Sizes,
     /// A file holds every event in order. A dump names its files, skips events and invents others.
@@ -33,7 +42,8 @@ pub struct EventStream {
     is_in_file: bool,
     body: BodyReader,
     payload: Option<Box<Payload>>,
-    is_in_payload: bool,
+    fragments: Option<Box<Fragments>>,
+    reader: Reader,
     /// Damaged bytes can provoke any fault, so one counts only when the checksum has proved right.
     held_fault: Option<Fault>,
 }
@@ -60,7 +70,8 @@ impl EventStream {
             is_in_file: false,
             body: BodyReader::new(sizes),
             payload: None,
-            is_in_payload: false,
+            fragments: None,
+            reader: Reader::Body,
             held_fault: None,
         }
     }
@@ -79,10 +90,19 @@ impl EventStream {
 
     /// How much of an unfinished event has come.
     pub fn bytes_in_event(&self) -> u64 {
-        match self.framer.phase() {
-            Phase::Header => 0,
-            _ => u64::from(self.origin.header.size) - self.framer.body_left() as u64,
-        }
+        let in_earlier_fragments = self
+            .unfinished_since()
+            .map_or(0, |start| self.offset.saturating_sub(start));
+        in_earlier_fragments
+            + match self.framer.phase() {
+                Phase::Header => 0,
+                _ => u64::from(self.origin.header.size) - self.framer.body_left() as u64,
+            }
+    }
+
+    #[inline]
+    fn unfinished_since(&self) -> Option<u64> {
+        self.fragments.as_ref()?.unfinished_since()
     }
 
     /// Whether the unfinished event's size agrees with the end that its header names.
@@ -136,8 +156,18 @@ impl EventStream {
             follows_gap: gap != 0,
         };
         self.body.begin(&header);
-        self.is_in_payload = false;
-        let is_wanted = if self.is_in_file {
+        self.reader = Reader::Body;
+        let cuts_fragments_off = self.is_in_file
+            && header.kind != kind::PARTIAL_ROW_DATA
+            && self.unfinished_since().is_some();
+        // A crash of the server can end a file between two fragments.
+        if header.kind == kind::FORMAT_DESCRIPTION {
+            self.fragments = None;
+        }
+        let is_wanted = if cuts_fragments_off && self.fragments.is_some() {
+            self.held_fault = Some(OUT_OF_ORDER.into());
+            false
+        } else if self.is_in_file {
             // The header may be damaged, so an objection to it waits for the checksum.
             handler.admit(&self.origin).unwrap_or_else(|fault| {
                 self.held_fault = Some(fault);
@@ -156,7 +186,12 @@ impl EventStream {
                 };
                 payload.begin(&self.origin)?;
                 self.payload = Some(payload);
-                self.is_in_payload = true;
+                self.reader = Reader::Payload;
+            }
+            kind::PARTIAL_ROW_DATA => {
+                let new = || Box::new(Fragments::new(self.sizes));
+                self.fragments.get_or_insert_with(new).begin(&self.origin);
+                self.reader = Reader::Fragments;
             }
             _ => {}
         }
@@ -175,13 +210,14 @@ impl EventStream {
 
     #[inline]
     fn feed_body(&mut self, bytes: &[u8], handler: &mut impl Handler) -> Progress {
-        let progress = match &mut self.payload {
-            Some(payload) if self.is_in_payload => payload.feed(bytes, handler),
+        let progress = match (self.reader, &mut self.payload, &mut self.fragments) {
+            (Reader::Payload, Some(payload), _) => payload.feed(bytes, handler),
+            (Reader::Fragments, _, Some(fragments)) => fragments.feed(bytes, handler),
             _ => self.body.feed(bytes, &self.origin, handler),
         };
         progress.unwrap_or_else(|fault| {
             self.held_fault = Some(fault);
-            self.is_in_payload = false;
+            self.reader = Reader::Body;
             self.body.skip();
             Progress::Took(0)
         })
@@ -192,19 +228,23 @@ impl EventStream {
             return Err(fault);
         }
         let header = self.origin.header;
-        match (header.kind, &self.payload) {
-            (kind::ROTATE, _) => {}
-            (kind::FORMAT_DESCRIPTION, _) => {
+        match (header.kind, &self.payload, &mut self.fragments) {
+            (kind::ROTATE, ..) => {}
+            (kind::FORMAT_DESCRIPTION, ..) => {
                 let description = FormatDescription::parse(&header, self.body.kept())?;
                 self.checksums = description.checksums;
                 let file = Event::File {
                     name: &self.file,
                     created: header.timestamp,
                     version: description.version,
+                    follows_start: description.follows_start,
                 };
                 handler.handle(&self.origin, file)?;
             }
-            (_, Some(payload)) if self.is_in_payload => payload.finish()?,
+            (_, Some(payload), _) if self.reader == Reader::Payload => payload.finish()?,
+            (_, _, Some(fragments)) if self.reader == Reader::Fragments => {
+                fragments.finish(handler)?
+            }
             _ => self.body.finish(&self.origin, handler)?,
         }
         if self.is_in_file {
@@ -214,7 +254,10 @@ impl EventStream {
                 timestamp: header.timestamp,
                 crc,
             };
-            handler.verified(&self.origin, event)?;
+            // No dump can go on inside a rows event, so only its last fragment counts.
+            if self.unfinished_since().is_none() {
+                handler.verified(&self.origin, event)?;
+            }
             self.offset = self.end_of(&header);
         } else if header.kind == kind::ROTATE {
             self.enter_file()?;

@@ -37,16 +37,51 @@ pub struct MapColumn {
     pub geometry_type: Option<u64>,
 }
 
+/// A table map's body, cut into the parts that can be had without reading its columns.
+#[derive(Clone, Copy, Debug)]
+pub struct MapParts<'a> {
+    pub table_id: u64,
+    pub db: &'a str,
+    pub table: &'a str,
+    /// All that follows the names.
+    pub columns: &'a [u8],
+}
+
+impl<'a> MapParts<'a> {
+    /// The table's id and the flags, which come before the names.
+    pub const HEAD: usize = 8;
+
+    #[inline]
+    pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
+        let mut fields = Fields::new(body);
+        let (table_id, _flags) = (fields.uint(6)?, fields.u16()?);
+        let (db, table) = (terminated_name(&mut fields)?, terminated_name(&mut fields)?);
+        Ok(Self {
+            table_id,
+            db,
+            table,
+            columns: fields.rest(),
+        })
+    }
+
+    pub fn name(&self) -> TableName {
+        TableName::new(self.db, self.table)
+    }
+}
+
+pub(super) fn without_optional_metadata(body: &[u8]) -> Result<&[u8], Malformed> {
+    let mut fields = Fields::new(MapParts::parse(body)?.columns);
+    let (types, _metadata) = (fields.packed_bytes()?, fields.packed_bytes()?);
+    let _nullable = fields.take(types.len().div_ceil(8))?;
+    Ok(&body[..body.len() - fields.rest().len()])
+}
+
 impl TableMap {
     /// `body` follows the event header, and has no checksum.
     pub fn parse(body: &[u8], flavor: Flavor) -> Result<Self, Malformed> {
-        let mut fields = Fields::new(body);
-        let table_id = fields.uint(6)?;
-        let _flags = fields.u16()?;
-        let name = TableName {
-            db: terminated_name(&mut fields)?,
-            table: terminated_name(&mut fields)?,
-        };
+        let parts = MapParts::parse(body)?;
+        let (table_id, name) = (parts.table_id, parts.name());
+        let mut fields = Fields::new(parts.columns);
         let types = fields.packed_bytes()?;
         if types.is_empty() || types.len() > MAX_COLUMNS {
             return Err(Malformed("a table map has an impossible column count"));
@@ -125,7 +160,7 @@ impl TableMap {
             }
             4 => {
                 for column in described {
-                    column.name = Some(text(value.packed_bytes()?)?);
+                    column.name = Some(text(value.packed_bytes()?)?.to_owned());
                 }
             }
             5 | 6 => {
@@ -222,14 +257,14 @@ fn encoding(code: u8, metadata: &mut Fields<'_>) -> Result<Option<Encoding>, Mal
     }))
 }
 
-fn terminated_name(fields: &mut Fields<'_>) -> Result<String, Malformed> {
+fn terminated_name<'a>(fields: &mut Fields<'a>) -> Result<&'a str, Malformed> {
     let name = text(fields.packed_bytes()?)?;
     fields.u8()?;
     Ok(name)
 }
 
-fn text(bytes: &[u8]) -> Result<String, Malformed> {
-    String::from_utf8(bytes.to_vec()).map_err(|_| Malformed("a name in a table map is not UTF-8"))
+fn text(bytes: &[u8]) -> Result<&str, Malformed> {
+    str::from_utf8(bytes).map_err(|_| Malformed("a name in a table map is not UTF-8"))
 }
 
 fn collation(value: &mut Fields<'_>) -> Result<u32, Malformed> {

@@ -1,11 +1,12 @@
 //! What a capture is told to do.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::backoff::Backoff;
 use crate::binlog::Sizes;
-use crate::filter::Filter;
+use crate::filter::{Filter, Pattern};
 use crate::gtid::GtidSet;
 use crate::log::{LogId, LogSizes, Retention};
 use crate::position::{FIRST_EVENT, Position, file_number};
@@ -23,6 +24,8 @@ pub struct Config {
     pub from: Option<StartPoint>,
     pub until: Option<EndPoint>,
     pub filter: Filter,
+    /// Their patterns are checked against the server's tables too.
+    pub sink_filters: Vec<Filter>,
     pub on_statement: OnStatement,
     pub snapshot: snapshot::Options,
     /// The contents of `--schema`.
@@ -44,6 +47,7 @@ impl Config {
             from: None,
             until: None,
             filter: Filter::default(),
+            sink_filters: Vec::new(),
             on_statement: OnStatement::Stop,
             snapshot: snapshot::Options::default(),
             schema_file: None,
@@ -52,6 +56,18 @@ impl Config {
             wall_clock: 0,
             limits: Limits::default(),
         }
+    }
+
+    /// Every pattern that the user has given, once.
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        let filters = [&self.filter]
+            .into_iter()
+            .chain(&self.snapshot.tables)
+            .chain(&self.sink_filters);
+        let mut keys = BTreeSet::new();
+        filters
+            .flat_map(Filter::patterns)
+            .filter(move |pattern| keys.insert(pattern.key()))
     }
 }
 

@@ -107,8 +107,7 @@ impl Capture {
 fn setting(config: &Config) -> Setting<'_> {
     Setting {
         options: &config.snapshot,
-        credentials: &config.credentials,
-        tls: config.tls,
+        user: &config.credentials.user,
         silence: config.limits.silence,
         patience: config.limits.heartbeat,
         backoff: config.limits.backoff,

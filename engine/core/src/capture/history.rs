@@ -1,6 +1,6 @@
 //! Whether a server's binlog continues the log. A server does not check that; it sends whatever lies at a position.
 
-use super::inspect::Facts;
+use super::facts::Facts;
 use crate::error::Error;
 use crate::fault::Fault;
 use crate::gtid::{Gtid, GtidSet};
@@ -10,17 +10,36 @@ use crate::server::Flavor;
 const WAYS_OUT: &str = "Point --source at a server that has this history. \
     If none has, capture into a new directory with --snapshot";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Way {
     /// At the cursor's position, whose last event the dump then compares.
     ByPosition,
-    ByGtids,
+    /// After these GTIDs, once the last transaction has been compared.
+    ByGtids(GtidSet),
 }
 
 pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault> {
     check_unlogged(cursor, facts)?;
     let by_gtids = cursor.gtids_suffice && facts.has_gtids;
-    if cursor.server != facts.server {
+    if !is_same_server(cursor, facts) {
+        let has_own_gtids = facts
+            .galera
+            .as_ref()
+            .is_some_and(|it| it.shared_domain.is_none());
+        // A node whose host has a new name still has the same file, with the same last event.
+        if has_own_gtids
+            && cursor.server == facts.server
+            && cursor.file_created.is_some()
+            && facts.has_file(&cursor.file)
+        {
+            return Ok(Way::ByPosition);
+        }
+        if has_own_gtids {
+            return Err(stranger(
+                facts,
+                "it is a Galera node with wsrep_gtid_mode=OFF, whose GTIDs no other node shares",
+            ));
+        }
         if !by_gtids || cursor.gtids.is_empty() {
             return Err(stranger(
                 facts,
@@ -30,7 +49,8 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
                 ),
             ));
         }
-        return check_gtids(&cursor.gtids, facts).map(|()| Way::ByGtids);
+        let ours = gtids_for(cursor, facts)?;
+        return check_gtids(&ours, facts).map(|()| Way::ByGtids(ours));
     }
     if facts.has_file(&cursor.file) {
         return Ok(Way::ByPosition);
@@ -51,25 +71,90 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
         ))
         .into());
     }
-    check_gtids(&cursor.gtids, facts)?;
-    // A server id proves little. But if our file is gone from this history, so is all that we read from it.
-    if facts.flavor() == Flavor::MariaDb
-        && cursor.overlap_until.is_none()
-        && !facts.purged.covers(&cursor.gtids)
-    {
+    let ours = gtids_for(cursor, facts)?;
+    check_gtids(&ours, facts)?;
+    // A GTID proves little. But if our files are gone from this history, so is all that we read from them.
+    let mut overlap = cursor.overlap_until.iter();
+    let may_remain = overlap.any(|end| compare_files(&end.file, facts.first_file()).is_ge());
+    if !may_remain && !facts.purged.covers(&ours) {
+        let later = ours.without(&facts.purged);
         return Err(diverged(&format!(
-            "it holds {} in later files than the log found it in",
-            cursor.gtids
+            "it holds {later} in later files than the log found it in"
         ))
         .into());
     }
-    Ok(Way::ByGtids)
+    Ok(Way::ByGtids(ours))
+}
+
+/// A log that has recorded no Galera node goes by the server id alone.
+pub(super) fn is_same_server(cursor: &SourceCursor, facts: &Facts) -> bool {
+    let mut nodes = cursor.node.iter().zip(&facts.galera);
+    cursor.server == facts.server && nodes.all(|(node, galera)| *node == galera.node)
+}
+
+/// The log's GTIDs, in the MariaDB domains that mean the same on this server.
+pub(super) fn gtids_for(cursor: &SourceCursor, facts: &Facts) -> Result<GtidSet, Error> {
+    let mut ours = cursor.gtids.clone();
+    let is_same_server = is_same_server(cursor, facts);
+    let other_node = facts
+        .galera
+        .as_ref()
+        .filter(|_| !is_same_server && cursor.node.is_some());
+    for domain in cursor.gtids.domains() {
+        let (latest, theirs) = (ours.latest_in(domain), facts.executed.latest_in(domain));
+        let is_deleted = cursor.deleted_domains.contains(&domain);
+        let has_ended_alike = [&facts.purged, &facts.replicated]
+            .iter()
+            .any(|set| set.latest_in(domain) == latest);
+        let is_local = other_node.is_some_and(|galera| galera.shared_domain != Some(domain));
+        if theirs.is_none() && (is_deleted || has_ended_alike || is_local)
+            || is_deleted && is_same_server
+        {
+            ours.set_domain(domain, None);
+        } else if let Some(latest) =
+            latest.filter(|latest| !is_local && theirs.as_ref() != Some(latest))
+        {
+            let has_others = cursor
+                .gtids
+                .domains()
+                .any(|other| facts.executed.latest_in(other).is_some());
+            if is_deleted || theirs.is_none() && is_same_server && has_others {
+                return Err(Error::needs_person(
+                    format!(
+                        "the GTID domain {domain} was deleted, and no binlog that the server still has shows whether it ended with {latest}, as in the log"
+                    ),
+                    WAYS_OUT,
+                ));
+            }
+        }
+    }
+    // What a node has written for itself alone was never a part of the log's history.
+    if let Some(galera) =
+        other_node.filter(|galera| galera.shared_domain != Some(galera.local_domain))
+    {
+        ours.set_domain(
+            galera.local_domain,
+            facts.executed.latest_in(galera.local_domain),
+        );
+    }
+    Ok(ours)
+}
+
+/// Galera nodes that number their transactions apart cannot take over from each other.
+pub(super) fn check_failover(facts: &Facts, hosts: usize) -> Result<(), Error> {
+    match &facts.galera {
+        Some(galera) if hosts > 1 && galera.shared_domain.is_none() => Err(Error::usage(
+            "--source names several hosts, but the server is a Galera node with wsrep_gtid_mode=OFF, so each node gives a change another GTID",
+            "Name one node only. Or give all nodes wsrep_gtid_mode=ON and one wsrep_gtid_domain_id, and each a gtid_domain_id of its own",
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// A server that was a replica for a time, and did not log what it replicated, has a hole in its binlog.
 fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
     let missing = facts.unlogged.without(&cursor.gtids);
-    let is_same_server = cursor.server == facts.server;
+    let is_same_server = is_same_server(cursor, facts);
     let is_hole = match facts.flavor() {
         // Purged files account for missing GTIDs as well, and are reported as such.
         Flavor::MySql => {
@@ -79,12 +164,9 @@ fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
                 && facts.has_file(&cursor.file)
         }
         // What a domain had before the log first saw it is not missed.
-        Flavor::MariaDb => missing.latest().any(|gtid| {
-            cursor
-                .gtids
-                .latest()
-                .any(|ours| domain(&ours) == domain(&gtid))
-        }),
+        Flavor::MariaDb => missing
+            .domains()
+            .any(|domain| cursor.gtids.latest_in(domain).is_some()),
     };
     if !is_hole {
         return Ok(());
@@ -97,19 +179,12 @@ fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
     ))
 }
 
-fn domain(gtid: &Gtid) -> Option<u32> {
-    match gtid {
-        Gtid::MariaDb { domain, .. } => Some(*domain),
-        Gtid::MySql { .. } => None,
-    }
-}
-
 /// Whether the server has all of `ours`, and still has all that follows.
 pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
     let mut missing = ours.without(&facts.executed);
     if let Some(replaced) = ours
         .latest()
-        .find(|gtid| !missing.contains(gtid) && !wrote(facts, gtid))
+        .find(|gtid| !missing.contains(gtid) && !facts.has_from_writer_of(gtid))
     {
         return Err(diverged(&format!(
             "it holds other transactions in place of {replaced}"
@@ -139,32 +214,10 @@ pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Whether MariaDB has this transaction, or a later one by the same writer.
-fn wrote(facts: &Facts, gtid: &Gtid) -> bool {
-    facts.writers.iter().any(|known| match (known, gtid) {
-        (
-            Gtid::MariaDb {
-                domain,
-                server_id,
-                sequence,
-            },
-            Gtid::MariaDb {
-                domain: our_domain,
-                server_id: our_server,
-                sequence: ours,
-            },
-        ) => (domain, server_id) == (our_domain, our_server) && sequence >= ours,
-        _ => false,
-    })
-}
-
 fn shares_nothing(ours: &GtidSet, facts: &Facts) -> bool {
-    let shares_domain = ours.latest().any(|gtid| {
-        facts
-            .writers
-            .iter()
-            .any(|known| domain(known) == domain(&gtid))
-    });
+    let shares_domain = ours
+        .domains()
+        .any(|domain| facts.executed.latest_in(domain).is_some());
     !shares_domain && ours.without(&facts.executed) == *ours
 }
 
@@ -172,6 +225,7 @@ fn shares_nothing(ours: &GtidSet, facts: &Facts) -> bool {
 fn will_never_have(missing: &GtidSet, ours: &GtidSet, facts: &Facts) -> bool {
     let is_own = |gtid: Gtid| matches!(gtid, Gtid::MariaDb { server_id, .. } if server_id.to_string() == facts.server);
     match facts.flavor() {
+        _ if facts.cluster.is_some() => false,
         Flavor::MySql => {
             missing.to_string().contains(&facts.server)
                 || !facts.read_only && !ours.covers(&facts.executed)

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::definition::Dialect;
+use super::facts::{Facts, Galera};
+use super::{Cluster, DatabaseFilters};
 use crate::error::Error;
 use crate::fault::Fault;
-use crate::gtid::{Gtid, GtidSet};
+use crate::gtid::Gtid;
 use crate::position::{ENCRYPTION_HEADER, Position};
 use crate::server::{Flavor, ServerError, ServerVersion};
-use crate::wire::Row;
+use crate::wire::{Row, SESSION_SETTINGS};
 
-const VARIABLES: [&str; 10] = [
+/// A proxy greets with a version of its own, so that is asked for too.
+const VARIABLES: [&str; 19] = [
+    "version",
     "log_bin",
     "binlog_storage_engine",
     "binlog_format",
@@ -22,104 +25,69 @@ const VARIABLES: [&str; 10] = [
     "read_only",
     "log_slave_updates",
     "log_replica_updates",
+    "secure_timestamp",
+    "group_replication_group_name",
+    "wsrep_on",
+    "wsrep_gtid_mode",
+    "wsrep_gtid_domain_id",
+    "gtid_domain_id",
+    "hostname",
+    "port",
 ];
 const MAX_FILES: usize = 200_000;
 const NEEDS_PRIVILEGE: u16 = 1227;
+const UNKNOWN_SETTING: [u16; 2] = [1115, 1193];
 const ACCESS_DENIED: u16 = 1045;
 const MUST_CHANGE_PASSWORD: u16 = 1820;
 
-#[derive(Clone, Debug)]
-pub(super) struct Facts {
-    pub dialect: Dialect,
-    /// MySQL's `server_uuid`, or MariaDB's `server_id`.
-    pub server: String,
-    pub has_gtids: bool,
-    pub read_only: bool,
-    /// Every transaction in it ends at or before `end`.
-    pub executed: GtidSet,
-    /// What lies before the first file.
-    pub purged: GtidSet,
-    /// MariaDB's latest transaction from each server in each domain.
-    pub writers: Vec<Gtid>,
-    /// Transactions that it may have applied as a replica and left out of its binlog.
-    pub unlogged: GtidSet,
-    pub files: Vec<String>,
-    pub end: Position,
-}
-
-impl Facts {
-    pub fn flavor(&self) -> Flavor {
-        self.dialect.version.flavor
-    }
-
-    pub fn first_file(&self) -> &str {
-        self.files.first().unwrap_or(&self.end.file)
-    }
-
-    pub fn has_file(&self, name: &str) -> bool {
-        self.files.iter().any(|file| file == name)
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Question {
+    Settings,
     Variables,
+    Membership(Cluster),
     Gtids,
     Files,
+    /// Asked after the files, so that it covers every file that the list lacks.
     OldestGtids,
-    /// These two are asked only of a server that does not log what it replicates.
+    DatabaseFilters,
+    /// Asked only of a server that does not log what it replicates.
     Replicating,
-    Replicated,
 }
 
 pub(super) struct Inspection {
     question: Option<Question>,
     variables: BTreeMap<&'static str, String>,
     is_replicating: bool,
+    refused_settings: Option<ServerError>,
     pub facts: Facts,
 }
 
 impl Inspection {
-    pub fn new(version: ServerVersion) -> Self {
-        let facts = Facts {
-            dialect: Dialect {
-                version,
-                lower_case_table_names: 0,
-            },
-            server: String::new(),
-            has_gtids: false,
-            read_only: false,
-            executed: GtidSet::default(),
-            purged: GtidSet::default(),
-            writers: Vec::new(),
-            unlogged: GtidSet::default(),
-            files: Vec::new(),
-            end: Position {
-                file: String::new(),
-                offset: 0,
-            },
-        };
+    pub fn new() -> Self {
         Self {
-            question: Some(Question::Variables),
+            question: Some(Question::Settings),
             variables: BTreeMap::new(),
             is_replicating: false,
-            facts,
+            refused_settings: None,
+            facts: Facts::unknown(),
         }
     }
 
     /// `None` once the facts are complete.
     pub fn query(&self) -> Option<String> {
         Some(match (self.question?, self.facts.flavor()) {
+            (Question::Settings, _) => SESSION_SETTINGS.into(),
             (Question::Variables, _) => format!(
                 "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{}')",
                 VARIABLES.join("','")
             ),
             (Question::Gtids, Flavor::MySql) => {
-                "SELECT @@global.gtid_executed, @@global.gtid_purged".into()
+                "SELECT CONNECTION_ID(), @@global.gtid_executed".into()
             }
             (Question::Gtids, Flavor::MariaDb) => {
-                "SELECT @@global.gtid_binlog_pos, @@global.gtid_binlog_state".into()
+                "SELECT CONNECTION_ID(), @@global.gtid_binlog_pos, @@global.gtid_binlog_state, @@global.gtid_slave_pos".into()
             }
+            (Question::Membership(cluster), _) => cluster.membership_query().into(),
             (Question::Files, _) => "SHOW BINARY LOGS".into(),
             (Question::Replicating, Flavor::MariaDb) => {
                 "SHOW GLOBAL STATUS LIKE 'Slaves_running'".into()
@@ -128,8 +96,9 @@ impl Inspection {
                 "SHOW SLAVE STATUS".into()
             }
             (Question::Replicating, _) => "SHOW REPLICA STATUS".into(),
-            (Question::Replicated, _) => "SELECT @@global.gtid_slave_pos".into(),
-            (Question::OldestGtids, _) => {
+            (Question::DatabaseFilters, _) => self.facts.dialect.binlog_status_query().into(),
+            (Question::OldestGtids, Flavor::MySql) => "SELECT @@global.gtid_purged".into(),
+            (Question::OldestGtids, Flavor::MariaDb) => {
                 let name = self
                     .facts
                     .first_file()
@@ -161,16 +130,19 @@ impl Inspection {
                     .insert(name, cell(1).unwrap_or_default().to_owned());
             }
             Question::Gtids => {
-                facts.executed = cell(0)?.parse().ok()?;
-                match facts.flavor() {
-                    Flavor::MySql => facts.purged = cell(1)?.parse().ok()?,
-                    Flavor::MariaDb => {
-                        facts.writers = cell(1)?
-                            .split(',')
-                            .filter_map(Gtid::parse_mariadb)
-                            .collect()
-                    }
+                facts.session.thread_id = cell(0)?.parse::<u64>().ok()? as u32;
+                facts.executed = cell(1)?.parse().ok()?;
+                if facts.flavor() == Flavor::MariaDb {
+                    facts.writers = cell(2)?
+                        .split(',')
+                        .filter_map(Gtid::parse_mariadb)
+                        .collect();
+                    facts.replicated = cell(3).unwrap_or_default().parse().ok()?;
                 }
+            }
+            Question::DatabaseFilters => {
+                facts.database_filters =
+                    DatabaseFilters::new(cell(2).unwrap_or_default(), cell(3).unwrap_or_default());
             }
             Question::Files => {
                 let header = if cell(2) == Some("Yes") {
@@ -195,7 +167,10 @@ impl Inspection {
                     Flavor::MariaDb => cell(1) != Some("0"),
                 };
             }
-            Question::Replicated => facts.unlogged = cell(0)?.parse().ok()?,
+            Question::Membership(cluster) => {
+                facts.has_left_cluster = cell(1).is_some_and(|cell| cluster.has_left(cell));
+            }
+            Question::Settings => return None,
             // NULL if the file has just been purged. A dump that needs it then fails, and says so.
             Question::OldestGtids => facts.purged = cell(0).unwrap_or_default().parse().ok()?,
         }
@@ -203,35 +178,48 @@ impl Inspection {
     }
 
     pub fn handle_end(&mut self, result: Result<(), ServerError>, user: &str) -> Result<(), Fault> {
-        result.map_err(|error| refusal(&error, user))?;
-        let omits_updates = ["log_slave_updates", "log_replica_updates"]
-            .iter()
-            .any(|name| self.variables.get(name).is_some_and(|value| value == "OFF"));
-        self.question = match (self.question, self.facts.flavor()) {
-            (Some(Question::Variables), _) => {
-                self.check_variables().map(|()| Some(Question::Gtids))?
+        match (self.question, result) {
+            // A server that is too old for the settings is refused for its version.
+            (Some(Question::Settings), Err(error)) if UNKNOWN_SETTING.contains(&error.code) => {
+                self.refused_settings = Some(error);
             }
-            (Some(Question::Gtids), _) => Some(Question::Files),
-            (Some(Question::Files), _) if self.facts.files.is_empty() => {
+            (Some(Question::Membership(_)), _) => {}
+            (_, result) => result.map_err(|error| refusal(&error, user))?,
+        }
+        self.question = match self.question {
+            Some(Question::Settings) => Some(Question::Variables),
+            Some(Question::Variables) => {
+                self.check_variables()?;
+                Some(
+                    self.facts
+                        .cluster
+                        .map_or(Question::Gtids, Question::Membership),
+                )
+            }
+            Some(Question::Membership(_)) => Some(Question::Gtids),
+            Some(Question::Gtids) => Some(Question::Files),
+            Some(Question::Files) if self.facts.files.is_empty() => {
                 return Err(Fault::Link("the server lists no binlog file".into()));
             }
-            (Some(Question::Files), Flavor::MariaDb) => Some(Question::OldestGtids),
-            (Some(Question::Files | Question::OldestGtids), _) if omits_updates => {
-                Some(Question::Replicating)
+            Some(Question::Files) => Some(Question::OldestGtids),
+            Some(Question::OldestGtids) => Some(Question::DatabaseFilters),
+            Some(Question::DatabaseFilters) => {
+                self.facts.omits_updates.then_some(Question::Replicating)
             }
-            (Some(Question::Replicating), _) if self.is_replicating => {
-                return Err(Error::usage(
+            Some(Question::Replicating) if self.is_replicating => {
+                return Err(Fault::Unfit(Error::usage(
                     "the server is a replica with log_slave_updates=OFF, so its binlog lacks the changes that it replicates",
                     "Restart it with --log-slave-updates (--log-replica-updates from MySQL 8.0.26), or point --source at the primary",
-                )
-                .into());
+                )));
             }
-            (Some(Question::Replicating), Flavor::MariaDb) => Some(Question::Replicated),
-            (Some(Question::Replicating), Flavor::MySql) => {
-                self.facts.unlogged = self.facts.purged.clone();
+            Some(Question::Replicating) => {
+                self.facts.unlogged = match self.facts.flavor() {
+                    Flavor::MySql => self.facts.purged.clone(),
+                    Flavor::MariaDb => self.facts.replicated.clone(),
+                };
                 None
             }
-            _ => None,
+            None => None,
         };
         Ok(())
     }
@@ -239,10 +227,17 @@ impl Inspection {
     fn check_variables(&mut self) -> Result<(), Error> {
         let value = |name| self.variables.get(name).map_or("", String::as_str);
         let facts = &mut self.facts;
+        facts.dialect.version = ServerVersion::parse(value("version"));
         if !facts.dialect.version.is_supported() {
             return Err(Error::usage(
                 "the server is older than MySQL 5.7 and MariaDB 10.2",
                 "Upgrade it, or read its files with `binspool decode`",
+            ));
+        }
+        if let Some(error) = &self.refused_settings {
+            return Err(Error::usage(
+                format!("the server refused binspool's session settings with {error}"),
+                "Point --source at the MySQL or MariaDB server itself, not at a proxy",
             ));
         }
         if value("log_bin") != "ON" {
@@ -275,6 +270,25 @@ impl Inspection {
         facts.has_gtids = facts.flavor() == Flavor::MariaDb || value("gtid_mode") == "ON";
         facts.read_only = value("read_only") != "OFF";
         facts.dialect.lower_case_table_names = value("lower_case_table_names").parse().unwrap_or(0);
+        let number = |name| value(name).parse().unwrap_or(0);
+        facts.session.server_id = number("server_id");
+        facts.omits_updates = ["log_slave_updates", "log_replica_updates"]
+            .map(value)
+            .contains(&"OFF");
+        facts.keeps_origin_time = value("secure_timestamp") != "YES";
+        let is_galera = value("wsrep_on") == "ON";
+        facts.cluster = match value("group_replication_group_name") {
+            _ if is_galera => Some(Cluster::Galera),
+            "" => None,
+            _ => Some(Cluster::ReplicationGroup),
+        };
+        // MySQL's Galera nodes differ in `server_uuid`, and number the cluster's transactions alike.
+        facts.galera = (is_galera && facts.flavor() == Flavor::MariaDb).then(|| Galera {
+            node: format!("{}:{}", value("hostname"), value("port")),
+            shared_domain: (value("wsrep_gtid_mode") == "ON")
+                .then(|| number("wsrep_gtid_domain_id")),
+            local_domain: number("gtid_domain_id"),
+        });
         Ok(())
     }
 }
@@ -300,9 +314,11 @@ mod tests {
     use crate::error::Severity;
 
     fn inspect(engine: &str) -> Result<(), Fault> {
-        let mut inspection = Inspection::new(ServerVersion::parse("12.3.1-MariaDB-log"));
+        let mut inspection = Inspection::new();
+        inspection.handle_end(Ok(()), "capture")?;
         let query = inspection.query().unwrap();
         for (name, value) in [
+            ("version", "12.3.1-MariaDB-log"),
             ("log_bin", "ON"),
             ("binlog_format", "ROW"),
             ("binlog_storage_engine", engine),

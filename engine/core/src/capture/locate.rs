@@ -1,12 +1,12 @@
 //! Finds the position that a GTID set stands for, or the GTID set that a position stands for.
 //! With both known, every other dump goes by position.
 
-use super::inspect::Facts;
+use super::facts::Facts;
 use crate::binlog::{Event, Handler, Origin, kind};
 use crate::error::Error;
 use crate::fault::Fault;
 use crate::gtid::GtidSet;
-use crate::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor, compare_files};
+use crate::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor};
 use crate::server::Flavor;
 
 pub(super) struct Locator {
@@ -31,13 +31,13 @@ enum Goal {
 
 impl Locator {
     pub fn after(gtids: GtidSet, facts: &Facts) -> Self {
-        // With one domain, all of ours lie before the first that is not.
-        let may_overlap = facts.flavor() == Flavor::MariaDb && gtids.latest().len() > 1;
+        // With one MariaDB domain, all of ours lie before the first that is not.
+        let may_overlap = facts.flavor() == Flavor::MySql || gtids.latest().len() > 1;
         let overlap_until = may_overlap.then(|| facts.end.clone());
         let cursor = SourceCursor {
             gtids,
             overlap_until,
-            ..cursor_at(&facts.end, facts)
+            ..facts.cursor_at(&facts.end)
         };
         Self {
             cursor,
@@ -56,13 +56,10 @@ impl Locator {
             last_transaction: FIRST_EVENT,
             has_previous: false,
         };
-        let mut cursor = cursor_at(
-            &Position {
-                file: position.file.clone(),
-                offset: FIRST_EVENT,
-            },
-            facts,
-        );
+        let mut cursor = facts.cursor_at(&Position {
+            file: position.file.clone(),
+            offset: FIRST_EVENT,
+        });
         cursor.gtids.extend(&facts.purged);
         Self {
             cursor,
@@ -83,19 +80,6 @@ impl Locator {
             format!("The nearest before it is {file}:{last_transaction}"),
         )
         .into()
-    }
-}
-
-/// A cursor that knows no GTID yet.
-pub(super) fn cursor_at(position: &Position, facts: &Facts) -> SourceCursor {
-    SourceCursor {
-        server: facts.server.clone(),
-        file: position.file.clone(),
-        file_created: None,
-        place: Place::at(position.offset),
-        gtids: GtidSet::default(),
-        gtids_suffice: facts.has_gtids,
-        overlap_until: None,
     }
 }
 
@@ -144,11 +128,8 @@ impl Handler for Locator {
                 (cursor.file, cursor.file_created) = (name.to_owned(), Some(created))
             }
             (Goal::FirstUnseen { end }, Event::Heartbeat { offset }) => {
-                let order = compare_files(&cursor.file, &end.file);
-                // A heartbeat has 32 bits of its position, so past 4 GiB a higher one may be earlier.
-                let is_at_end = offset == end.offset as u32 || u64::from(offset) > end.offset;
-                if order.is_gt() || order.is_eq() && is_at_end {
-                    cursor.file_created.take_if(|_| order.is_gt());
+                if end.is_reached_by_heartbeat(&cursor.file, offset) {
+                    cursor.file_created.take_if(|_| cursor.file != end.file);
                     (cursor.file, cursor.place) = (end.file.clone(), Place::at(end.offset));
                     self.is_done = true;
                 }

@@ -12,13 +12,17 @@
 //!
 //! Time is a `Duration` since any fixed moment.
 
+mod compare;
 mod config;
 mod copying;
 mod course;
+mod database_filters;
+mod facts;
 mod follow;
 mod history;
 mod inspect;
 mod locate;
+mod membership;
 mod scan;
 mod session;
 mod status;
@@ -30,8 +34,10 @@ use std::time::Duration;
 
 pub use self::config::{Config, EndPoint, Limits, Point, StartPoint};
 use self::course::Course;
+pub use self::database_filters::DatabaseFilters;
+pub use self::membership::Cluster;
 use self::session::{Context, Session, Stage};
-pub use self::status::{Activity, Status};
+pub use self::status::{Activity, Risks, Status};
 use self::storage::{Change, Storage};
 use crate::binlog::Handler;
 use crate::error::Error;
@@ -40,6 +46,7 @@ use crate::log::{DiskJob, Mark};
 use crate::notice::Notice;
 use crate::snapshot::Copier;
 use crate::spool::{Request, Spooler};
+use crate::wire::{Credentials, Tls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -169,9 +176,15 @@ impl Capture {
         }
     }
 
+    /// Holds for the connections that open from now on.
+    pub fn set_login(&mut self, credentials: Credentials, tls: Tls) {
+        (self.config.credentials, self.config.tls) = (credentials, tls);
+    }
+
     pub fn handle_connected(&mut self, now: Duration, lane: Lane) {
         if lane == Lane::Snapshot {
-            self.copier.handle_connected(now);
+            self.copier
+                .handle_connected(now, &self.config.credentials, self.config.tls);
         } else if matches!(self.link, Link::Connecting) {
             self.link = Link::Up(Box::new(Session::new(&self.config)));
             self.last_heard = now;
@@ -209,7 +222,7 @@ impl Capture {
             },
         );
         self.last_heard = now;
-        self.has_logged_in |= session.flavor().is_some();
+        self.has_logged_in |= session.has_logged_in();
         self.is_stalled = session.follow().is_some() && !spooler.is_ready();
         self.counters.received_bytes += (bytes.len() - input.len()) as u64;
         if session.is_advancing() {
@@ -369,9 +382,12 @@ impl Capture {
                 self.course.forgive();
             }
         }
+        if session.is_some_and(|session| session.has_read_catalog) {
+            self.link_failures = 0;
+        }
         let (dump, flavor) = (
             session.and_then(|session| session.dump()),
-            session.and_then(|session| session.flavor()),
+            session.and_then(|session| session.flavor),
         );
         match self
             .course
@@ -469,6 +485,7 @@ impl Capture {
         let mut status = Status {
             activity,
             host: self.host,
+            risks: self.course.risks,
             is_idle: session
                 .and_then(Session::follow)
                 .is_some_and(|follow| follow.is_idle),

@@ -1,25 +1,23 @@
 //! Today's table definitions hold at a past position only for tables that no DDL has touched since.
 //! This reads the binlog from that position to its end to find out which.
 
-use std::cmp::Ordering;
-
-use super::inspect::Facts;
+use super::facts::Facts;
 use crate::binlog::{Event, Handler, Origin, kind};
 use crate::definition::Dialect;
 use crate::fault::Fault;
-use crate::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor, compare_files};
+use crate::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor};
 use crate::schema::{Catalog, Touched};
 
 pub(super) struct Scan {
     today: Catalog,
-    touched: Touched,
+    pub touched: Touched,
     dialect: Dialect,
-    pub file: String,
-    pub place: Place,
+    /// How far it has come.
+    pub cursor: SourceCursor,
+    /// The server has restarted in this stretch, so the cursor may count a transaction that never committed.
+    pub has_met_restart: bool,
     /// Read after the definitions, so all DDL that they reflect lies before it.
     end: Position,
-    /// How `file` compares with the file of `end`.
-    file_order: Ordering,
 }
 
 impl Scan {
@@ -28,23 +26,20 @@ impl Scan {
             today,
             touched: Touched::default(),
             dialect: facts.dialect,
-            file: from.file.clone(),
-            place: from.place,
+            cursor: from.clone(),
+            has_met_restart: false,
             end: facts.end.clone(),
-            file_order: compare_files(&from.file, &facts.end.file),
         }
     }
 
     pub fn is_done(&self) -> bool {
-        self.file_order
-            .then(self.place.offset.cmp(&self.end.offset))
-            .is_ge()
+        self.end
+            .is_reached_at(&self.cursor.file, self.cursor.place.offset)
     }
 
     pub fn enter_file(&mut self, name: &str) {
-        name.clone_into(&mut self.file);
-        self.file_order = compare_files(name, &self.end.file);
-        self.place = Place::at(FIRST_EVENT);
+        name.clone_into(&mut self.cursor.file);
+        (self.cursor.place, self.cursor.file_created) = (Place::at(FIRST_EVENT), None);
     }
 
     /// The definitions that hold where the scan began.
@@ -60,21 +55,35 @@ impl Handler for Scan {
     }
 
     fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
-        Ok(origin.offset >= self.place.offset
-            && matches!(
-                origin.header.kind,
-                kind::QUERY | kind::QUERY_COMPRESSED | kind::TRANSACTION_PAYLOAD
-            ))
+        let event_kind = origin.header.kind;
+        let may_hold_ddl = matches!(
+            event_kind,
+            kind::QUERY | kind::QUERY_COMPRESSED | kind::TRANSACTION_PAYLOAD
+        );
+        Ok(
+            origin.offset >= self.cursor.place.offset
+                && (may_hold_ddl || kind::is_gtid(event_kind)),
+        )
     }
 
     fn handle(&mut self, _: &Origin, event: Event<'_>) -> Result<(), Fault> {
         match event {
-            Event::File { name, version, .. } => {
+            Event::File {
+                name,
+                version,
+                follows_start,
+                ..
+            } => {
                 self.dialect.version = version;
-                if name != self.file {
+                if name != self.cursor.file {
+                    self.has_met_restart |= follows_start;
                     self.enter_file(name);
                 }
             }
+            Event::Gtid {
+                gtid: Some(gtid), ..
+            } => self.cursor.add_transaction(gtid, None),
+            Event::Gtid { gtid: None, .. } => self.cursor.gtids_suffice = false,
             Event::Query(query) => self.touched.note(&query, self.dialect),
             _ => {}
         }
@@ -82,8 +91,8 @@ impl Handler for Scan {
     }
 
     fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault> {
-        if origin.offset >= self.place.offset {
-            self.place.pass(origin.offset, event);
+        if origin.offset >= self.cursor.place.offset {
+            self.cursor.place.pass(origin.offset, event);
         }
         Ok(())
     }

@@ -10,14 +10,18 @@ use crate::error::Malformed;
 use crate::fault::Fault;
 use crate::notice::Notice;
 use crate::position::Position;
-use crate::schema::CatalogQueries;
-use crate::server::{Flavor, ServerVersion};
+use crate::server::Flavor;
 use crate::spool::Spooler;
 use crate::wire::{Client, Dump, DumpRequest, Reply};
 
+const UNASKED: Malformed = Malformed("a reply comes that nothing asked for");
+
 pub(super) struct Session {
     client: Client,
-    version: Option<ServerVersion>,
+    /// Known once the server has been inspected.
+    pub flavor: Option<Flavor>,
+    /// A query for the table definitions has been answered.
+    pub has_read_catalog: bool,
     phase: Phase,
     /// Bytes to send in the clear before TLS starts.
     pub tls_request: Option<Vec<u8>>,
@@ -28,7 +32,7 @@ pub(super) struct Session {
 enum Phase {
     Login,
     Inspect(Box<Inspection>),
-    Catalog(Box<CatalogQueries>),
+    Catalog,
     Preamble(DumpRequest, Box<Purpose>),
     Dump(Box<Dumping>),
 }
@@ -60,15 +64,15 @@ impl Session {
         Self {
             client: Client::new(config.credentials.clone(), config.tls),
             tls_request: None,
-            version: None,
+            flavor: None,
+            has_read_catalog: false,
             phase: Phase::Login,
             outbox: Vec::new(),
         }
     }
 
-    /// Known from the login on.
-    pub fn flavor(&self) -> Option<Flavor> {
-        self.version.map(|version| version.flavor)
+    pub fn has_logged_in(&self) -> bool {
+        self.flavor.is_some() || !matches!(self.phase, Phase::Login)
     }
 
     /// What the dump is for, and where it is.
@@ -82,8 +86,8 @@ impl Session {
     pub fn activity(&self) -> Activity {
         match (&self.phase, self.dump()) {
             (_, Some((Purpose::Follow(_), _))) => Activity::Streaming,
-            (_, Some((Purpose::Locate(_), _))) => Activity::Locating,
-            (Phase::Catalog(_), _) | (_, Some((Purpose::Scan, _))) => Activity::Surveying,
+            (_, Some((Purpose::Locate(_) | Purpose::Compare(_), _))) => Activity::Locating,
+            (Phase::Catalog, _) | (_, Some((Purpose::Scan, _))) => Activity::Surveying,
             _ => Activity::Connecting,
         }
     }
@@ -91,7 +95,7 @@ impl Session {
     /// Whether what comes now brings the capture forward, where other bytes only retrace its steps.
     pub fn is_advancing(&self) -> bool {
         self.follow().map_or(
-            matches!(self.phase, Phase::Catalog(_) | Phase::Dump(_)),
+            matches!(self.phase, Phase::Catalog | Phase::Dump(_)),
             Follow::has_passed,
         )
     }
@@ -136,31 +140,33 @@ impl Session {
                 self.tls_request = Some(request);
                 return Ok(());
             }
-            (Phase::Login, Reply::LoggedIn(version)) => {
-                self.version = Some(version);
-                self.phase = Phase::Inspect(Box::new(Inspection::new(version)));
+            (Phase::Login, Reply::LoggedIn(_)) => {
+                self.phase = Phase::Inspect(Box::new(Inspection::new()))
             }
             (Phase::Inspect(inspection), Reply::Row(row)) => return inspection.handle_row(&row),
             (Phase::Inspect(inspection), Reply::Done(result)) => {
                 inspection.handle_end(result, user)?
             }
-            (Phase::Catalog(queries), Reply::Row(row)) => {
+            (Phase::Catalog, Reply::Row(row)) => {
+                let queries = context.course.queries().ok_or(UNASKED)?;
                 queries.handle_row(&row.iter().map(Option::as_deref).collect::<Vec<_>>());
                 return Ok(());
             }
-            (Phase::Catalog(queries), Reply::Done(result)) => {
+            (Phase::Catalog, Reply::Done(result)) => {
                 let error = result
                     .as_ref()
                     .err()
                     .map(|error| (error.code, error.message.as_str()));
+                let queries = context.course.queries().ok_or(UNASKED)?;
                 queries
                     .handle_end(error)
                     .map_err(|error| Fault::Link(error.cause))?;
+                self.has_read_catalog = true;
             }
             (Phase::Preamble(..), Reply::Done(result)) => {
                 result.map_err(|error| refusal(&error, user))?
             }
-            _ => return Err(Malformed("a reply comes that nothing asked for").into()),
+            _ => return Err(UNASKED.into()),
         }
         self.ask_next(context)
     }
@@ -170,39 +176,39 @@ impl Session {
         loop {
             let query = match &mut self.phase {
                 Phase::Inspect(inspection) => inspection.query(),
-                Phase::Catalog(queries) => queries.next_query(),
+                Phase::Catalog => context
+                    .course
+                    .queries()
+                    .and_then(|queries| queries.next_query()),
                 _ => None,
             };
             if let Some(query) = query {
+                self.client.skips_large_rows = matches!(self.phase, Phase::Catalog);
                 self.client.query(&query, &mut self.outbox);
                 return Ok(());
             }
-            match (
-                std::mem::replace(&mut self.phase, Phase::Login),
-                self.version,
-            ) {
-                (Phase::Inspect(inspection), _) => match context.course.next_task(
-                    &inspection.facts,
-                    context.config,
-                    context.spooler,
-                )? {
-                    Task::ReadCatalog => {
-                        let queries = CatalogQueries::new(inspection.facts.dialect)
-                            .with_system_schemas_of(&context.config.filter);
-                        self.phase = Phase::Catalog(Box::new(queries));
+            match std::mem::replace(&mut self.phase, Phase::Login) {
+                Phase::Inspect(inspection) => {
+                    self.flavor = Some(inspection.facts.flavor());
+                    match context.course.next_task(
+                        &inspection.facts,
+                        context.config,
+                        context.spooler,
+                    )? {
+                        Task::ReadCatalog => self.phase = Phase::Catalog,
+                        Task::Dump(request, purpose) => {
+                            self.client.query(&request.preamble(), &mut self.outbox);
+                            self.phase = Phase::Preamble(request, purpose);
+                            return Ok(());
+                        }
                     }
-                    Task::Dump(request, purpose) => {
-                        self.client.query(&request.preamble(), &mut self.outbox);
-                        self.phase = Phase::Preamble(request, purpose);
-                        return Ok(());
-                    }
-                },
-                // The scan needs an end of the binlog that was read after the definitions.
-                (Phase::Catalog(queries), Some(version)) => {
-                    context.course.catalog_read(queries.finish());
-                    self.phase = Phase::Inspect(Box::new(Inspection::new(version)));
                 }
-                (Phase::Preamble(request, purpose), _) => {
+                // The scan needs an end of the binlog that was read after the definitions.
+                Phase::Catalog => {
+                    context.course.catalog_read();
+                    self.phase = Phase::Inspect(Box::new(Inspection::new()));
+                }
+                Phase::Preamble(request, purpose) => {
                     let dump = self.client.dump(&request, &mut self.outbox);
                     let events = EventStream::of_dump(context.config.limits.stream_sizes());
                     self.phase = Phase::Dump(Box::new(Dumping {
@@ -226,6 +232,17 @@ impl Dumping {
             purpose,
         } = self;
         match purpose {
+            Purpose::Compare(comparison) => {
+                dump.feed(input, events, comparison)?;
+                if !comparison.is_done() {
+                    return Ok(Stage::Working);
+                }
+                context.course.compared();
+                context
+                    .spooler
+                    .notices
+                    .push_back(Notice::ComparedBySignature);
+            }
             Purpose::Locate(locator) => {
                 dump.feed(input, events, locator)?;
                 let Some(cursor) = locator.found() else {

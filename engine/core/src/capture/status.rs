@@ -20,6 +20,7 @@ pub struct Status {
     pub last_commit_time: u32,
     /// A heartbeat has said that the source has nothing more.
     pub is_idle: bool,
+    pub risks: Risks,
     pub open: Option<OpenTransaction>,
     pub snapshot: Option<snapshot::Progress>,
     /// Readers can have every transaction with a lower number.
@@ -66,4 +67,13 @@ pub enum Activity {
     /// Until retention brings the log under `--max-bytes`.
     AtMaxBytes,
     Stopping,
+}
+
+/// How the server's binlog could stop growing without a word from the dump. The driver looks for these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Risks {
+    /// If the server became a replica, its binlog would lack what it applies.
+    pub omits_updates: bool,
+    /// It may leave this cluster, and there are other hosts to turn to.
+    pub cluster: Option<super::Cluster>,
 }

@@ -1,5 +1,6 @@
 //! A column's definition. The log stores it as JSON.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
@@ -126,6 +127,22 @@ pub enum Generated {
     RowEnd,
 }
 
+/// The labels for which the server may hold other characters than the definition does.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Doubts {
+    /// Rising indexes into the labels.
+    Labels(Vec<usize>),
+    /// Format 1 said only whether there was any.
+    All(bool),
+}
+
+impl Default for Doubts {
+    fn default() -> Self {
+        Self::Labels(Vec::new())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Column {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -148,11 +165,14 @@ pub struct Column {
     pub charset: Option<Charset>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Box<[String]>,
-    /// The server may hold other characters than `labels` does.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub doubtful_labels: bool,
+    pub doubtful_labels: Doubts,
     #[serde(default, skip_serializing_if = "is_default")]
     pub generated: Option<Generated>,
+    /// The columns that its expression or its default reads, case-folded and sorted.
+    /// Format 1 did not keep them, so a generated column without any has unknown ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_increment: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -174,8 +194,9 @@ impl Column {
             not_null: false,
             charset: None,
             labels: Box::default(),
-            doubtful_labels: false,
+            doubtful_labels: Doubts::default(),
             generated: None,
+            inputs: None,
             auto_increment: false,
             invisible: false,
             json: false,
@@ -248,7 +269,24 @@ impl Column {
 
     /// Whether nothing about it is left to guess.
     pub(crate) fn is_certain(&self) -> bool {
-        !self.doubtful_labels && (self.charset.is_some() || !self.kind.has_charset())
+        self.doubts().is_empty() && !self.lacks_charset()
+    }
+
+    pub(crate) fn lacks_charset(&self) -> bool {
+        self.charset.is_none() && self.kind.has_charset()
+    }
+
+    /// The indexes of the labels that are in doubt, rising.
+    pub fn doubts(&self) -> Vec<usize> {
+        match &self.doubtful_labels {
+            Doubts::Labels(indexes) => indexes.clone(),
+            Doubts::All(all) => (0..self.labels.len()).filter(|_| *all).collect(),
+        }
+    }
+
+    pub(crate) fn add_doubts(&mut self, indexes: impl IntoIterator<Item = usize>) {
+        let all: BTreeSet<_> = self.doubts().into_iter().chain(indexes).collect();
+        self.doubtful_labels = Doubts::Labels(all.into_iter().collect());
     }
 
     /// How many characters it holds, if it is a string.

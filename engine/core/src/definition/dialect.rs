@@ -15,6 +15,15 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// Asks for the end of the binlog, and for the server's own database filters.
+    pub fn binlog_status_query(self) -> &'static str {
+        if self.is_mysql_from(80200) {
+            "SHOW BINARY LOG STATUS"
+        } else {
+            "SHOW MASTER STATUS"
+        }
+    }
+
     pub(crate) fn is_mariadb(self) -> bool {
         self.version.flavor == Flavor::MariaDb
     }
@@ -60,6 +69,18 @@ impl Dialect {
         }
     }
 
+    /// The form in which the server compares the names of savepoints: without case, and before
+    /// MariaDB 11.5 also without accents.
+    pub(crate) fn savepoint_key(self, name: &str) -> String {
+        let key = |character: char| match self.is_mariadb_from(110_500) {
+            true => upper_case(character),
+            false => general_ci_weight(character),
+        };
+        name.chars()
+            .map(|character| key(character).to_ascii_lowercase())
+            .collect()
+    }
+
     /// Whether a table map's name stands for this name in the catalog.
     pub(crate) fn is_same_table(self, stored: &TableName, name: &TableName) -> bool {
         stored == name || self.lower_case_table_names != 0 && *stored == self.stored_table(name)
@@ -87,4 +108,26 @@ pub fn same_name(left: &str, right: &str) -> bool {
 /// Servers map one character to one, whatever its neighbours.
 fn fold_character(character: char) -> char {
     character.to_lowercase().next().unwrap_or(character)
+}
+
+fn upper_case(character: char) -> char {
+    let mut upper = character.to_uppercase();
+    upper
+        .next()
+        .filter(|_| upper.len() == 0)
+        .unwrap_or(character)
+}
+
+/// The character that `utf8mb3_general_ci` takes this one for.
+fn general_ci_weight(character: char) -> char {
+    /// Sorted pairs of 16-bit code points, which `scripts/charset-tables` made.
+    const PAIRS: &[[u8; 4]] = include_bytes!("../charset/tables/general_ci.bin")
+        .as_chunks()
+        .0;
+    let code = |high, low| u32::from(u16::from_be_bytes([high, low]));
+    let found = PAIRS.binary_search_by_key(&u32::from(character), |pair| code(pair[0], pair[1]));
+    let weight = found
+        .ok()
+        .and_then(|at| char::from_u32(code(PAIRS[at][2], PAIRS[at][3])));
+    weight.unwrap_or(character)
 }

@@ -2,11 +2,13 @@
 
 mod column;
 mod dialect;
+mod packed;
 mod table;
 
-pub use column::{Column, Generated, Kind};
+pub use column::{Column, Doubts, Generated, Kind};
 pub(crate) use column::{can_hold, decode_label, reaches_past_utf8mb3};
 pub use dialect::{Dialect, fold_case, same_name};
+pub use packed::PackedTable;
 pub use table::{Index, IndexKind, PRIMARY, Part, Table};
 
 /// Keeps defaults out of the stored JSON.

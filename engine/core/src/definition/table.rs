@@ -11,7 +11,7 @@ use crate::charset::Charset;
 /// The name of every primary key.
 pub const PRIMARY: &str = "PRIMARY";
 
-/// It has no name, so that tables of one shape can share it.
+/// It has no name, so that tables of one shape are equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Table {
     #[serde(default, skip_serializing_if = "is_default")]

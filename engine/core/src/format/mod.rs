@@ -20,7 +20,7 @@ pub(crate) use row::Side;
 use crate::change::{
     LongRow, Ordinal, RenderError, RowsHead, Statement, StatementKind, Transaction,
 };
-use crate::row::{RowOp, TableLayout};
+use crate::row::{RowOp, TableLayout, TableName};
 use crate::value;
 use crate::value::cells::Images;
 use crate::value::inflate::Inflater;
@@ -68,6 +68,11 @@ impl Renderer {
 
     pub fn plan(&self, layout: TableLayout) -> TablePlan {
         TablePlan::new(layout, &self.writer.context.options)
+    }
+
+    /// The plan of a table that has the same columns as `model`.
+    pub fn plan_like(&self, model: &TablePlan, name: TableName) -> TablePlan {
+        model.for_table(name, &self.writer.context.options)
     }
 
     /// Whether [`statement`](Self::statement) prints a statement of this kind.

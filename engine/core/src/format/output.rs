@@ -47,6 +47,10 @@ impl Snippet {
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
 }
 
 impl<'a> Output<'a> {

@@ -1,23 +1,26 @@
 //! All that can be worked out about a table before its first row.
 
+use std::sync::Arc;
+
 use super::dialect;
 use super::envelope::{canal, debezium, json, maxwell, nifi};
 use super::options::{Format, Options};
 use super::output::{Output, Snippet};
 use super::spell::{Escape, Spelling};
-use crate::row::{Presence, TableLayout};
+use crate::row::{Presence, TableLayout, TableName};
 use crate::value::cells::RowShape;
 
 /// A table, compiled for one [`Renderer`](super::Renderer)'s options.
 pub struct TablePlan {
     pub(super) layout: TableLayout,
-    pub(super) shape: RowShape,
+    /// These three are shared by the tables that have the same columns.
+    pub(super) shape: Arc<RowShape>,
     /// The columns that the output names.
-    pub(super) columns: Vec<Column>,
-    pub(super) key: Vec<Column>,
+    pub(super) columns: Arc<[Column]>,
+    pub(super) key: Arc<[Column]>,
     /// A keyed record up to its key.
     pub(super) topic: Snippet,
-    /// The fields that name the table, as the format has them.
+    /// The fields that name the table, as the format has them. Canal's name its columns.
     pub(super) heading: Snippet,
     /// The name of its database, as a JSON string.
     pub(super) db: Snippet,
@@ -50,13 +53,43 @@ impl TablePlan {
                 spelling,
             })
         };
-        let key: Vec<_> = layout
+        let key = layout
             .key
             .iter()
             .filter_map(|&index| column(index, true))
             .collect();
+        let columns = (0..layout.columns.len())
+            .filter_map(|index| column(index, false))
+            .collect();
+        Self::named(
+            Arc::new(RowShape::new(&layout)),
+            columns,
+            key,
+            layout,
+            options,
+        )
+    }
+
+    /// The plan of another table that has the same columns.
+    pub(super) fn for_table(&self, name: TableName, options: &Options) -> Self {
+        let layout = TableLayout {
+            name,
+            columns: Arc::clone(&self.layout.columns),
+            key: self.layout.key.clone(),
+        };
+        let [columns, key] = [&self.columns, &self.key].map(Arc::clone);
+        Self::named(Arc::clone(&self.shape), columns, key, layout, options)
+    }
+
+    fn named(
+        shape: Arc<RowShape>,
+        columns: Arc<[Column]>,
+        key: Arc<[Column]>,
+        layout: TableLayout,
+        options: &Options,
+    ) -> Self {
         let name = &layout.name;
-        let heading = Snippet::new(|out| match format {
+        let heading = Snippet::new(|out| match options.format {
             Format::Json => json::heading(&name.db, Some(&name.table), out),
             Format::Debezium => debezium::heading(name, out),
             Format::Canal => canal::heading(&layout, out),
@@ -64,16 +97,19 @@ impl TablePlan {
             Format::Nifi => nifi::heading(name, out),
         });
         Self {
-            shape: RowShape::new(&layout),
-            columns: (0..layout.columns.len())
-                .filter_map(|index| column(index, false))
-                .collect(),
+            shape,
+            columns,
             key,
             topic: topic(&format!("{}.{name}", options.name)),
             heading,
             db: Snippet::new(|out| out.string(&name.db, Escape::default())),
             layout,
         }
+    }
+
+    /// Roughly how much memory it takes, beside what it may share.
+    pub fn own_bytes(&self) -> usize {
+        size_of::<Self>() + 256 + self.heading.size()
     }
 
     pub fn layout(&self) -> &TableLayout {

@@ -167,7 +167,7 @@ impl<S: Source> Row<'_, '_, S> {
     }
 
     pub fn key_changed(&mut self) -> Result<bool> {
-        for column in &self.plan.key {
+        for column in self.plan.key.iter() {
             if self.changed(column)? {
                 return Ok(true);
             }
@@ -178,7 +178,7 @@ impl<S: Source> Row<'_, '_, S> {
     /// Writes `opening` and the old values of the changed columns, if there are any.
     pub fn old_values(&mut self, opening: &[u8], out: &mut Output) -> Result<bool> {
         let mut any = false;
-        for column in &self.plan.columns {
+        for column in self.plan.columns.iter() {
             if self.changed(column)? {
                 out.bytes(if any { b"," } else { opening });
                 out.snippet(&column.label);

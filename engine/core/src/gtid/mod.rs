@@ -5,10 +5,12 @@ mod set;
 use std::cmp::Ordering;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 pub use set::GtidSet;
 
 /// The identifier of one transaction.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Gtid {
     MySql {
         source: Source,
@@ -21,8 +23,26 @@ pub enum Gtid {
     },
 }
 
+impl Gtid {
+    /// MariaDB's replication domain.
+    pub fn domain(&self) -> Option<u32> {
+        match self {
+            Self::MariaDb { domain, .. } => Some(*domain),
+            Self::MySql { .. } => None,
+        }
+    }
+
+    pub fn number(&self) -> u64 {
+        let (Self::MySql { number, .. }
+        | Self::MariaDb {
+            sequence: number, ..
+        }) = self;
+        *number
+    }
+}
+
 /// What MySQL numbers transactions within: a server's UUID and a tag, which is usually empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub uuid: [u8; 16],
     pub tag: String,

@@ -49,6 +49,28 @@ impl GtidSet {
         })
     }
 
+    pub fn latest_in(&self, domain: u32) -> Option<Gtid> {
+        let &Latest {
+            server_id,
+            sequence,
+        } = self.domains.get(&domain)?;
+        Some(Gtid::MariaDb {
+            domain,
+            server_id,
+            sequence,
+        })
+    }
+
+    pub fn domains(&self) -> impl Iterator<Item = u32> + '_ {
+        self.domains.keys().copied()
+    }
+
+    /// Makes `latest` the position in a MariaDB domain, or leaves the domain out.
+    pub fn set_domain(&mut self, domain: u32, latest: Option<Gtid>) {
+        self.domains.remove(&domain);
+        latest.inspect(|gtid| self.insert(gtid));
+    }
+
     pub fn insert(&mut self, gtid: &Gtid) {
         match *gtid {
             Gtid::MySql { ref source, number } => {

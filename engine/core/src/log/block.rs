@@ -8,7 +8,7 @@ use crate::bytes::Fields;
 use crate::disk::Disk;
 use crate::error::{Error, Malformed};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub(super) const SIZE: usize = 160;
 /// Apart by a page, so that one write cannot tear both slots.
 const SLOT_DISTANCE: usize = 4096;
@@ -67,7 +67,9 @@ pub(super) fn read<T>(
     }
     let mut fields = Fields::new(&covered[magic.len()..]);
     match fields.u32() {
-        Ok(version) if version != FORMAT_VERSION => Err(unknown_version(version).into()),
+        Ok(version) if !(1..=FORMAT_VERSION).contains(&version) => {
+            Err(unknown_version(version).into())
+        }
         _ => Ok(fields
             .array()
             .and_then(|log_id| decode(log_id, fields))
@@ -104,7 +106,7 @@ pub(super) fn read_slots<T>(
 fn unknown_version(version: u32) -> Error {
     Error::needs_person(
         format!(
-            "the data directory has format version {version}, and this binspool knows version {FORMAT_VERSION}"
+            "the data directory has format version {version}, and this binspool knows versions up to {FORMAT_VERSION}"
         ),
         "Use the release that wrote it, or a later one",
     )

@@ -36,7 +36,7 @@ impl Holder {
         name
     }
 
-    fn file(&self) -> String {
+    pub fn file(&self) -> String {
         self.file_stem() + EXTENSION
     }
 

@@ -16,6 +16,7 @@ const FIRST_OPTIONAL_KIND: u8 = 0x40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Begin = 1,
+    /// Only format 1 wrote it: a table's name and columns, as JSON.
     Table = 2,
     Rows = 3,
     LongRow = 4,
@@ -27,6 +28,7 @@ pub enum Kind {
     Update = 10,
     Checkpoint = 11,
     SegmentEnd = 12,
+    Columns = 13,
     /// Any kind that a later release may add without a new format version.
     Optional = FIRST_OPTIONAL_KIND as isize,
 }
@@ -46,6 +48,7 @@ impl Kind {
             10 => Self::Update,
             11 => Self::Checkpoint,
             12 => Self::SegmentEnd,
+            13 => Self::Columns,
             FIRST_OPTIONAL_KIND.. => Self::Optional,
             _ => return None,
         })

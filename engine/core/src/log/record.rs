@@ -5,14 +5,17 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::columns::text;
 use super::{Address, CopyChange};
 use crate::bytes::{Fields, put_sized, put_varint};
 use crate::change::RowsHead;
+use crate::definition::is_default;
 use crate::error::Malformed;
 use crate::gtid::{Gtid, Source};
 use crate::position::{Fingerprint, Place, SourceCursor};
 use crate::row::RowOp;
-use crate::schema::SchemaChange;
+use crate::schema::{Catalog, SchemaChange};
+use crate::signature::Signature;
 use crate::xa::XaId;
 
 pub(super) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
@@ -20,9 +23,9 @@ pub(super) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malforme
         .map_err(|_| Malformed("a record's JSON is not what its kind holds"))
 }
 
-pub(super) fn put_json(out: &mut Vec<u8>, value: &impl Serialize) {
+pub(super) fn put_json(out: impl std::io::Write, value: &impl Serialize) {
     serde_json::to_writer(out, value)
-        .expect("records have string keys, and a Vec takes every byte");
+        .expect("records have string keys, and memory takes every byte");
 }
 
 /// Opens a group: the records of one source transaction.
@@ -47,8 +50,7 @@ impl<'a> Begin<'a> {
         let begin = Self {
             server_id: small(&mut fields)?,
             offset: fields.varint()?,
-            file: str::from_utf8(fields.sized()?)
-                .map_err(|_| Malformed("a file name is not UTF-8"))?,
+            file: text(&mut fields)?,
         };
         Ok((begin, read_gtid(&mut fields)?))
     }
@@ -57,12 +59,15 @@ impl<'a> Begin<'a> {
 /// The start of a `Rows` frame, or the whole of a `LongRow` frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowsRecord<'a> {
-    /// Where the table's layout is.
+    /// Where the table's columns are.
     pub table: Address,
+    /// The database and the table. In format 1 the record at `table` has them.
+    pub name: Option<[&'a str; 2]>,
     pub head: RowsHead<'a>,
 }
 
 const SKIPS_CASCADES: u8 = 0x80;
+const HAS_NAME: u8 = 0x40;
 const OPS: [RowOp; 5] = [
     RowOp::Insert,
     RowOp::Update,
@@ -75,14 +80,14 @@ impl<'a> RowsRecord<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let head = &self.head;
         let op = OPS.iter().take_while(|&&op| op != head.op).count() as u8;
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         out.push(
-            op | if head.skips_cascades {
-                SKIPS_CASCADES
-            } else {
-                0
-            },
+            op | flag(head.skips_cascades, SKIPS_CASCADES) | flag(self.name.is_some(), HAS_NAME),
         );
         self.table.put_varints(out);
+        for part in self.name.iter().flatten() {
+            put_sized(out, part.as_bytes());
+        }
         for number in [
             head.table_id,
             head.position,
@@ -102,9 +107,13 @@ impl<'a> RowsRecord<'a> {
         let mut fields = Fields::new(bytes);
         let first = fields.u8()?;
         let op = *OPS
-            .get(usize::from(first & !SKIPS_CASCADES))
+            .get(usize::from(first & !(SKIPS_CASCADES | HAS_NAME)))
             .ok_or(Malformed("rows have an unknown operation"))?;
         let table = Address::read_varints(&mut fields)?;
+        let name = match first & HAS_NAME {
+            0 => None,
+            _ => Some([text(&mut fields)?, text(&mut fields)?]),
+        };
         let head = RowsHead {
             op,
             skips_cascades: first & SKIPS_CASCADES != 0,
@@ -123,7 +132,7 @@ impl<'a> RowsRecord<'a> {
         {
             return Err(Malformed("a count of rows is impossible"));
         }
-        Ok((Self { table, head }, fields.rest()))
+        Ok((Self { table, name, head }, fields.rest()))
     }
 }
 
@@ -140,6 +149,7 @@ pub struct Commit {
     /// It is no new transaction of the source: the log held it already, or a snapshot made it.
     pub repeated: bool,
     pub place: Place,
+    pub signature: Option<Signature>,
     pub effects: Effects,
 }
 
@@ -171,6 +181,7 @@ const HAS_XID: u8 = 1;
 const REPEATED: u8 = 2;
 const HAS_FINGERPRINT: u8 = 4;
 const HAS_EFFECTS: u8 = 8;
+const HAS_SIGNATURE: u8 = 16;
 
 impl Commit {
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -180,6 +191,7 @@ impl Commit {
             (self.repeated, REPEATED),
             (self.place.after.is_some(), HAS_FINGERPRINT),
             (has_effects, HAS_EFFECTS),
+            (self.signature.is_some(), HAS_SIGNATURE),
         ];
         out.push(
             flags
@@ -212,6 +224,12 @@ impl Commit {
             put_json(&mut json, &self.effects);
             put_sized(out, &json);
         }
+        if let Some(signature) = self.signature {
+            put_varint(out, self.timestamp.wrapping_sub(signature.time).into());
+            for digest in [signature.table, signature.layout, signature.row] {
+                out.extend(digest.to_le_bytes());
+            }
+        }
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -239,6 +257,15 @@ impl Commit {
         } else {
             Effects::default()
         };
+        let signature = match has(HAS_SIGNATURE) {
+            true => Some(Signature {
+                time: timestamp.wrapping_sub(small(fields)?),
+                table: fields.u16()?,
+                layout: fields.u16()?,
+                row: fields.u16()?,
+            }),
+            false => None,
+        };
         Ok(Self {
             txn,
             total_changes,
@@ -247,6 +274,7 @@ impl Commit {
             gtid,
             repeated: has(REPEATED),
             place,
+            signature,
             effects,
         })
     }
@@ -258,18 +286,32 @@ pub struct Update {
     pub source: SourceCursor,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub schema: Vec<SchemaChange>,
-    /// The CRC of the `--schema` file that `schema` comes from.
+    /// Tables that are set after `schema`. This form is far smaller than a change for each.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tables: Catalog,
+    /// The CRC of the `--schema` file that the definitions come from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema_file: Option<u32>,
 }
 
 impl Update {
     pub fn moving_to(source: SourceCursor) -> Self {
+        Self::with_schema(source, Vec::new())
+    }
+
+    /// No change may drop a table or a database.
+    pub fn with_schema(source: SourceCursor, changes: Vec<SchemaChange>) -> Self {
+        let (schema, tables) = Catalog::split_off_tables(changes);
         Self {
             source,
-            schema: Vec::new(),
+            schema,
+            tables,
             schema_file: None,
         }
+    }
+
+    pub fn changes_schema(&self) -> bool {
+        !self.schema.is_empty() || !is_default(&self.tables)
     }
 }
 
@@ -289,6 +331,8 @@ pub struct Progress {
     /// It may have changed a key with a partial row image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves_parts: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
 }
 
 fn small(fields: &mut Fields<'_>) -> Result<u32, Malformed> {

@@ -21,6 +21,11 @@ pub struct Verified {
 pub enum Repaired {
     /// Nothing was changed.
     Sound,
+    /// The oldest segments had been deleted, and all else is sound.
+    Trimmed {
+        /// The first transaction that the log still holds.
+        first_txn: u64,
+    },
     Cut {
         /// The first transaction that the log no longer holds.
         next_txn: u64,
@@ -99,22 +104,36 @@ pub fn repair(
         }
         Err(failure) => return Err(failure),
     };
+    let new_start = start_after_deletion(disk, &old)?;
+    let first_segment = new_start.map_or(old.first_segment, |header| header.segment);
     // What an earlier repair has had fetched again is not trusted yet.
     let trusted = Mark {
         committed: old.visible,
         checkpoint: old.visible_checkpoint(disk)?,
         is_refetching: false,
+        first_segment,
         ..old
     };
     let (replay, result) = check(disk, trusted, read_size).map_err(beyond_repair)?;
     match result {
         Ok(()) if !old.is_refetching && !was_lost => {
+            if let Some(header) = new_start {
+                Mark {
+                    first_segment,
+                    ..old
+                }
+                .supersede(disk, &old, slot)?;
+                disk.sync(super::MARK_FILE)?;
+                return Ok(Repaired::Trimmed {
+                    first_txn: header.next_txn,
+                });
+            }
             // An interrupted repair may have left the mark that makes it sound unsynced.
             old.make_durable(disk, slot)?;
             return Ok(Repaired::Sound);
         }
         Err(failure @ LogFailure::Unsound(..))
-            if replay.boundary.address.segment < old.first_segment.max(1) =>
+            if replay.boundary.address.segment < first_segment.max(1) =>
         {
             return Err(beyond_repair(failure));
         }
@@ -157,6 +176,33 @@ pub fn repair(
         next_txn: replay.state.next_txn(),
         aside,
     })
+}
+
+/// Where the history can start, if someone has deleted its oldest segments.
+fn start_after_deletion(
+    disk: &mut dyn Disk,
+    mark: &Mark,
+) -> Result<Option<SegmentHeader>, LogFailure> {
+    let numbers = segments(disk)?;
+    let left = &numbers[numbers.partition_point(|&segment| segment < mark.first_segment)..];
+    let Some(mut oldest) = left.first().copied() else {
+        return Ok(None);
+    };
+    while oldest > 1 && numbers.binary_search(&(oldest - 1)).is_ok() {
+        oldest -= 1;
+    }
+    for &segment in left
+        .iter()
+        .take_while(|&&it| it <= mark.visible.segment && mark.checkpoint.segment >= oldest)
+    {
+        match SegmentHeader::read(disk, mark.log_id, segment) {
+            Ok(header) if header.oldest_needed < oldest => {}
+            Ok(header) => return Ok(Some(header).filter(|_| segment != mark.first_segment)),
+            Err(LogFailure::Unsound(..)) => break,
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(None)
 }
 
 /// Moves all from `end` on into files with this prefix. The log then falls short of its mark, and so

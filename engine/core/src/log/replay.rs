@@ -118,6 +118,7 @@ impl Replay {
             }
             (
                 Kind::Table
+                | Kind::Columns
                 | Kind::Rows
                 | Kind::LongRow
                 | Kind::RowData

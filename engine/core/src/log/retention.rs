@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Address, Cursor, LogFailure, Mark, SegmentHeader};
+use super::{Address, Cursor, Holder, LogFailure, Mark, SegmentHeader};
 use crate::disk::Disk;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -16,6 +16,8 @@ pub struct Retention {
     pub time: Option<Duration>,
     /// At this size the log takes no more.
     pub max_bytes: Option<u64>,
+    /// How many sinks run. Nothing goes until each has made its cursor.
+    pub sinks: usize,
 }
 
 impl Default for Retention {
@@ -24,6 +26,7 @@ impl Default for Retention {
             bytes: None,
             time: Some(DEFAULT_TIME),
             max_bytes: None,
+            sinks: 0,
         }
     }
 }
@@ -96,10 +99,11 @@ pub(super) struct Review {
     pub mark: Mark,
     /// By size, the history may start here.
     pub by_size: u64,
-    /// Space is short, so what lies before this may go too, if there are cursors to say that it was delivered.
+    /// Space is short, so what lies before this may go too.
     pub by_pressure: u64,
     /// By age, it may start in a segment that was created by this time.
     pub by_time: Option<u64>,
+    pub sinks: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,17 +121,22 @@ impl Review {
     pub fn run(&self, disk: &mut dyn Disk) -> Result<Verdict, LogFailure> {
         let mark = &self.mark;
         // A damaged cursor holds everything.
-        let slowest = Cursor::list(disk, mark.log_id)?
-            .into_iter()
+        let cursors = Cursor::list(disk, mark.log_id)?;
+        let sinks = cursors
+            .iter()
+            .filter(|(holder, _)| matches!(holder, Holder::Sink(_)));
+        let unmade = (sinks.count() < self.sinks).then_some(0);
+        let slowest = cursors
+            .iter()
             .map(|(_, next_txn)| next_txn.unwrap_or(0))
+            .chain(unmade)
             .min();
-        let by_pressure = slowest.map_or(0, |_| self.by_pressure);
         let mut first = SegmentHeader::read(disk, mark.log_id, mark.first_segment)?;
         while first.segment < mark.visible.segment {
             let next = SegmentHeader::read(disk, mark.log_id, first.segment + 1)?;
             // A start inside a long transaction frees nothing of it.
             let has_expired = next.segment <= self.by_size
-                || first.oldest_needed < by_pressure
+                || first.oldest_needed < self.by_pressure
                 || self.by_time.is_some_and(|time| next.created <= time);
             if !has_expired || slowest.is_some_and(|slowest| slowest.max(1) < next.next_txn) {
                 break;

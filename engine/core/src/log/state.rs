@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Commit, Copies, Update};
+use super::{Commit, Copies, PreparedSet, Update};
+use crate::definition::is_default;
 use crate::gtid::Gtid;
 use crate::position::SourceCursor;
 use crate::schema::Catalog;
-use crate::xa::XaId;
 
+/// A reader that needs no definitions passes over them, with `IgnoredAny` for `C`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct State<C = Catalog> {
     pub last_txn: u64,
     pub total_changes: u64,
     /// Of which transactions got which numbers, so that a history fetched again can be compared.
@@ -18,10 +19,10 @@ pub struct State {
     pub timestamp: u32,
     /// `None` until the log has begun.
     pub source: Option<SourceCursor>,
-    pub prepared: Vec<Prepared>,
+    pub prepared: PreparedSet,
     /// The CRC of the last `--schema` file taken in. A file describes one moment, so it serves once.
     pub schema_file: Option<u32>,
-    pub catalog: Catalog,
+    pub catalog: C,
     #[serde(default, skip_serializing_if = "is_default")]
     pub copies: Copies,
     /// The newest transaction that a snapshot made. No server can send it again.
@@ -29,38 +30,32 @@ pub struct State {
     pub last_copy_txn: u64,
 }
 
-/// An XA transaction between its prepare and its commit or rollback.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Prepared {
-    pub id: XaId,
-    /// Its `Begin`, if it has changes.
-    pub begin: Option<Address>,
-    pub changes: u64,
-    /// It may change a key with a partial row image.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub moves_parts: bool,
-    /// A digest of the filters, if they may have kept some of its rows out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub filtered_by: Option<u32>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
+impl<C> State<C> {
+    /// The same state with an empty catalog.
+    pub fn without_catalog(self) -> State {
+        State {
+            last_txn: self.last_txn,
+            total_changes: self.total_changes,
+            digest: self.digest,
+            timestamp: self.timestamp,
+            source: self.source,
+            prepared: self.prepared,
+            schema_file: self.schema_file,
+            catalog: Catalog::default(),
+            copies: self.copies,
+            last_copy_txn: self.last_copy_txn,
+        }
+    }
 }
 
 impl State {
     pub fn apply_commit(&mut self, commit: Commit) {
         if commit.txn != 0 {
             const PRIME: u64 = 0x100_0000_01b3;
-            let identity = match commit.gtid {
-                Some(
-                    Gtid::MySql { number, .. }
-                    | Gtid::MariaDb {
-                        sequence: number, ..
-                    },
-                ) => number,
-                None => commit.place.offset,
-            };
+            let identity = commit
+                .gtid
+                .as_ref()
+                .map_or(commit.place.offset, Gtid::number);
             let numbers = [commit.txn, commit.total_changes, identity];
             self.digest = numbers.into_iter().fold(self.digest, |digest, number| {
                 (digest ^ number).wrapping_mul(PRIME)
@@ -77,8 +72,8 @@ impl State {
             source.place = commit.place;
             if !commit.repeated {
                 source.gtids_suffice = commit.gtid.is_some();
-                if let Some(gtid) = &commit.gtid {
-                    source.gtids.insert(gtid);
+                if let Some(gtid) = commit.gtid {
+                    source.add_transaction(gtid, commit.signature);
                 }
             }
         }
@@ -89,14 +84,12 @@ impl State {
         for change in effects.copies {
             self.copies.apply(change);
         }
-        if let Some(id) = effects
-            .resolves
-            .as_ref()
-            .or(effects.prepares.as_ref().map(|prepared| &prepared.id))
-        {
-            self.prepared.retain(|prepared| prepared.id != *id);
+        if let Some(id) = &effects.resolves {
+            self.prepared.remove(id);
         }
-        self.prepared.extend(effects.prepares);
+        if let Some(prepared) = effects.prepares {
+            self.prepared.insert(prepared);
+        }
     }
 
     pub fn apply_update(&mut self, update: Update) {
@@ -105,6 +98,7 @@ impl State {
         for change in update.schema {
             self.catalog.apply(change);
         }
+        self.catalog.set_tables(update.tables);
     }
 
     pub fn next_txn(&self) -> u64 {

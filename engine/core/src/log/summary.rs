@@ -76,7 +76,7 @@ fn summarize(disk: &mut dyn Disk, mark: Mark) -> Result<Summary, LogFailure> {
         total_changes: state.total_changes,
         last_commit_time: state.timestamp,
         source: state.source,
-        prepared_xa: state.prepared.len(),
+        prepared_xa: state.prepared.count(),
         catalog: state.catalog,
         copies: state.copies,
         bytes,

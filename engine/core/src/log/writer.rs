@@ -1,5 +1,7 @@
 //! Appends frames to a batch in memory, and turns that batch into the disk's next job.
 
+use std::io;
+
 use serde::Serialize;
 
 use super::block::Slot;
@@ -110,13 +112,9 @@ impl LogWriter {
     }
 
     fn oldest_needed_from(&self, entry_segment: u64) -> u64 {
-        let prepared = self
-            .state
-            .prepared
-            .iter()
-            .filter_map(|prepared| prepared.begin);
-
+        let prepared = self.state.prepared.oldest().map(|&(begin, _)| begin);
         prepared
+            .into_iter()
             .chain(self.waiting_chunk)
             .map(|begin| begin.segment)
             .fold(entry_segment, u64::min)
@@ -219,7 +217,7 @@ impl LogWriter {
         address
     }
 
-    fn put_record(&mut self, kind: Kind, bytes: &[u8]) -> Address {
+    pub fn put_record(&mut self, kind: Kind, bytes: &[u8]) -> Address {
         let (first, mut rest) = bytes.split_at(bytes.len().min(self.sizes.frame));
         let address = self.frame(kind, !rest.is_empty(), first, &[]);
         while !rest.is_empty() {
@@ -233,6 +231,20 @@ impl LogWriter {
         self.record(kind, |_, out| put_json(out, value))
     }
 
+    /// For a record that can be as large as the schema: it goes into frames as it is written.
+    /// Returns its address and its size.
+    fn large_json(&mut self, kind: Kind, value: &impl Serialize) -> (Address, u64) {
+        let mut frames = Frames {
+            log: self,
+            kind,
+            first: None,
+            size: 0,
+            unframed: Vec::new(),
+        };
+        put_json(&mut frames, value);
+        (frames.put(false), frames.size)
+    }
+
     pub fn commit(&mut self, commit: Commit) {
         self.record(Kind::Commit, |_, out| commit.encode(out));
         self.is_urgent |= commit.txn != 0;
@@ -241,7 +253,7 @@ impl LogWriter {
     }
 
     pub fn update(&mut self, update: Update) {
-        self.json(Kind::Update, &update);
+        self.large_json(Kind::Update, &update);
         self.is_urgent = true;
         self.state.apply_update(update);
         self.reach_boundary();
@@ -256,11 +268,11 @@ impl LogWriter {
         {
             // It starts a segment, so that retention can free all before it.
             self.start_segment();
-            let mut bytes = Vec::new();
-            put_json(&mut bytes, &self.state);
-            self.wanted.checkpoint = self.put_record(Kind::Checkpoint, &bytes);
+            let state = std::mem::take(&mut self.state);
+            (self.wanted.checkpoint, self.checkpoint_size) =
+                self.large_json(Kind::Checkpoint, &state);
+            self.state = state;
             self.wanted.advance(self.tail.address, &self.state);
-            self.checkpoint_size = bytes.len() as u64;
             self.since_checkpoint = 0;
         }
     }
@@ -380,6 +392,7 @@ impl LogWriter {
         };
         self.pending.ops.push_back(Op::Review(Review {
             mark: self.marked,
+            sinks: self.retention.sinks,
             by_size: self.retention.bytes.map_or(0, segment_leaving),
             by_pressure: if is_pressed || self.is_at_max_bytes() {
                 segment_leaving(0).min(segment_leaving(self.bytes() / 2) + 1)
@@ -468,5 +481,39 @@ impl LogWriter {
             self.spare = job.bytes;
             self.spare.clear();
         }
+    }
+}
+
+/// Cuts what is written to it into the frames of one record.
+struct Frames<'a> {
+    log: &'a mut LogWriter,
+    kind: Kind,
+    first: Option<Address>,
+    size: u64,
+    unframed: Vec<u8>,
+}
+
+impl Frames<'_> {
+    /// Returns the record's address.
+    fn put(&mut self, continues: bool) -> Address {
+        let address = self.log.frame(self.kind, continues, &self.unframed, &[]);
+        self.unframed.clear();
+        *self.first.get_or_insert(address)
+    }
+}
+
+impl io::Write for Frames<'_> {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
+        if self.unframed.len() == self.log.sizes.frame && !bytes.is_empty() {
+            self.put(true);
+        }
+        let taken = take_up_to(&mut bytes, self.log.sizes.frame - self.unframed.len());
+        self.unframed.extend_from_slice(taken);
+        self.size += taken.len() as u64;
+        Ok(taken.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

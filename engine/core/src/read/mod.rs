@@ -245,7 +245,8 @@ impl Reader {
             (_, Kind::Optional) => {}
             (Pass::Between, _) => return Err(frame.misplaced().into()),
             (_, kind) if !is_inside_group(kind) => return Err(frame.misplaced().into()),
-            (_, Kind::Table | Kind::RowData | Kind::Savepoint | Kind::Progress) => {}
+            (_, Kind::Table | Kind::Columns | Kind::RowData | Kind::Savepoint | Kind::Progress) => {
+            }
             (
                 Pass::Survey {
                     first,
@@ -444,7 +445,7 @@ impl Reader {
             .plans
             .get(
                 disk,
-                record.table,
+                &record,
                 self.mark.visible,
                 &self.renderer,
                 &self.filter,
@@ -503,7 +504,7 @@ impl Reader {
         }
         let Some(plan) = self.plans.get(
             disk,
-            record.table,
+            &record,
             self.mark.visible,
             &self.renderer,
             &self.filter,

@@ -1,26 +1,33 @@
-//! Decode plans, compiled once for each table record that rows point to.
+//! Decode plans: compiled once for each record of columns, and named once for each table.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use crate::disk::Disk;
 use crate::filter::Filter;
 use crate::format::{Renderer, TablePlan};
-use crate::log::{Address, FrameReader, Kind, LogFailure, LogId};
-use crate::row::TableLayout;
+use crate::hash::FixedHashMap;
+use crate::log::{Address, FrameReader, Kind, LogFailure, LogId, RowsRecord, columns};
+use crate::row::{TableLayout, TableName};
 
-/// How many columns the plans may have in all before they are dropped.
-const CACHE_COLUMNS: usize = 8192;
+/// Roughly how much the plans may take before they are dropped: enough for 20,000 tables of a few shapes.
+const CACHE_BYTES: usize = 20 << 20;
+const BYTES_PER_COLUMN: usize = 320;
+const BYTES_PER_TABLE: usize = 128;
 const READ_SIZE: usize = 8 << 10;
 
 pub(super) struct Plans {
     /// Its own window, so that a look back does not move the reader's.
     frames: FrameReader,
+    /// The plan of some table that has the columns at each address.
+    models: BTreeMap<Address, Arc<TablePlan>>,
+    /// Indexes into `plans`, by the address of the columns and the table's name.
+    by_table: FixedHashMap<Box<[u8]>, usize>,
     /// `None` for a table that the filter leaves out.
-    by_address: BTreeMap<Address, Option<Arc<TablePlan>>>,
-    columns: usize,
-    /// The segment of the newest table record.
+    plans: Vec<Option<Arc<TablePlan>>>,
+    key: Vec<u8>,
+    bytes: usize,
+    /// The segment of the newest record of columns.
     segment: u64,
 }
 
@@ -28,8 +35,11 @@ impl Plans {
     pub fn new(log_id: LogId, read_size: usize) -> Self {
         Self {
             frames: FrameReader::new(log_id, read_size.min(READ_SIZE)),
-            by_address: BTreeMap::new(),
-            columns: 0,
+            models: BTreeMap::new(),
+            by_table: FixedHashMap::default(),
+            plans: Vec::new(),
+            key: Vec::new(),
+            bytes: 0,
             segment: 0,
         }
     }
@@ -38,28 +48,77 @@ impl Plans {
     pub fn get(
         &mut self,
         disk: &mut dyn Disk,
-        address: Address,
+        rows: &RowsRecord<'_>,
         committed: Address,
         renderer: &Renderer,
         filter: &Filter,
     ) -> Result<Option<&Arc<TablePlan>>, LogFailure> {
-        // Each segment repeats the tables that it needs, so older plans are seldom used again.
-        if self.columns > CACHE_COLUMNS || address.segment > self.segment {
-            self.by_address.clear();
-            self.columns = 0;
-            self.segment = self.segment.max(address.segment);
+        self.key.clear();
+        let [db, table] = rows.name.unwrap_or_default();
+        for number in [rows.table.segment, rows.table.offset, db.len() as u64] {
+            self.key.extend(number.to_le_bytes());
         }
-        let plan = match self.by_address.entry(address) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => {
+        self.key.extend_from_slice(db.as_bytes());
+        self.key.extend_from_slice(table.as_bytes());
+        let index = match self.by_table.get(&self.key[..]) {
+            Some(&index) => index,
+            None => self.add(disk, rows, committed, renderer, filter)?,
+        };
+        Ok(self.plans[index].as_ref())
+    }
+
+    #[cold]
+    fn add(
+        &mut self,
+        disk: &mut dyn Disk,
+        rows: &RowsRecord<'_>,
+        committed: Address,
+        renderer: &Renderer,
+        filter: &Filter,
+    ) -> Result<usize, LogFailure> {
+        // Each segment repeats the columns that it needs, so older plans are seldom used again.
+        if self.bytes > CACHE_BYTES || rows.table.segment > self.segment {
+            self.models.clear();
+            self.by_table.clear();
+            self.plans.clear();
+            (self.bytes, self.segment) = (0, self.segment.max(rows.table.segment));
+        }
+        let name = rows.name.map(|[db, table]| TableName::new(db, table));
+        let plan = match (name, self.models.get(&rows.table)) {
+            (Some(name), _) if !filter.captures(&name) => None,
+            (Some(name), Some(model)) => Some(Arc::new(renderer.plan_like(model, name))),
+            (name, _) => {
                 self.frames.set_limit(committed);
-                let frame = self.frames.expect(disk, address, Kind::Table)?;
-                let (layout, _): (TableLayout, _) = self.frames.json(disk, &frame)?;
-                self.columns += layout.columns.len() + 1;
-                let is_captured = filter.captures(&layout.name);
-                slot.insert(is_captured.then(|| Arc::new(renderer.plan(layout))))
+                let layout = self.read_layout(disk, rows.table, name)?;
+                let declared = layout.columns.iter().map(|it| 4 * it.declared.len());
+                self.bytes += layout.columns.len() * BYTES_PER_COLUMN + declared.sum::<usize>();
+                let plan = filter
+                    .captures(&layout.name)
+                    .then(|| Arc::new(renderer.plan(layout)));
+                self.models
+                    .extend(plan.clone().map(|plan| (rows.table, plan)));
+                plan
             }
         };
-        Ok(plan.as_ref())
+        self.bytes +=
+            BYTES_PER_TABLE + self.key.len() + plan.as_ref().map_or(0, |it| it.own_bytes());
+        self.by_table.insert(self.key[..].into(), self.plans.len());
+        self.plans.push(plan);
+        Ok(self.plans.len() - 1)
+    }
+
+    fn read_layout(
+        &mut self,
+        disk: &mut dyn Disk,
+        address: Address,
+        name: Option<TableName>,
+    ) -> Result<TableLayout, LogFailure> {
+        let Some(name) = name else {
+            let frame = self.frames.expect(disk, address, Kind::Table)?;
+            return Ok(self.frames.json(disk, &frame)?.0);
+        };
+        let frame = self.frames.expect(disk, address, Kind::Columns)?;
+        let (bytes, _) = self.frames.record(disk, &frame)?;
+        columns::decode(bytes, name).map_err(LogFailure::at(address))
     }
 }

@@ -1,27 +1,35 @@
 //! The state that capture had at a reader's place, without the definitions of tables.
 
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
 use crate::disk::Disk;
 use crate::filter::Filter;
-use crate::log::{
-    Address, Commit, FrameReader, Kind, LogFailure, Mark, SegmentHeader, State, Update,
-};
+use crate::log::{Address, Commit, FrameReader, Kind, LogFailure, Mark, SegmentHeader, State};
 use crate::position::SourceCursor;
 use crate::row::TableName;
-use crate::schema::Catalog;
 use crate::xa::XaId;
+
+/// An `Update` record without its definitions.
+#[derive(Deserialize)]
+pub(super) struct SourceUpdate {
+    source: SourceCursor,
+}
 
 #[derive(Debug, Default)]
 pub struct Trail {
     /// `None` until the reader has passed the log's beginning or a checkpoint.
     state: Option<State>,
     /// Where the source stood before each prepared XA transaction that the reader has passed.
-    prepared_after: Vec<(XaId, SourceCursor)>,
+    prepared_after: BTreeMap<XaId, SourceCursor>,
 }
 
 impl Trail {
     pub(super) const UNKNOWN: &Self = &Self {
         state: None,
-        prepared_after: Vec::new(),
+        prepared_after: BTreeMap::new(),
     };
 
     /// The nearest place at or before `entry` from which the state can be known, else `entry` itself.
@@ -37,7 +45,7 @@ impl Trail {
             if state.is_some()
                 || start < mark.visible && frames.next(disk, start)?.kind == Kind::Checkpoint
             {
-                let prepared_after = Vec::new();
+                let prepared_after = BTreeMap::new();
                 let trail = Self {
                     state,
                     prepared_after,
@@ -58,12 +66,10 @@ impl Trail {
 
     /// Where a new log would have to start: before the oldest XA transaction that is still prepared.
     pub fn restart(&self) -> Option<&SourceCursor> {
-        let mut prepared = self.state.as_ref()?.prepared.iter();
-        let Some(oldest) = prepared.find(|prepared| prepared.changes > 0) else {
-            return self.source();
-        };
-        let mut known = self.prepared_after.iter();
-        known.find_map(|(id, source)| (*id == oldest.id).then_some(source))
+        match self.state.as_ref()?.prepared.oldest() {
+            Some((_, id)) => self.prepared_after.get(id),
+            None => self.source(),
+        }
     }
 
     /// Whether a copy of the table is under way or still to come, so that a change can be the first
@@ -80,15 +86,13 @@ impl Trail {
             || (current.is_some_and(|it| !it.is_marked) || is_wanted()) && !copies.done.contains(table)
     }
 
-    pub(super) fn pass_checkpoint(&mut self, mut state: State) {
-        state.catalog = Catalog::default();
-        self.state = Some(state);
+    pub(super) fn pass_checkpoint(&mut self, state: State<IgnoredAny>) {
+        self.state = Some(state.without_catalog());
     }
 
-    pub(super) fn pass_update(&mut self, mut update: Update) {
+    pub(super) fn pass_update(&mut self, update: SourceUpdate) {
         if let Some(state) = &mut self.state {
-            update.schema.clear();
-            state.apply_update(update);
+            state.source = Some(update.source);
         }
     }
 
@@ -101,7 +105,7 @@ impl Trail {
         effects.schema.clear();
         let prepares = effects.prepares.as_ref().map(|prepared| &prepared.id);
         if let Some(id) = effects.resolves.as_ref().or(prepares) {
-            self.prepared_after.retain(|(other, _)| other != id);
+            self.prepared_after.remove(id);
             self.prepared_after
                 .extend(prepares.cloned().zip(state.source.clone()));
         }

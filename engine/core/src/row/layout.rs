@@ -1,15 +1,25 @@
-//! All that is needed to read a table's rows. The log stores these types as JSON.
+//! All that is needed to read a table's rows.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::charset::Charset;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
     pub db: String,
     pub table: String,
+}
+
+impl TableName {
+    pub fn new(db: &str, table: &str) -> Self {
+        Self {
+            db: db.to_owned(),
+            table: table.to_owned(),
+        }
+    }
 }
 
 impl fmt::Display for TableName {
@@ -23,9 +33,41 @@ impl fmt::Display for TableName {
 pub struct TableLayout {
     pub name: TableName,
     /// Every column of the table map, in its order.
-    pub columns: Vec<ColumnLayout>,
+    pub columns: Arc<[ColumnLayout]>,
     /// Indexes into `columns`: the primary key, else the first unique key without a nullable column.
     pub key: Vec<usize>,
+}
+
+/// The part of a layout that it takes to step over rows. It is small enough to keep for every table.
+#[derive(Debug)]
+pub struct Outline {
+    pub columns: Box<[(Encoding, Presence)]>,
+    pub key: Box<[usize]>,
+}
+
+impl TableLayout {
+    pub fn outline(&self) -> Outline {
+        Outline {
+            columns: self
+                .columns
+                .iter()
+                .map(|it| (it.encoding, it.presence))
+                .collect(),
+            key: self.key[..].into(),
+        }
+    }
+
+    /// The generated columns that an image lacks, if it lacks no others. MariaDB 11.8 logs updates so.
+    pub fn omitted_generated(&self, present: &[u8]) -> Vec<usize> {
+        let is_omitted = |&index: &usize| {
+            self.columns[index].presence == Presence::Shown && !crate::bytes::bit(present, index)
+        };
+        let omitted = (0..self.columns.len()).filter(is_omitted);
+        match omitted.clone().all(|index| self.columns[index].generated) {
+            true => omitted.collect(),
+            false => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,5 +3,7 @@
 mod layout;
 mod walk;
 
-pub use layout::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName, Width};
+pub use layout::{
+    ColumnLayout, Encoding, Outline, Presence, Special, TableLayout, TableName, Width,
+};
 pub use walk::{RowOp, RowShape, RowWalker, Visitor};

@@ -1,6 +1,6 @@
 //! Finds where rows end without decoding them, and drops the cells of excluded columns.
 
-use super::{Encoding, Presence, TableLayout, Width};
+use super::{Encoding, Outline, Presence, TableLayout, Width};
 use crate::bytes::{bit, fill, little_endian, take_up_to};
 use crate::error::Malformed;
 
@@ -39,25 +39,24 @@ struct Cell {
 impl RowShape {
     /// Becomes the shape of `op` rows that hold the columns in these bitmaps.
     pub fn set(&mut self, table: &TableLayout, op: RowOp, first: &[u8], second: &[u8]) {
+        self.set_outline(&table.outline(), op, first, second);
+    }
+
+    pub fn set_outline(&mut self, table: &Outline, op: RowOp, first: &[u8], second: &[u8]) {
         for (cells, present) in [(&mut self.first, first), (&mut self.second, second)] {
             cells.clear();
-            let columns = table
-                .columns
-                .iter()
-                .enumerate()
-                .filter(|&(index, _)| bit(present, index));
-            cells.extend(columns.map(|(_, column)| Cell {
-                width: column.encoding.width(),
-                excluded: column.presence == Presence::Excluded,
+            let columns = table.columns.iter().enumerate();
+            let columns = columns.filter(|&(index, _)| bit(present, index));
+            cells.extend(columns.map(|(_, &(encoding, presence))| Cell {
+                width: encoding.width(),
+                excluded: presence == Presence::Excluded,
             }));
         }
         self.is_update = matches!(op, RowOp::Update | RowOp::PartialUpdate);
         self.json_bitmap = (op == RowOp::PartialUpdate).then(|| {
             let columns = table.columns.iter();
-            columns
-                .filter(|column| matches!(column.encoding, Encoding::Json { .. }))
-                .count()
-                .div_ceil(8)
+            let is_json = |column: &&_| matches!(column, (Encoding::Json { .. }, _));
+            columns.filter(is_json).count().div_ceil(8)
         });
         self.redacts = self
             .first
@@ -133,6 +132,9 @@ pub trait Visitor {
 
     /// A piece of the value of an image's `nth` cell, without its length.
     fn value(&mut self, _in_second_image: bool, _nth: usize, _piece: &[u8]) {}
+
+    /// A piece of the bitmap that says which of the table's JSON columns hold edits in place of a document.
+    fn json_bitmap(&mut self, _piece: &[u8]) {}
 }
 
 impl Visitor for () {}
@@ -257,6 +259,7 @@ impl RowWalker {
                 Step::JsonBitmap { left } => {
                     let piece = take_up_to(input, left);
                     visitor.bytes(piece);
+                    visitor.json_bitmap(piece);
                     self.step = Step::JsonBitmap {
                         left: left - piece.len(),
                     };

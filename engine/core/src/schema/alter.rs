@@ -3,15 +3,16 @@
 //! A server does not take the clauses in turn. Every old name means the table as it was, which is
 //! how two columns swap names; only `AFTER` and new indexes use the new names.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::indexes;
 use crate::charset::Charset;
 use crate::definition::{
-    Column, Kind, Table, can_hold, decode_label, reaches_past_utf8mb3, same_name,
+    Column, Generated, Kind, Table, can_hold, decode_label, fold_case, reaches_past_utf8mb3,
+    same_name,
 };
 use crate::sql::{Action, CharsetChoice, ColumnSpec, Label, Place, Session};
 
-/// The longest `VARCHAR`. Outside strict mode, a longer one becomes a `TEXT`.
-const MAX_VARCHAR_BYTES: u64 = 65535;
 /// The servers' limit, which also bounds the work here.
 const MAX_COLUMNS: usize = 4096;
 
@@ -55,6 +56,11 @@ pub(super) fn alter(
         default: new.charset,
         conversion,
         sizes_by_old_column: conversion.is_some() && session.dialect.is_mysql_from(80000),
+        longest_varchar: if session.dialect.is_mariadb() {
+            65532
+        } else {
+            65535
+        },
     };
     let mut successors = successors(old, actions, charsets)?;
     if session.dialect.is_mysql_from(80030) && old.has_generated_key() {
@@ -62,6 +68,7 @@ pub(super) fn alter(
         let key = old.columns.first().map(|key| &*key.name);
         successors.sort_by_key(|next| next.was != key);
     }
+    follow_inputs(&mut successors);
     new.columns = successors.iter().map(|next| next.column.clone()).collect();
     if new.columns.len() > MAX_COLUMNS {
         return Err("it makes too many columns".into());
@@ -71,6 +78,30 @@ pub(super) fn alter(
     }
     indexes::carry_over(old, &successors, actions, session, &mut new)?;
     Ok(new)
+}
+
+/// Keeps those of each column's inputs that are other columns, under their new names.
+fn follow_inputs(columns: &mut [Successor]) {
+    let mut new_names = BTreeMap::new();
+    if columns.iter().any(|next| next.column.inputs.is_some()) {
+        let name_now = |next: &Successor| fold_case(&next.column.name);
+        let old_names = columns
+            .iter()
+            .filter_map(|next| Some((fold_case(next.was?), name_now(next))));
+        new_names
+            .extend(old_names.chain(columns.iter().map(|next| (name_now(next), name_now(next)))));
+    }
+    for Successor { column, .. } in columns {
+        let Some(names) = column.inputs.take() else {
+            continue;
+        };
+        let inputs: BTreeSet<_> = names
+            .iter()
+            .filter_map(|name| new_names.get(name))
+            .collect();
+        let is_kept = !inputs.is_empty() || column.generated == Some(Generated::Expression);
+        column.inputs = is_kept.then(|| inputs.into_iter().cloned().collect());
+    }
 }
 
 fn successors<'a>(
@@ -118,6 +149,12 @@ fn successors<'a>(
             Action::SetInvisible { column, invisible } => {
                 let position = formerly(&next, column).ok_or_else(|| lacks(column))?;
                 next[position].column.invisible = *invisible;
+            }
+            Action::SetDefault { column, inputs } => {
+                let changed = formerly(&next, column).map(|position| &mut next[position].column);
+                if let Some(column) = changed.filter(|column| column.generated.is_none()) {
+                    column.inputs = Some(inputs.clone());
+                }
             }
             Action::Column {
                 old_name: Some(name),
@@ -187,6 +224,8 @@ struct Charsets {
     conversion: Option<Option<Charset>>,
     /// While it converts, MySQL 8 sizes a redefined `TEXT` by what the column held before.
     sizes_by_old_column: bool,
+    /// In bytes. Outside strict mode, and in a conversion, a longer one becomes a `TEXT`.
+    longest_varchar: u64,
 }
 
 impl Charsets {
@@ -202,22 +241,24 @@ impl Charsets {
             (charset, None) => charset,
         };
         let charset = column.charset;
-        let labels = spec.labels.iter().map(|label| {
+        let mut doubts = Vec::new();
+        let labels = spec.labels.iter().enumerate().map(|(index, label)| {
             let (text, sure) = stored_label(label, charset);
-            column.doubtful_labels |= !sure;
+            doubts.extend((!sure).then_some(index));
             match charset {
                 Some(Charset::Binary) => text,
                 _ => text.trim_end_matches(' ').to_owned(),
             }
         });
         column.labels = labels.collect();
+        column.add_doubts(doubts);
         let resized = old.filter(|_| self.sizes_by_old_column && column.kind != Kind::LongText);
         let held = resized.map(|old| match old.kind {
             Kind::Json => u32::MAX.into(),
             _ => old.capacity().unwrap_or(0),
         });
         let characters = column.length.map(u64::from).or(held);
-        fit(&mut column, characters);
+        fit(&mut column, characters, self.longest_varchar);
         column
     }
 
@@ -237,10 +278,11 @@ impl Charsets {
             .flatten()
             .all(|it| it.extends_ascii());
         let survives = |label: &String| keeps_all || keeps_ascii && label.is_ascii();
-        column.doubtful_labels |= !column.labels.iter().all(survives);
+        let spoiled = (0..column.labels.len()).filter(|&index| !survives(&column.labels[index]));
+        column.add_doubts(spoiled.collect::<Vec<_>>());
         let characters = column.capacity();
         column.charset = target;
-        fit(&mut column, characters);
+        fit(&mut column, characters, self.longest_varchar);
         column
     }
 }
@@ -271,11 +313,11 @@ fn stored_label(label: &Label, charset: Option<Charset>) -> (String, bool) {
 }
 
 /// Picks the `TEXT` that holds so many characters, for a `TEXT` or an overlong `VARCHAR`.
-fn fit(column: &mut Column, characters: Option<u64>) {
+fn fit(column: &mut Column, characters: Option<u64>, longest_varchar: u64) {
     let Some(bytes) = characters.map(|count| count * column.bytes_per_character()) else {
         return;
     };
-    let overlong = column.kind == Kind::VarChar && bytes > MAX_VARCHAR_BYTES;
+    let overlong = column.kind == Kind::VarChar && bytes > longest_varchar;
     if overlong || Kind::TEXTS.contains(&column.kind) {
         (column.kind, column.length) = (Kind::text_for(bytes), None);
     }

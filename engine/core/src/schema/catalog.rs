@@ -1,13 +1,13 @@
 //! Every table that binspool knows of, captured or not, and the changes to that.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::exclusion::FormerNames;
+use super::notes::Note;
 use crate::charset::Charset;
-use crate::definition::{Dialect, Table, is_default};
+use crate::definition::{Dialect, PackedTable, Table, is_default};
 use crate::row::TableName;
 
 /// Its JSON form is in `stored.rs`.
@@ -16,6 +16,7 @@ pub struct Catalog {
     pub(super) databases: BTreeMap<String, Database>,
     /// Whether a database that is not here does not exist.
     pub(super) complete: bool,
+    pub(super) notes: BTreeSet<Note>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +36,7 @@ pub(super) struct DatabaseFacts {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry<T = Arc<Table>> {
+pub(super) struct Entry<T = PackedTable> {
     #[serde(rename = "is")]
     pub belief: Belief<T>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -44,9 +45,9 @@ pub(super) struct Entry<T = Arc<Table>> {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Belief<T = Arc<Table>> {
+pub(super) enum Belief<T = PackedTable> {
     Known(T),
-    /// A dump has it, though the catalog had seen it dropped or never made: the dump may be stale.
+    /// It may not exist: a dump has it though the catalog had seen it dropped, or a `DROP` of it failed.
     Supplied(T),
     /// From `CREATE TABLE IF NOT EXISTS`, where the table may have existed in another form.
     Presumed(T),
@@ -78,7 +79,7 @@ impl Belief {
         match self {
             Self::Unknown(_) => 0,
             Self::Presumed(_) => 1,
-            Self::Known(table) | Self::Supplied(table) => 2 + u8::from(table.is_certain()),
+            Self::Known(table) | Self::Supplied(table) => 2 + u8::from(table.unpack().is_certain()),
         }
     }
 }
@@ -104,6 +105,8 @@ pub(super) enum Change {
     SetDatabase(String, DatabaseFacts),
     DropDatabase(String),
     SetComplete(bool),
+    /// Adds the note, or takes it away.
+    SetNote(Note, bool),
 }
 
 /// Takes back one change.
@@ -120,9 +123,9 @@ enum Reversal {
 
 impl Catalog {
     /// The definition, if it is known.
-    pub fn table(&self, name: &TableName) -> Option<&Table> {
+    pub fn table(&self, name: &TableName) -> Option<Table> {
         match &self.entry(name)?.belief {
-            Belief::Known(table) | Belief::Supplied(table) => Some(table),
+            Belief::Known(table) | Belief::Supplied(table) => Some(table.unpack()),
             _ => None,
         }
     }
@@ -140,6 +143,10 @@ impl Catalog {
                 table: table.clone(),
             })
         })
+    }
+
+    pub fn database_names(&self) -> impl Iterator<Item = &str> {
+        self.databases.keys().map(String::as_str)
     }
 
     pub(super) fn entry(&self, name: &TableName) -> Option<&Entry> {
@@ -190,7 +197,43 @@ impl Catalog {
                 let previous = std::mem::replace(&mut self.complete, complete);
                 reverse(Change::SetComplete(previous))
             }
+            Change::SetNote(note, is_set) => {
+                let was_set = self.notes.remove(&note);
+                self.notes.extend(is_set.then(|| note.clone()));
+                reverse(Change::SetNote(note, was_set))
+            }
         }
+    }
+
+    /// Takes the tables that `changes` set into a catalog of their own, for [`Self::set_tables`].
+    pub fn split_off_tables(mut changes: Vec<SchemaChange>) -> (Vec<SchemaChange>, Self) {
+        let mut tables = Self::default();
+        for change in changes.extract_if(.., |change| matches!(change.0, Change::SetTable(..))) {
+            tables.apply(change);
+        }
+        (changes, tables)
+    }
+
+    pub fn set_tables(&mut self, other: Self) {
+        for (name, mut database) in other.databases {
+            let own = &mut self.databases.entry(name).or_default().tables;
+            match own.is_empty() {
+                true => std::mem::swap(own, &mut database.tables),
+                false => own.extend(database.tables),
+            }
+        }
+    }
+
+    /// Roughly how much memory its tables would take if no two shared a definition.
+    pub fn bytes(&self) -> usize {
+        const BYTES_PER_ENTRY: usize = 256;
+        let entries = self
+            .databases
+            .values()
+            .flat_map(|database| database.tables.values());
+        entries
+            .map(|entry| BYTES_PER_ENTRY + entry.belief.table().map_or(0, PackedTable::size))
+            .sum()
     }
 
     /// Changes must be undone in reverse order.
@@ -239,6 +282,8 @@ impl Catalog {
         if other.complete && !self.complete {
             changes.push(Change::SetComplete(true));
         }
+        let notes = other.notes.difference(&self.notes);
+        changes.extend(notes.map(|note| Change::SetNote(note.clone(), true)));
         changes.into_iter().map(SchemaChange).collect()
     }
 

@@ -1,8 +1,8 @@
 //! How a snapshot selects a table, and stores its rows as the binlog would.
 
 use super::catalog::{Belief, Catalog};
-use super::draft::NEVER_SEEN;
-use super::resolve::column_layout;
+use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
+use super::resolve::{LabelDoubt, Resolved, column_layout};
 use crate::definition::{Column, Dialect, IndexKind, Kind};
 use crate::filter::Filter;
 use crate::row::{Encoding, Presence, Special, TableLayout, TableName};
@@ -11,6 +11,7 @@ use crate::sql::quote_name;
 #[derive(Clone, Debug)]
 pub struct CopyPlan {
     pub layout: TableLayout,
+    pub doubts: Vec<LabelDoubt>,
     /// Every column that is not excluded, in the layout's order.
     pub selected: Vec<Selected>,
     pub has_primary_key: bool,
@@ -44,38 +45,28 @@ impl CopyPlan {
         let unknown = |why: &str| Uncopyable::Unknown(why.to_owned());
         let entry = catalog.entry(name).ok_or_else(|| unknown(NEVER_SEEN))?;
         let table = match &entry.belief {
-            Belief::Known(table) | Belief::Supplied(table) if table.is_certain() => table,
+            Belief::Known(table) | Belief::Supplied(table) => table.unpack(),
             Belief::Unknown(why) => return Err(unknown(why)),
-            _ => {
-                return Err(unknown(
-                    "its definition leaves a charset or a label in doubt",
-                ));
-            }
+            Belief::Presumed(_) => return Err(unknown(ONLY_PRESUMED)),
         };
+        if table.columns.iter().any(Column::lacks_charset) {
+            return Err(unknown("its definition leaves a charset in doubt"));
+        }
         let key = table.defined_key();
         if key.is_empty() {
             return Err(Uncopyable::NoKey);
         }
-        let mut plan = Self {
-            layout: TableLayout {
-                name: name.clone(),
-                columns: Vec::new(),
-                key,
-            },
-            selected: Vec::new(),
-            has_primary_key: table.indexes.iter().any(|it| it.kind == IndexKind::Primary),
-            is_system_versioned: table.system_versioned,
-            has_unpadded_chars: false,
-        };
-        for (index, column) in table.logged_columns().iter().enumerate() {
-            let mut presence = Presence::Excluded;
-            if !entry.formerly.excludes(filter, name, &column.name) {
-                presence = Presence::Shown;
-                plan.selected.push(Selected {
-                    index,
-                    expression: expression(column),
-                });
-            }
+        let columns = table.logged_columns();
+        let excluded = entry
+            .formerly
+            .excluded_among(filter, name, &columns)
+            .map_err(Uncopyable::Unknown)?;
+        let laid_out = columns.iter().zip(&excluded).map(|(column, &is_excluded)| {
+            let presence = if is_excluded {
+                Presence::Excluded
+            } else {
+                Presence::Shown
+            };
             let mut layout = column_layout(
                 column,
                 encoding(column),
@@ -86,9 +77,28 @@ impl CopyPlan {
             if column.kind == Kind::Json {
                 layout.special = Some(Special::JsonText);
             }
-            plan.layout.columns.push(layout);
-        }
-        Ok(plan)
+            layout
+        });
+        let layout = TableLayout {
+            name: name.clone(),
+            columns: laid_out.collect(),
+            key,
+        };
+        let Resolved { layout, doubts } = Resolved::new(layout, &columns);
+        let selected = (0..columns.len()).filter(|&index| !excluded[index]);
+        Ok(Self {
+            layout,
+            doubts,
+            selected: selected
+                .map(|index| Selected {
+                    index,
+                    expression: expression(&columns[index]),
+                })
+                .collect(),
+            has_primary_key: table.indexes.iter().any(|it| it.kind == IndexKind::Primary),
+            is_system_versioned: table.system_versioned,
+            has_unpadded_chars: false,
+        })
     }
 
     /// The name and the type of each column of the key.

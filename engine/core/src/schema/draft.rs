@@ -1,16 +1,17 @@
 //! Works out what one DDL statement does to a catalog, without changing it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::alter::alter;
 use super::catalog::{Belief, Catalog, Change, DatabaseFacts, Entry, SchemaChange};
-use crate::definition::Table;
+use crate::definition::{PackedTable, Table};
 use crate::filter::{Filter, originals};
 use crate::row::TableName;
 use crate::sql::{Action, CharsetChoice, Definition, SchemaStatement, Session, Stuck};
 
 pub(super) const NEVER_SEEN: &str = "binspool has seen no definition of it";
+pub(super) const ONLY_PRESUMED: &str =
+    "binspool has seen only a CREATE TABLE IF NOT EXISTS for it, which may have done nothing";
 
 pub(super) struct Draft<'a> {
     catalog: &'a Catalog,
@@ -133,9 +134,36 @@ impl<'a> Draft<'a> {
         for name in &names {
             formerly.absorb(self.copy_of(name).formerly);
         }
+        if let SchemaStatement::AlterTable {
+            name,
+            renamed_columns,
+            ..
+        } = statement
+        {
+            // They may not have run, so the old names stay excluded too.
+            let renames = renamed_columns.iter().cloned();
+            let renames = renames.map(|[from, to]| Action::RenameColumn {
+                from,
+                to,
+                if_exists: true,
+            });
+            formerly.follow(self.filter, name, &renames.collect::<Vec<_>>());
+        }
         for name in names {
             let (belief, formerly) = (belief.clone(), formerly.clone());
             self.set(&name, Entry { belief, formerly });
+        }
+    }
+
+    /// A `DROP TABLE` failed for some of these. Those that are left are as they were.
+    pub fn doubt_existence(&mut self, names: &[TableName]) {
+        for name in names {
+            if let Some(mut entry) = self.find(name).cloned()
+                && let Belief::Known(table) = entry.belief
+            {
+                entry.belief = Belief::Supplied(table);
+                self.set(name, entry);
+            }
         }
     }
 
@@ -145,6 +173,14 @@ impl<'a> Draft<'a> {
             entry.belief = belief.clone();
             self.set(&name, entry);
         }
+    }
+
+    /// Makes a table of a dump that does not say its charset, which need not be its database's.
+    pub fn create_without_charset(&mut self, name: &TableName, actions: &[Action]) {
+        self.set(
+            name,
+            create(actions, DatabaseFacts::default(), self.session).into(),
+        );
     }
 
     /// `None` for the choice means that it could not be read.
@@ -211,7 +247,7 @@ impl<'a> Draft<'a> {
             _ => {}
         }
         if let Some(table) = entry.belief.table() {
-            entry.belief = Belief::Presumed(Arc::clone(table));
+            entry.belief = Belief::Presumed(table.clone());
         }
         entry.formerly.absorb(self.entry(name).formerly);
         self.set(name, entry);
@@ -222,10 +258,12 @@ impl<'a> Draft<'a> {
             return;
         }
         let mut entry = self.entry(name);
+        entry.pin_computed_columns(self.filter, name, actions);
         entry.formerly.follow(self.filter, name, actions);
         let charset = self.catalog.facts(&name.db).and_then(|facts| facts.charset);
-        let altered = (entry.belief)
-            .try_map(|table| alter(table, actions, charset, self.session).map(Arc::new));
+        let altered = (entry.belief).try_map(|table| {
+            alter(&table.unpack(), actions, charset, self.session).map(PackedTable::new)
+        });
         entry.belief = altered.unwrap_or_else(|how| contradicted("ALTER TABLE", &how));
         self.set(name, entry);
         let mut new_name = None;
@@ -249,7 +287,7 @@ fn create(actions: &[Action], database: DatabaseFacts, session: &Session) -> Bel
         ..Table::default()
     };
     match alter(&empty, actions, database.charset, session) {
-        Ok(table) => Belief::Known(Arc::new(table)),
+        Ok(table) => Belief::Known(PackedTable::new(table)),
         Err(how) => contradicted("CREATE TABLE", &how),
     }
 }

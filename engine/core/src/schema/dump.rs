@@ -1,14 +1,16 @@
 //! Reads the definitions in the output of `mysqldump --no-data`.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::catalog::{Belief, Catalog, Change, SchemaChange};
 use super::draft::Draft;
-use crate::definition::{Dialect, Table};
+use super::notes::{Note, TableNote};
+use crate::definition::{Dialect, PackedTable};
 use crate::error::Error;
 use crate::filter::Filter;
-use crate::sql::{Lexer, Parser, SchemaStatement, Session, Statement, TokenKind};
+use crate::sql::{
+    Action, Definition, Lexer, Parser, SchemaStatement, Session, Statement, TokenKind, is_printed,
+};
 
 const HOW_TO_DUMP: &str = "Write it with `mysqldump --no-data --databases DB...`";
 
@@ -16,21 +18,45 @@ const HOW_TO_DUMP: &str = "Write it with `mysqldump --no-data --databases DB...`
 #[derive(Default)]
 pub(super) struct Loader {
     pub catalog: Catalog,
-    shapes: BTreeSet<Arc<Table>>,
+    shapes: BTreeSet<PackedTable>,
 }
 
 impl Loader {
     pub fn load(&mut self, statement: &SchemaStatement, session: &Session) {
+        self.apply(session, |draft| draft.run(statement));
+    }
+
+    /// Loads a table that a dump tool has printed. With some options the tools leave out its charset.
+    fn load_dumped(&mut self, statement: &SchemaStatement, session: &Session) {
+        match statement {
+            SchemaStatement::CreateTable {
+                name,
+                definition: Ok(Definition::Actions(actions)),
+                ..
+            } if !actions
+                .iter()
+                .any(|action| matches!(action, Action::DefaultCharset(_))) =>
+            {
+                self.apply(session, |draft| draft.create_without_charset(name, actions));
+                self.catalog
+                    .notes
+                    .insert(Note::Table(name.clone(), TableNote::CharsetOmitted));
+            }
+            _ => self.load(statement, session),
+        }
+    }
+
+    fn apply(&mut self, session: &Session, change: impl FnOnce(&mut Draft<'_>)) {
         let filter = Filter::default();
         let mut draft = Draft::new(&self.catalog, &filter, session);
-        draft.run(statement);
+        change(&mut draft);
         for SchemaChange(mut change) in draft.finish() {
             if let Change::SetTable(_, entry) = &mut change
                 && let Belief::Known(table) = &mut entry.belief
             {
                 match self.shapes.get(table) {
-                    Some(shared) => *table = Arc::clone(shared),
-                    None => drop(self.shapes.insert(Arc::clone(table))),
+                    Some(shared) => *table = shared.clone(),
+                    None => drop(self.shapes.insert(table.clone())),
                 }
             }
             self.catalog.apply(SchemaChange(change));
@@ -53,6 +79,9 @@ pub fn load_dump(sql: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
     };
     let mut db = database_in_header(sql).unwrap_or_default();
     let mut loader = Loader::default();
+    let has_dump_marks = [" dump 10.", "@saved_cs_client"]
+        .iter()
+        .any(|mark| memchr::memmem::find(sql, mark.as_bytes()).is_some());
     while let Some(text) = script.next_statement(dialect)? {
         let session = Session::of_printout(&db, dialect);
         let mut parser = Parser::new(text, &session);
@@ -81,7 +110,11 @@ pub fn load_dump(sql: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
                 } => *if_not_exists &= catalog.facts(name).is_some(),
                 _ => {}
             }
-            loader.load(&statement, &session);
+            let first_word = Parser::new(text, &session).rest();
+            match has_dump_marks || is_printed(first_word) {
+                true => loader.load_dumped(&statement, &session),
+                false => loader.load(&statement, &session),
+            }
         }
     }
     let mut catalog = loader.catalog;

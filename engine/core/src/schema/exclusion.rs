@@ -4,10 +4,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Catalog;
-use crate::definition::{fold_case, is_default};
+use super::catalog::{Catalog, Entry};
+use crate::definition::{Column, Generated, fold_case, is_default, same_name};
 use crate::error::Error;
-use crate::filter::Filter;
+use crate::filter::{Filter, Pattern};
 use crate::row::TableName;
 use crate::sql::Action;
 
@@ -90,18 +90,117 @@ impl FormerNames {
     }
 }
 
+impl FormerNames {
+    /// Which of a table's columns are excluded: those that a pattern names, and those computed from them.
+    /// The error is a clause about the table.
+    pub fn excluded_among(
+        &self,
+        filter: &Filter,
+        table: &TableName,
+        columns: &[Column],
+    ) -> Result<Vec<bool>, String> {
+        let mut excluded: Vec<_> = columns
+            .iter()
+            .map(|it| self.excludes(filter, table, &it.name))
+            .collect();
+        let mut unfollowed: Vec<_> = (0..columns.len()).filter(|&at| excluded[at]).collect();
+        while let Some(at) = unfollowed.pop() {
+            let input = fold_case(&columns[at].name);
+            for (index, column) in columns.iter().enumerate() {
+                match &column.inputs {
+                    _ if excluded[index] => {}
+                    None if column.generated == Some(Generated::Expression) => {
+                        return Err(format!(
+                            "its column `{}` may be computed from an excluded one",
+                            column.name
+                        ));
+                    }
+                    Some(inputs) if inputs.contains(&input) => {
+                        excluded[index] = true;
+                        unfollowed.push(index);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(excluded)
+    }
+
+    /// Whether `pattern` names this column, or did under an earlier name.
+    pub fn is_matched_by(&self, pattern: &Pattern, table: &TableName, column: &str) -> bool {
+        let column = fold_case(column);
+        let renamed = self.columns.iter().filter(|[now, _]| *now == column);
+        let mut names = renamed.map(|[_, was]| was).chain([&column]);
+        self.tables
+            .iter()
+            .chain([table])
+            .any(|table| pattern.matches_table(table))
+            && names.any(|name| pattern.matches_column(name))
+    }
+}
+
+impl Entry {
+    /// A computed column keeps its values when it is redefined, so its exclusion must outlast its expression.
+    pub(super) fn pin_computed_columns(
+        &mut self,
+        filter: &Filter,
+        name: &TableName,
+        actions: &[Action],
+    ) {
+        let Some(table) = self.belief.table().filter(|_| filter.has_column_patterns()) else {
+            return;
+        };
+        let columns = table.unpack().columns;
+        let Ok(excluded) = self.formerly.excluded_among(filter, name, &columns) else {
+            return;
+        };
+        let is_redefined = |column: &Column| {
+            actions.iter().any(|action| {
+                matches!(action, Action::Column { old_name: Some(name), .. } | Action::SetDefault { column: name, .. }
+                    if same_name(name, &column.name))
+            })
+        };
+        let excluded = || {
+            columns
+                .iter()
+                .zip(&excluded)
+                .filter_map(|(column, is)| is.then_some(column))
+        };
+        let former_names = self.formerly.columns.iter().map(|[_, was]| was.clone());
+        let mut names = excluded()
+            .map(|column| fold_case(&column.name))
+            .chain(former_names);
+        let Some(named) = names.find(|column| self.formerly.is_named(filter, name, column)) else {
+            return;
+        };
+        let computed = excluded().filter(|column| column.inputs.is_some() && is_redefined(column));
+        self.formerly
+            .columns
+            .extend(computed.map(|column| [fold_case(&column.name), named.clone()]));
+    }
+}
+
 impl Catalog {
     /// Refuses a filter that excludes a key column of a captured table, before any row shows it.
     pub fn check_exclusions(&self, filter: &Filter) -> Result<(), Error> {
+        if !filter.has_column_patterns() {
+            return Ok(());
+        }
         for name in self.table_names().filter(|name| filter.captures(name)) {
             let (Some(entry), Some(table)) = (self.entry(&name), self.table(&name)) else {
                 continue;
             };
             let columns = table.logged_columns();
-            let key = table.defined_key().into_iter();
-            let mut names = key.map(|at| &columns[at].name);
-            if let Some(column) = names.find(|it| entry.formerly.excludes(filter, &name, it)) {
-                return Err(excluded_key(&name, column));
+            let excluded = entry
+                .formerly
+                .excluded_among(filter, &name, &columns)
+                .unwrap_or_default();
+            if let Some(at) = table
+                .defined_key()
+                .into_iter()
+                .find(|&at| excluded.get(at) == Some(&true))
+            {
+                return Err(excluded_key(&name, &columns[at].name));
             }
         }
         Ok(())
@@ -110,7 +209,9 @@ impl Catalog {
 
 pub(super) fn excluded_key(table: &TableName, column: &str) -> Error {
     Error::usage(
-        format!("--exclude-column covers {table}.{column}, which is part of the table's key"),
+        format!(
+            "--exclude-column covers {table}.{column}, or a column that it is computed from, and it is part of the table's key"
+        ),
         "Narrow the pattern, or leave the whole table out with --exclude",
     )
 }

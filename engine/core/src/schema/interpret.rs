@@ -3,18 +3,24 @@
 use super::catalog::{Catalog, SchemaChange};
 use super::draft::{Draft, unknown};
 use super::fate::{Fate, fates};
+use super::notes::Note;
+use super::temporary::Temporaries;
 use crate::binlog::query::Query;
 use crate::change::{DdlSession, StatementKind};
 use crate::charset::Charset;
 use crate::definition::Dialect;
 use crate::filter::Filter;
 use crate::row::TableName;
-use crate::sql::{Parser, Plain, SchemaStatement, Session, Statement, without_secrets};
+use crate::sql::{
+    Parser, Plain, SchemaStatement, Session, Statement, quote_table, without_secrets,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meaning {
     Plain(Plain),
     Ddl(Ddl),
+    /// Nothing to emit, but something for the catalog to remember.
+    Notes(Vec<SchemaChange>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,23 +40,78 @@ pub struct Ddl {
     pub copies_rows: bool,
     /// False where a two-phase `ALTER` starts or is rolled back.
     pub applies: bool,
+    /// Whether all the names in it could be read.
+    pub is_readable: bool,
+    /// It may have been meant for a temporary table that is older than the log and has the same name.
+    pub may_be_temporary: bool,
 }
 
-/// The filter decides nothing here but which former names an exclusion has to remember.
+impl Ddl {
+    pub fn may_affect(&self, table: &TableName) -> bool {
+        use StatementKind::{AlterDatabase, CreateDatabase, DropDatabase};
+        match self.kind {
+            CreateDatabase | AlterDatabase | DropDatabase if self.is_readable => {
+                self.db == table.db
+            }
+            _ => !self.is_readable || self.tables.contains(table),
+        }
+    }
+}
+
+/// The filter decides nothing here but what the catalog has to remember of its patterns.
 pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Filter) -> Meaning {
     match query.sql {
         b"BEGIN" => return Meaning::Plain(Plain::Begin),
         b"COMMIT" => return Meaning::Plain(Plain::Commit),
         _ => {}
     }
+    if let Some(truncate) = memory_table_emptied(query, dialect) {
+        return interpret(
+            &Query {
+                sql: &truncate,
+                collations: None,
+                ..*query
+            },
+            dialect,
+            catalog,
+            filter,
+        );
+    }
     let session = session_of(query, dialect);
-    let (kind, statement) = match Parser::new(query.sql, &session).statement() {
+    let temporaries = Temporaries::of(query, catalog);
+    let parser = Parser::new(query.sql, &session);
+    let (kind, mut statement) = match parser.statement() {
         Statement::Schema(kind, statement) => (kind, statement.ok()),
+        Statement::Plain(Plain::Dml {
+            tables: Some(mut tables),
+        }) => {
+            tables.retain(|table| !temporaries.has(table));
+            let reaches_others = tables
+                .iter()
+                .any(|table| catalog.is_view_or_has_trigger(table))
+                || parser.calls(|name| catalog.notes.contains(&Note::Function(name)));
+            return Meaning::Plain(Plain::Dml {
+                tables: (!reaches_others).then_some(tables),
+            });
+        }
         Statement::Plain(plain) => return Meaning::Plain(plain),
+        Statement::Object(object) => {
+            return Meaning::Notes(catalog.follow_object(object, temporaries.session));
+        }
         // Only comments have been seen so far.
         Statement::Empty if query.truncated => return Meaning::Plain(Plain::Dml { tables: None }),
         Statement::Empty => return Meaning::Plain(Plain::Other),
     };
+    let mut notes = Vec::new();
+    if statement
+        .as_mut()
+        .is_some_and(|it| !temporaries.take_out_of(it, &mut notes))
+    {
+        return Meaning::Notes(notes);
+    }
+    let may_be_temporary = statement
+        .as_ref()
+        .is_some_and(|it| temporaries.may_be_meant_by(it));
     let mut draft = Draft::new(catalog, filter, &session);
     let applies = query.takes_effect();
     let mut fates_of_tables = Vec::new();
@@ -60,7 +121,11 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             |_| true,
             &unknown("binspool cannot read which tables a DDL statement named"),
         ),
-        Some(statement) => match reason_to_doubt(query, &session, statement) {
+        Some(SchemaStatement::DropTables(names)) if query.error_code != 0 => {
+            fates_of_tables = names.iter().cloned().map(Fate::Ended).collect();
+            draft.doubt_existence(names);
+        }
+        Some(statement) => match reason_to_doubt(query, &session, statement, &temporaries) {
             Some(why) => {
                 fates_of_tables = statement.tables().into_iter().map(Fate::Ended).collect();
                 draft.give_up(statement, &unknown(why));
@@ -68,9 +133,13 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             None => {
                 fates_of_tables = fates(statement, catalog);
                 draft.run(statement);
+                notes.extend(catalog.follow_tables(statement));
             }
         },
     }
+    let mut changes = draft.finish();
+    notes.extend(catalog.new_matches(&changes, filter));
+    changes.extend(notes);
     let tables = statement.as_ref().map_or(Vec::new(), |it| it.tables());
     let db = statement.as_ref().and_then(SchemaStatement::database);
     let db = db.or(tables.first().map(|name| name.db.as_str()));
@@ -87,7 +156,7 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             server_collation: query.collations.map(|ids| ids.server),
             rounds_fractions: dialect.rounds_fractions(query.sql_mode),
         },
-        changes: draft.finish(),
+        changes,
         fates: fates_of_tables,
         copies_rows: matches!(
             statement,
@@ -97,7 +166,30 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             })
         ),
         applies,
+        is_readable: statement
+            .as_ref()
+            .is_some_and(|it| names_all_tables(query, it)),
+        may_be_temporary,
     })
+}
+
+/// A restart empties a MEMORY table. MySQL 5.7 and MariaDB 10.4 log that as a `DELETE`, where later
+/// servers log the `TRUNCATE` that this returns.
+fn memory_table_emptied(query: &Query, dialect: Dialect) -> Option<Vec<u8>> {
+    let name = query.sql.strip_prefix(b"DELETE FROM ")?;
+    let by_server = if dialect.is_mariadb() {
+        query.suppresses_use
+    } else {
+        !query.lists_databases
+    };
+    let session = Session::of_printout("", dialect);
+    let mut parser = Parser::new(name, &session);
+    let table = parser
+        .table_name()
+        .ok()
+        .filter(|table| !table.db.is_empty())?;
+    (by_server && !query.thread_specific && parser.at_end())
+        .then(|| format!("TRUNCATE TABLE {}", quote_table(&table)).into())
 }
 
 /// A statement that the server wrote itself is in UTF-8, whatever its event says.
@@ -132,14 +224,15 @@ fn reason_to_doubt(
     query: &Query,
     session: &Session,
     statement: &SchemaStatement,
+    temporaries: &Temporaries,
 ) -> Option<&'static str> {
-    use SchemaStatement::{AlterTable, RenameTables};
     if query.truncated {
         Some("its DDL was too long to read")
     } else if query.error_code != 0 {
         Some("its DDL failed halfway")
-    } else if query.thread_specific && matches!(statement, AlterTable { .. } | RenameTables { .. })
-    {
+    } else if temporaries.is_model_of(statement) {
+        Some("it was made LIKE a temporary table")
+    } else if temporaries.may_be_meant_by(statement) && statement.may_change_definitions() {
         Some("its DDL may have been meant for a temporary table of the same name")
     } else if charset_is_ambiguous(query.sql, session) {
         Some("its CREATE TABLE may be in UTF-8 or in the client's charset")

@@ -2,7 +2,7 @@
 
 use crate::binlog::table_map::MapColumn;
 use crate::charset::Charset;
-use crate::definition::{Column, Dialect, Kind, decode_label};
+use crate::definition::{Column, Dialect, Doubts, Kind, decode_label};
 use crate::row::Encoding;
 
 /// Lets what the table map's optional metadata says override the definition.
@@ -28,7 +28,7 @@ pub(super) fn with_metadata(column: &mut Column, mapped: &MapColumn) {
     if let Some(labels) = &mapped.labels {
         let decoded = labels.iter().map(|it| decode_label(it, column.charset));
         column.labels = decoded.collect();
-        column.doubtful_labels = false;
+        column.doubtful_labels = Doubts::default();
     }
     // Only the labels of such a column are text, and they are decoded already.
     if matches!(column.kind, Kind::Enum | Kind::Set) {
@@ -51,6 +51,24 @@ pub(super) fn guess_charset(column: &mut Column, encoding: Encoding) {
             )
         });
     }
+}
+
+/// A `utf8` column as MariaDB makes it where `old_mode` lets that name mean utf8mb4, if that fits the encoding.
+/// The binlog does not hold `old_mode`.
+pub(super) fn as_utf8mb4(column: &Column, encoding: Encoding) -> Option<Column> {
+    let mut wide = Column {
+        charset: Some(Charset::Utf8mb4),
+        ..column.clone()
+    };
+    if let Encoding::Blob { length_bytes, .. } = encoding {
+        // The same number of characters may need the next larger TEXT.
+        let kind = text_kind(length_bytes);
+        if kind > Kind::text_for(column.capacity()? * 4) || kind < column.kind {
+            return None;
+        }
+        (wide.kind, wide.length) = (kind, None);
+    }
+    fits(&wide, encoding).then_some(wide)
 }
 
 /// Whether a server would log `column` in this encoding.

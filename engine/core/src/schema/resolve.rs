@@ -1,15 +1,18 @@
 //! Joins a table map with the table's definition, and checks that they agree.
 
 use super::catalog::{Belief, Catalog};
-use super::draft::NEVER_SEEN;
+use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
 use super::exclusion::excluded_key;
-use super::mapped::{described_by, encoding_of, fits, guess_charset, with_metadata};
-use crate::binlog::table_map::TableMap;
+use super::mapped::{as_utf8mb4, described_by, encoding_of, fits, guess_charset, with_metadata};
+use super::notes::TableNote;
+use crate::binlog::table_map::{MapColumn, TableMap};
 use crate::charset::Charset;
-use crate::definition::{Column, Dialect, Generated, Kind, Table, same_name};
+use crate::definition::{
+    Column, Dialect, Generated, Kind, PackedTable, Table, is_default, same_name,
+};
 use crate::error::Error;
 use crate::filter::Filter;
-use crate::row::{ColumnLayout, Encoding, Presence, Special, TableLayout};
+use crate::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
 
 /// MariaDB's hidden columns for long unique keys have this name and a number.
 const HASH_COLUMN: &str = "DB_ROW_HASH_";
@@ -34,6 +37,71 @@ pub enum Unresolved {
     Refused(Error),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resolved {
+    pub layout: TableLayout,
+    /// Of the columns that are shown.
+    pub doubts: Vec<LabelDoubt>,
+}
+
+/// An `ENUM` or a `SET` with labels that the layout may have wrong. No row that uses one may pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelDoubt {
+    /// Its index in the layout.
+    pub column: usize,
+    /// Rising indexes into its labels.
+    pub labels: Vec<usize>,
+    /// A clause about the table.
+    pub why: String,
+}
+
+impl Resolved {
+    pub(super) fn new(layout: TableLayout, columns: &[Column]) -> Self {
+        let doubt = |(index, column): (usize, &Column)| {
+            let labels = Some(column.doubts()).filter(|labels| !labels.is_empty())?;
+            (layout.columns[index].presence == Presence::Shown).then(|| LabelDoubt {
+                column: index,
+                labels,
+                why: format!(
+                    "the labels of its column `{}` may have lost characters, as a server prints `?` for \
+                     a 4-byte one (in --schema, write such a character itself, and a real `?` as `\\?`)",
+                    column.name
+                ),
+            })
+        };
+        Self {
+            doubts: columns.iter().enumerate().filter_map(doubt).collect(),
+            layout,
+        }
+    }
+}
+
+/// All but the table map that decides a layout. Tables with equal keys and maps have equal columns.
+#[derive(PartialEq, Eq, Hash)]
+pub struct LayoutKey {
+    definition: PackedTable,
+    column_patterns: Vec<usize>,
+}
+
+impl Catalog {
+    /// `None` if the table's layout depends on more.
+    pub fn layout_key(&self, stored_name: &TableName, filter: &Filter) -> Option<LayoutKey> {
+        let entry = self
+            .entry(stored_name)
+            .filter(|entry| is_default(&entry.formerly))?;
+        let Belief::Known(definition) = &entry.belief else {
+            return None;
+        };
+        Some(LayoutKey {
+            definition: definition.clone(),
+            column_patterns: filter
+                .column_patterns_of(stored_name)
+                .map(|(index, _)| index)
+                .collect(),
+        })
+    }
+}
+
 /// A table's logged columns, and the positions of its key.
 type Described = (Vec<Column>, Vec<usize>);
 
@@ -43,7 +111,7 @@ pub fn resolve(
     catalog: &Catalog,
     filter: &Filter,
     fallback: Fallback,
-) -> Result<TableLayout, Unresolved> {
+) -> Result<Resolved, Unresolved> {
     check_readable(map).map_err(Unresolved::Refused)?;
     let name = dialect.stored_table(&map.name);
     let entry = catalog.entry(&name);
@@ -51,60 +119,101 @@ pub fn resolve(
     let defined = match entry.map(|entry| &entry.belief) {
         None => Err(NEVER_SEEN.to_owned()),
         Some(Belief::Unknown(why)) => Err(why.clone()),
-        Some(Belief::Presumed(_)) if !may_guess && !map.names_columns() => Err(
-            "binspool has seen only a CREATE TABLE IF NOT EXISTS for it, which may have done nothing"
-                .to_owned(),
-        ),
+        Some(Belief::Presumed(_)) if !may_guess && !map.names_columns() => {
+            Err(ONLY_PRESUMED.to_owned())
+        }
         Some(Belief::Known(table) | Belief::Supplied(table) | Belief::Presumed(table)) => {
-            from_definition(map, table, dialect, may_guess)
+            let table = table.unpack();
+            check_charsets_given(map, &table, catalog.notes_on(&name))?;
+            from_definition(map, &table, dialect, may_guess)
         }
-    };
-    let has_old_temporal = map.columns.iter().any(|column| {
-        use Encoding::{OldDateTime, OldTime, OldTimestamp};
-        matches!(
-            column.encoding,
-            OldTime { .. } | OldDateTime { .. } | OldTimestamp { .. }
-        )
-    });
-    // Only a definition knows how wide MariaDB's old temporal values are.
-    let describes_itself = map.names_columns() && !(has_old_temporal && dialect.is_mariadb());
-    let (columns, key) = match defined {
-        Ok(described) => described,
-        Err(_) if may_guess || describes_itself && fallback == Fallback::Metadata => {
-            from_map(map, dialect)
-        }
-        Err(why) => return Err(Unresolved::Unknown(why)),
     };
     let formerly = entry
         .map(|entry| entry.formerly.clone())
         .unwrap_or_default();
-    let mut layout = TableLayout {
+    let (columns, key) = match defined {
+        Ok(described) => described,
+        Err(why) => {
+            let described = from_map(map, dialect);
+            // A table map does not say which columns are computed from an excluded one.
+            let excludes_any = described
+                .0
+                .iter()
+                .any(|it| formerly.excludes(filter, &name, &it.name));
+            let serves =
+                fallback == Fallback::Metadata && describes_itself(map, dialect) && !excludes_any;
+            if !may_guess && !serves {
+                return Err(Unresolved::Unknown(why));
+            }
+            described
+        }
+    };
+    let excluded = formerly
+        .excluded_among(filter, &name, &columns)
+        .map_err(Unresolved::Unknown)?;
+    let laid_out =
+        columns
+            .iter()
+            .zip(&map.columns)
+            .zip(&excluded)
+            .map(|((column, mapped), is_excluded)| {
+                let presence = match dialect.is_mariadb() && is_hash(column) {
+                    // It may be the hash of an excluded column.
+                    true if excluded.contains(&true) => Presence::Excluded,
+                    true => Presence::Hidden,
+                    false if *is_excluded => Presence::Excluded,
+                    false => Presence::Shown,
+                };
+                column_layout(
+                    column,
+                    encoding_of(column, mapped.encoding),
+                    mapped.nullable,
+                    presence,
+                    dialect,
+                )
+            });
+    let layout = TableLayout {
         name: map.name.clone(),
-        columns: Vec::new(),
+        columns: laid_out.collect(),
         key,
     };
-    let is_excluded = |column: &Column| formerly.excludes(filter, &name, &column.name);
-    for (column, mapped) in columns.iter().zip(&map.columns) {
-        let presence = if dialect.is_mariadb() && is_hash(column) {
-            Presence::Hidden
-        } else if is_excluded(column) {
-            Presence::Excluded
-        } else {
-            Presence::Shown
-        };
-        let encoding = encoding_of(column, mapped.encoding);
-        (layout.columns).push(column_layout(
-            column,
-            encoding,
-            mapped.nullable,
-            presence,
-            dialect,
-        ));
-    }
     let mut key_columns = layout.key.iter().filter_map(|&at| layout.columns.get(at));
     match key_columns.find(|column| column.presence == Presence::Excluded) {
         Some(column) => Err(Unresolved::Refused(excluded_key(&map.name, &column.name))),
-        None => Ok(layout),
+        None => Ok(Resolved::new(layout, &columns)),
+    }
+}
+
+/// Whether FULL row metadata says all that it takes to print the right values.
+fn describes_itself(map: &TableMap, dialect: Dialect) -> bool {
+    const BINARY: Option<u32> = Some(63);
+    let is_ambiguous = |column: &MapColumn| match column.encoding {
+        // Only a definition knows how wide MariaDB's old temporal values are.
+        Encoding::OldTime { .. } | Encoding::OldDateTime { .. } | Encoding::OldTimestamp { .. } => {
+            true
+        }
+        // Or whether these are its UUID, INET6 or INET4.
+        Encoding::Char { max_bytes: 4 | 16 } => column.collation == BINARY,
+        _ => false,
+    };
+    map.names_columns() && !(dialect.is_mariadb() && map.columns.iter().any(is_ambiguous))
+}
+
+/// Not even `decode` guesses at a charset that `--schema` was meant to give.
+fn check_charsets_given<'a>(
+    map: &TableMap,
+    table: &Table,
+    mut notes: impl Iterator<Item = &'a TableNote>,
+) -> Result<(), Unresolved> {
+    let mut columns = table.columns.iter().zip(&map.columns);
+    match columns.find(|(column, mapped)| column.lacks_charset() && mapped.collation.is_none()) {
+        Some((column, _)) if notes.any(|note| *note == TableNote::CharsetOmitted) => {
+            Err(Unresolved::Unknown(format!(
+                "--schema does not give the charset of its column `{}`, as a dump made with --skip-opt or --compatible omits the table's default charset",
+                column.name
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -135,6 +244,7 @@ fn hash_column(name: &str) -> Column {
     Column {
         unsigned: true,
         generated: Some(Generated::Expression),
+        inputs: Some(Vec::new()),
         ..Column::new(name, Kind::BigInt)
     }
 }
@@ -167,9 +277,17 @@ fn from_definition(
             ));
         }
         let defined_as = column.declared(dialect);
+        let may_be_utf8mb4 =
+            column.charset == Some(Charset::Utf8mb3) && dialect.is_mariadb_from(100_600);
         with_metadata(column, mapped);
         if may_guess {
             guess_charset(column, mapped.encoding);
+        }
+        if may_be_utf8mb4
+            && !fits(column, mapped.encoding)
+            && let Some(wide) = as_utf8mb4(column, mapped.encoding)
+        {
+            *column = wide;
         }
         if !fits(column, mapped.encoding) {
             let logged_as = described_by(mapped, &name, dialect).declared(dialect);
@@ -177,13 +295,7 @@ fn from_definition(
                 "its column `{name}` is defined as {defined_as}, but the binlog has something like {logged_as}"
             ));
         }
-        if column.doubtful_labels && !may_guess {
-            return Err(format!(
-                "the labels of its column `{name}` may have lost characters, as a server prints `?` for \
-                 a 4-byte one (in --schema, write such a character itself, and a real `?` as `\\?`)"
-            ));
-        }
-        if !column.is_certain() && !may_guess {
+        if column.lacks_charset() && !may_guess {
             return Err(format!(
                 "its column `{name}` has its database's default charset, which is not known"
             ));

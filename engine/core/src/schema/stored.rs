@@ -1,25 +1,29 @@
-//! The catalog's form in a checkpoint: each distinct column type and definition once, found by number.
+//! The catalog's form in the log: each distinct column type and definition once, found by number.
 //!
 //! Servers with very many tables mostly have a few shapes, once for each shard or tenant.
+//! Definitions are unpacked one at a time, since all of them at once would take five times the memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::mem::take;
-use std::sync::Arc;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::catalog::{Catalog, Database, DatabaseFacts, Entry};
-use crate::definition::{Column, Table};
+use super::notes::Note;
+use crate::definition::{Column, PackedTable, Table};
 
 #[derive(Serialize, Deserialize)]
 struct StoredCatalog {
     complete: bool,
     /// Columns without their names.
     types: Vec<Column>,
-    definitions: Vec<StoredTable>,
+    /// Each is a [`StoredTable`].
+    definitions: Vec<Box<RawValue>>,
     databases: BTreeMap<String, StoredDatabase>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    notes: BTreeSet<Note>,
 }
 
 /// Each column's name and type, then the table without its columns.
@@ -64,23 +68,27 @@ impl Serialize for Catalog {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (mut definitions, mut types) = (Numbering(BTreeMap::new()), Numbering(BTreeMap::new()));
         let databases = self.databases.iter().map(|(name, database)| {
-            let number = |table: &_| Ok::<_, Infallible>(definitions.number(Arc::clone(table)));
+            let number =
+                |table: &PackedTable| Ok::<_, Infallible>(definitions.number(table.clone()));
             let Ok(tables) = map_tables(&database.tables, number);
             let facts = database.facts;
             (name.clone(), StoredDatabase { facts, tables })
         });
         let databases = databases.collect();
         let definitions = definitions.into_values().map(|table| {
-            let mut table = Table::clone(&table);
+            let mut table = table.unpack();
             let columns = take(&mut table.columns).into_iter();
             let columns = columns.map(|mut column| (take(&mut column.name), types.number(column)));
-            StoredTable(columns.collect(), table)
+            to_raw_value(&StoredTable(columns.collect(), table))
         });
         let stored = StoredCatalog {
             complete: self.complete,
-            definitions: definitions.collect(),
+            definitions: definitions
+                .collect::<Result<_, _>>()
+                .map_err(ser::Error::custom)?,
             types: types.into_values().collect(),
             databases,
+            notes: self.notes.clone(),
         };
         stored.serialize(serializer)
     }
@@ -89,15 +97,16 @@ impl Serialize for Catalog {
 impl<'de> Deserialize<'de> for Catalog {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let stored = StoredCatalog::deserialize(deserializer)?;
-        let missing = || D::Error::custom("the catalog points to a definition that it lacks");
+        let missing = || de::Error::custom("the catalog points to a definition that it lacks");
         let mut definitions = Vec::new();
-        for StoredTable(columns, mut table) in stored.definitions {
-            table.columns.reserve_exact(columns.len());
+        for json in stored.definitions {
+            let StoredTable(columns, mut table) =
+                serde_json::from_str(json.get()).map_err(de::Error::custom)?;
             for (name, number) in columns {
                 let column = stored.types.get(number).cloned().ok_or_else(missing)?;
                 table.columns.push(Column { name, ..column });
             }
-            definitions.push(Arc::new(table));
+            definitions.push(PackedTable::new(table));
         }
         let mut databases = BTreeMap::new();
         for (name, StoredDatabase { facts, tables }) in stored.databases {
@@ -109,6 +118,7 @@ impl<'de> Deserialize<'de> for Catalog {
         Ok(Self {
             databases,
             complete: stored.complete,
+            notes: stored.notes,
         })
     }
 }

@@ -1,13 +1,14 @@
 //! The dialogue that reads a server's present definitions.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::catalog::{Belief, Catalog, Change, DatabaseFacts, SchemaChange};
 use super::draft::unknown;
 use super::dump::Loader;
+use super::notes::{Note, TableNote};
+use super::table_list::TableList;
 use crate::charset::Charset;
-use crate::definition::{Column, Dialect, Kind, fold_case};
+use crate::definition::{Column, Dialect, Doubts, Kind, PackedTable, fold_case};
 use crate::error::Error;
 use crate::filter::{Filter, SYSTEM_SCHEMAS};
 use crate::row::TableName;
@@ -16,17 +17,20 @@ use crate::sql::{Parser, SchemaStatement, Session, Statement, quote_name, quote_
 /// The server is shutting down, or the query or its connection was killed.
 const INTERRUPTIONS: [u16; 3] = [1053, 1317, 1927];
 
-pub const TABLES_QUERY: &str = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES \
-    WHERE TABLE_TYPE NOT LIKE '%VIEW'";
+const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 
 /// No binlog holds their rows.
 const UNLOGGED_SCHEMAS: [&str; 2] = ["information_schema", "performance_schema"];
 
 /// Ask `next_query` for a query, pass its rows to `handle_row` and its outcome to `handle_end`,
-/// and go on until there is none. The connection must be in utf8mb4.
+/// and go on until there is none. The session must have [`SESSION_SETTINGS`](crate::wire::SESSION_SETTINGS).
+/// After a broken connection, `next_query` goes on with the step that was under way.
 pub struct CatalogQueries {
     dialect: Dialect,
     filter: Filter,
+    /// Only the definitions that an `--exclude-column` may be about are read.
+    is_for_patterns: bool,
+    tables: TableList,
     /// The first is under way once `next_query` has returned it.
     steps: VecDeque<Step>,
     /// The labels that the step under way has returned, with their numbers.
@@ -35,9 +39,12 @@ pub struct CatalogQueries {
 }
 
 enum Step {
-    Set(&'static str),
     Databases,
     Tables,
+    Views,
+    /// The account sees these only with the `TRIGGER` privilege.
+    Triggers,
+    Functions,
     Definition(TableName),
     /// Printing a table turns each 4-byte character of a label into `?`, so those are asked for.
     Labels(TableName, usize),
@@ -45,20 +52,19 @@ enum Step {
 
 impl CatalogQueries {
     pub fn new(dialect: Dialect) -> Self {
-        let mut steps = VecDeque::from([Step::Set(
-            "sql_mode = '', sql_quote_show_create = 1, lock_wait_timeout = 30, \
-             sql_select_limit = 18446744073709551615",
-        )]);
-        if dialect.is_mysql_from(80030) {
-            steps.push_back(Step::Set(
-                "show_gipk_in_create_table_and_information_schema = 1",
-            ));
-        }
-        steps.extend([Step::Databases, Step::Tables]);
         Self {
             dialect,
             filter: Filter::default(),
-            steps,
+            is_for_patterns: false,
+            tables: TableList::default(),
+            steps: [
+                Step::Databases,
+                Step::Tables,
+                Step::Views,
+                Step::Triggers,
+                Step::Functions,
+            ]
+            .into(),
             labels: Vec::new(),
             loader: Loader::default(),
         }
@@ -70,18 +76,38 @@ impl CatalogQueries {
         self
     }
 
+    /// Reads only as much as it takes to judge the filter's patterns.
+    pub fn for_patterns(mut self) -> Self {
+        self.is_for_patterns = true;
+        self.steps = [Step::Databases, Step::Tables].into();
+        self
+    }
+
+    /// Reads only these tables, into a catalog that has the others.
+    pub fn again(mut self, mut catalog: Catalog, names: &BTreeSet<TableName>) -> Self {
+        for name in names {
+            catalog.apply(SchemaChange(Change::DropTable(name.clone())));
+        }
+        self.loader.catalog = catalog;
+        self.steps = names.iter().cloned().map(Step::Definition).collect();
+        self
+    }
+
     pub fn next_query(&mut self) -> Option<String> {
+        self.labels.clear();
         Some(match self.steps.front()? {
-            Step::Set(assignments) => format!("SET SESSION {assignments}"),
             Step::Databases => {
                 "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"
                     .into()
             }
-            Step::Tables => TABLES_QUERY.into(),
+            Step::Tables => self.tables.query(),
+            Step::Views => "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA <> 'sys'".into(),
+            Step::Triggers => "SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS".into(),
+            Step::Functions => "SELECT ROUTINE_SCHEMA, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_TYPE = 'FUNCTION'".into(),
             Step::Definition(name) => format!("SHOW CREATE TABLE {}", quote_table(name)),
             Step::Labels(name, position) => {
                 let column = self.column(name, *position)?;
-                labels_query(name, column, self.dialect)
+                labels_query(name, &column, self.dialect)
             }
         })
     }
@@ -110,17 +136,53 @@ impl CatalogQueries {
                 catalog.apply(SchemaChange(Change::SetDatabase(name, facts)));
             }
             Some(Step::Tables) => {
-                let (db, table) = (text(first), text(second));
-                if !is_skipped(&db) {
-                    (self.steps).push_back(Step::Definition(TableName { db, table }));
+                let name = TableName {
+                    db: text(first),
+                    table: text(second),
+                };
+                self.tables.pass(&name);
+                if is_skipped(&name.db) {
+                    return;
+                }
+                let has_foreign_syntax = || {
+                    self.filter
+                        .patterns()
+                        .any(|it| it.is_of_columns() && it.has_foreign_syntax())
+                };
+                match !self.is_for_patterns
+                    || self.filter.excludes_columns_of(&name)
+                    || has_foreign_syntax()
+                {
+                    true => self.steps.push_back(Step::Definition(name)),
+                    false => self.set_unknown(&name, ""),
                 }
             }
+            Some(Step::Views | Step::Triggers | Step::Functions) if is_skipped(&text(first)) => {}
+            Some(Step::Views | Step::Triggers) => {
+                let table = self.dialect.stored_table(&TableName {
+                    db: text(first),
+                    table: text(second),
+                });
+                let trigger = row
+                    .get(2)
+                    .copied()
+                    .flatten()
+                    .map(|name| self.dialect.stored_name(&text(name)));
+                let note = Note::Table(table, trigger.map_or(TableNote::View, TableNote::Trigger));
+                self.loader.catalog.notes.insert(note);
+            }
+            Some(Step::Functions) => drop(
+                self.loader
+                    .catalog
+                    .notes
+                    .insert(Note::Function(fold_case(&text(second)))),
+            ),
             Some(Step::Definition(name)) => self.define(&name.clone(), second),
             Some(Step::Labels(..)) => {
                 let number = text(first).parse().unwrap_or(0);
                 self.labels.push((number, text(second)));
             }
-            Some(Step::Set(_)) | None => {}
+            None => {}
         }
     }
 
@@ -128,27 +190,30 @@ impl CatalogQueries {
     pub fn handle_end(&mut self, error: Option<(u16, &str)>) -> Result<(), Error> {
         let labels = std::mem::take(&mut self.labels);
         let interrupted = error.is_some_and(|(code, _)| INTERRUPTIONS.contains(&code));
+        let is_needed = matches!(self.steps.front(), Some(Step::Databases | Step::Tables));
+        if let Some((code, message)) = error.filter(|_| interrupted || is_needed) {
+            return Err(Error::transient(
+                format!("reading the table definitions failed with error {code}: {message}"),
+                "Try again, and check the server's log if it persists",
+            ));
+        }
         match (self.steps.pop_front(), error) {
-            (Some(Step::Definition(name)), _) if !interrupted => {
-                let stored = self.dialect.stored_table(&name);
-                if self.loader.catalog.entry(&stored).is_none() {
-                    let answer = error.map_or("no table", |(_, message)| message);
-                    let why = format!("SHOW CREATE TABLE answered: {answer}");
-                    let change = Change::SetTable(stored, unknown(&why).into());
-                    self.loader.catalog.apply(SchemaChange(change));
-                }
+            (Some(Step::Definition(_)), Some((code, _))) if NO_SUCH_TABLE.contains(&code) => {}
+            (Some(Step::Definition(name)), _)
+                if !self.loader.catalog.names(&self.dialect.stored_table(&name)) =>
+            {
+                let answer = error.map_or("over 4 MiB, or no table", |(_, message)| message);
+                self.set_unknown(&name, &format!("SHOW CREATE TABLE answered: {answer}"));
             }
-            (Some(Step::Labels(name, position)), None) => self.relabel(&name, position, labels),
-            (Some(Step::Labels(..)), _) if !interrupted => {}
-            (_, Some((code, message))) => {
-                return Err(Error::transient(
-                    format!("reading the table definitions failed with error {code}: {message}"),
-                    "Try again, and check the server's log if it persists",
-                ));
-            }
-            (_, None) => {}
+            (Some(Step::Labels(name, position)), _) => self.relabel(&name, position, labels),
+            _ => {}
         }
         Ok(())
+    }
+
+    fn set_unknown(&mut self, name: &TableName, why: &str) {
+        let change = Change::SetTable(self.dialect.stored_table(name), unknown(why).into());
+        self.loader.catalog.apply(SchemaChange(change));
     }
 
     pub fn finish(self) -> Catalog {
@@ -167,51 +232,52 @@ impl CatalogQueries {
         name.clone_from(&stored);
         self.loader.load(&statement, &session);
 
-        if let Some(definition) = self.loader.catalog.table(&stored)
+        if !self.is_for_patterns
             && self.filter.captures(&stored)
+            && sql.contains(&b'?')
+            && let Some(definition) = self.loader.catalog.table(&stored)
         {
             let columns = definition.columns.iter().enumerate();
-            let doubtful = columns.filter(|(_, column)| column.doubtful_labels);
+            let doubtful = columns.filter(|(_, column)| !column.doubts().is_empty());
             (self.steps)
                 .extend(doubtful.map(|(position, _)| Step::Labels(table.clone(), position)));
         }
     }
 
-    fn column(&self, name: &TableName, position: usize) -> Option<&Column> {
+    fn column(&self, name: &TableName, position: usize) -> Option<Column> {
         let stored = self.dialect.stored_table(name);
-        self.loader.catalog.table(&stored)?.columns.get(position)
+        self.loader
+            .catalog
+            .table(&stored)?
+            .columns
+            .into_iter()
+            .nth(position)
     }
 
-    /// Takes the answer only if it has every label that was asked for, and each prints as before.
+    /// Takes each answered label that prints as before. The others stay in doubt.
     fn relabel(&mut self, name: &TableName, position: usize, answer: Vec<(usize, String)>) {
         let stored = self.dialect.stored_table(name);
-        let Some(mut table) = self.loader.catalog.table(&stored).cloned() else {
+        let Some(mut table) = self.loader.catalog.table(&stored) else {
             return;
         };
         let Some(column) = table.columns.get_mut(position) else {
             return;
         };
         let plain = |label: &str| label.replace(|c| c == '?' || c > '\u{ffff}', "");
-        for number in doubtful_numbers(column) {
-            let printed = &mut column.labels[number - 1];
-            match answer.iter().find(|(answered, _)| *answered == number) {
-                Some((_, label)) if !label.is_empty() && plain(label) == plain(printed) => {
-                    printed.clone_from(label);
-                }
-                _ => return,
-            }
-        }
-        column.doubtful_labels = false;
-        let change = Change::SetTable(stored, Belief::Known(Arc::new(table)).into());
+        let mut doubts = column.doubts();
+        doubts.retain(|&index| {
+            let printed = &mut column.labels[index];
+            let answered = answer.iter().find(|(number, _)| *number == index + 1);
+            let fitting =
+                answered.filter(|(_, label)| !label.is_empty() && plain(label) == plain(printed));
+            fitting
+                .inspect(|(_, label)| printed.clone_from(label))
+                .is_none()
+        });
+        column.doubtful_labels = Doubts::Labels(doubts);
+        let change = Change::SetTable(stored, Belief::Known(PackedTable::new(table)).into());
         self.loader.catalog.apply(SchemaChange(change));
     }
-}
-
-/// The labels that have a question mark, counted from one.
-fn doubtful_numbers(column: &Column) -> Vec<usize> {
-    let labels = (1..).zip(&column.labels);
-    let doubtful = labels.filter(|(_, label)| label.contains('?'));
-    doubtful.map(|(number, _)| number).collect()
 }
 
 /// Asks for each doubtful label's number and text.
@@ -222,7 +288,7 @@ fn labels_query(name: &TableName, column: &Column, dialect: Dialect) -> String {
     let (table, field) = (quote_table(name), quote_name(&column.name));
     let is_set = column.kind == Kind::Set;
     let (mut variables, mut rows) = (String::new(), Vec::new());
-    for number in doubtful_numbers(column) {
+    for number in column.doubts().into_iter().map(|index| index + 1) {
         let value = if is_set {
             1 << (number - 1).min(63)
         } else {

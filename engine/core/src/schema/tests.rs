@@ -75,7 +75,7 @@ fn known(catalog: &Catalog) -> Vec<String> {
 
 fn layout(map: &[u8], catalog: &Catalog, fallback: Fallback) -> Result<TableLayout, Unresolved> {
     let map = TableMap::parse(map, Flavor::MySql).unwrap();
-    resolve(&map, MYSQL, catalog, &Filter::default(), fallback)
+    resolve(&map, MYSQL, catalog, &Filter::default(), fallback).map(|it| it.layout)
 }
 
 #[track_caller]
@@ -185,7 +185,7 @@ fn labels_that_a_server_garbles_are_not_believed() {
         ],
     ] {
         let catalog = catalog(statements);
-        assert!(catalog.table(&name("t")).unwrap().columns[0].doubtful_labels);
+        assert_eq!(catalog.table(&name("t")).unwrap().columns[0].doubts(), [0]);
     }
 }
 
@@ -195,10 +195,7 @@ fn a_label_keeps_what_its_charset_can_hold() {
         let create = format!("CREATE TABLE t (e ENUM('é名[한') CHARSET {charset})");
         let catalog = catalog(&[&create]);
         let column = &catalog.table(&name("t")).unwrap().columns[0];
-        assert_eq!(
-            (&*column.labels[0], column.doubtful_labels),
-            (stored, false)
-        );
+        assert_eq!((&*column.labels[0], column.doubts()), (stored, vec![]));
     }
 }
 
@@ -240,7 +237,7 @@ fn an_exclusion_outlives_the_definition() {
     merge(&mut ours, changes);
     let map = TableMap::parse(MAP, Flavor::MySql).unwrap();
     let layout = resolve(&map, MYSQL, &ours, &filter, Fallback::None).unwrap();
-    assert_eq!(layout.columns[1].presence, Presence::Excluded);
+    assert_eq!(layout.layout.columns[1].presence, Presence::Excluded);
 }
 
 #[test]

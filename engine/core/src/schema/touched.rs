@@ -16,6 +16,8 @@ const DDL_BETWEEN: &str = "DDL lies between this position and the server's prese
 #[derive(Clone, Debug, Default)]
 pub struct Touched {
     tables: BTreeSet<TableName>,
+    /// Those of them that the stretch does not begin by creating, so that it does not give their definition.
+    changed: BTreeSet<TableName>,
     /// Those whose default charset changed.
     altered_databases: BTreeSet<String>,
     /// Those that were dropped or made, with whatever they held.
@@ -50,9 +52,22 @@ impl Touched {
             Some(AlterDatabase { name, .. }) => drop(self.altered_databases.insert(name)),
             Some(statement) => {
                 (self.replaced_databases).extend(statement.database().map(str::to_owned));
-                self.tables.extend(statement.tables());
+                for name in statement.tables() {
+                    if self.tables.insert(name.clone()) && !matches!(statement, CreateTable { .. })
+                    {
+                        self.changed.insert(name);
+                    }
+                }
             }
         }
+    }
+
+    pub fn tables(&self) -> &BTreeSet<TableName> {
+        &self.tables
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &TableName> {
+        self.changed.iter()
     }
 }
 

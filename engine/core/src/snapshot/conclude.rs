@@ -45,6 +45,7 @@ impl Copier {
         }
         let requested = spooler.log.state.copies.requested.first();
         let table = requested.or(spooler.agenda.waiting.first())?.clone();
+        spooler.agenda.next = Some(table.clone());
         Some(Goal::Find {
             table,
             sighting: None,
@@ -52,6 +53,7 @@ impl Copier {
     }
 
     fn go_on_with(&mut self, mut copying: Copying, spooler: &mut Spooler) -> Goal {
+        spooler.agenda.next = Some(copying.table.clone());
         if std::mem::take(&mut spooler.agenda.is_redefined) {
             self.found = None;
         }
@@ -134,8 +136,7 @@ impl Copier {
                 }
                 _ if has_met_ddl => Ok(()),
                 (Some(_), Err(Uncopyable::Unknown(why))) => {
-                    let survey = Some((table.clone(), errand.ddl_count));
-                    if std::mem::replace(&mut spooler.agenda.surveyed, survey.clone()) != survey {
+                    if spooler.agenda.first_survey_for(&table) {
                         return Err(Fault::UnknownTable(Box::new(table), why));
                     }
                     refuse(unknown(&table, &why), table, spooler)

@@ -12,7 +12,6 @@ use crate::fault::Fault;
 use crate::gtid::GtidSet;
 use crate::position::Position;
 use crate::row::TableName;
-use crate::schema::TABLES_QUERY;
 use crate::server::ServerError;
 use crate::spool::{Spooler, Touches};
 use crate::value::literal;
@@ -117,7 +116,8 @@ impl Errand {
             if end.is_reached_at(&source.file, source.place.offset))
     }
 
-    pub fn ask(&mut self, line: &mut Line, dialect: Dialect) {
+    pub fn ask(&mut self, line: &mut Line, spooler: &Spooler) {
+        let dialect = spooler.dialect();
         if line.needs_locks && self.step == Step::Visibility {
             self.step = Step::Goal;
         }
@@ -131,14 +131,13 @@ impl Errand {
                 line.query("SELECT @@global.gtid_mode, @@global.gtid_executed")
             }
             (Step::XaVisibility, _) => line.query("XA RECOVER"),
-            (Step::Goal, Goal::List) => line.query(TABLES_QUERY),
+            (Step::Goal, Goal::List) => line.query(&spooler.agenda.list.query()),
             (Step::Goal, Goal::Find { table, .. }) => line.query(&find_query(table, dialect)),
             (Step::Goal, Goal::Read(reading)) => {
                 let sql = reading.range.sql(&reading.plan, dialect, line.needs_locks);
                 line.client.select(&sql, &mut line.outbox);
             }
-            _ if dialect.is_mysql_from(80200) => line.query("SHOW BINARY LOG STATUS"),
-            _ => line.query("SHOW MASTER STATUS"),
+            _ => line.query(dialect.binlog_status_query()),
         }
     }
 
@@ -157,7 +156,7 @@ impl Errand {
                 }
             }
             (Reply::Done(Err(error)), Step::Goal, Goal::Read(reading)) => {
-                fail(reading, &error, &setting.credentials.user);
+                fail(reading, &error, setting.user);
                 (self.step, self.is_asked) = (Step::End, false);
             }
             (Reply::Done(Err(error)), Step::XaVisibility, _) if error.code == 1401 => {
@@ -213,6 +212,7 @@ impl Errand {
                 self.is_visible &= !commits.any(|id| id.gtrid == gtrid && id.bqual == bqual);
             }
             (Step::Goal, Goal::List) => {
+                spooler.agenda.list.pass(&name()?);
                 let table = dialect.stored_table(&name()?);
                 if spooler.wants_copy_of(&table) {
                     spooler.agenda.waiting.insert(table);

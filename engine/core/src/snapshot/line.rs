@@ -5,18 +5,18 @@ use std::time::Duration;
 use super::Action;
 use crate::error::Malformed;
 use crate::fault::Fault;
-use crate::position::SourceCursor;
 use crate::server::Flavor;
-use crate::wire::{Client, Credentials, Reply, Row, Tls};
+use crate::spool::Spooler;
+use crate::wire::{Client, Credentials, Reply, Row, SESSION_SETTINGS, Tls};
 
-/// Values come as they are stored, and no setting of the server's cuts a result or its order short.
-const SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', \
-    character_set_results = NULL, autocommit = 1, sql_big_selects = 1, sql_auto_is_null = 0, \
-    sql_select_limit = 18446744073709551615, max_sort_length = 65536, \
-    sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 4194304) AS UNSIGNED), \
+/// Values come as they are stored, and no setting of the server's cuts a result's order short.
+const SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL, \
+    max_sort_length = 65536, sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 4194304) AS UNSIGNED), \
     lock_wait_timeout = 5, innodb_lock_wait_timeout = 1, net_write_timeout = 600";
 /// The default may be one that reads uncommitted rows, or locks gaps.
 const ISOLATION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+/// `init_connect` may have begun a transaction, whose view would outlast every chunk.
+const SET_UP: [&str; 4] = [SESSION_SETTINGS, "ROLLBACK", SETTINGS, ISOLATION];
 
 pub struct Line {
     pub client: Client,
@@ -33,16 +33,18 @@ pub struct Line {
 enum Phase {
     Connecting,
     Login,
-    Identity { is_same_server: bool },
-    Settings,
-    Isolation,
+    /// This statement of `SET_UP` is under way.
+    SetUp(usize),
+    Identity {
+        is_same_server: bool,
+    },
     Ready,
 }
 
 impl Line {
-    pub fn new(now: Duration, credentials: Credentials, tls: Tls) -> Self {
+    pub fn new(now: Duration) -> Self {
         Self {
-            client: Client::new(credentials, tls),
+            client: Client::new(Credentials::default(), Tls::Off),
             outbox: Vec::new(),
             waiting_since: Some(now),
             server_id: 0,
@@ -51,8 +53,9 @@ impl Line {
         }
     }
 
-    pub fn open(&mut self, now: Duration) {
+    pub fn open(&mut self, now: Duration, credentials: &Credentials, tls: Tls) {
         if self.phase == Phase::Connecting {
+            self.client = Client::new(credentials.clone(), tls);
             (self.phase, self.waiting_since) = (Phase::Login, Some(now));
         }
     }
@@ -70,12 +73,12 @@ impl Line {
         &mut self,
         input: &mut &[u8],
         actions: &mut Vec<Action>,
-        source: Option<&SourceCursor>,
+        spooler: &Spooler,
     ) -> Result<Option<Reply>, Fault> {
         let reply = loop {
             match self.client.receive(input, &mut self.outbox)? {
                 Some(Reply::StartTls(request)) => actions.push(Action::StartTls(request)),
-                Some(reply) if self.phase != Phase::Ready => self.set_up(reply, source)?,
+                Some(reply) if self.phase != Phase::Ready => self.set_up(reply, spooler)?,
                 reply => break reply,
             }
         };
@@ -85,20 +88,32 @@ impl Line {
         Ok(reply)
     }
 
-    fn set_up(&mut self, reply: Reply, source: Option<&SourceCursor>) -> Result<(), Fault> {
+    fn set_up(&mut self, reply: Reply, spooler: &Spooler) -> Result<(), Fault> {
         let (phase, query) = match (self.phase, reply) {
             (_, Reply::Done(Err(error))) => return Err(Fault::Refused(error)),
-            (Phase::Login, Reply::LoggedIn(version)) => (
+            (Phase::Login, Reply::LoggedIn(_)) => (Phase::SetUp(0), SET_UP[0]),
+            (Phase::SetUp(done), Reply::Done(_)) if done + 1 < SET_UP.len() => {
+                (Phase::SetUp(done + 1), SET_UP[done + 1])
+            }
+            (Phase::SetUp(_), Reply::Done(_)) => (
                 Phase::Identity {
                     is_same_server: false,
                 },
-                match version.flavor {
+                match spooler.dialect().version.flavor {
                     Flavor::MySql => "SELECT @@server_uuid, @@server_id, @@global.gtid_mode",
-                    Flavor::MariaDb => "SELECT @@global.server_id, @@global.server_id, 'ON'",
+                    Flavor::MariaDb => {
+                        "SELECT @@global.server_id, @@global.server_id, 'ON', CONCAT(@@hostname, ':', @@port)"
+                    }
                 },
             ),
             (Phase::Identity { .. }, Reply::Row(row)) => {
-                let is_same_server = source.is_some_and(|it| text(&row, 0) == Some(&it.server));
+                let is_same_server = spooler
+                    .source()
+                    .is_some_and(|it| text(&row, 0) == Some(&it.server))
+                    && spooler
+                        .node
+                        .as_ref()
+                        .is_none_or(|node| text(&row, 3) == Some(node));
                 self.server_id = text(&row, 1).and_then(|it| it.parse().ok()).unwrap_or(0);
                 self.needs_locks = text(&row, 2) != Some("ON");
                 self.phase = Phase::Identity { is_same_server };
@@ -114,9 +129,7 @@ impl Line {
                     "its connection has reached another server than the binlog's".into(),
                 ));
             }
-            (Phase::Identity { .. }, Reply::Done(_)) => (Phase::Settings, SETTINGS),
-            (Phase::Settings, Reply::Done(_)) => (Phase::Isolation, ISOLATION),
-            (Phase::Isolation, Reply::Done(_)) => {
+            (Phase::Identity { .. }, Reply::Done(_)) => {
                 (self.phase, self.waiting_since) = (Phase::Ready, None);
                 return Ok(());
             }

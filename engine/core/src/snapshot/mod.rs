@@ -56,8 +56,7 @@ pub struct Progress {
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub options: &'a Options,
-    pub credentials: &'a Credentials,
-    pub tls: Tls,
+    pub user: &'a str,
     /// How long the server may stay silent.
     pub silence: Duration,
     /// How long a result may wait for the log's tail.
@@ -190,21 +189,21 @@ impl Copier {
                 self.hang_up();
             }
         }
-        self.ask(now, setting, spooler);
+        self.ask(now, spooler);
         Ok(())
     }
 
-    fn ask(&mut self, now: Duration, setting: Setting<'_>, spooler: &Spooler) {
+    fn ask(&mut self, now: Duration, spooler: &Spooler) {
         let Some(errand) = self.errand.as_mut().filter(|it| it.has_question()) else {
             return;
         };
         match &mut self.line {
             None => {
-                self.line = Some(Line::new(now, setting.credentials.clone(), setting.tls));
+                self.line = Some(Line::new(now));
                 self.actions.push(Action::Connect);
             }
             Some(line) if line.waiting_since.is_none() => {
-                errand.ask(line, spooler.dialect());
+                errand.ask(line, spooler);
                 line.waiting_since = Some(now);
                 self.actions
                     .push(Action::Send(std::mem::take(&mut line.outbox)));
@@ -213,9 +212,9 @@ impl Copier {
         }
     }
 
-    pub fn handle_connected(&mut self, now: Duration) {
+    pub fn handle_connected(&mut self, now: Duration, credentials: &Credentials, tls: Tls) {
         if let Some(line) = &mut self.line {
-            line.open(now);
+            line.open(now, credentials, tls);
         }
     }
 
@@ -279,7 +278,7 @@ impl Copier {
                     break;
                 }
             }
-            let reply = line.receive(input, &mut self.actions, spooler.source())?;
+            let reply = line.receive(input, &mut self.actions, spooler)?;
             self.server_id = line.server_id;
             match (reply, &mut self.errand) {
                 (None, _) => break,

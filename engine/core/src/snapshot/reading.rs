@@ -1,5 +1,6 @@
 //! One select: its rows on their way into the log, and which of them count in the end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::select::Range;
@@ -97,7 +98,7 @@ impl Reading {
         for (&at, sent) in indexes.iter().zip(columns) {
             // Whether it is nullable depends on a setting that no DDL shows.
             if matches!(layout.columns[at].encoding, Encoding::Timestamp { .. }) {
-                layout.columns[at].nullable = sent.nullable;
+                Arc::make_mut(&mut layout.columns)[at].nullable = sent.nullable;
             }
         }
         self.keys
@@ -137,27 +138,29 @@ impl Reading {
                 RowsStep::Bytes(bytes) => self
                     .spool(bytes, server_id, spooler)
                     .map(|()| Flow::Waiting),
-                RowsStep::RowEnd => self.end_row(),
+                RowsStep::RowEnd => self.end_row().map_err(Fault::Corrupt),
             };
             match flow {
                 Ok(Flow::Waiting) => {}
                 Ok(flow) => return Ok(flow),
-                Err(why) => {
+                Err(Fault::Corrupt(why)) => {
                     self.fail(why.0, "Mend that row");
                     return Ok(Flow::CutShort);
                 }
+                Err(Fault::UnknownTable(table, why))
+                    if !spooler.agenda.first_survey_for(&table) =>
+                {
+                    self.fail(&why, "Pass --schema with its present definition");
+                    return Ok(Flow::CutShort);
+                }
+                Err(fault) => return Err(fault),
             }
         }
 
         Ok(Flow::Waiting)
     }
 
-    fn spool(
-        &mut self,
-        bytes: &[u8],
-        server_id: u32,
-        spooler: &mut Spooler,
-    ) -> Result<(), Malformed> {
+    fn spool(&mut self, bytes: &[u8], server_id: u32, spooler: &mut Spooler) -> Result<(), Fault> {
         self.bytes += bytes.len() as u64;
         self.converted.clear();
         if let Some(transcoder) = &mut self.transcoder {
@@ -172,9 +175,9 @@ impl Reading {
             None => is_too_long = true,
         })?;
         match self.range {
-            _ if is_too_long => Err(Malformed("a cell of a key has over 8 KiB")),
+            _ if is_too_long => Err(Malformed("a cell of a key has over 8 KiB").into()),
             Range::Last => Ok(()),
-            _ => spooler.push_chunk(&self.plan.layout, &self.present, server_id, &self.converted),
+            _ => spooler.push_chunk(&self.plan, &self.present, server_id, &self.converted),
         }
     }
 

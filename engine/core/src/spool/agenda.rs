@@ -10,7 +10,7 @@ use crate::definition::same_name;
 use crate::log::{CopyChange, Copying};
 use crate::notice::Notice;
 use crate::row::TableName;
-use crate::schema::{Ddl, Fate};
+use crate::schema::{Ddl, Fate, TableList};
 use crate::xa::XaId;
 
 /// One `binspool resnapshot`.
@@ -30,11 +30,23 @@ pub struct Agenda {
     pub waiting: BTreeSet<TableName>,
     /// Those that the log has not taken in, oldest first.
     pub requests: Vec<Request>,
+    /// How far the server's list of tables has come.
+    pub list: TableList,
+    /// The table that the snapshot is copying or about to, and how much DDL may have been about such a table.
+    pub next: Option<TableName>,
     pub ddl_count: u64,
     /// DDL may have outdated what the server has said of the table that is being copied.
     pub is_redefined: bool,
     /// The table that definitions were last read for, and how much DDL had come by then.
-    pub surveyed: Option<(TableName, u64)>,
+    surveyed: Option<(TableName, u64)>,
+}
+
+impl Agenda {
+    /// False if the definitions have been read for this table already, with no DDL on it since.
+    pub fn first_survey_for(&mut self, table: &TableName) -> bool {
+        let survey = Some((table.clone(), self.ddl_count));
+        std::mem::replace(&mut self.surveyed, survey.clone()) != survey
+    }
 }
 
 impl Spooler {
@@ -82,13 +94,18 @@ impl Spooler {
 
     /// The catalog has taken the statement in.
     pub(super) fn follow_fates(&mut self, ddl: &Ddl) {
-        self.agenda.ddl_count += 1;
+        self.agenda.ddl_count += u64::from(
+            self.agenda
+                .next
+                .as_ref()
+                .is_some_and(|it| ddl.may_affect(it)),
+        );
         let (copies, is_on) = (&self.log.state.copies, self.policy.copies.is_some());
         let Some(group) = self.group.as_mut().filter(|_| is_on || !copies.is_empty()) else {
             return;
         };
         let current = copies.current.as_ref();
-        if current.is_some_and(|it| ddl.tables.is_empty() || ddl.tables.contains(&it.table)) {
+        if current.is_some_and(|it| ddl.may_affect(&it.table)) {
             group.touches.is_unsure = true;
             self.watch.forget_prepared();
             self.agenda.is_redefined = true;

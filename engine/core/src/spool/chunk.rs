@@ -2,12 +2,15 @@
 //! like a prepared transaction until the binlog has caught up with it.
 
 use super::Spooler;
+use super::guard::Objection;
 use crate::binlog::{Origin, RowsStart};
 use crate::change::{Statement, StatementKind};
 use crate::error::Malformed;
-use crate::log::{Address, Begin, Commit, CopyChange, Effects, Kind, Tail};
+use crate::fault::Fault;
+use crate::log::{Address, Begin, Commit, CopyChange, Effects, Kind, Tail, columns};
 use crate::position::Place;
-use crate::row::{RowOp, TableLayout, TableName};
+use crate::row::{RowOp, TableName};
+use crate::schema::CopyPlan;
 
 /// Who may append to the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,16 +49,17 @@ impl Spooler {
     /// Appends rows in the binlog's encoding, with the columns in `present`.
     pub fn push_chunk(
         &mut self,
-        layout: &TableLayout,
+        plan: &CopyPlan,
         present: &[u8],
         server_id: u32,
         rows: &[u8],
-    ) -> Result<(), Malformed> {
+    ) -> Result<(), Fault> {
+        let layout = &plan.layout;
         if self.turn == Turn::Wanted {
             let start = self.log.tail();
             let begin = self.begin_copy(server_id);
             self.turn = Turn::Chunk { start, begin };
-            let table = self.log.json(Kind::Table, layout);
+            let table = self.log.put_record(Kind::Columns, &columns::encode(layout));
             let head = RowsStart {
                 op: RowOp::Read,
                 table_id: 0,
@@ -70,9 +74,15 @@ impl Spooler {
                 ..Origin::default()
             };
             origin.header.timestamp = self.now();
-            self.rows.start(layout, table, &head, &origin);
+            let (name, outline) = (&layout.name, layout.outline());
+            self.rows
+                .start([&name.db, &name.table], &outline, table, &head, &origin);
+            self.guard.start(&outline, &plan.doubts, &head);
         }
-        self.rows.push(rows, &mut self.log)
+        if let Some(Objection::DoubtfulLabel(why)) = self.guard.push(rows)? {
+            return Err(Fault::UnknownTable(Box::new(layout.name.clone()), why));
+        }
+        Ok(self.rows.push(rows, &mut self.log)?)
     }
 
     /// All of the chunk's rows have come, if there were any. The binlog goes on.
@@ -168,6 +178,7 @@ impl Spooler {
             gtid: None,
             repeated: true,
             place: self.place(),
+            signature: None,
             effects: Effects {
                 is_copy: true,
                 ..effects

@@ -1,5 +1,7 @@
 //! The open source transaction: what it has put in the log, and how to take that back.
 
+use std::collections::VecDeque;
+
 use super::watch::{Touches, Watch};
 use crate::binlog::Origin;
 use crate::gtid::Gtid;
@@ -9,6 +11,7 @@ use crate::log::{
 };
 use crate::position::{Fingerprint, Place};
 use crate::schema::{Catalog, SchemaChange, Undo};
+use crate::signature::{RowsSigner, Signature};
 use crate::xa::XaId;
 
 /// How a group ends, once the event that says so has passed its checksum.
@@ -55,11 +58,23 @@ pub(super) struct Group {
     /// Written with the first record that needs it.
     begin: Option<Address>,
     savepoint: Option<Address>,
+    /// The newest savepoints, with the bytes that they take. A rollback to one of them needs no disk.
+    recent_savepoints: (VecDeque<(String, FoundSavepoint)>, usize),
+    signing: Signing,
     /// Applied to the catalog at once, since `CREATE TABLE ... SELECT` has rows for its new table.
     schema: Vec<SchemaChange>,
     undo: Vec<Undo>,
     verified: Verified,
     last_progress: u64,
+}
+
+#[derive(Default)]
+struct Signing {
+    signature: Option<Signature>,
+    /// Of the current rows event.
+    signer: Option<RowsSigner>,
+    /// Another server may have cut the rows from here on into other events.
+    is_past_start: bool,
 }
 
 /// How things stood after the last event that passed its checksum.
@@ -103,6 +118,8 @@ impl Group {
             start: log.tail(),
             begin: None,
             savepoint: None,
+            recent_savepoints: Default::default(),
+            signing: Signing::default(),
             schema: Vec::new(),
             undo: Vec::new(),
             verified: Verified {
@@ -123,6 +140,7 @@ impl Group {
             copies,
             moves_parts,
             filters,
+            signature,
             ..
         } = open.progress;
         let mut group = Self {
@@ -144,6 +162,11 @@ impl Group {
             ..Self::start(&Origin::default(), open.gtid, true, false, log)
         };
         group.change_schema(schema, &mut log.state.catalog);
+        group.signing = Signing {
+            signature,
+            signer: None,
+            is_past_start: true,
+        };
         group
     }
 
@@ -189,6 +212,47 @@ impl Group {
         }
     }
 
+    /// Signs the first rows event, or a later one if only that may put values into the signature.
+    #[inline]
+    pub fn start_signing(&mut self, has_values: bool, signer: impl FnOnce(bool) -> RowsSigner) {
+        let has_values = has_values && !self.signing.is_past_start;
+        let is_better = self
+            .signing
+            .signature
+            .is_none_or(|earlier| has_values && earlier.row == 0);
+        self.signing.signer = (is_better && self.gtid.is_some()).then(|| signer(has_values));
+    }
+
+    #[inline]
+    pub fn sign(&mut self, rows: &[u8]) {
+        if let Some(signer) = &mut self.signing.signer {
+            signer.push(rows);
+        }
+    }
+
+    pub fn end_signing(&mut self) {
+        let Signing {
+            signature, signer, ..
+        } = &mut self.signing;
+        *signature = signer
+            .take()
+            .map(|signer| signer.signature())
+            .or(*signature);
+    }
+
+    /// For a group that is one statement.
+    pub fn sign_statement(&mut self, time: u32) {
+        self.signing.signature = self.gtid.as_ref().map(|_| Signature::of_statement(time));
+    }
+
+    /// A replica need not log rows that were rolled back.
+    fn forget_signature(&mut self) {
+        self.signing = Signing {
+            is_past_start: true,
+            ..Signing::default()
+        };
+    }
+
     pub fn set_savepoint(&mut self, name: String, log: &mut LogWriter) {
         self.begin(log);
         let savepoint = Savepoint {
@@ -196,10 +260,33 @@ impl Group {
             changes: self.changes,
             previous: self.savepoint,
         };
-        self.savepoint = Some(log.json(Kind::Savepoint, &savepoint));
+        let address = log.json(Kind::Savepoint, &savepoint);
+        self.savepoint = Some(address);
+        let found = FoundSavepoint {
+            address,
+            end: log.tail(),
+            changes: self.changes,
+        };
+        let (recent, bytes) = &mut self.recent_savepoints;
+        *bytes += savepoint_cost(&savepoint.name);
+        recent.push_back((savepoint.name, found));
+        while *bytes > log.frame_size()
+            && let Some((name, _)) = recent.pop_front()
+        {
+            *bytes -= savepoint_cost(&name);
+        }
     }
 
-    /// Returns false if there is no savepoint to look for.
+    /// Finds a recent savepoint, and forgets the later ones.
+    pub fn recent_savepoint(&mut self, name: &str) -> Option<FoundSavepoint> {
+        let (recent, bytes) = &mut self.recent_savepoints;
+        while let Some((later, _)) = recent.pop_back_if(|(other, _)| other != name) {
+            *bytes -= savepoint_cost(&later);
+        }
+        recent.back().map(|&(_, found)| found)
+    }
+
+    /// Has the disk look for an older savepoint. Returns false if there is none to look for.
     pub fn seek_savepoint(&mut self, name: String, log: &mut LogWriter) -> bool {
         if let Some(newest) = self.savepoint {
             log.find_savepoint(newest, name);
@@ -210,6 +297,7 @@ impl Group {
 
     pub fn roll_back_to(&mut self, savepoint: FoundSavepoint, log: &mut LogWriter) {
         self.awaits_savepoint = false;
+        self.forget_signature();
         self.savepoint = Some(savepoint.address);
         self.verified.tail = savepoint.end;
         self.verified.changes = savepoint.changes;
@@ -230,6 +318,7 @@ impl Group {
         self.changes = changes;
         self.begin.take_if(|begin| *begin >= tail.address);
         self.ends_statement = false;
+        self.signing.signer = None;
         self.touches.doubt();
     }
 
@@ -239,6 +328,7 @@ impl Group {
         self.verified.changes = 0;
         self.return_to_verified(log);
         self.undo_schema(&mut log.state.catalog);
+        self.forget_signature();
         self.schema.clear();
         self.touches = Touches::default();
         self.copies.clear();
@@ -270,6 +360,7 @@ impl Group {
                 filters,
                 copies: self.copies.clone(),
                 moves_parts: self.moves_parts,
+                signature: self.signing.signature,
             },
         );
         self.verified.tail = log.tail();
@@ -330,7 +421,12 @@ impl Group {
             gtid: self.gtid,
             repeated: self.repeated,
             place: self.verified.place,
+            signature: self.signing.signature.filter(|_| !self.repeated),
             effects,
         });
     }
+}
+
+fn savepoint_cost(name: &str) -> usize {
+    size_of::<(String, FoundSavepoint)>() + name.len()
 }

@@ -3,6 +3,7 @@
 mod agenda;
 mod chunk;
 mod group;
+mod guard;
 mod rows;
 mod statements;
 mod tables;
@@ -14,20 +15,22 @@ pub use self::agenda::{Agenda, Request};
 use self::chunk::Turn;
 pub use self::group::OpenTransaction;
 use self::group::{Ending, Group};
+use self::guard::{Objection, RowGuard};
 use self::rows::RowSpool;
-use self::tables::Tables;
+use self::tables::{Found, Resolver, Tables};
 pub use self::watch::{Touches, Watch, fit};
-use crate::binlog::{Event, Handler, Origin, RowsStart, kind};
+use crate::binlog::{Event, Handler, Header, Origin, RowsStart, kind};
 use crate::definition::Dialect;
 use crate::error::{Error, Malformed};
 use crate::fault::Fault;
 use crate::filter::Filter;
-use crate::gtid::Gtid;
-use crate::log::{FoundSavepoint, Kind, LogSizes, LogWriter, OpenGroup, Recovered, Update};
+use crate::gtid::{Gtid, GtidSet};
+use crate::log::{FoundSavepoint, LogSizes, LogWriter, OpenGroup, Recovered, Update, columns};
 use crate::notice::{Abandonment, Notice};
 use crate::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor};
-use crate::schema::Fallback;
+use crate::schema::{Fallback, SchemaChange};
 use crate::server::{Flavor, ServerVersion};
+use crate::signature::RowsSigner;
 
 const MAX_QUEUED_NOTICES: usize = 32;
 /// A progress record follows about every this many frames' worth of binlog.
@@ -64,12 +67,15 @@ pub struct Spooler {
     pub watch: Watch,
     /// `--until end` waits for snapshots.
     pub end_awaits_copies: bool,
+    /// The Galera node that the dump comes from.
+    pub node: Option<String>,
     turn: Turn,
     dialect: Dialect,
     filter_digest: u32,
     group: Option<Group>,
     tables: Tables,
     rows: RowSpool,
+    guard: RowGuard,
 }
 
 impl Spooler {
@@ -85,6 +91,7 @@ impl Spooler {
             watch: Watch::new(MIN_KEY_BYTES.max(sizes.batch / BATCH_PER_KEY_BYTES)),
             turn: Turn::default(),
             end_awaits_copies: false,
+            node: None,
             // Each file's format description gives the version before any event needs it.
             dialect: Dialect {
                 version: ServerVersion::parse(""),
@@ -93,6 +100,7 @@ impl Spooler {
             group: None,
             tables: Tables::default(),
             rows: RowSpool::default(),
+            guard: RowGuard::default(),
         };
         if let Some(open) = open {
             spooler.restore(open);
@@ -159,10 +167,20 @@ impl Spooler {
             self.group.is_none(),
             "the state changes only between transactions"
         );
-        if !update.schema.is_empty() {
-            self.tables = Tables::default();
+        if update.changes_schema() {
+            self.tables.forget_definitions();
         }
         self.log.update(update);
+    }
+
+    /// Stores notes that can wait for a later start, if a transaction is open.
+    pub fn note(&mut self, notes: Vec<SchemaChange>) {
+        if let Some(source) = self
+            .source()
+            .filter(|_| self.group.is_none() && !notes.is_empty())
+        {
+            self.update(Update::with_schema(source.clone(), notes));
+        }
     }
 
     /// The stream broke off: takes back the event that it broke off in.
@@ -182,25 +200,38 @@ impl Spooler {
     pub fn abandon(&mut self, why: Abandonment) {
         if let Some(mut group) = self.group.take() {
             group.take_back(&mut self.log);
-            self.tables = Tables::default();
-            self.rows.pass_over();
-            self.notices.push_back(Notice::Abandoned(why));
+            self.forget_taken_back(why);
         }
+    }
+
+    fn forget_taken_back(&mut self, why: Abandonment) {
+        self.tables.forget_from(self.log.tail().address);
+        self.tables.forget_definitions();
+        self.tables.end_transaction();
+        self.rows.pass_over();
+        self.notices.push_back(Notice::Abandoned(why));
     }
 
     /// The disk's answer to a `ROLLBACK TO`.
     pub fn roll_back_to(&mut self, savepoint: Option<FoundSavepoint>) -> Result<(), Error> {
-        let Some(group) = self.group.as_mut().filter(|group| group.awaits_savepoint) else {
+        let Some(group) = self.group.as_ref().filter(|group| group.awaits_savepoint) else {
             return Ok(());
         };
         let Some(savepoint) = savepoint else {
             let offset = group.place().offset;
             return Err(statements::unknown_savepoint(&self.position(offset)));
         };
-        group.roll_back_to(savepoint, &mut self.log);
-        self.tables.forget_from(savepoint.end.address);
-        self.notices.push_back(Notice::RolledBackToSavepoint);
+        self.notices.push_back(Notice::SearchedForSavepoint);
+        self.cut_back_to(savepoint);
         Ok(())
+    }
+
+    fn cut_back_to(&mut self, savepoint: FoundSavepoint) {
+        if let Some(group) = &mut self.group {
+            group.roll_back_to(savepoint, &mut self.log);
+            self.tables.forget_from(savepoint.end.address);
+            self.notices.push_back(Notice::RolledBackToSavepoint);
+        }
     }
 
     fn position(&self, offset: u64) -> Position {
@@ -213,10 +244,11 @@ impl Spooler {
         }
     }
 
-    fn enter_file(&mut self, name: &str, created: u32) {
+    fn enter_file(&mut self, name: &str, header: &Header, follows_start: bool) {
         let Some(mut source) = self.source().cloned() else {
             return;
         };
+        let is_known = source.file_created.is_some() && source.node == self.node;
         if source.file != name {
             self.abandon(Abandonment::Torn);
             source.file = name.to_owned();
@@ -224,11 +256,37 @@ impl Spooler {
             source
                 .overlap_until
                 .take_if(|end| end.is_reached_at(name, FIRST_EVENT));
-        } else if source.file_created.is_some() || self.group.is_some() {
+        } else if self.group.is_some()
+            || is_known && !(follows_start && source.place.offset == FIRST_EVENT)
+        {
             return;
         }
-        source.file_created = Some(created);
-        self.update(Update::moving_to(source));
+        (source.file_created, source.node) = (Some(header.timestamp), self.node.clone());
+        let has_restarted = follows_start && source.place.offset == FIRST_EVENT;
+        let ended = has_restarted.then(|| self.log.state.catalog.note_restart(header.server_id));
+        self.update(Update::with_schema(source, ended.unwrap_or_default()));
+    }
+
+    /// A file starts by saying what all earlier ones hold.
+    fn take_previous_gtids(&mut self, previous: &GtidSet) {
+        let Some(known) = self.source().filter(|_| self.group.is_none()) else {
+            return;
+        };
+        let mut source = known.clone();
+        match self.dialect.version.flavor {
+            // Restoring a dump adds GTIDs that no binlog holds. Without them, the server would call the log behind.
+            Flavor::MySql => source.gtids.extend(previous),
+            Flavor::MariaDb if source.overlap_until.is_some() => {}
+            Flavor::MariaDb => {
+                let domains = source.gtids.domains();
+                source.deleted_domains = domains
+                    .filter(|&it| previous.latest_in(it).is_none())
+                    .collect();
+            }
+        }
+        if source != *known {
+            self.update(Update::moving_to(source));
+        }
     }
 
     fn is_repeat(&self, gtid: &Gtid, offset: u64) -> bool {
@@ -270,54 +328,87 @@ impl Spooler {
         group.ends_statement = start.ends_statement;
         self.rows.pass_over();
         self.watch.pass_over();
+        self.guard.pass_over();
         // A statement that changed no row may end in an event that names no table.
         if group.repeated || start.column_count == 0 {
             return Ok(());
         }
-        let catalog = &self.log.state.catalog;
-        let Some(table) = self.tables.resolve(
-            start.table_id,
-            self.dialect,
-            catalog,
-            &self.policy,
-            &mut self.notices,
-        )?
-        else {
+        let resolver = Resolver {
+            dialect: self.dialect,
+            policy: &self.policy,
+            notices: &mut self.notices,
+        };
+        let Found { map, shape } =
+            self.tables
+                .find(start.table_id, resolver, &mut self.log, |log| {
+                    group.begin(log)
+                })?;
+        let has_values = shape.is_some_and(|(shape, _)| !shape.has_excluded_columns);
+        group.start_signing(has_values, |has_values| {
+            let columns = has_values.then_some(map.columns);
+            RowsSigner::new(
+                origin.header.timestamp,
+                map.table,
+                columns,
+                start,
+                self.dialect.version,
+            )
+        });
+        let Some((shape, address)) = shape else {
             group.filtered_by = Some(self.filter_digest);
             return Ok(());
         };
-        if table.layout.columns.len() != start.column_count {
+        if shape.outline.columns.len() != start.column_count {
             return Err(Malformed("a rows event and its table map differ in their columns").into());
         }
-        if table.first_lacks_document(start) {
-            self.notices
-                .push_back(Notice::DocumentMissing(table.layout.name.clone()));
-        }
-        group.moves_parts |= watch::moves_parts(&table.layout, start);
+        group.moves_parts |= watch::moves_parts(&shape.outline, start);
         if let Some(copying) = &self.log.state.copies.current
-            && self
-                .dialect
-                .is_same_table(&copying.table, &table.layout.name)
+            && self.dialect.is_same_table(&copying.table, &map.name())
         {
+            let layout = columns::decode(&shape.record, map.name())?;
             self.watch
-                .start(copying, &table.layout, start, &mut group.touches);
+                .start(copying, &layout, start, &mut group.touches);
         }
-        // Retention may delete every segment before the one that a group begins in.
-        let begin = group.begin(&mut self.log);
-        let stored_at = table
-            .stored_at
-            .filter(|address| address.segment >= begin.segment);
-        let address = *table
-            .stored_at
-            .insert(stored_at.unwrap_or_else(|| self.log.json(Kind::Table, &table.layout)));
-        if !self.rows.start(&table.layout, address, start, origin) {
+        self.guard.start(&shape.outline, &shape.doubts, start);
+        if !self
+            .rows
+            .start([map.db, map.table], &shape.outline, address, start, origin)
+        {
             let what = format!(
                 "rows of {} were logged with no column at all, so not even their number is known",
-                table.layout.name
+                map.name()
             );
             return self.miss_rows(origin, what, "Set binlog_row_image=FULL on the server");
         }
         Ok(())
+    }
+
+    #[inline]
+    fn push_rows(&mut self, origin: &Origin, bytes: &[u8]) -> Result<(), Fault> {
+        if let Some(objection) = self.guard.push(bytes)? {
+            self.object(origin, objection)?;
+        }
+        let group = self.group.as_mut().ok_or(NO_GROUP)?;
+        group.sign(bytes);
+        self.watch.push(bytes, &mut group.touches)?;
+        Ok(self.rows.push(bytes, &mut self.log)?)
+    }
+
+    #[cold]
+    fn object(&mut self, origin: &Origin, objection: Objection) -> Result<(), Fault> {
+        let table = self.rows.table().clone();
+        match objection {
+            Objection::DoubtfulLabel(why) if self.policy.fallback == Fallback::Positional => {
+                self.notices.push_back(Notice::Unnamed(table, why));
+                Ok(())
+            }
+            Objection::DoubtfulLabel(why) => Err(Fault::UnknownTable(Box::new(table), why)),
+            Objection::EditsAlone => self.miss_rows(
+                origin,
+                format!("an update of {table} holds edits of a JSON document without the document, so that column's new value is unknown"),
+                "Set binlog_row_image=FULL or binlog_row_value_options='' on the server, and resnapshot that table",
+            ),
+        }
     }
 
     fn end_group(&mut self, ending: Ending) -> Result<(), Fault> {
@@ -357,25 +448,15 @@ impl Handler for Spooler {
         match event {
             Event::File {
                 name,
-                created,
                 version,
+                follows_start,
+                ..
             } => {
                 self.dialect.version = version;
-                self.enter_file(name, created);
+                self.enter_file(name, &origin.header, follows_start);
             }
             Event::Heartbeat { .. } => {}
-            // Restoring a dump adds GTIDs that no binlog holds. Without them, the server would call the log behind.
-            Event::PreviousGtids(previous) => {
-                let is_mysql = self.dialect.version.flavor == Flavor::MySql && self.group.is_none();
-                if let Some(source) = self
-                    .source()
-                    .filter(|source| is_mysql && !source.gtids.covers(&previous))
-                {
-                    let mut source = source.clone();
-                    source.gtids.extend(&previous);
-                    self.update(Update::moving_to(source));
-                }
-            }
+            Event::PreviousGtids(previous) => self.take_previous_gtids(&previous),
             Event::Gtid { gtid, open, size } => self.start_group(origin, gtid, open)?.size = size,
             Event::Query(mut query) => {
                 query.in_transaction = self.group.as_ref().is_some_and(|group| group.open);
@@ -383,14 +464,11 @@ impl Handler for Spooler {
             }
             Event::TableMap(body) => self.tables.map(body)?,
             Event::RowsStart(start) => self.start_rows(origin, &start)?,
-            Event::RowsData(bytes) => {
-                let group = self.group.as_mut().ok_or(NO_GROUP)?;
-                self.watch.push(bytes, &mut group.touches)?;
-                self.rows.push(bytes, &mut self.log)?;
-            }
+            Event::RowsData(bytes) => self.push_rows(origin, bytes)?,
             Event::RowsEnd => {
                 let group = self.group.as_mut().ok_or(NO_GROUP)?;
                 group.changes += self.rows.finish(&mut self.log)?;
+                group.end_signing();
                 if group.is_in_payload && std::mem::take(&mut group.ends_statement) {
                     self.tables.end_statement();
                 }
@@ -429,16 +507,15 @@ impl Handler for Spooler {
             return Ok(());
         };
         group.pass(origin.offset, event, &self.log);
-        if std::mem::take(&mut group.ends_statement) || group.ending.is_some() {
+        if std::mem::take(&mut group.ends_statement) {
             self.tables.end_statement();
         }
         if let Some(ending) = group.ending.take() {
             if matches!(ending, Ending::Rollback) {
                 group.take_back(&mut self.log);
-                self.tables = Tables::default();
-                self.notices
-                    .push_back(Notice::Abandoned(Abandonment::RolledBack));
+                self.forget_taken_back(Abandonment::RolledBack);
             }
+            self.tables.end_transaction();
             if let Some(group) = self.group.take() {
                 group.finish(
                     ending,

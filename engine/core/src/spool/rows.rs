@@ -4,7 +4,7 @@ use crate::binlog::{Origin, RowsStart};
 use crate::change::RowsHead;
 use crate::error::Malformed;
 use crate::log::{Address, Kind, LogWriter, RowsRecord};
-use crate::row::{RowOp, RowShape, RowWalker, TableLayout};
+use crate::row::{Outline, RowOp, RowShape, RowWalker, TableName};
 
 const ENDS_INSIDE_ROW: Malformed = Malformed("a rows event ends inside a row");
 
@@ -14,6 +14,7 @@ pub(super) struct RowSpool {
     event: Option<RowsEvent>,
     first_columns: Vec<u8>,
     second_columns: Vec<u8>,
+    name: TableName,
     shape: RowShape,
     /// Rows that have no frame yet: at most one frame's worth and one piece.
     stage: Vec<u8>,
@@ -38,6 +39,11 @@ impl RowSpool {
         self.event = None;
     }
 
+    /// The table of the current event, or of the last.
+    pub fn table(&self) -> &TableName {
+        &self.name
+    }
+
     /// How many rows the current event has put in the log so far.
     pub fn count(&self) -> u64 {
         self.event.as_ref().map_or(0, |event| event.rows)
@@ -46,13 +52,16 @@ impl RowSpool {
     /// Returns false, and passes over the event, if its rows take no bytes and so cannot be counted.
     pub fn start(
         &mut self,
-        layout: &TableLayout,
+        [db, name]: [&str; 2],
+        outline: &Outline,
         table: Address,
         start: &RowsStart<'_>,
         origin: &Origin,
     ) -> bool {
+        db.clone_into(&mut self.name.db);
+        name.clone_into(&mut self.name.table);
         self.shape
-            .set(layout, start.op, start.first_columns, start.second_columns);
+            .set_outline(outline, start.op, start.first_columns, start.second_columns);
         start.first_columns.clone_into(&mut self.first_columns);
         start.second_columns.clone_into(&mut self.second_columns);
         self.stage.clear();
@@ -124,6 +133,7 @@ impl RowSpool {
                 self.head.clear();
                 RowsRecord {
                     table: event.table,
+                    name: Some([&self.name.db, &self.name.table]),
                     head,
                 }
                 .encode(&mut self.head);

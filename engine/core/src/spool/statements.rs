@@ -1,18 +1,17 @@
 //! Query events, and the events that say changes are missing.
 
 use super::group::Ending;
-use super::tables::Tables;
 use super::{NO_GROUP, OnStatement, Spooler};
+use crate::binlog::Origin;
 use crate::binlog::query::Query;
-use crate::binlog::{Origin, kind};
-use crate::change::Statement;
+use crate::change::{Statement, StatementKind};
 use crate::error::Error;
 use crate::fault::Fault;
 use crate::log::Kind;
 use crate::notice::Notice;
 use crate::position::Position;
 use crate::row::TableName;
-use crate::schema::{self, Ddl, Meaning};
+use crate::schema::{self, Ddl, Fallback, Meaning};
 use crate::sql::Plain;
 use crate::xa::XaId;
 
@@ -28,6 +27,7 @@ impl Spooler {
         }
         let group = self.group.as_mut().ok_or(NO_GROUP)?;
         let mut ending = Ending::Commit { xid: None };
+        let was_open = group.open;
         match schema::interpret(
             query,
             self.dialect,
@@ -41,29 +41,29 @@ impl Spooler {
             Meaning::Plain(Plain::XaEnd | Plain::Other) => {}
             Meaning::Plain(Plain::Savepoint(name)) => group.set_savepoint(name, &mut self.log),
             Meaning::Plain(Plain::RollbackTo(name)) => {
-                if !group.open || !group.seek_savepoint(name, &mut self.log) {
+                if let Some(savepoint) = group.recent_savepoint(&name).filter(|_| group.open) {
+                    self.cut_back_to(savepoint);
+                } else if !group.open || !group.seek_savepoint(name, &mut self.log) {
                     return Err(unknown_savepoint(&self.position(origin.offset)).into());
                 }
             }
             Meaning::Plain(Plain::XaRollback(id)) => ending = Ending::Resolve { id, commits: None },
             Meaning::Plain(Plain::XaCommit(id)) => ending = self.commit_prepared(origin, id)?,
+            Meaning::Notes(notes) => group.change_schema(notes, &mut self.log.state.catalog),
             Meaning::Ddl(ddl) => self.handle_ddl(origin, query, ddl)?,
             Meaning::Plain(Plain::Dml { tables }) => self.handle_dml(origin, tables)?,
         }
         if let Some(group) = self.group.as_mut().filter(|group| !group.open) {
             group.ending = Some(ending);
+            if !was_open {
+                group.sign_statement(origin.header.timestamp);
+            }
         }
         Ok(())
     }
 
     fn commit_prepared(&mut self, origin: &Origin, id: XaId) -> Result<Ending, Fault> {
-        let commits = self
-            .log
-            .state
-            .prepared
-            .iter()
-            .find(|prepared| prepared.id == id)
-            .cloned();
+        let commits = self.log.state.prepared.get(&id).cloned();
         let why_missing = match &commits {
             None => Some("its rows lie before the starting point, where it was prepared"),
             Some(prepared) => prepared
@@ -91,7 +91,8 @@ impl Spooler {
         }) {
             Some(None) => return Ok(()),
             Some(Some(table)) => table.to_string(),
-            None => "tables that binspool cannot tell".to_owned(),
+            None => "tables that binspool cannot tell, as through a trigger, a view or a function,"
+                .to_owned(),
         };
         self.miss_rows(
             origin,
@@ -112,7 +113,7 @@ impl Spooler {
                 std::mem::take(&mut ddl.changes),
                 &mut self.log.state.catalog,
             );
-            self.tables = Tables::default();
+            self.tables.forget_definitions();
         }
         self.follow_fates(&ddl);
         let filter = &self.policy.filter;
@@ -138,6 +139,16 @@ impl Spooler {
                 ),
                 ROW_FORMAT,
             )?;
+        }
+        let is_guessing = self.policy.fallback == Fallback::Positional;
+        if is_emitted && ddl.may_be_temporary && ddl.kind == StatementKind::Truncate && !is_guessing
+        {
+            self.miss_rows(
+                origin,
+                format!("a session that is older than the log truncated {}, or a temporary table of that name", subject()),
+                "Resnapshot that table",
+            )?;
+            is_emitted = false;
         }
         if is_emitted && query.truncated {
             self.miss_rows(
@@ -208,7 +219,6 @@ pub(super) fn incident(at: &Position, message: &str) -> Error {
 
 pub(super) fn unknown_event(at: &Position, event_kind: u8) -> Error {
     let name = match event_kind {
-        kind::PARTIAL_ROW_DATA => " (MariaDB's partial row data)",
         6..=12 | 20..=22 => " (from before MySQL 5.1.16)",
         _ => "",
     };

@@ -1,169 +1,273 @@
-//! The table maps seen lately, each joined once with its table's definition.
+//! The current statement's table maps, and what is known of each table that rows have come for.
+//!
+//! A server gives a table a new id whenever it reopens it, so tables are found by their maps' bytes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use super::Policy;
-use crate::binlog::RowsStart;
-use crate::binlog::table_map::TableMap;
-use crate::bytes::{Fields, bit};
+use crate::binlog::table_map::{MapParts, TableMap};
+use crate::bytes::Fields;
 use crate::definition::Dialect;
 use crate::error::Malformed;
 use crate::fault::Fault;
-use crate::log::Address;
+use crate::hash::FixedHashMap;
+use crate::log::{Address, Kind, LogWriter, columns};
 use crate::notice::Notice;
-use crate::row::{ColumnLayout, Encoding, Presence, RowOp, TableLayout};
-use crate::schema::{self, Catalog, Fallback, Unresolved};
+use crate::row::{Outline, Presence};
+use crate::schema::{self, Catalog, Fallback, LabelDoubt, LayoutKey, Resolved, Unresolved};
 
-/// Roughly how much memory the maps and layouts may take before they are dropped.
+/// Roughly how much the caches may take before they are dropped, beside twice the catalog's size.
 const CACHE_BYTES: usize = 2 << 20;
 /// No statement names tables whose maps take this much.
-const MAX_BYTES: usize = 4 * CACHE_BYTES;
-const BYTES_PER_ENTRY: usize = 192;
+const MAX_STATEMENT_BYTES: usize = 8 << 20;
+const BYTES_PER_ENTRY: usize = 96;
 
 #[derive(Default)]
 pub(super) struct Tables {
-    by_id: BTreeMap<u64, Mapped>,
-    /// The ids that the current statement has mapped.
-    statement: Vec<u64>,
-    bytes: usize,
+    /// Where in `bodies` the statement's map of each table id lies.
+    statement: BTreeMap<u64, Range<usize>>,
+    bodies: Vec<u8>,
+    /// Indexes into `shapes` by a map's names and columns; `None` for a table that is not captured.
+    by_map: FixedHashMap<Box<[u8]>, Option<usize>>,
+    /// The same by definition and a map's columns. No DDL can outdate these.
+    by_definition: FixedHashMap<(LayoutKey, Box<[u8]>), usize>,
+    shapes: Vec<Shape>,
+    /// The shapes that the open transaction has written to the log, in that order.
+    uncommitted: Vec<usize>,
+    map_bytes: usize,
+    shape_bytes: usize,
+    /// Twice the catalog's size, when the caches last seemed full.
+    allowance: usize,
 }
 
-struct Mapped {
-    body: Vec<u8>,
-    is_in_statement: bool,
-    /// Found out at the first rows: a statement also maps tables that it leaves alone.
-    captured: Option<Option<CapturedTable>>,
+/// The columns of any number of captured tables.
+pub(super) struct Shape {
+    pub outline: Outline,
+    pub doubts: Box<[LabelDoubt]>,
+    pub has_excluded_columns: bool,
+    /// The payload of its `Columns` record, and where the log holds that.
+    pub record: Box<[u8]>,
+    stored_at: Option<Address>,
 }
 
-pub(super) struct CapturedTable {
-    pub layout: TableLayout,
-    /// Where the log holds the layout.
-    pub stored_at: Option<Address>,
-    has_warned: bool,
+/// What a rows event is about.
+pub(super) struct Found<'a> {
+    pub map: MapParts<'a>,
+    /// `None` if the table is not captured.
+    pub shape: Option<(&'a Shape, Address)>,
 }
 
-impl CapturedTable {
-    /// True the first time that rows may hold JSON edits with no document to apply them to.
-    pub fn first_lacks_document(&mut self, rows: &RowsStart<'_>) -> bool {
-        let lacks = |(index, column): (usize, &ColumnLayout)| {
-            let is_shown_json = matches!(column.encoding, Encoding::Json { .. })
-                && column.presence == Presence::Shown;
-            is_shown_json && bit(rows.second_columns, index) && !bit(rows.first_columns, index)
-        };
-        let is_first = rows.op == RowOp::PartialUpdate
-            && !self.has_warned
-            && self.layout.columns.iter().enumerate().any(lacks);
-        self.has_warned |= is_first;
-        is_first
-    }
+/// What it takes to join a table map with its definition.
+pub(super) struct Resolver<'a> {
+    pub dialect: Dialect,
+    pub policy: &'a Policy,
+    pub notices: &'a mut VecDeque<Notice>,
 }
 
 impl Tables {
     pub fn map(&mut self, body: &[u8]) -> Result<(), Malformed> {
         let id = Fields::new(body).uint(6)?;
-        if self.bytes > CACHE_BYTES && self.statement.is_empty() {
-            *self = Self::default();
+        if self
+            .statement
+            .get(&id)
+            .is_some_and(|known| self.bodies[known.clone()] == *body)
+        {
+            return Ok(());
         }
-        if self.bytes > MAX_BYTES {
+        if self.bodies.len() + self.statement.len() * BYTES_PER_ENTRY > MAX_STATEMENT_BYTES {
             return Err(Malformed("a statement maps too many tables"));
         }
-        let mapped = self.by_id.entry(id).or_insert_with(|| Mapped {
-            body: Vec::new(),
-            is_in_statement: false,
-            captured: None,
-        });
-        if mapped.body != body {
-            mapped.body = body.to_vec();
-            mapped.captured = None;
-            self.bytes += body.len() + BYTES_PER_ENTRY;
-        }
-        if !std::mem::replace(&mut mapped.is_in_statement, true) {
-            self.statement.push(id);
-        }
+        self.bodies.extend_from_slice(body);
+        self.statement
+            .insert(id, self.bodies.len() - body.len()..self.bodies.len());
         Ok(())
     }
 
     pub fn end_statement(&mut self) {
-        for id in self.statement.drain(..) {
-            if let Some(mapped) = self.by_id.get_mut(&id) {
-                mapped.is_in_statement = false;
-            }
-        }
+        // This keeps the map's node, where `clear` would free it for every statement.
+        while self.statement.pop_last().is_some() {}
+        self.bodies.clear();
     }
 
     pub fn statement_maps(&self) -> Vec<Vec<u8>> {
         self.statement
-            .iter()
-            .filter_map(|id| self.by_id.get(id))
-            .map(|mapped| mapped.body.clone())
+            .values()
+            .map(|body| self.bodies[body.clone()].to_vec())
             .collect()
+    }
+
+    /// The catalog has changed.
+    pub fn forget_definitions(&mut self) {
+        self.by_map.clear();
+        self.map_bytes = 0;
     }
 
     /// The log has been cut back to `address`.
     pub fn forget_from(&mut self, address: Address) {
-        for table in self
-            .by_id
-            .values_mut()
-            .filter_map(|mapped| mapped.captured.as_mut()?.as_mut())
+        while let Some(index) = self
+            .uncommitted
+            .pop_if(|index| self.shapes[*index].stored_at >= Some(address))
         {
-            table.stored_at.take_if(|stored_at| *stored_at >= address);
+            self.shapes[index].stored_at = None;
         }
     }
 
-    /// `None` if the table is not captured.
+    /// The open transaction has ended, and nothing of it can be cut any more.
+    pub fn end_transaction(&mut self) {
+        self.end_statement();
+        self.uncommitted.clear();
+    }
+
+    /// For a captured table, makes sure that the log holds its columns. `begin` starts the group in the log.
     #[inline]
-    pub fn resolve(
+    pub fn find(
         &mut self,
         id: u64,
-        dialect: Dialect,
+        resolver: Resolver<'_>,
+        log: &mut LogWriter,
+        begin: impl FnOnce(&mut LogWriter) -> Address,
+    ) -> Result<Found<'_>, Fault> {
+        let body = self
+            .statement
+            .get(&id)
+            .ok_or(Malformed("rows come without a table map"))?
+            .clone();
+        let key = self.bodies[body.clone()]
+            .get(MapParts::HEAD..)
+            .unwrap_or_default();
+        let index = match self.by_map.get(key) {
+            Some(&index) => index,
+            None => self.add(body.clone(), resolver, &log.state.catalog)?,
+        };
+        let address = index.map(|index| {
+            let (shape, begin) = (&mut self.shapes[index], begin(log));
+            // Retention may delete every segment before the one that a group begins in.
+            shape
+                .stored_at
+                .take_if(|address| address.segment < begin.segment);
+            *shape.stored_at.get_or_insert_with(|| {
+                self.uncommitted.push(index);
+                log.put_record(Kind::Columns, &shape.record)
+            })
+        });
+        Ok(Found {
+            map: MapParts::parse(&self.bodies[body])?,
+            shape: index.map(|index| &self.shapes[index]).zip(address),
+        })
+    }
+
+    #[cold]
+    fn add(
+        &mut self,
+        body: Range<usize>,
+        resolver: Resolver<'_>,
         catalog: &Catalog,
-        policy: &Policy,
-        notices: &mut VecDeque<Notice>,
-    ) -> Result<Option<&mut CapturedTable>, Fault> {
-        let mapped = self
-            .by_id
-            .get_mut(&id)
-            .filter(|mapped| mapped.is_in_statement);
-        let mapped = mapped.ok_or(Malformed("rows come without a table map"))?;
-        if mapped.captured.is_none() {
-            let map = TableMap::parse(&mapped.body, dialect.version.flavor)?;
-            let layout = policy
-                .filter
-                .captures(&map.name)
-                .then(|| join(map, dialect, catalog, policy, notices))
-                .transpose()?;
-            self.bytes += layout
-                .as_ref()
-                .map_or(0, |layout| layout.columns.len() * BYTES_PER_ENTRY);
-            mapped.captured = Some(layout.map(|layout| CapturedTable {
-                layout,
-                stored_at: None,
-                has_warned: false,
-            }));
+    ) -> Result<Option<usize>, Fault> {
+        self.make_room(catalog);
+        let body = self.bodies[body].to_vec();
+        let parts = MapParts::parse(&body)?;
+        let is_captured = resolver.policy.filter.captures(&parts.name());
+        let index = is_captured
+            .then(|| self.shape_of(&body, parts, resolver, catalog))
+            .transpose()?;
+        self.map_bytes += body.len() + BYTES_PER_ENTRY;
+        self.by_map.insert(body[MapParts::HEAD..].into(), index);
+        Ok(index)
+    }
+
+    fn make_room(&mut self, catalog: &Catalog) {
+        let held = self.map_bytes + self.shape_bytes;
+        if held <= CACHE_BYTES + self.allowance {
+            return;
         }
-        Ok(mapped.captured.as_mut().and_then(Option::as_mut))
+        self.allowance = 2 * catalog.bytes();
+        // The margin keeps the catalog from being measured again at once.
+        if held > CACHE_BYTES / 2 + self.allowance {
+            self.forget_definitions();
+            self.by_definition.clear();
+            self.shapes.clear();
+            self.uncommitted.clear();
+            self.shape_bytes = 0;
+        }
+    }
+
+    fn shape_of(
+        &mut self,
+        body: &[u8],
+        parts: MapParts<'_>,
+        mut resolver: Resolver<'_>,
+        catalog: &Catalog,
+    ) -> Result<usize, Fault> {
+        let (name, filter) = (
+            resolver.dialect.stored_table(&parts.name()),
+            &resolver.policy.filter,
+        );
+        // An unmatched pattern must be tried on each table.
+        let is_settled = filter
+            .column_patterns_of(&name)
+            .all(|(_, it)| !it.names_tables() || catalog.has_matched(it));
+        let key = catalog
+            .layout_key(&name, filter)
+            .map(|key| (key, parts.columns.into()));
+        if let Some(&index) = key
+            .as_ref()
+            .filter(|_| is_settled)
+            .and_then(|key| self.by_definition.get(key))
+        {
+            return Ok(index);
+        }
+        let warnings = resolver.notices.len();
+        let Resolved { layout, doubts } = resolver.join(
+            TableMap::parse(body, resolver.dialect.version.flavor)?,
+            catalog,
+        )?;
+        let column_names: Vec<_> = layout.columns.iter().map(|column| &*column.name).collect();
+        catalog
+            .check_patterns_of(&name, &column_names, filter)
+            .map_err(Fault::UnmatchedPattern)?;
+        let shape = Shape {
+            outline: layout.outline(),
+            has_excluded_columns: layout
+                .columns
+                .iter()
+                .any(|it| it.presence == Presence::Excluded),
+            doubts: doubts.into(),
+            record: columns::encode(&layout).into(),
+            stored_at: None,
+        };
+        self.shape_bytes += 3 * BYTES_PER_ENTRY
+            + body.len()
+            + shape.record.len()
+            + size_of_val(&*shape.outline.columns);
+        // A guess earns a warning for each table.
+        if resolver.notices.len() == warnings {
+            self.by_definition
+                .extend(key.map(|key| (key, self.shapes.len())));
+        }
+        self.shapes.push(shape);
+        Ok(self.shapes.len() - 1)
     }
 }
 
-fn join(
-    map: TableMap,
-    dialect: Dialect,
-    catalog: &Catalog,
-    policy: &Policy,
-    notices: &mut VecDeque<Notice>,
-) -> Result<TableLayout, Fault> {
-    let resolve = |fallback| schema::resolve(&map, dialect, catalog, &policy.filter, fallback);
-    let layout = match policy.fallback {
-        Fallback::Positional => resolve(Fallback::Metadata).or_else(|unresolved| {
-            if let Unresolved::Unknown(why) = unresolved {
-                notices.push_back(Notice::Unnamed(map.name.clone(), why));
-            }
-            resolve(Fallback::Positional)
-        }),
-        fallback => resolve(fallback),
-    };
-    layout.map_err(|unresolved| match unresolved {
-        Unresolved::Unknown(why) => Fault::UnknownTable(Box::new(map.name), why),
-        Unresolved::Refused(error) => Fault::Fatal(error),
-    })
+impl Resolver<'_> {
+    fn join(&mut self, map: TableMap, catalog: &Catalog) -> Result<Resolved, Fault> {
+        let resolve =
+            |fallback| schema::resolve(&map, self.dialect, catalog, &self.policy.filter, fallback);
+        let resolved = match self.policy.fallback {
+            Fallback::Positional => resolve(Fallback::Metadata).or_else(|unresolved| {
+                let guessed = resolve(Fallback::Positional)?;
+                if let Unresolved::Unknown(why) = unresolved {
+                    self.notices
+                        .push_back(Notice::Unnamed(map.name.clone(), why));
+                }
+                Ok(guessed)
+            }),
+            fallback => resolve(fallback),
+        };
+        resolved.map_err(|unresolved| match unresolved {
+            Unresolved::Unknown(why) => Fault::UnknownTable(Box::new(map.name), why),
+            Unresolved::Refused(error) => Fault::Fatal(error),
+        })
+    }
 }

@@ -4,7 +4,7 @@
 //! in the window names are still so at its end, where the chunk commits. An insert needs no
 //! watching: an older row with its key was deleted or moved first.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::binlog::RowsStart;
 use crate::bytes::bit;
@@ -12,7 +12,7 @@ use crate::definition::same_name;
 use crate::error::Malformed;
 use crate::key::{Key, KeyId, KeyReader};
 use crate::log::{CopyChange, Copying, Prepared};
-use crate::row::{Presence, RowOp, TableLayout};
+use crate::row::{Outline, Presence, RowOp, TableLayout};
 use crate::xa::XaId;
 
 /// Roughly what a key takes beside its text.
@@ -84,10 +84,10 @@ pub fn fit<'a>(keys: impl IntoIterator<Item = &'a Key>, budget: usize) -> bool {
 }
 
 /// Whether an update's after image leaves the row's reader short of a column.
-fn is_partial(layout: &TableLayout, rows: &RowsStart<'_>) -> bool {
+fn is_partial(layout: &Outline, rows: &RowsStart<'_>) -> bool {
     let lacks = |present| {
         let mut columns = layout.columns.iter().enumerate();
-        columns.any(|(index, column)| !bit(present, index) && column.presence == Presence::Shown)
+        columns.any(|(index, &(_, presence))| !bit(present, index) && presence == Presence::Shown)
     };
     match rows.op {
         RowOp::Update => lacks(rows.second_columns),
@@ -98,7 +98,7 @@ fn is_partial(layout: &TableLayout, rows: &RowsStart<'_>) -> bool {
 
 /// Whether these rows may change their key without giving the whole row.
 #[inline]
-pub fn moves_parts(layout: &TableLayout, rows: &RowsStart<'_>) -> bool {
+pub fn moves_parts(layout: &Outline, rows: &RowsStart<'_>) -> bool {
     layout
         .key
         .iter()
@@ -114,7 +114,8 @@ pub struct Watch {
     pub window: Option<Touches>,
     /// Some servers call an XA transaction committed before its rows are visible.
     pub recent_xa: VecDeque<XaId>,
-    prepared: Vec<(XaId, Touches)>,
+    prepared: BTreeMap<XaId, Touches>,
+    prepared_bytes: usize,
     keys: KeyReader,
     /// Whether the current event is watched and, if so, whether it is partial.
     event: Option<bool>,
@@ -151,10 +152,10 @@ impl Watch {
         let key: Option<Vec<_>> = copying.key_columns.iter().map(position).collect();
         let present = [rows.first_columns, rows.second_columns];
         if key.is_some_and(|key| self.keys.start(layout, &key, rows.op, present)) {
-            self.event = Some(is_partial(layout, rows));
+            self.event = Some(is_partial(&layout.outline(), rows));
         } else {
             touches.is_unsure = true;
-            touches.lacks_moves |= moves_parts(layout, rows);
+            touches.lacks_moves |= moves_parts(&layout.outline(), rows);
         }
     }
 
@@ -181,22 +182,31 @@ impl Watch {
     /// Another table is copied from here on, or the table has another definition.
     pub fn forget_prepared(&mut self) {
         self.prepared.clear();
+        self.prepared_bytes = 0;
     }
 
     pub fn prepare(&mut self, id: &XaId, touches: Touches) {
-        self.prepared.retain(|(other, _)| other != id);
-        let cost =
-            |touches: &Touches| touches.bytes.min(self.budget) + size_of::<(XaId, Touches)>();
-        let held: usize = self.prepared.iter().map(|(_, it)| cost(it)).sum();
-        if held == 0 || held + cost(&touches) <= self.budget {
-            self.prepared.push((id.clone(), touches));
+        self.take_prepared(id);
+        let cost = self.cost(&touches);
+        if self.prepared.is_empty() || self.prepared_bytes + cost <= self.budget {
+            self.prepared_bytes += cost;
+            self.prepared.insert(id.clone(), touches);
         }
+    }
+
+    fn take_prepared(&mut self, id: &XaId) -> Option<Touches> {
+        let touches = self.prepared.remove(id)?;
+        self.prepared_bytes -= self.cost(&touches);
+        Some(touches)
+    }
+
+    fn cost(&self, touches: &Touches) -> usize {
+        touches.bytes.min(self.budget) + size_of::<(XaId, Touches)>()
     }
 
     /// What the end of an XA transaction does to the table. `commits` is `None` for a rollback.
     pub fn resolve(&mut self, id: &XaId, commits: Option<&Prepared>) -> Touches {
-        let known = self.prepared.iter().position(|(other, _)| other == id);
-        let known = known.map(|at| self.prepared.swap_remove(at).1);
+        let known = self.take_prepared(id);
         let Some(prepared) = commits.filter(|prepared| prepared.changes > 0) else {
             return Touches::default();
         };

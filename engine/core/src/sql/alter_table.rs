@@ -31,6 +31,7 @@ impl Parser<'_> {
         Ok(SchemaStatement::AlterTable {
             name,
             others: self.other_tables(),
+            renamed_columns: self.renamed_columns(),
             actions: self.alterations(),
         })
     }
@@ -49,6 +50,22 @@ impl Parser<'_> {
             }
         }
         tables
+    }
+
+    /// Each column's old and new name, found without parsing the rest.
+    fn renamed_columns(&self) -> Vec<[String; 2]> {
+        let (mut scan, mut pairs) = (*self, Vec::new());
+        while !scan.at_end() {
+            if scan.eat_any(&["CHANGE COLUMN", "CHANGE", "RENAME COLUMN"]) {
+                scan.eat("IF EXISTS");
+                let from = scan.column_name();
+                scan.eat("TO");
+                pairs.extend(from.and_then(|from| Ok([from, scan.column_name()?])));
+            } else if scan.skip().is_err() {
+                break;
+            }
+        }
+        pairs
     }
 
     fn eat_table_rename(&mut self) -> bool {
@@ -83,7 +100,7 @@ impl Parser<'_> {
     }
 
     fn alteration(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
-        actions.extend({ *self }.visibility());
+        actions.extend({ *self }.column_alteration());
         if self.eat_any(PLAIN_CLAUSES) {
             return self.skip_item();
         }
@@ -113,9 +130,16 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn visibility(&mut self) -> Option<Action> {
+    fn column_alteration(&mut self) -> Option<Action> {
         self.eat_any(&["ALTER COLUMN", "ALTER"]).then_some(())?;
+        self.eat("IF EXISTS");
         let column = self.name().ok()?;
+        if self.eat_any(&["SET DEFAULT", "DROP DEFAULT"]) {
+            let start = *self;
+            self.skip_item().ok()?;
+            let inputs = start.names_up_to(self);
+            return Some(Action::SetDefault { column, inputs });
+        }
         let invisible = self.at("SET INVISIBLE");
         (invisible || self.at("SET VISIBLE")).then_some(Action::SetInvisible { column, invisible })
     }
@@ -156,7 +180,7 @@ impl Parser<'_> {
         let or_unique = self.at("CONSTRAINT");
         Ok(if self.eat("SYSTEM VERSIONING") {
             Action::SystemVersioning(false)
-        } else if self.eat("PRIMARY KEY") {
+        } else if self.eat_any(&["PRIMARY KEY", "CONSTRAINT PRIMARY KEY"]) {
             Action::DropIndex {
                 name: PRIMARY.into(),
                 if_exists: false,

@@ -15,7 +15,7 @@ pub enum Plain {
     Begin,
     Commit,
     Rollback,
-    /// The name is unquoted and case-folded, here and in `RollbackTo`.
+    /// The name is in the form that the server compares, here and in `RollbackTo`.
     Savepoint(String),
     RollbackTo(String),
     XaStart,
@@ -27,7 +27,7 @@ pub enum Plain {
         /// The tables that it may have changed; `None` if that could be any.
         tables: Option<Vec<TableName>>,
     },
-    /// Users, grants, views, routines, temporary tables and upkeep: nothing to emit or to store.
+    /// Users, grants, procedures and upkeep: nothing to emit or to store.
     Other,
 }
 
@@ -35,9 +35,20 @@ pub enum Statement {
     Plain(Plain),
     /// An error means that even the names could not be read.
     Schema(StatementKind, Parsed<SchemaStatement>),
-
+    Object(ObjectStatement),
     /// Nothing but comments.
     Empty,
+}
+
+/// DDL that is not emitted, but decides which tables a later statement changes.
+pub enum ObjectStatement {
+    CreateTemporary(TableName),
+    DropTemporary(Vec<TableName>),
+    CreateView(TableName),
+    DropViews(Vec<TableName>),
+    CreateTrigger { name: TableName, table: TableName },
+    DropTrigger(TableName),
+    CreateFunction(TableName),
 }
 
 pub enum SchemaStatement {
@@ -65,6 +76,8 @@ pub enum SchemaStatement {
         actions: Parsed<Vec<Action>>,
         /// Every other table that it names, whether or not the actions could be read.
         others: Vec<TableName>,
+        /// Old and new names, whether or not the actions could be read.
+        renamed_columns: Vec<[String; 2]>,
     },
     RenameTables {
         pairs: Vec<[TableName; 2]>,
@@ -102,7 +115,12 @@ impl SchemaStatement {
     pub fn may_change_definitions(&self) -> bool {
         match self {
             Self::Truncate(_) => false,
-            Self::AlterTable { actions, .. } => !actions.as_ref().is_ok_and(Vec::is_empty),
+            Self::AlterTable { actions, .. } => {
+                let is_constant = |action: &Action| matches!(action, Action::SetDefault { inputs, .. } if inputs.is_empty());
+                !actions
+                    .as_ref()
+                    .is_ok_and(|actions| actions.iter().all(is_constant))
+            }
             Self::AlterDatabase { charset, .. } => !matches!(charset, Ok(None)),
             _ => true,
         }
@@ -142,6 +160,11 @@ pub enum Action {
     SetInvisible {
         column: String,
         invisible: bool,
+    },
+    SetDefault {
+        column: String,
+        /// The names that the new default holds.
+        inputs: Vec<String>,
     },
     AddIndex(IndexSpec),
     DropIndex {

@@ -73,7 +73,11 @@ impl Parser<'_> {
             } else if !self.type_attribute(&mut spec.column)?
                 && !self.key_attribute(&mut spec.column, &mut extras)?
             {
+                let mut attribute = *self;
                 self.plain_attribute()?;
+                if attribute.eat("DEFAULT") {
+                    spec.column.inputs = Some(attribute.names_up_to(self));
+                }
             }
         }
         let column = &mut spec.column;
@@ -139,7 +143,9 @@ impl Parser<'_> {
             column.generated = Some(Generated::RowEnd);
         } else if self.eat("AS") {
             column.generated = Some(Generated::Expression);
+            let expression = *self;
             self.skip_parentheses()?;
+            column.inputs = Some(expression.names_up_to(self));
         } else if self.at("DEFAULT") || !self.charset_option(&mut choice)? {
             return Ok(false);
         } else if let Some(CharsetChoice::Named(charset)) = choice {

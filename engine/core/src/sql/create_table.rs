@@ -144,6 +144,7 @@ impl Parser<'_> {
                 None => Ok(Vec::new()),
             }),
             others: Vec::new(),
+            renamed_columns: Vec::new(),
         })
     }
 

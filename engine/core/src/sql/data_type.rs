@@ -71,10 +71,10 @@ impl Parser<'_> {
         column.charset = charset;
         if matches!(kind, Kind::Enum | Kind::Set) {
             let labels = self.list_in_parentheses(Self::label)?;
-            column.doubtful_labels = labels.iter().any(|(_, doubtful)| *doubtful);
+            column.add_doubts((0..labels.len()).filter(|&index| labels[index].1));
             spec.labels = labels.into_iter().map(|(label, _)| label).collect();
         } else if self.eat("(") {
-            column.length = Some(self.number()?);
+            column.length = Some(self.length()?);
             if self.eat(",") {
                 column.scale = Some(u8::try_from(self.number()?).or_else(|_| self.stuck())?);
             }
@@ -87,6 +87,15 @@ impl Parser<'_> {
             column.json = true;
         }
         Ok(spec)
+    }
+
+    /// Servers take `10.2` for 10.
+    fn length(&mut self) -> Parsed<u32> {
+        let whole = if self.at(".") { 0 } else { self.number()? };
+        if self.eat(".") && !self.at(")") {
+            self.advance();
+        }
+        Ok(whole)
     }
 
     fn type_name(&mut self) -> Parsed<(Kind, Option<Charset>)> {

@@ -66,6 +66,7 @@ impl Parser<'_> {
             name,
             actions,
             others: Vec::new(),
+            renamed_columns: Vec::new(),
         })
     }
 
@@ -79,6 +80,7 @@ impl Parser<'_> {
             name: self.table_name()?,
             actions: Ok(vec![action]),
             others: Vec::new(),
+            renamed_columns: Vec::new(),
         })
     }
 

@@ -13,6 +13,7 @@ mod dml;
 mod index;
 mod lexer;
 mod mask;
+mod objects;
 mod parser;
 mod statement;
 
@@ -20,12 +21,12 @@ use crate::row::TableName;
 
 pub use ast::Plain;
 pub(crate) use ast::{
-    Action, CharsetChoice, ColumnSpec, Definition, IndexSpec, Label, Place, SchemaStatement,
-    Statement,
+    Action, CharsetChoice, ColumnSpec, Definition, IndexSpec, Label, ObjectStatement, Place,
+    SchemaStatement, Statement,
 };
 pub(crate) use lexer::{Lexer, TokenKind};
 pub(crate) use mask::without_secrets;
-pub(crate) use parser::{Parser, Session, Stuck};
+pub(crate) use parser::{Parser, Session, Stuck, is_printed};
 
 /// `name` as an identifier that is safe in any statement.
 pub fn quote_name(name: &str) -> String {

@@ -3,7 +3,7 @@
 use super::lexer::{Lexer, Token, TokenKind};
 use crate::binlog::query::Query;
 use crate::charset::Charset;
-use crate::definition::Dialect;
+use crate::definition::{Dialect, fold_case};
 use crate::row::TableName;
 
 /// The bits of `sql_mode` that change how a statement reads.
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
 }
 
 /// Whether `sql` is laid out as a server prints a table, as it does to log `CREATE ... SELECT`.
-fn is_printed(sql: &[u8]) -> bool {
+pub fn is_printed(sql: &[u8]) -> bool {
     let mut lines = sql.split(|&byte| byte == b'\n');
     sql.starts_with(b"CREATE ")
         && lines.next().is_some_and(|line| line.ends_with(b" ("))
@@ -326,6 +326,36 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// The words from here up to `end` that may be columns' names, case-folded.
+    pub fn names_up_to(mut self, end: &Self) -> Vec<String> {
+        let mut names = Vec::new();
+        while self.token.start < end.token.start && !self.at_end() {
+            let is_number = self.token.raw.iter().all(u8::is_ascii_digit);
+            let may_be_name = matches!(self.token.kind, TokenKind::Word | TokenKind::QuotedName);
+            if may_be_name
+                && !is_number
+                && !self.at_any(&["NULL", "TRUE", "FALSE"])
+                && !self.ahead().at("(")
+            {
+                names.extend({ self }.name().map(|name| fold_case(&name)));
+            }
+            self.advance();
+        }
+        names
+    }
+
+    /// Whether the rest of the statement calls a function whose case-folded name passes `is_meant`.
+    pub fn calls(mut self, is_meant: impl Fn(String) -> bool) -> bool {
+        while !self.at_end() {
+            let mut before = self;
+            self.advance();
+            if self.at("(") && before.name().is_ok_and(|name| is_meant(fold_case(&name))) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn skip_parentheses(&mut self) -> Parsed<()> {

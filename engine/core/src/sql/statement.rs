@@ -4,7 +4,6 @@ use super::ast::{Plain, SchemaStatement, Statement};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 use crate::change::StatementKind;
-use crate::definition::fold_case;
 use crate::xa::XaId;
 
 /// Verbs that change neither a table's rows nor its definition.
@@ -49,7 +48,9 @@ impl Parser<'_> {
         } else if self.eat("COMMIT") {
             Statement::Plain(Plain::Commit)
         } else if self.eat("SAVEPOINT") {
-            Statement::Plain(Plain::Savepoint(fold_case(&self.name()?)))
+            Statement::Plain(Plain::Savepoint(
+                self.session.dialect.savepoint_key(&self.name()?),
+            ))
         } else if self.eat_any(&["ROLLBACK WORK", "ROLLBACK"]) {
             self.rollback()?
         } else if self.eat("XA") {
@@ -103,7 +104,9 @@ impl Parser<'_> {
             ([b'`', name @ .., b'`'], _) => self.session.decode(name),
             (_, name) => name?,
         };
-        Ok(Statement::Plain(Plain::RollbackTo(fold_case(&name))))
+        Ok(Statement::Plain(Plain::RollbackTo(
+            self.session.dialect.savepoint_key(&name),
+        )))
     }
 
     fn xa(&mut self) -> Parsed<Statement> {
@@ -151,7 +154,7 @@ impl Parser<'_> {
         {
             Statement::Schema(StatementKind::CreateIndex, self.create_index(or_replace))
         } else {
-            Statement::Plain(Plain::Other)
+            self.create_object()
         }
     }
 
@@ -181,7 +184,7 @@ impl Parser<'_> {
         } else if self.eat("INDEX") {
             Statement::Schema(StatementKind::DropIndex, self.drop_index())
         } else {
-            Statement::Plain(Plain::Other)
+            self.drop_object()
         }
     }
 

@@ -55,6 +55,9 @@ pub struct Client {
     expecting: Expecting,
     /// The server holds this prepared statement until the next command.
     statement: Option<u32>,
+    /// A row that is too large to keep is left out of its result, and is no error.
+    pub skips_large_rows: bool,
+    is_skipping: bool,
 }
 
 enum Expecting {
@@ -81,6 +84,8 @@ impl Client {
             message: Vec::new(),
             expecting: Expecting::Login(Box::new(Login::new(role, credentials, tls))),
             statement: None,
+            skips_large_rows: false,
+            is_skipping: false,
         }
     }
 
@@ -152,12 +157,22 @@ impl Client {
         loop {
             match self.packets.peek(input).map_err(protocol_fault)? {
                 Next::NeedMore => return Ok(None),
+                Next::Payload(bytes) if self.is_skipping => {
+                    self.packets.consume(input, bytes.len())
+                }
                 Next::Payload(bytes) if self.message.len() + bytes.len() > MAX_MESSAGE => {
-                    return Err(Error::needs_person(
-                        "the server sent a reply of over 4 MiB to a query for a table's definition or a GTID set",
-                        "Check that the source is a MySQL or MariaDB server, and take away the user's SELECT on such a table",
-                    )
-                    .into());
+                    if !self.skips_large_rows || !matches!(self.expecting, Expecting::Rows) {
+                        return Err(Error::needs_person(
+                            "the server sent a reply of over 4 MiB to a query for a table's definition or a GTID set",
+                            "Check that the address is that of a MySQL or MariaDB server",
+                        )
+                        .into());
+                    }
+                    (self.message, self.is_skipping) = (Vec::new(), true);
+                }
+                Next::MessageEnd if self.is_skipping => {
+                    self.packets.finish_message();
+                    self.is_skipping = false;
                 }
                 Next::Payload(bytes) => {
                     self.message.extend(bytes);

@@ -34,6 +34,8 @@ const ACCOUNT_ERRORS: [u16; 11] = [
 pub enum Tls {
     #[default]
     Off,
+    /// As `IfOffered`, where the user has chosen no mode. No password goes out in clear text.
+    Unchosen,
     IfOffered,
     Required,
 }
@@ -108,7 +110,9 @@ impl Login {
                 self.start(version, &plugin).map(LoginStep::Send)
             }
             ([MORE_DATA, challenge @ ..], _) => {
+                let is_parsec = matches!(self.exchange, Some((_, AuthProc::Parsec(_))));
                 if challenge.len() > 1
+                    && !is_parsec
                     && !server_key::can_encrypt(challenge, self.credentials.password.len())
                 {
                     return Err(Error::usage(
@@ -121,6 +125,10 @@ impl Login {
                     .answer(challenge)?
                     .map_or(LoginStep::Wait, LoginStep::Send))
             }
+            // Early 11.x servers send parsec's salt without the byte that announces more data.
+            ([b'P', ..], _) if matches!(self.exchange, Some((_, AuthProc::Parsec(_)))) => Ok(self
+                .answer(message)?
+                .map_or(LoginStep::Wait, LoginStep::Send)),
             _ => Err(protocol_fault(Malformed(
                 "an unexpected message came during login",
             ))),
@@ -143,11 +151,7 @@ impl Login {
                 .capabilities()
                 .contains(CapabilityFlags::CLIENT_SSL);
         if self.tls == Tls::Required && !self.is_encrypted {
-            return Err(Error::usage(
-                "the server offers no TLS, which this ssl-mode requires",
-                "Give the server a certificate, or use ssl-mode=preferred",
-            )
-            .into());
+            return Err(no_tls_offered().into());
         }
         let mut capabilities = CAPABILITIES & greeting.capabilities();
         capabilities.set(CapabilityFlags::CLIENT_SSL, self.is_encrypted);
@@ -180,6 +184,13 @@ impl Login {
             )
             .into());
         }
+        if *plugin == AuthPlugin::MysqlClearPassword && self.tls == Tls::Unchosen {
+            return Err(Error::usage(
+                "the server wants the password in clear text, and nothing has proved which server it is",
+                "Add ssl-mode=verify_identity or ssl-ca=FILE to its URL, or ssl-mode=required to trust any certificate",
+            )
+            .into());
+        }
         let supported = matches!(
             plugin,
             AuthPlugin::MysqlClearPassword
@@ -187,11 +198,12 @@ impl Login {
                 | AuthPlugin::CachingSha2Password
                 | AuthPlugin::Sha256Password
                 | AuthPlugin::Ed25519
+                | AuthPlugin::Parsec
         );
         let method = AuthProc::init(plugin).ok().filter(|_| supported).ok_or_else(|| {
             Error::usage(
                 format!("the account logs in with {}, which binspool does not offer", plugin.as_bytes().escape_ascii()),
-                "Use an account with caching_sha2_password, mysql_native_password, sha256_password or ed25519",
+                "Use an account with caching_sha2_password, mysql_native_password, sha256_password, ed25519 or parsec",
             )
         })?;
         self.exchange = Some((version, method));
@@ -212,6 +224,13 @@ impl Login {
             response.ok_or_else(|| protocol_fault(Malformed("the login challenge is invalid")))?;
         Ok(response.data().map(<[u8]>::to_vec))
     }
+}
+
+pub fn no_tls_offered() -> Error {
+    Error::usage(
+        "the server offers no TLS, which this ssl-mode requires",
+        "Give the server a certificate, or use ssl-mode=preferred",
+    )
 }
 
 /// `mysql_common` overflows on a nonce length of 128 or more.

@@ -5,8 +5,10 @@ mod dump;
 mod login;
 mod packet;
 mod server_key;
+mod settings;
 
 pub use client::{Client, Reply, ResultColumn, Row, RowsStep};
 pub use dump::{Dump, DumpRequest, DumpStart};
-pub use login::{Credentials, Tls};
+pub use login::{Credentials, Tls, no_tls_offered};
 pub use packet::{Next, PacketReader};
+pub use settings::SESSION_SETTINGS;

@@ -5,6 +5,7 @@ use binspool_core::gtid::{Gtid, Source};
 use binspool_core::log::{Begin, Commit, FrameReader, Kind, RowsRecord};
 use binspool_core::position::Fingerprint;
 use binspool_core::row::RowOp;
+use binspool_core::signature::Signature;
 
 use super::support::*;
 
@@ -38,6 +39,7 @@ fn a_frame_is_its_size_its_kind_and_a_crc_that_covers_its_place() {
         (Commit, 9),
         (Update, 10),
         (Checkpoint, 11),
+        (Columns, 13),
         (Optional, 64),
     ];
     let mut log = Log::new(SMALL);
@@ -54,7 +56,7 @@ fn a_frame_is_its_size_its_kind_and_a_crc_that_covers_its_place() {
         assert_eq!((frame.kind, frame.continues), (kind, continues));
     }
     let start = log.end().offset as usize;
-    for (byte, kind) in [(0, None), (13, None), (63, None), (127, Some(Optional))] {
+    for (byte, kind) in [(0, None), (14, None), (63, None), (127, Some(Optional))] {
         let bytes = log.disk.segment(3);
         bytes.truncate(start);
         bytes.extend([0, 0, 0, byte]);
@@ -112,9 +114,27 @@ fn a_commit_says_in_its_first_byte_what_it_has() {
 }
 
 #[test]
+fn a_signature_ends_its_commit() {
+    let signature = Signature {
+        time: 998,
+        table: 0x6261,
+        layout: 0x6463,
+        row: 0x6665,
+    };
+    let commit = Commit {
+        signature: Some(signature),
+        ..commit(2)
+    };
+    let bytes = b"\x10\x02\x02\xe8\x07\x64\x64\x02\0\x01\x02\x02abcdef";
+    assert_eq!(encoded(|out| commit.encode(out)), bytes);
+    assert_eq!(Commit::decode(bytes), Ok(commit));
+}
+
+#[test]
 fn rows_name_their_operation_and_a_possible_count() {
     let record = |op, first_row, count| RowsRecord {
         table: at(1, 2),
+        name: None,
         head: RowsHead {
             op,
             first_columns: b"a",

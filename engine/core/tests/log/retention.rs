@@ -9,6 +9,7 @@ use binspool_core::log::{
 use super::support::*;
 
 const NO_LIMIT: Retention = Retention {
+    sinks: 0,
     bytes: None,
     time: None,
     max_bytes: None,
@@ -199,7 +200,7 @@ fn small_limits_make_small_segments() {
         let retention = Retention {
             bytes,
             max_bytes,
-            time: None,
+            ..NO_LIMIT
         };
         assert_eq!(retention.segment_size(64 * MIB), size);
     }

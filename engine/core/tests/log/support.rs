@@ -7,7 +7,7 @@ use binspool_core::change::{Statement, StatementKind};
 use binspool_core::disk::{Disk, MemoryDisk};
 use binspool_core::error::Error;
 use binspool_core::format::Output;
-use binspool_core::gtid::{Gtid, GtidSet};
+use binspool_core::gtid::Gtid;
 use binspool_core::log::{
     Address, Begin, Commit, DiskJob, Effects, Kind, LogFailure, LogId, LogSizes, LogWriter,
     MARK_FILE, Mark, Outcome, Prepared, Progress, Recovered, SegmentHeader, segment_name, segments,
@@ -295,6 +295,7 @@ impl Log {
 
     pub fn progress(&mut self) -> Progress {
         let progress = Progress {
+            signature: None,
             copies: Vec::new(),
             moves_parts: false,
             place: Place::at(99),
@@ -368,20 +369,19 @@ pub fn commit(txn: u64) -> Commit {
         gtid: Some(gtid(txn)),
         repeated: false,
         place: Place::at(100),
+        signature: None,
         effects: Effects::default(),
     }
 }
 
 pub fn source() -> SourceCursor {
-    SourceCursor {
-        server: "1".to_owned(),
-        file: "f.1".to_owned(),
-        file_created: None,
-        place: Place::at(4),
-        gtids: GtidSet::default(),
-        gtids_suffice: false,
-        overlap_until: None,
-    }
+    SourceCursor::at(
+        "1".to_owned(),
+        &binspool_core::position::Position {
+            file: "f.1".to_owned(),
+            offset: 4,
+        },
+    )
 }
 
 pub fn up_to(last: u64) -> Result<Vec<u64>, String> {

@@ -122,6 +122,7 @@ proptest! {
         (timestamp, seekable, repeated) in any::<(u32, u32, bool)>(),
         xid in option::of(any_number()),
         after in option::of(any::<(u8, u32, u32, u32)>()),
+        signature in option::of(any::<(u32, u16, u16, u16)>()),
         changes_at in option::of((any_number(), any_number())),
         cut: Index,
     ) {
@@ -133,7 +134,8 @@ proptest! {
         let after = after.map(|(kind, size, timestamp, crc)| Fingerprint { kind, size, timestamp, crc });
         let changes_at = changes_at.map(|(segment, offset)| Address { segment, offset });
         let (place, effects) = (Place { offset, after, seekable }, Effects { changes_at, ..Effects::default() });
-        let commit = Commit { txn, total_changes, timestamp, xid, gtid, repeated, place, effects };
+        let signature = signature.map(|(time, table, layout, row)| binspool_core::signature::Signature { time, table, layout, row });
+        let commit = Commit { txn, total_changes, timestamp, xid, gtid, repeated, place, signature, effects };
         let mut bytes = Vec::new();
         commit.encode(&mut bytes);
         prop_assert!(Commit::decode(&bytes[..cut.index(bytes.len())]).is_err());

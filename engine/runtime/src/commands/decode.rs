@@ -39,12 +39,20 @@ pub struct Options {
 
 pub fn run(
     Options {
-        files,
+        mut files,
         tables,
         binlog,
         format,
     }: Options,
 ) -> Result<(), Error> {
+    // A shell's `binlog.*` also matches the server's list of files, and MariaDB's index of each.
+    let is_index = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|it| it == "idx" || it == "index")
+    };
+    if !files.iter().all(is_index) {
+        files.retain(|file| !is_index(file));
+    }
     let decode = DecodeOptions {
         filter: tables.filter(&[])?.with_user_tables_of_mysql(),
         on_statement: binlog.on_statement,

@@ -1,5 +1,6 @@
 //! One module for each command, with its options.
 
+pub mod ack;
 pub mod check;
 pub mod consumers;
 pub mod decode;

@@ -12,7 +12,7 @@ use clap::Args;
 use super::options::{DEFAULT_DIR, FormatOptions, TableOptions};
 use crate::background::{Flag, Worker};
 use crate::data_dir::{has_log, require_log};
-use crate::feed::Feed;
+use crate::feed::{Ack, Feed};
 use crate::report;
 use crate::signals;
 
@@ -36,6 +36,16 @@ pub struct Options {
     /// Go on where this name left off, and keep retention from deleting what it has not read
     #[arg(long, value_name = "NAME", value_parser = parse_consumer)]
     consumer: Option<String>,
+    /// What moves the consumer: auto, as its lines leave the pipe, or manual, only `binspool ack`
+    #[arg(
+        long,
+        value_name = "HOW",
+        default_value = "auto",
+        requires = "consumer",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
+    ack: Ack,
     #[command(flatten)]
     tables: TableOptions,
     #[command(flatten)]
@@ -57,6 +67,7 @@ pub fn run(
         follow,
         from_txn,
         consumer,
+        ack,
         tables,
         format,
     }: Options,
@@ -85,6 +96,7 @@ pub fn run(
                 path: &dir,
                 options,
                 holder: consumer.map(Holder::Consumer),
+                ack,
                 finish: &finish,
                 stop,
             }

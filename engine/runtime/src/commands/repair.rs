@@ -31,6 +31,9 @@ pub fn run(Options { dir, renumber }: Options) -> Result<(), Error> {
     );
     let outcome = match repaired.map_err(|failure| blame(&dir, failure.into()))? {
         Repaired::Sound => "the log is sound, and nothing was changed".to_owned(),
+        Repaired::Trimmed { first_txn } => format!(
+            "the oldest segments were deleted, so the log now starts at txn {first_txn}. A sink or consumer that had not come so far stops, and says so"
+        ),
         Repaired::Cut { next_txn, aside } => format!(
             "the log now ends before txn {next_txn}. Start `binspool run` with the same options as before, and it fetches the rest again. \
              What was cut is in {}*, to delete once that has worked",

@@ -21,7 +21,8 @@ use crate::background::{Flag, Worker};
 use crate::data_dir;
 use crate::directory::{Access, Directory};
 use crate::disk_thread::DiskThread;
-use crate::driver::{self, Observer};
+use crate::driver::{self, Alarm, Observer};
+use crate::first_contact::{self, Protocol};
 use crate::monitor::{self, Monitor};
 use crate::network::Tcp;
 use crate::report::{self, LogFormat};
@@ -30,6 +31,7 @@ use crate::settings::{Settings, units};
 use crate::signals::{self, Signals};
 use crate::sink::{self, Fleet, Sinks};
 use crate::source_url::{Host, SourceUrl};
+use crate::watchdog::Watchdog;
 
 #[derive(Args)]
 pub struct Options {
@@ -143,7 +145,7 @@ pub struct Plan {
 
 impl Options {
     pub fn plan(self, settings: &Settings) -> Result<Plan, Error> {
-        let (url, credentials) = self.source.resolve(settings)?;
+        let url = self.source.resolve(settings)?;
         let filter = self.tables.filter(&self.exclude_column)?;
         let snapshot = self.snapshot.of(&filter)?;
         let run = sink::Run {
@@ -154,7 +156,11 @@ impl Options {
         let sinks = Sinks::parse(&self.sink, &run)?;
         let hosts = url.hosts.iter().map(Host::to_string).collect();
         let config = Config {
-            tls: url.tls(),
+            sink_filters: sinks
+                .others
+                .iter()
+                .map(|sink| sink.filter().clone())
+                .collect(),
             wall_clock: monitor::wall_clock(),
             from: self.from,
             until: self.until,
@@ -166,8 +172,9 @@ impl Options {
                 time: self.retention.retain_time.or(Retention::default().time),
                 bytes: self.retention.retain_bytes,
                 max_bytes: self.retention.max_bytes,
+                sinks: sinks.others.len() + usize::from(sinks.stdout.is_some()),
             },
-            ..Config::new(hosts, credentials, entropy()?)
+            ..Config::new(hosts, url.credentials(), entropy()?)
         };
         Ok(Plan {
             config,
@@ -194,6 +201,11 @@ fn entropy() -> Result<[u8; 16], Error> {
 pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
     let mut plan = options.plan(settings)?;
     signals::block_on(async |mut signals| {
+        let sinks = plan.sinks.others.iter().filter_map(|sink| sink.server());
+        tokio::select! {
+            verified = first_contact::verify(sinks.chain([(&plan.url, Protocol::MySql)])) => verified?,
+            () = signals.received() => return Ok(()),
+        }
         let _lock = data_dir::claim(&plan.dir)?;
         tokio::select! {
             resumed = sink::resume(&plan.sinks.others, &plan.dir, &mut plan.config) => resumed?,
@@ -227,6 +239,7 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
             .collect(),
         monitor,
         requests: Requests::new(&plan.dir),
+        watchdog: Watchdog::new(&plan.dir),
     };
     let (mut is_signalled, mut sink_result) = (false, None);
     let stop = async {
@@ -239,9 +252,14 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
     let captured = tokio::select! {
         biased;
         // First, since a busy capture uses up the task's turn and would starve it.
-        never = monitor.probe(&plan.network, &plan.config) => match never {},
+        never = monitor.probe(&plan.network) => match never {},
         captured = driver::drive(plan.config.clone(), &plan.network, &mut disk, &mut observer, stop) => captured,
     };
+
+    let captured = observer
+        .watchdog
+        .check()
+        .and(captured.map_err(|error| plan.network.explain(error)));
 
     // What was committed before a failure is still delivered.
     capture_ended.set();
@@ -273,6 +291,7 @@ struct Relay<'a> {
     sinks: Vec<Thread>,
     monitor: &'a Monitor,
     requests: Requests,
+    watchdog: Watchdog,
 }
 
 impl Relay<'_> {
@@ -286,8 +305,17 @@ impl Observer for Relay<'_> {
         report::notice(notice);
     }
 
-    fn committed(&mut self, _: &Mark) {
+    fn committed(&mut self, mark: &Mark) {
         self.wake_sinks();
+        self.watchdog.committed(mark);
+    }
+
+    fn alarm(&mut self) -> Option<Alarm> {
+        self.watchdog
+            .check()
+            .err()
+            .map(Alarm::Fail)
+            .or_else(|| self.monitor.take_finding().map(Alarm::Reconnect))
     }
 
     fn requests(&mut self) -> Option<Vec<Request>> {

@@ -5,12 +5,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use binspool_core::error::Error;
-use binspool_core::wire::Credentials;
 use clap::Args;
 
+use crate::password::Password;
 use crate::settings::{Layer, Settings};
 use crate::source_url::SourceUrl;
-use crate::text_file;
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
@@ -24,17 +23,17 @@ pub struct SourceOptions {
 }
 
 impl SourceOptions {
-    pub fn resolve(&self, settings: &Settings) -> Result<(SourceUrl, Credentials), Error> {
-        let url = SourceUrl::parse(&self.source)?;
+    pub fn resolve(&self, settings: &Settings) -> Result<SourceUrl, Error> {
+        let mut url = SourceUrl::parse(&self.source)?;
         let variable = env::var_os("BINSPOOL_PASSWORD").filter(|value| !value.is_empty());
         let in_url = url.password.as_ref().and(settings.layer("source"));
         let in_file = settings.layer("password-file");
-        let password = match (variable, &self.password_file) {
+        url.password = match (variable, &self.password_file) {
             (Some(variable), _) if in_url.max(in_file) < Some(Layer::Variable) => {
-                without_line_end(variable.into_vec())
+                Some(Password::from_line(variable.into_vec()))
             }
             (_, Some(path)) if in_file > in_url => {
-                without_line_end(text_file::read("--password-file", path)?)
+                Some(Password::from_file("--password-file", path)?)
             }
             (_, Some(_)) if in_file == in_url => {
                 return Err(Error::usage(
@@ -42,15 +41,8 @@ impl SourceOptions {
                     "Leave one out",
                 ));
             }
-            _ => url.password.clone().unwrap_or_default(),
+            _ => url.password.take(),
         };
-        let user = url.user.clone();
-        Ok((url, Credentials { user, password }))
+        Ok(url)
     }
-}
-
-/// What an editor adds is no part of the password.
-fn without_line_end(mut line: Vec<u8>) -> Vec<u8> {
-    while line.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
-    line
 }

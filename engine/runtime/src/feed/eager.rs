@@ -12,7 +12,7 @@ use binspool_core::read::{Eager, EagerStep, ReadOptions, Reader, Step, undo_line
 
 use super::{Feed, Place, RECORDS_PER_LOOK, SAVE_INTERVAL};
 use crate::directory::{Access, Directory};
-use crate::output::{raw_stdout, sync_stdout};
+use crate::output::raw_stdout;
 use crate::printer::{buffered, cut_short};
 
 impl Feed<'_> {
@@ -34,7 +34,7 @@ impl Feed<'_> {
             let line = undo_line(&self.options.format, txn);
             io::Write::write_all(&mut raw_stdout()?, line.as_bytes())
                 .map_err(RenderError::Output)?;
-            place.turn(txn, false)?;
+            place.turn(txn, false, self.stop)?;
         }
         Ok(())
     }
@@ -68,8 +68,8 @@ impl Feed<'_> {
                 out.flush().map_err(RenderError::Output)?;
             }
             match step {
-                EagerStep::Ahead(txn) => place.turn(txn, true)?,
-                EagerStep::Confirmed(_) => place.turn(place.cursor.next_txn, false)?,
+                EagerStep::Ahead(txn) => place.turn(txn, true, self.stop)?,
+                EagerStep::Confirmed(_) => place.turn(place.cursor.next_txn, false, self.stop)?,
                 EagerStep::Undone(_) => self.undo_earlier(place)?,
                 EagerStep::Read(Step::Reopen) => {
                     self.undo_earlier(place)?;
@@ -80,7 +80,12 @@ impl Feed<'_> {
             }
             if is_due {
                 if !place.cursor.is_ahead {
-                    place.save(reader.next_txn().max(place.cursor.next_txn))?;
+                    place.printed(reader.next_txn());
+                    if is_done {
+                        place.close(self.stop)?
+                    } else {
+                        place.save()?
+                    }
                 }
                 // Open files keep the space of deleted segments.
                 log.close_files();
@@ -103,14 +108,5 @@ impl Feed<'_> {
         };
         let reader = Reader::open(log, &options)?.ok_or(LogFailure::NoMark)?;
         Ok((reader, Eager::new(&options)))
-    }
-}
-
-impl Place {
-    /// Unlike an ordinary save, this one must not fail: an undo would be missed, or come too late.
-    fn turn(&mut self, txn: u64, is_ahead: bool) -> Result<(), RenderError> {
-        sync_stdout()?;
-        let saved = self.cursor.save_ahead(&mut self.directory, txn, is_ahead);
-        Ok(saved.map_err(LogFailure::from)?)
     }
 }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use binspool_core::capture::{Config, Status};
+use binspool_core::capture::{Config, Risks, Status};
 use binspool_core::error::Error;
 use tokio::net::TcpListener;
 
@@ -40,11 +40,18 @@ struct Board {
     dir: PathBuf,
     max_bytes: Option<u64>,
     tracker: Mutex<Tracker>,
+    risks: Mutex<Risks>,
+    /// Why the server's binlog no longer gets the source's writes, as the probe has found.
+    finding: Mutex<Option<&'static str>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Board {
     fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tracker)
     }
 
     fn view(&self) -> View {
@@ -85,6 +92,8 @@ impl Monitor {
             dir: dir.to_owned(),
             max_bytes: config.retention.max_bytes,
             tracker: Mutex::new(Tracker::new(config.hosts.clone(), Now::read())),
+            risks: Mutex::default(),
+            finding: Mutex::default(),
         });
         if let Some(listener) = metrics {
             tokio::spawn(http::serve(listener, Arc::clone(&board)));
@@ -98,6 +107,7 @@ impl Monitor {
     }
 
     pub fn update(&self, status: Status) {
+        *lock(&self.board.risks) = status.risks;
         if self.board.tracker().update(status, Now::read()) {
             self.publisher.thread().unpark();
         }
@@ -108,8 +118,13 @@ impl Monitor {
     }
 
     /// Measures the lag in bytes, for as long as it is polled.
-    pub async fn probe(&self, network: &Tcp, config: &Config) -> Infallible {
-        probe::run(&self.board, network, config).await
+    pub async fn probe(&self, network: &Tcp) -> Infallible {
+        probe::run(&self.board, network).await
+    }
+
+    /// Each reason that the probe finds for a new connection, once.
+    pub fn take_finding(&self) -> Option<&'static str> {
+        lock(&self.board.finding).take()
     }
 
     pub async fn finish(self, result: &Result<(), Error>) {

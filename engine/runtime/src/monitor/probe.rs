@@ -1,14 +1,15 @@
-//! Asks the server where its binlog ends, which a dump never says.
+//! Asks the server what a dump never says: where its binlog ends, and whether that still gets the
+//! source's writes.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use binspool_core::capture::Config;
+use binspool_core::capture::Risks;
 use binspool_core::position::ENCRYPTION_HEADER;
 use tokio::time::sleep;
 
-use super::Board;
 use super::tracker::{Listing, State};
+use super::{Board, lock};
 use crate::network::Tcp;
 use crate::query::Connection;
 
@@ -16,23 +17,39 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A failure only leaves the lag in bytes unknown: capture meets the same fault, and reports it.
-pub async fn run(board: &Board, network: &Tcp, config: &Config) -> Infallible {
+pub async fn run(board: &Board, network: &Tcp) -> Infallible {
     loop {
         sleep(LOOK_INTERVAL).await;
-        let view = board.view();
-        if view.is_behind && matches!(view.state, State::Streaming | State::Paused) {
-            let host = board.tracker().host();
-            let listing = list(network, config, host).await;
+        let (view, risks) = (board.view(), *lock(&board.risks));
+        if (view.is_behind || risks != Risks::default())
+            && matches!(view.state, State::Streaming | State::Paused)
+        {
+            let (host, mut listing) = (board.tracker().host(), None);
+            if let Ok(mut connection) = Connection::open(network, host).await {
+                let finding = examine(&mut connection, risks).await;
+                *lock(&board.finding) = finding;
+                listing = list(&mut connection, host).await;
+                connection.close().await;
+            }
             board.tracker().listing = listing;
             sleep(PROBE_INTERVAL - LOOK_INTERVAL).await;
         }
     }
 }
 
-async fn list(network: &Tcp, config: &Config, host: usize) -> Option<Listing> {
-    let mut connection = Connection::open(network, config, host).await.ok()?;
+async fn examine(connection: &mut Connection, risks: Risks) -> Option<&'static str> {
+    if risks.omits_updates && connection.is_replicating().await == Ok(true) {
+        return Some("it has become a replica");
+    }
+    let cluster = risks.cluster?;
+    let rows = connection.rows(cluster.membership_query()).await.ok()?;
+    cluster
+        .has_left(rows.first()?.get(1)?)
+        .then_some("it has left its cluster")
+}
+
+async fn list(connection: &mut Connection, host: usize) -> Option<Listing> {
     let rows = connection.rows("SHOW BINARY LOGS").await;
-    connection.close().await;
     let files = rows.ok()?.into_iter().map(|row| {
         let mut cells = row.into_iter();
         let (name, size) = (cells.next()?, cells.next()?.parse::<u64>().ok()?);

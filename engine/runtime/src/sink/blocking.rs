@@ -41,10 +41,7 @@ impl Drop for EventLoop {
 
 /// A statement may take hours, so silence proves nothing. This finds a dead peer within a minute.
 pub fn keep_alive(stream: &Stream) -> io::Result<()> {
-    let socket = match stream {
-        Stream::Plain(socket) => socket,
-        Stream::Encrypted(stream, _) => stream.get_ref().0,
-    };
+    let socket = stream.socket();
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, Duration::from_secs(20))?;
     sockopt::set_tcp_keepintvl(socket, Duration::from_secs(10))?;

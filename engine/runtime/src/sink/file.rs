@@ -1,7 +1,8 @@
 //! The `file:` sink on a real filesystem.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ const DEFAULT_ROTATION: Rotation = Rotation {
 struct Files {
     path: PathBuf,
     rotation: Rotation,
+    mode: Option<u32>,
 }
 
 /// Reads what follows `file`.
@@ -47,9 +49,26 @@ pub fn parse(rest: &str, options: &format::Options) -> Result<Sink, Error> {
         bytes: bytes.unwrap_or(DEFAULT_ROTATION.bytes),
         time: time.unwrap_or(DEFAULT_ROTATION.time),
     };
+    let mode = parameters.take("mode", parse_mode)?;
     let name = super::fitting(format!("file:{}", path.display()));
     let format = parameters.format(options)?;
-    Sink::new(name, format, parameters, Files { path, rotation })
+    Sink::new(
+        name,
+        format,
+        parameters,
+        Files {
+            path,
+            rotation,
+            mode,
+        },
+    )
+}
+
+fn parse_mode(text: &str) -> Result<u32, &'static str> {
+    let mode = u32::from_str_radix(text, 8)
+        .ok()
+        .filter(|mode| mode & !0o177 == 0o600);
+    mode.map(|mode| mode & 0o666).ok_or("expected the files' permissions in octal, such as 640, with which their owner may read and write")
 }
 
 impl Destination for Files {
@@ -58,10 +77,11 @@ impl Destination for Files {
         Box::new(Locked {
             path: self.path.clone(),
             files: FileTarget::new(
-                Directory::new(&self.path, Access::Publish),
+                Directory::new(&self.path, Access::Write),
                 self.rotation,
                 boot,
             ),
+            mode: self.mode,
             lock: None,
         })
     }
@@ -86,7 +106,27 @@ impl Destination for Files {
 struct Locked {
     path: PathBuf,
     files: FileTarget<Directory>,
+    mode: Option<u32>,
     lock: Option<File>,
+}
+
+impl Locked {
+    /// A new directory is as private as the log, unless `mode=` is given. Files take after their directory.
+    fn open_directory(&mut self) -> io::Result<File> {
+        let is_new = !self.path.exists();
+        let entered = |mode: u32| mode | (mode & 0o444) >> 2;
+        directory::create_durably(&self.path, entered(self.mode.unwrap_or(0o600)))?;
+        let directory = File::open(&self.path)?;
+        if let Some(mode) = self.mode.filter(|_| is_new) {
+            directory.set_permissions(Permissions::from_mode(entered(mode)))?;
+        }
+        let inherited = Access::Publish(directory.metadata()?.permissions().mode() & 0o666 | 0o600);
+        self.files.disk = Directory::new(
+            &self.path,
+            self.mode.map_or(inherited, Access::PublishExactly),
+        );
+        Ok(directory)
+    }
 }
 
 impl Target for Locked {
@@ -103,8 +143,8 @@ impl Target for Locked {
     }
 
     fn take_over(&mut self) -> Result<Option<Checkpoint>, Error> {
-        let lock = directory::create_durably(&self.path, 0o777)
-            .and_then(|()| File::open(&self.path))
+        let lock = self
+            .open_directory()
             .map_err(|error| unusable(&self.path, &error))?;
         match lock.try_lock() {
             Ok(()) => self.lock = Some(lock),

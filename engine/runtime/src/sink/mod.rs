@@ -25,6 +25,8 @@ use binspool_core::sink::Target;
 pub use self::fleet::Fleet;
 pub use self::resume::resume;
 use self::url::Parameters;
+use crate::first_contact::Protocol;
+use crate::source_url::SourceUrl;
 
 /// A `--sink` other than `stdout`.
 pub struct Sink {
@@ -41,6 +43,10 @@ trait Destination: Send + Sync {
 
     /// Tries what delivering needs beyond reading the checkpoint, without changing anything.
     fn check(&self) -> Result<(), Error>;
+
+    fn server(&self) -> Option<(&SourceUrl, Protocol)> {
+        None
+    }
 
     /// Whether it writes lines or records, among which an `undo` can stand.
     fn takes_eager_delivery(&self) -> bool {
@@ -65,7 +71,7 @@ impl Sink {
         parameters.finish()?;
         let read = ReadOptions {
             format,
-            filter: Filter::everything().without("a sink's exclude", &excluded)?,
+            filter: Filter::everything().without("sink's exclude", &excluded)?,
             ..ReadOptions::default()
         };
         Ok(Self {
@@ -81,6 +87,14 @@ impl Sink {
         self.destination
             .keeps_documents()
             .then_some(&self.read.filter)
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.read.filter
+    }
+
+    pub fn server(&self) -> Option<(&SourceUrl, Protocol)> {
+        self.destination.server()
     }
 
     /// For `binspool check`.

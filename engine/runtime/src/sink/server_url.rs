@@ -8,14 +8,14 @@ use binspool_core::server::Role;
 use percent_encoding::percent_decode_str;
 
 use super::url::Parameters;
+use crate::password::Password;
 use crate::source_url::{self, Host, SourceUrl};
-use crate::text_file;
 
 pub struct Defaults {
     pub kind: &'static str,
     pub port: u16,
-    /// Unless the URL says otherwise.
-    pub ssl_mode: &'static str,
+    /// What the scheme implies.
+    pub ssl_mode: Option<&'static str>,
 }
 
 /// The user is empty if there is none. The parameters are those that remain.
@@ -24,6 +24,7 @@ pub fn parse(rest: &str, defaults: &Defaults) -> Result<(SourceUrl, Parameters),
     let invalid =
         |what: &str, remedy: &str| Error::usage(format!("the {kind} sink {what}"), remedy);
     let form = format!("Write it as {kind}://[user[:password]@]host[:port]");
+    let whole = format!("{kind}{rest}");
     let rest = rest
         .strip_prefix("://")
         .ok_or_else(|| invalid("names no host", &form))?;
@@ -58,12 +59,8 @@ pub fn parse(rest: &str, defaults: &Defaults) -> Result<(SourceUrl, Parameters),
         (Some(_), Some(_)) => {
             return Err(invalid("has a password and a file of one", "Leave one out"));
         }
-        (None, Some(path)) => {
-            let mut line = text_file::read("password-file", Path::new(&path))?;
-            while line.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
-            Some(line)
-        }
-        (password, None) => password.map(|password| percent_decode_str(password).collect()),
+        (None, Some(path)) => Some(Password::from_file("password-file", Path::new(&path))?),
+        (password, None) => password.map(Password::from_url),
     };
     if user.is_empty() && password.is_some() {
         return Err(invalid("has a password, but no user", &form));
@@ -71,16 +68,12 @@ pub fn parse(rest: &str, defaults: &Defaults) -> Result<(SourceUrl, Parameters),
     let mode = parameters.take("ssl-mode", text)?;
     let mut file = |name| parameters.take(name, str::parse::<PathBuf>);
     let [ca, certificate, key] = [file("ssl-ca")?, file("ssl-cert")?, file("ssl-key")?];
-    // An authority alone means verify_ca, unless the default is stricter.
-    let takes_default = ca.is_none() || defaults.ssl_mode == "verify_identity";
-    let mode = mode
-        .as_deref()
-        .or(takes_default.then_some(defaults.ssl_mode));
+    let mode = mode.as_deref().or(defaults.ssl_mode);
     let url = SourceUrl {
         user: user.into_owned(),
         password,
         hosts,
-        ssl: source_url::ssl_settings(Role::Sink, mode, [ca, certificate, key])?,
+        ssl: source_url::ssl_settings(Role::Sink, &whole, mode, [ca, certificate, key])?,
     };
     Ok((url, parameters))
 }

@@ -10,7 +10,7 @@ use binspool_core::log::Holder;
 use binspool_core::read::{Delivery, ReadOptions};
 
 use crate::background::Flag;
-use crate::feed::Feed;
+use crate::feed::{Ack, Feed};
 
 /// Runs until `stop` is set, or `capture_ended` is and all is delivered. Capture unparks it at each commit.
 pub fn run(
@@ -28,6 +28,7 @@ pub fn run(
         path,
         options,
         holder: Some(Holder::Sink("stdout".into())),
+        ack: Ack::Auto,
         delivery,
         finish: capture_ended,
         stop,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use binspool_core::error::Error;
+use binspool_core::error::{Error, Severity};
 use binspool_core::log::{Holder, MARK_FILE};
 use binspool_core::sink::{Pump, PumpConfig, Turn};
 
@@ -53,10 +53,19 @@ impl Job {
         }
         let _lock = data_dir::claim_cursor(&self.dir, &Holder::Sink(self.config.name.clone()))?;
         let (epoch, began) = (UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());
-        let (mut pump, mut target) = (
-            Pump::new(self.config.clone()),
-            self.sink.destination.target(),
-        );
+        let password = || {
+            self.sink
+                .server()
+                .map(|(url, _)| url.credentials().password)
+        };
+        let start = || {
+            (
+                password(),
+                Pump::new(self.config.clone()),
+                self.sink.destination.target(),
+            )
+        };
+        let (mut first_password, mut pump, mut target) = start();
         let mut log = Directory::new(&self.dir, Access::Write);
         let (mut is_healthy, mut logged) = (false, None);
         while !stop.is_set() {
@@ -66,7 +75,15 @@ impl Job {
             if is_finishing {
                 pump.finish();
             }
-            let turn = pump.turn(epoch + (now - began), &mut log, &mut *target)?;
+            let turn = match pump.turn(epoch + (now - began), &mut log, &mut *target) {
+                // A client that is open goes on with the password that it was made with.
+                Err(error) if error.severity == Severity::Usage && password() != first_password => {
+                    target.disconnect();
+                    (first_password, pump, target) = start();
+                    continue;
+                }
+                turn => turn?,
+            };
             if !std::mem::replace(&mut is_healthy, pump.is_healthy()) && is_healthy {
                 self.gauge.set(SinkState::Delivering, None);
                 if logged.take().is_some() {

@@ -1,6 +1,6 @@
 //! What each way for a connection to fail means: try again, try otherwise, or stop.
 
-use super::{Course, Purpose, Survey};
+use super::{Course, Patterns, Purpose, Survey};
 use crate::capture::config::Config;
 use crate::capture::follow::Follow;
 use crate::capture::history;
@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::fault::Fault;
 use crate::log::Update;
 use crate::notice::Abandonment;
-use crate::position::Position;
+use crate::position::{Position, SourceCursor};
 use crate::row::TableName;
 use crate::server::{Flavor, ServerError};
 use crate::spool::Spooler;
@@ -43,6 +43,22 @@ impl Course {
         match fault {
             Fault::Link(reason) => Ok(Some(reason)),
             Fault::Fatal(error) => Err(error),
+            Fault::Unfit(error) => {
+                self.unfit_servers += 1;
+                // The first try after a fall goes to the same host again.
+                match config.hosts.len() {
+                    hosts if hosts > 1 && self.unfit_servers <= hosts => Ok(Some(error.cause)),
+                    _ => Err(error),
+                }
+            }
+            Fault::UnmatchedPattern(error) => {
+                spooler.abandon(Abandonment::NeedsSchema);
+                let position = spooler.source().map(SourceCursor::position);
+                self.patterns = Patterns::Unjudged;
+                let is_again =
+                    std::mem::replace(&mut self.unmatched_at, position.clone()) == position;
+                if is_again { Err(error) } else { Ok(None) }
+            }
             Fault::UnknownTable(table, why) => {
                 self.want_table(&table, &why, &at, spooler).map(|()| None)
             }
@@ -68,6 +84,13 @@ impl Course {
                 let has_passed = follow.is_none_or(Follow::has_passed);
                 let is_torn = flavor == Some(Flavor::MariaDb)
                     && error.message.contains("truncated in the middle");
+                if matches!(dump, Some((Purpose::Compare(_), _))) {
+                    if !is_torn {
+                        return self.dump_failed(&error, &at, false);
+                    }
+                    self.compared();
+                    return Ok(None);
+                }
                 self.is_at_tear =
                     is_torn && has_passed && !matches!(dump, Some((Purpose::Locate(_), _)));
                 if spooler.open_place().is_some() && (is_torn || !has_passed) {
@@ -120,7 +143,7 @@ impl Course {
 
     /// A connection worked until it fell, so what went wrong before it has passed.
     pub fn forgive(&mut self) {
-        self.strikes = None;
+        (self.strikes, self.former_members) = (None, 0);
     }
 
     fn want_table(
@@ -143,11 +166,7 @@ impl Course {
                 .distrust(table, spooler.dialect(), why),
         ];
         let position = source.position();
-        spooler.update(Update {
-            source,
-            schema,
-            schema_file: None,
-        });
+        spooler.update(Update::with_schema(source, schema));
         if self.surveyed_at.as_ref() == Some(&position) {
             return Err(unknown_table(table, why, at));
         }

@@ -2,8 +2,8 @@
 
 use super::{Course, Purpose, Task};
 use crate::capture::config::{Config, EndPoint, Point, StartPoint};
+use crate::capture::facts::Facts;
 use crate::capture::history;
-use crate::capture::inspect::Facts;
 use crate::capture::locate::Locator;
 use crate::error::Error;
 use crate::fault::Fault;
@@ -14,7 +14,7 @@ use crate::wire::DumpStart;
 
 /// `--until end`, fixed at the first connection.
 pub(super) struct SourceEnd {
-    server: String,
+    server: (String, Option<String>),
     position: Position,
     gtids: GtidSet,
 }
@@ -26,11 +26,11 @@ impl Course {
             Some(EndPoint::At(point)) => Some(check_point("--until", point, facts)?.clone()),
             Some(EndPoint::End) => {
                 let end = self.source_end.get_or_insert_with(|| SourceEnd {
-                    server: facts.server.clone(),
+                    server: facts.identity(),
                     position: facts.end.clone(),
                     gtids: facts.executed.clone(),
                 });
-                Some(if end.server == facts.server {
+                Some(if end.server == facts.identity() {
                     Point::Position(end.position.clone())
                 } else {
                     Point::Gtids(end.gtids.clone())

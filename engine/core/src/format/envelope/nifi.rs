@@ -104,7 +104,7 @@ pub fn change(change: &Change, row: &mut Row<impl Source>, out: &mut Output) -> 
     out.unsigned(head.table_id);
     out.fixed(b",\"columns\":[");
     let mut comma = false;
-    for column in &row.plan.columns {
+    for column in row.plan.columns.iter() {
         if row.cell(side, column) == Cell::Absent {
             continue;
         }

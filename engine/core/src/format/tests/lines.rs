@@ -110,8 +110,9 @@ fn a_minimal_update_takes_its_key_from_the_before_image() {
 #[test]
 fn no_format_names_a_hidden_or_excluded_column() {
     let mut layout = bytes_table(&["id", "secret1", "secret2", "n"]);
-    layout.columns[1].presence = Presence::Hidden;
-    layout.columns[2].presence = Presence::Excluded;
+    let columns = std::sync::Arc::make_mut(&mut layout.columns);
+    columns[1].presence = Presence::Hidden;
+    columns[2].presence = Presence::Excluded;
     layout.key.push(1);
     for format in FORMATS {
         let text = render(

@@ -57,7 +57,11 @@ fn table(columns: Vec<ColumnLayout>, key: Vec<usize>) -> TableLayout {
         db: "d".to_owned(),
         table: "t".to_owned(),
     };
-    TableLayout { name, columns, key }
+    TableLayout {
+        name,
+        columns: columns.into(),
+        key,
+    }
 }
 
 fn head(op: RowOp) -> RowsHead<'static> {

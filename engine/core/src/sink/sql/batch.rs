@@ -142,6 +142,9 @@ impl Batch {
         {
             return Ok(());
         }
+        if matches!(head.op, RowOp::Update | RowOp::PartialUpdate) {
+            table.check_generated(head.second_columns)?;
+        }
         changes.sql_rows(&mut |index, row| {
             let mut change = Change {
                 batch: self,

@@ -75,6 +75,22 @@ pub(super) struct Column {
 }
 
 impl Table {
+    /// A generated column that the target stores would keep its old value through an update that omits it.
+    pub(super) fn check_generated(&self, after_image: &[u8]) -> Result<(), Error> {
+        let omitted = self.layout.omitted_generated(after_image);
+        let mut stored = self.columns.iter().filter(|column| !column.is_generated);
+        match stored.find(|column| omitted.contains(&column.index)) {
+            None => Ok(()),
+            Some(column) => Err(Error::needs_person(
+                format!(
+                    "the source does not log the generated column {} in updates of {}, and the target does not compute it",
+                    column.quoted, self.name
+                ),
+                "Give that column the source's expression on the target, with ALTER TABLE",
+            )),
+        }
+    }
+
     pub fn new(layout: &TableLayout, name: TableName, target: &Described) -> Result<Self, Error> {
         let differs = |what: String| {
             Error::needs_person(

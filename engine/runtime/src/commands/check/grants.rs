@@ -3,7 +3,7 @@
 use binspool_core::error::Error;
 use binspool_core::filter::Filter;
 use binspool_core::row::TableName;
-use binspool_core::schema::TABLES_QUERY;
+use binspool_core::schema::TableList;
 use binspool_core::server::ServerError;
 use binspool_core::sql::{quote_name, quote_table};
 
@@ -69,13 +69,6 @@ impl Account {
             has_binlog,
             findings,
         );
-        // MySQL 8.4 knows only the first, and MariaDB only the second.
-        for sql in ["SHOW BINARY LOG STATUS", "SHOW MASTER STATUS"] {
-            if let Ok(rows) = connection.query(sql).await? {
-                judge_binlog_filters(&rows.concat(), findings);
-                break;
-            }
-        }
         let newest = files
             .ok()
             .and_then(|mut files| files.pop()?.into_iter().next());
@@ -104,7 +97,7 @@ impl Account {
             return Ok(());
         }
         let (mut readable, mut refused) = (0, Vec::new());
-        for row in connection.rows(TABLES_QUERY).await? {
+        for row in connection.rows(&TableList::default().query()).await? {
             let Ok([db, table]) = <[String; 2]>::try_from(row) else {
                 continue;
             };
@@ -147,23 +140,5 @@ impl Account {
             );
         }
         Ok(())
-    }
-}
-
-fn judge_binlog_filters(status: &[String], findings: &mut Findings) {
-    let [_file, _position, only, ignored, ..] = status else {
-        return;
-    };
-    for (option, databases, effect) in [
-        ("binlog_do_db", only, "holds only"),
-        ("binlog_ignore_db", ignored, "lacks"),
-    ] {
-        if !databases.is_empty() {
-            findings.warn(
-                option,
-                &format!("the binlog {effect} {databases}"),
-                &[&format!("If that leaves out what you need, take {option} out of my.cnf and restart the server")],
-            );
-        }
     }
 }

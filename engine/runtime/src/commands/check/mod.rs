@@ -2,10 +2,10 @@
 
 mod findings;
 mod grants;
+mod patterns;
 mod search;
 mod variables;
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ use super::run::{Options, Plan};
 use crate::directory::{self, Directory};
 use crate::query::Connection;
 use crate::settings::{Settings, units};
-use crate::{data_dir, monitor, signals};
+use crate::tls::Mode;
+use crate::{data_dir, first_contact, monitor, signals};
 
 pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
     let plan = options.plan(settings)?;
@@ -49,6 +50,10 @@ async fn check(plan: &Plan) -> Result<(), Error> {
     findings.ok("retention", &describe(plan.config.retention));
     for sink in &plan.sinks.others {
         findings.heading(&sink.name);
+        if let Err(error) = first_contact::verify(sink.server().into_iter()).await {
+            findings.error("sink", &error);
+            continue;
+        }
         let sink = Arc::clone(sink);
         let checked = tokio::task::spawn_blocking(move || sink.check()).await;
         match checked.expect("a sink's check has panicked") {
@@ -60,16 +65,15 @@ async fn check(plan: &Plan) -> Result<(), Error> {
 }
 
 async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result<(), Error> {
-    let mut connection = Connection::open(&plan.network, &plan.config, host).await?;
+    let mut connection = Connection::open(&plan.network, host).await?;
     let account = Account::read(&mut connection).await?;
     findings.ok("login", account.name());
 
     let sql = "SHOW SESSION STATUS WHERE Variable_name = 'Ssl_version'";
     let status = connection.rows(sql).await?.concat();
-    let name = plan.url.hosts[host].name.as_str();
-    let is_local = name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let (is_local, mode) = (plan.url.hosts[host].is_loopback(), plan.url.ssl.mode);
     match status.get(1).filter(|version| !version.is_empty()) {
-        Some(version) if plan.url.ssl.mode.verifies() => {
+        Some(version) if mode.verifies() || mode == Mode::Unchosen && !is_local => {
             findings.ok("TLS", &format!("{version}, with the certificate verified"));
         }
         Some(version) if is_local => findings.ok("TLS", version),
@@ -100,6 +104,7 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
     account
         .try_select(&mut connection, &plan.config.filter, findings)
         .await?;
+    patterns::judge(&mut connection, variables.dialect(), plan, findings).await?;
     for tables in plan.sinks.others.iter().filter_map(|sink| sink.documents()) {
         search::judge(&mut connection, [&plan.config.filter, tables], findings).await?;
     }

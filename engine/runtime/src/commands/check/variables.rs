@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use binspool_core::definition::Dialect;
 use binspool_core::error::Error;
 use binspool_core::server::{Flavor, ServerVersion};
 
@@ -17,6 +18,8 @@ pub struct Variables {
     version: ServerVersion,
     values: BTreeMap<String, String>,
     is_replicating: bool,
+    /// How long Amazon RDS keeps the binlog, whatever the variables say. Zero if that is unset or unreadable.
+    rds_hours: Option<u64>,
 }
 
 impl Variables {
@@ -26,11 +29,32 @@ impl Variables {
             let [name, value] = row.try_into().ok()?;
             Some((name.to_ascii_lowercase(), value))
         });
-        Ok(Self {
+        let mut variables = Self {
             version: connection.version(),
             values: pairs.collect(),
-            is_replicating: is_replicating(connection).await?,
-        })
+            is_replicating: connection.is_replicating().await?,
+            rds_hours: None,
+        };
+        let sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'";
+        let configured = connection.query(sql).await?;
+        if configured.is_ok() || variables.get("basedir").starts_with("/rdsdbbin") {
+            variables.rds_hours = Some(
+                configured
+                    .unwrap_or_default()
+                    .concat()
+                    .concat()
+                    .parse()
+                    .unwrap_or(0),
+            );
+        }
+        Ok(variables)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        Dialect {
+            version: self.version,
+            lower_case_table_names: self.get("lower_case_table_names").parse().unwrap_or(0),
+        }
     }
 
     fn get(&self, name: &str) -> &str {
@@ -139,6 +163,7 @@ impl Variables {
         }
         self.judge_retention(findings);
         self.judge_gtids(has_peers, findings);
+        self.judge_galera(has_peers, findings);
         self.judge_relaying(has_peers, findings);
     }
 
@@ -149,11 +174,53 @@ impl Variables {
             .filter(|&seconds| seconds > 0)
             .unwrap_or((days * DAY as f64) as u64);
         let subject = "binlog retention";
-        if kept == 0 {
-            findings.ok(
-                subject,
-                "no expiry is set, though a managed service may have its own",
+        let size_limit = ["max_binlog_total_size", "binlog_space_limit"]
+            .into_iter()
+            .find_map(|name| {
+                Some((
+                    name,
+                    self.get(name).parse().ok().filter(|&bytes| bytes > 0)?,
+                ))
+            });
+        if let Some((name, bytes)) = size_limit {
+            let risk = format!(
+                "{name} is {}, so a burst of writes can purge what binspool has not read",
+                units::size(bytes)
             );
+            findings.warn(subject, &risk, &[&self.set(name, "0")]);
+        }
+        if let Some(hours) = self.rds_hours {
+            let remedy = "CALL mysql.rds_set_configuration('binlog retention hours', 168);";
+            match hours.saturating_mul(3600) {
+                0 => findings.warn(
+                    subject,
+                    "RDS shows no retention, and without one it purges each file at once",
+                    &[remedy],
+                ),
+                kept @ SAFE_RETENTION.. => findings.ok(subject, &units::time(kept)),
+                kept => findings.warn(
+                    subject,
+                    &format!(
+                        "RDS keeps {}, so a longer outage loses changes",
+                        units::time(kept)
+                    ),
+                    &[remedy],
+                ),
+            }
+        } else if kept == 0 && seconds.is_some() && !self.is_mariadb() {
+            let risk = "binlog_expire_logs_seconds is 0. MySQL then keeps all, but Azure's service purges each file at once";
+            findings.warn(
+                subject,
+                risk,
+                &[&self.set("binlog_expire_logs_seconds", &(7 * DAY).to_string())],
+            );
+        } else if kept == 0 {
+            if size_limit.is_none() {
+                findings.ok(
+                    subject,
+                    "no expiry is set, though a managed service may have its own",
+                );
+            }
         } else if kept >= SAFE_RETENTION {
             findings.ok(subject, &units::time(kept));
         } else {
@@ -189,6 +256,20 @@ impl Variables {
         }
     }
 
+    fn judge_galera(&self, has_peers: bool, findings: &mut Findings) {
+        if !self.is_mariadb() || self.get("wsrep_on") != "ON" {
+            return;
+        }
+        let remedy = "Give all nodes wsrep_gtid_mode=ON and one wsrep_gtid_domain_id, and each a gtid_domain_id of its own";
+        let risk = "wsrep_gtid_mode is OFF, so each node gives a change another GTID, and capture cannot move to another node";
+        match self.get("wsrep_gtid_mode") {
+            "ON" if self.get("gtid_domain_id") != self.get("wsrep_gtid_domain_id") => findings.ok("Galera", "all nodes give a change the same GTID"),
+            "ON" => findings.warn("Galera", "a write that stays on this node takes a GTID of the cluster's domain, which can stop a failover", &[remedy]),
+            _ if has_peers => findings.fail("Galera", risk, &[remedy, "Or name one node only"]),
+            _ => findings.warn("Galera", risk, &[remedy]),
+        }
+    }
+
     fn judge_relaying(&self, has_peers: bool, findings: &mut Findings) {
         let is_new = self.values.contains_key("log_replica_updates");
         let name = if is_new {
@@ -207,24 +288,4 @@ impl Variables {
             findings.warn(name, risk, &[&remedy]);
         }
     }
-}
-
-/// A refusal counts as no: the grant that it lacks is reported by itself.
-async fn is_replicating(connection: &mut Connection) -> Result<bool, Error> {
-    let (sql, columns, stopped) = match connection.version() {
-        ServerVersion {
-            flavor: Flavor::MariaDb,
-            ..
-        } => ("SHOW GLOBAL STATUS LIKE 'Slaves_running'", 1..2, "0"),
-        ServerVersion {
-            number: ..80022, ..
-        } => ("SHOW SLAVE STATUS", 10..12, "No"),
-        _ => ("SHOW REPLICA STATUS", 10..12, "No"),
-    };
-    let rows = connection.query(sql).await?.unwrap_or_default();
-    let mut threads = rows
-        .iter()
-        .filter_map(|row| row.get(columns.clone()))
-        .flatten();
-    Ok(threads.any(|state| state != stopped))
 }

@@ -14,18 +14,21 @@ use rdkafka::ClientConfig;
 use self::producer::Producer;
 use super::server_url::{self, Defaults};
 use super::{Destination, Run, Sink};
+use crate::first_contact::Protocol;
 use crate::source_url::{Host, SourceUrl};
 use crate::tls::Mode;
 
 const DEFAULTS: Defaults = Defaults {
     kind: "kafka",
     port: 9092,
-    ssl_mode: "disabled",
+    ssl_mode: None,
 };
 
 pub struct Settings {
-    /// How to reach the cluster, for every kind of client.
-    config: ClientConfig,
+    url: SourceUrl,
+    /// The URL's, or what takes the place of none.
+    mode: Mode,
+    sasl: Option<String>,
     /// `--name`, in the characters that a topic may have.
     prefix: String,
 }
@@ -52,26 +55,40 @@ pub fn parse(rest: &str, run: &Run) -> Result<Sink, Error> {
         ));
     }
     url.ssl.load()?;
-    let password = String::from_utf8(url.password.clone().unwrap_or_default()).ok();
-    let password = password
-        .filter(|password| !password.contains('\0'))
-        .ok_or_else(|| parameters.invalid("has a password that is not text", "Write % as %25"))?;
+    if !str::from_utf8(&url.credentials().password).is_ok_and(|text| !text.contains('\0')) {
+        return Err(parameters.invalid("has a password that is not text", "Write % as %25"));
+    }
+    // The client makes its own connections, so the names decide, and not each peer's address.
+    let mode = match url.ssl.mode {
+        Mode::Unchosen if url.ssl.identity.is_none() && url.hosts.iter().all(Host::is_loopback) => {
+            Mode::Disabled
+        }
+        Mode::Unchosen => Mode::VerifyIdentity,
+        mode => mode,
+    };
     let format = format::Options {
         keyed: true,
         ..parameters.format(&run.format)?
     };
+    let name = server_url::name(DEFAULTS.kind, &url.hosts);
     let settings = Settings {
-        config: config(&url, sasl.as_deref(), &password),
+        url,
+        mode,
+        sasl,
         prefix: format::topic_name(&format.name),
     };
-    let name = server_url::name(DEFAULTS.kind, &url.hosts);
     Sink::new(name, format, parameters, Arc::new(settings))
 }
 
-fn config(url: &SourceUrl, sasl: Option<&str>, password: &str) -> ClientConfig {
+/// How to reach the cluster, for every kind of client, with the password as it is now.
+fn config(
+    Settings {
+        url, mode, sasl, ..
+    }: &Settings,
+) -> ClientConfig {
     let (mut config, ssl) = (ClientConfig::new(), &url.ssl);
     let hosts: Vec<_> = url.hosts.iter().map(Host::to_string).collect();
-    let protocol = match (sasl, ssl.mode) {
+    let protocol = match (sasl, mode) {
         (None, Mode::Disabled) => "plaintext",
         (None, _) => "ssl",
         (Some(_), Mode::Disabled) => "sasl_plaintext",
@@ -91,10 +108,13 @@ fn config(url: &SourceUrl, sasl: Option<&str>, password: &str) -> ClientConfig {
         config
             .set("sasl.mechanism", mechanism)
             .set("sasl.username", &url.user)
-            .set("sasl.password", password);
+            .set(
+                "sasl.password",
+                String::from_utf8_lossy(&url.credentials().password),
+            );
     }
-    if ssl.mode != Mode::Disabled {
-        let names = if ssl.mode == Mode::VerifyIdentity {
+    if *mode != Mode::Disabled {
+        let names = if *mode == Mode::VerifyIdentity {
             "https"
         } else {
             "none"
@@ -102,7 +122,7 @@ fn config(url: &SourceUrl, sasl: Option<&str>, password: &str) -> ClientConfig {
         config
             .set(
                 "enable.ssl.certificate.verification",
-                ssl.mode.verifies().to_string(),
+                mode.verifies().to_string(),
             )
             .set("ssl.endpoint.identification.algorithm", names);
     }
@@ -123,6 +143,10 @@ fn config(url: &SourceUrl, sasl: Option<&str>, password: &str) -> ClientConfig {
 impl Destination for Arc<Settings> {
     fn target(&self) -> Box<dyn Target> {
         Box::new(Producer::new(self))
+    }
+
+    fn server(&self) -> Option<(&SourceUrl, Protocol)> {
+        Some((&self.url, Protocol::Tls))
     }
 
     fn takes_eager_delivery(&self) -> bool {

@@ -129,7 +129,7 @@ impl Link {
         let mut timeouts = TRANSACTION_TIMEOUTS_MS.iter().peekable();
         loop {
             let timeout = timeouts.next().expect("the last one returns");
-            let producer = (settings.config.clone())
+            let producer = super::config(settings)
                 .set("transactional.id", store::topic(settings))
                 .set("transaction.timeout.ms", timeout.to_string())
                 .set("partitioner", "murmur2_random")
@@ -224,7 +224,8 @@ impl Link {
             let admin = match &mut self.admin {
                 Some(admin) => admin,
                 admin => {
-                    let client = self.settings.config.create_with_context(Reports::default());
+                    let client =
+                        super::config(&self.settings).create_with_context(Reports::default());
                     admin.insert(client.map_err(unconfigurable)?)
                 }
             };

@@ -25,7 +25,7 @@ pub struct Store {
 impl Store {
     pub fn open(settings: &Settings) -> Result<Self, Error> {
         let topic = topic(settings);
-        let consumer = (settings.config.clone())
+        let consumer = super::config(settings)
             // librdkafka wants one, though no group is joined.
             .set("group.id", &topic)
             .set("enable.auto.commit", "false")

@@ -19,12 +19,13 @@ use self::session::Session;
 use self::store::{DATABASE, Store};
 use super::server_url::{self, Defaults};
 use super::{Destination, Run, Sink};
+use crate::first_contact::Protocol;
 use crate::source_url::SourceUrl;
 
 const DEFAULTS: Defaults = Defaults {
     kind: "mysql",
     port: 3306,
-    ssl_mode: "preferred",
+    ssl_mode: None,
 };
 
 pub struct Settings {
@@ -69,6 +70,10 @@ pub fn parse(rest: &str, run: &Run) -> Result<Sink, Error> {
 impl Destination for Arc<Settings> {
     fn target(&self) -> Box<dyn Target> {
         Box::new(Applier::new(self))
+    }
+
+    fn server(&self) -> Option<(&SourceUrl, Protocol)> {
+        Some((&self.url, Protocol::MySql))
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -3,10 +3,8 @@
 use std::io;
 
 use binspool_core::bytes::Fields;
-use binspool_core::capture::Config;
 use binspool_core::error::{Error, Malformed};
 use binspool_core::server::{ServerError, ServerVersion};
-use binspool_core::wire::Credentials;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
 
 use crate::network::{Stream, Tcp};
@@ -46,16 +44,8 @@ pub struct Session {
 
 impl Session {
     pub fn open(url: &SourceUrl) -> Result<Self, Error> {
-        let credentials = Credentials {
-            user: url.user.clone(),
-            password: url.password.clone().unwrap_or_default(),
-        };
-        let config = Config {
-            tls: url.tls(),
-            ..Config::new(vec![url.hosts[0].to_string()], credentials, [0; 16])
-        };
         let (events, network) = (EventLoop::new()?, Tcp::new(url)?);
-        let connection = events.run(Connection::open(&network, &config, 0))?;
+        let connection = events.run(Connection::open(&network, 0))?;
         let version = connection.version();
         let stream = connection.into_stream();
         keep_alive(&stream).map_err(unreachable)?;
@@ -65,8 +55,7 @@ impl Session {
             version,
         };
         session.execute(
-            "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lc_messages = 'en_US', \
-             wait_timeout = 2147483, net_write_timeout = 3600, sql_safe_updates = 0",
+            "SET wait_timeout = 2147483, net_write_timeout = 3600, lock_wait_timeout = DEFAULT",
         )?;
         Ok(session)
     }

@@ -51,15 +51,15 @@ pub fn escaped(text: &str) -> String {
 impl Http {
     /// `host` is the one to try first.
     pub fn new(url: &SourceUrl, host: usize) -> Result<Self, Error> {
-        let password = url.password.as_deref().unwrap_or_default();
-        let account = STANDARD.encode([url.user.as_bytes(), b":", password].concat());
+        let password = url.credentials().password;
+        let account = STANDARD.encode([url.user.as_bytes(), b":", &password].concat());
         Ok(Self {
             sender: None,
             events: EventLoop::new()?,
             network: Tcp::new(url)?,
             hosts: url.hosts.iter().map(ToString::to_string).collect(),
             host,
-            has_tls: url.ssl.mode != Mode::Disabled,
+            has_tls: !matches!(url.ssl.mode, Mode::Disabled | Mode::Unchosen),
             authorization: (!url.user.is_empty()).then(|| format!("Basic {account}")),
         })
     }
@@ -173,6 +173,9 @@ impl Http {
 
     async fn connect(&self) -> io::Result<SendRequest<Full<Bytes>>> {
         let mut stream = self.network.connect(self.host).await?;
+        if !self.has_tls {
+            self.network.allow_plain(self.host, &stream)?;
+        }
         if self.has_tls {
             stream = self.network.start_tls(self.host, stream).await?;
         }

@@ -281,6 +281,13 @@ fn require_whole_rows(layout: &TableLayout, head: &RowsHead<'_>) -> Result<(), E
         RowOp::PartialUpdate => is_whole(head.first_columns) && is_whole(head.second_columns),
     };
     is_whole.then_some(()).ok_or_else(|| {
+        let omitted = layout.omitted_generated(head.second_columns);
+        if let (RowOp::Update, Some(&index)) = (head.op, omitted.first()) {
+            return Error::needs_person(
+                format!("the source does not log the generated column `{}` in updates of {}", layout.columns[index].name, layout.name),
+                format!("Pass --exclude-column for it. To get past this change, {LEAVE_OUT} for a while, and then run `binspool resnapshot`"),
+            );
+        }
         Error::needs_person(
             format!("a change of {} holds only a part of its row", layout.name),
             format!("Set binlog_row_image to FULL on the source. To get past this change, {LEAVE_OUT} for a while, and then run `binspool resnapshot`"),

@@ -15,6 +15,7 @@ use binspool_core::sink::Target;
 use self::indexer::Indexer;
 use super::server_url::{self, Defaults};
 use super::{Destination, Run, Sink};
+use crate::first_contact::Protocol;
 use crate::source_url::SourceUrl;
 use crate::tls::Mode;
 
@@ -28,14 +29,14 @@ pub fn parse(rest: &str, has_tls: bool, run: &Run) -> Result<Sink, Error> {
     let defaults = Defaults {
         kind: "elasticsearch",
         port: 9200,
-        ssl_mode: if has_tls {
-            "verify_identity"
-        } else {
-            "disabled"
-        },
+        ssl_mode: has_tls.then_some("verify_identity"),
     };
     let (url, parameters) = server_url::parse(rest, &defaults)?;
-    if url.ssl.mode == Mode::Preferred || has_tls == (url.ssl.mode == Mode::Disabled) {
+    let is_plain = matches!(url.ssl.mode, Mode::Disabled | Mode::Unchosen);
+    if url.ssl.mode == Mode::Preferred
+        || has_tls == is_plain
+        || is_plain && url.ssl.identity.is_some()
+    {
         return Err(parameters.invalid(
             "has ssl- parameters that contradict its scheme",
             "For TLS use elasticsearch+https://, with no ssl-mode or with required, verify_ca or verify_identity",
@@ -59,6 +60,10 @@ pub fn parse(rest: &str, has_tls: bool, run: &Run) -> Result<Sink, Error> {
 impl Destination for Arc<Settings> {
     fn target(&self) -> Box<dyn Target> {
         Box::new(Indexer::new(self))
+    }
+
+    fn server(&self) -> Option<(&SourceUrl, Protocol)> {
+        Some((&self.url, Protocol::Plain))
     }
 
     /// Reading the checkpoint tries the connection, TLS and the login.

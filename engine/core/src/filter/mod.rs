@@ -1,10 +1,11 @@
 //! Which tables and columns are captured.
-//!
-//! Patterns ignore case, as servers differ on whether names do. `*` stands for any run of
-//! characters within one name, and a backslash makes the next character an ordinary one.
+
+mod pattern;
 
 use std::collections::BTreeSet;
 
+use self::pattern::Glob;
+pub use self::pattern::Pattern;
 use crate::definition::fold_case;
 use crate::error::Error;
 use crate::row::TableName;
@@ -24,9 +25,9 @@ const SHADOW_ENDINGS: [&str; 4] = ["_gho", "_del", "_new", "_old"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
-    include: Vec<[Glob; 2]>,
-    exclude: Vec<[Glob; 2]>,
-    exclude_columns: Vec<[Glob; 3]>,
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    exclude_columns: Vec<Pattern>,
     system_schemas: bool,
     user_tables_of_mysql: bool,
 }
@@ -38,24 +39,24 @@ impl Filter {
         exclude_columns: &[String],
     ) -> Result<Self, Error> {
         Ok(Self {
-            include: patterns("--include", include)?,
-            exclude: patterns("--exclude", exclude)?,
-            exclude_columns: patterns("--exclude-column", exclude_columns)?,
+            include: Pattern::of_tables("--include", include)?,
+            exclude: Pattern::of_tables("--exclude", exclude)?,
+            exclude_columns: Pattern::of_columns("--exclude-column", exclude_columns)?,
             ..Self::default()
         })
     }
 
     /// The tables that one pattern of `option` names.
-    pub fn only(option: &str, pattern: &str) -> Result<Self, Error> {
+    pub fn only(option: &'static str, pattern: &str) -> Result<Self, Error> {
         Ok(Self {
-            include: patterns(option, &[pattern.to_owned()])?,
+            include: Pattern::of_tables(option, &[pattern.to_owned()])?,
             ..Self::default()
         })
     }
 
     /// Also leaves out the tables that `option` has named.
-    pub fn without(mut self, option: &str, tables: &[String]) -> Result<Self, Error> {
-        self.exclude.extend(patterns(option, tables)?);
+    pub fn without(mut self, option: &'static str, tables: &[String]) -> Result<Self, Error> {
+        self.exclude.extend(Pattern::of_tables(option, tables)?);
         Ok(self)
     }
 
@@ -76,11 +77,8 @@ impl Filter {
     /// Differs between filters that may capture different changes. Logs and checkpoints store it,
     /// so it must stay the same in every release.
     pub fn digest(&self) -> u32 {
-        fn sorted<const N: usize>(patterns: &[[Glob; N]]) -> BTreeSet<Vec<&[String]>> {
-            let pieces = patterns.iter();
-            pieces
-                .map(|globs| globs.iter().map(|glob| &glob.0[..]).collect())
-                .collect()
+        fn sorted(patterns: &[Pattern]) -> BTreeSet<Vec<&[String]>> {
+            patterns.iter().map(Pattern::pieces).collect()
         }
         let parts = (
             sorted(&self.include),
@@ -103,25 +101,39 @@ impl Filter {
         self.admits(&fold_case(db), || false, |_| true, Glob::matches_all)
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.include
+            .iter()
+            .chain(&self.exclude)
+            .chain(&self.exclude_columns)
+    }
+
+    /// Whether an `--include` names this database.
+    pub fn names_database(&self, db: &str) -> bool {
+        self.include
+            .iter()
+            .any(|pattern| !pattern.db.matches_all() && pattern.matches_database(db))
+    }
+
+    pub fn has_column_patterns(&self) -> bool {
+        !self.exclude_columns.is_empty()
+    }
+
     /// Whether a pattern names this column, of this table or of the one that it is a working copy of.
     pub fn excludes_column(&self, name: &TableName, column: &str) -> bool {
-        let mut globs = self.column_globs(name);
-        globs.any(|glob| glob.matches(&fold_case(column)))
+        self.column_patterns_of(name)
+            .any(|(_, pattern)| pattern.matches_column(column))
     }
 
     /// Whether a column of this table could be excluded.
     pub fn excludes_columns_of(&self, name: &TableName) -> bool {
-        self.column_globs(name).next().is_some()
+        self.column_patterns_of(name).next().is_some()
     }
 
-    fn column_globs(&self, name: &TableName) -> impl Iterator<Item = &Glob> {
-        let (db, table) = (fold_case(&name.db), fold_case(&name.table));
-        let patterns = self.exclude_columns.iter();
-        patterns.filter_map(move |[db_glob, table_glob, column_glob]| {
-            let named = table_glob.matches(&table)
-                || originals(&table).any(|original| table_glob.matches(original));
-            (named && db_glob.matches(&db)).then_some(column_glob)
-        })
+    /// The `--exclude-column` patterns that apply to this table, each with its index among all.
+    pub fn column_patterns_of(&self, name: &TableName) -> impl Iterator<Item = (usize, &Pattern)> {
+        let patterns = self.exclude_columns.iter().enumerate();
+        patterns.filter(|(_, pattern)| pattern.matches_table(name))
     }
 
     fn admits(
@@ -133,10 +145,10 @@ impl Filter {
     ) -> bool {
         let is_users = self.user_tables_of_mysql && db == "mysql" && !is_servers_own();
         let must_be_named = !self.system_schemas && !is_users && SYSTEM_SCHEMAS.contains(&db);
-        let includes = |[db_glob, table]: &[Glob; 2]| {
-            (!must_be_named || db_glob.is_literal()) && db_glob.matches(db) && included(table)
+        let includes = |it: &Pattern| {
+            (!must_be_named || it.db.is_literal()) && it.db.matches(db) && included(&it.table)
         };
-        let excludes = |[db_glob, table]: &[Glob; 2]| db_glob.matches(db) && excluded(table);
+        let excludes = |it: &Pattern| it.db.matches(db) && excluded(&it.table);
         (self.include.is_empty() && !must_be_named || self.include.iter().any(includes))
             && !self.exclude.iter().any(excludes)
     }
@@ -156,71 +168,6 @@ pub(crate) fn originals(table: &str) -> impl Iterator<Item = &str> {
     let mut endings = SHADOW_ENDINGS.iter();
     let stem = endings.find_map(|ending| table.strip_suffix(ending));
     std::iter::successors(stem, |stem| stem.strip_prefix('_')).skip(1)
-}
-
-/// The literal pieces between a pattern's stars, case-folded. There is at least one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Glob(Vec<String>);
-
-impl Glob {
-    fn is_literal(&self) -> bool {
-        self.0.len() == 1
-    }
-
-    fn matches_all(&self) -> bool {
-        self.0.iter().all(String::is_empty)
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        let [first, middle @ .., last] = self.0.as_slice() else {
-            return self.0 == [name];
-        };
-        let after_first = name.strip_prefix(first.as_str());
-        let between = after_first.and_then(|rest| rest.strip_suffix(last.as_str()));
-        let mut pieces = middle.iter();
-        between.is_some_and(|between| {
-            let rest = pieces.try_fold(between, |rest, piece| Some(rest.split_once(piece)?.1));
-            rest.is_some()
-        })
-    }
-}
-
-fn patterns<const N: usize>(option: &str, texts: &[String]) -> Result<Vec<[Glob; N]>, Error> {
-    let (shape, example) = match N {
-        2 => ("db.table", "shop.*"),
-        _ => ("db.table.column", "shop.users.password"),
-    };
-    let refuse = |text| {
-        Error::usage(
-            format!("the {option} pattern `{text}` is not of the form {shape}"),
-            format!(
-                "Give one pattern to each {option}, such as {example}, and write a dot within a name as \\."
-            ),
-        )
-    };
-    let parsed = texts.iter();
-    parsed
-        .map(|text| pattern(text).ok_or_else(|| refuse(text)))
-        .collect()
-}
-
-fn pattern<const N: usize>(text: &str) -> Option<[Glob; N]> {
-    let mut globs = vec![Glob(vec![String::new()])];
-    let folded = fold_case(text);
-    let mut characters = folded.chars();
-    while let Some(character) = characters.next() {
-        let pieces = &mut globs.last_mut()?.0;
-        match character {
-            '.' => globs.push(Glob(vec![String::new()])),
-            '*' => pieces.push(String::new()),
-            '\\' => pieces.last_mut()?.push(characters.next()?),
-            _ => pieces.last_mut()?.push(character),
-        }
-    }
-    if globs.iter().any(|glob| glob.0 == [""]) {
-        return None;
-    }
-    globs.try_into().ok()
 }
 
 #[cfg(test)]

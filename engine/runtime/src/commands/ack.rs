@@ -1,0 +1,52 @@
+//! `binspool ack`.
+
+use std::path::PathBuf;
+
+use binspool_core::error::Error;
+use binspool_core::log::{Holder, LogFailure, Mark};
+use clap::Args;
+
+use super::options::DEFAULT_DIR;
+use crate::directory::{Access, Directory, blame};
+use crate::{data_dir, feed};
+
+#[derive(Args)]
+pub struct Options {
+    /// The data directory
+    #[arg(long, default_value = DEFAULT_DIR)]
+    dir: PathBuf,
+    /// The consumer, as in `read --consumer`
+    name: String,
+    /// The `txn` of the last transaction that it has dealt with, whole
+    txn: u64,
+}
+
+pub fn run(Options { dir, name, txn }: Options) -> Result<(), Error> {
+    data_dir::require_log(&dir)?;
+    let failed = |failure: LogFailure| blame(&dir, failure.into());
+    let mark = Mark::read(&mut Directory::new(&dir, Access::Read)).map_err(failed)?;
+    let mark = mark.ok_or(LogFailure::NoMark).map_err(failed)?;
+    let holder = Holder::Consumer(name);
+    if !dir.join(holder.file()).exists() {
+        return Err(Error::usage(
+            format!(
+                "{} has no consumer named {:?}",
+                dir.display(),
+                holder.name()
+            ),
+            "`binspool consumers` lists them, and `binspool read --consumer` makes one",
+        ));
+    }
+    if txn >= mark.next_txn {
+        return Err(Error::usage(
+            format!(
+                "the log has no txn {txn} yet: its next will be {}",
+                mark.next_txn
+            ),
+            "Give the `txn` of a line that the consumer has read",
+        ));
+    }
+    feed::advance(&dir, mark.log_id, &holder, txn + 1)
+        .map(drop)
+        .map_err(failed)
+}
