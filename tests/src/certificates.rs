@@ -25,7 +25,11 @@ impl Default for Certificates {
 impl Certificates {
     pub fn new() -> Self {
         let made = Self(TempDir::with_prefix("testbed-").unwrap());
-        fs::write(made.path("names"), "subjectAltName = IP:127.0.0.1, IP:::1").unwrap();
+        fs::write(
+            made.path("names"),
+            "subjectAltName = IP:127.0.0.1, IP:::1, IP:192.0.2.1",
+        )
+        .unwrap();
         for name in ["ca", "other-ca"] {
             made.openssl(&format!(
                 "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"

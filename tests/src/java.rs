@@ -20,22 +20,11 @@ impl JavaProject {
             .join("java")
             .join(name);
         let pom = fs::read(source.join("pom.xml")).unwrap();
-        let jars =
-            once(&format!("{name}-{:08x}", crc32fast::hash(&pom)), |dir| {
-                fs::create_dir_all(dir).unwrap();
-                fs::write(dir.join("pom.xml"), &pom).unwrap();
-                let mut maven = tool("mvn");
-                maven
-                    .current_dir(dir)
-                    .args(["--batch-mode", "--quiet", "-DoutputDirectory=."]);
-                maven.arg(format!(
-                    "-Dmaven.repo.local={}",
-                    cache().join("maven").display()
-                ));
-                succeed(maven.arg(
-                    "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
-                ));
-            });
+        let jars = once(&format!("{name}-{:08x}", crc32fast::hash(&pom)), |dir| {
+            fs::create_dir_all(dir).unwrap();
+            fs::write(dir.join("pom.xml"), &pom).unwrap();
+            succeed(&mut fetch_into(dir, "copy-dependencies"));
+        });
         Self { source, jars }
     }
 
@@ -65,6 +54,28 @@ impl JavaProject {
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         command
     }
+}
+
+/// Unpacks the jar `GROUP:ARTIFACT:VERSION` into the empty directory `dir`.
+pub(crate) fn unpack(artifact: &str, dir: &Path) {
+    succeed(fetch_into(dir, "copy").arg(format!("-Dartifact={artifact}")));
+    let jar = fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
+    succeed(tool("jar").current_dir(dir).arg("xf").arg(jar));
+}
+
+/// A goal of Maven's dependency plugin.
+fn fetch_into(dir: &Path, goal: &str) -> Command {
+    let mut maven = tool("mvn");
+    maven.current_dir(dir).args(["--batch-mode", "--quiet"]);
+    maven.arg(format!("-DoutputDirectory={}", dir.display()));
+    maven.arg(format!(
+        "-Dmaven.repo.local={}",
+        cache().join("maven").display()
+    ));
+    maven.arg(format!(
+        "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:{goal}"
+    ));
+    maven
 }
 
 /// From `PATH` if that has Maven and a JDK of version 17 or later, and otherwise from conda-forge.

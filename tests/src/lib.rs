@@ -17,6 +17,8 @@
 mod binspool;
 mod capture;
 mod certificates;
+mod cluster;
+mod debian;
 mod events;
 mod install;
 mod java;
@@ -33,6 +35,7 @@ pub mod workload;
 pub use binspool::{binspool, binspool_command};
 pub use capture::Capture;
 pub use certificates::Certificates;
+pub use cluster::Cluster;
 pub use events::{Event, events};
 pub use java::JavaProject;
 pub use kafka::Broker;

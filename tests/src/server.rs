@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Mutex;
-use std::thread;
+use std::{env, thread};
 
 use tempfile::TempDir;
 
@@ -232,6 +232,17 @@ impl Server {
         self.launch();
     }
 
+    /// Restarts it with these options too.
+    pub fn restart_with(&mut self, options: impl IntoIterator<Item = String>) {
+        self.options.extend(options);
+        self.restart();
+    }
+
+    /// Programs here are on the server's `PATH`.
+    pub(crate) fn program_directory(&self) -> &Path {
+        self.dir.path()
+    }
+
     fn socket(&self) -> PathBuf {
         self.dir.path().join("socket")
     }
@@ -269,6 +280,10 @@ impl Server {
             command.arg("--mysqlx=OFF");
         }
         command.args(&self.options);
+        command.env(
+            "PATH",
+            format!("{dir}:{}", env::var("PATH").unwrap_or_default()),
+        );
         let process = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::null()));
         process.wait_for("accepting connections", || {
             Sql::connect(&self.socket()).is_ok()

@@ -1,7 +1,8 @@
 //! Initialised data directories, made once and then copied: initialising costs many starts.
 
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -30,6 +31,13 @@ pub(crate) fn engine_options(installation: &Installation) -> Vec<String> {
     if installation.version == Version::Mysql57 {
         let messages = installation.prefix.join("share/mysql");
         options.push(format!("--lc-messages-dir={}", messages.display()));
+    }
+    if installation.version.is_mariadb() {
+        let share = installation.share_directory();
+        options.push(format!("--lc-messages-dir={}", share.display()));
+        options.push(format!("--character-sets-dir={}/charsets", share.display()));
+        let plugins = installation.plugin_directory();
+        options.extend(plugins.map(|dir| format!("--plugin-dir={}", dir.display())));
     }
     if rustix::process::geteuid().is_root() {
         options.push("--user=root".into());
@@ -73,17 +81,36 @@ fn template(installation: &Installation, options: &[&str]) -> PathBuf {
 }
 
 fn initialise(installation: &Installation, options: &[String], dir: &Path) {
-    let mut command;
+    let mut command = installation.server();
+    command.arg(format!("--datadir={}", dir.display()));
     if installation.version.is_mariadb() {
-        command = installation.command("mariadb-install-db");
-        command.args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
-        command.args(["--force", "--skip-name-resolve"]);
+        // mariadb-install-db would start the server without its own C library.
+        fs::create_dir_all(dir).unwrap();
+        command
+            .arg("--bootstrap")
+            .stdin(bootstrap_script(installation));
     } else {
-        command = installation.server();
         command.arg("--initialize-insecure");
     }
-    command.arg(format!("--datadir={}", dir.display()));
     succeed(command.args(options));
     // Without this file each copy makes a server UUID of its own.
     let _ = fs::remove_file(dir.join("auto.cnf"));
+}
+
+/// The SQL that makes MariaDB's system tables, with a `root` that has no password.
+fn bootstrap_script(installation: &Installation) -> File {
+    let mut script = tempfile::tempfile().unwrap();
+    script
+        .write_all(b"CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n")
+        .unwrap();
+    let share = installation.share_directory();
+    for part in ["system_tables", "performance_tables", "system_tables_data"] {
+        let names = ["mariadb", "mysql"].map(|start| share.join(format!("{start}_{part}.sql")));
+        let sql = names.iter().find_map(|path| fs::read(path).ok());
+        script
+            .write_all(&sql.unwrap_or_else(|| panic!("no {names:?}")))
+            .unwrap();
+    }
+    script.rewind().unwrap();
+    script
 }

@@ -11,22 +11,28 @@ pub enum Version {
     Mysql80,
     Mysql84,
     Mysql96,
+    Mariadb104,
     Mariadb1011,
+    Mariadb114,
+    Mariadb118,
 }
 
 impl Version {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::Mysql57,
         Self::Mysql80,
         Self::Mysql84,
         Self::Mysql96,
+        Self::Mariadb104,
         Self::Mariadb1011,
+        Self::Mariadb114,
+        Self::Mariadb118,
     ];
 
     /// The versions that `TESTBED_SERVERS` names: a list with commas, or `all`.
     pub fn selected() -> Vec<Self> {
         match env::var("TESTBED_SERVERS").as_deref() {
-            Err(_) | Ok("") => vec![Self::Mysql84, Self::Mariadb1011],
+            Err(_) | Ok("") => vec![Self::Mysql84, Self::Mariadb118],
             Ok("all") => Self::ALL.to_vec(),
             Ok(names) => names.split(',').map(Self::named).collect(),
         }
@@ -56,21 +62,40 @@ impl Version {
             Self::Mysql80 => "mysql-8.0",
             Self::Mysql84 => "mysql-8.4",
             Self::Mysql96 => "mysql-9.6",
+            Self::Mariadb104 => "mariadb-10.4",
             Self::Mariadb1011 => "mariadb-10.11",
+            Self::Mariadb114 => "mariadb-11.4",
+            Self::Mariadb118 => "mariadb-11.8",
         }
     }
 
     /// One of the programs that come with the server, such as `mysqlbinlog`, with `--no-defaults`.
+    /// The jars of MariaDB 10.4 and 11.4 lack some, which then come from 11.8.
     pub fn program(self, name: &str) -> Command {
-        Installation::of(self).command(name)
+        let own = Installation::of(self);
+        match own.find(name).is_none() && self.is_mariadb() {
+            true => Installation::of(Self::Mariadb118).command(name),
+            false => own.command(name),
+        }
+    }
+
+    /// Whether the installation has this plugin's library. The jars of MariaDB 10.4 and 11.4 have none.
+    pub fn has_plugin(self, name: &str) -> bool {
+        let directory = Installation::of(self).plugin_directory();
+        directory.is_some_and(|directory| directory.join(format!("{name}.so")).exists())
     }
 
     pub fn is_mariadb(self) -> bool {
-        self == Self::Mariadb1011
+        self >= Self::Mariadb104
     }
 
     pub fn is_mysql(self) -> bool {
         !self.is_mariadb()
+    }
+
+    /// Its images of updates and deletes lack generated columns, also under `binlog_row_image=FULL`.
+    pub fn omits_generated_columns(self) -> bool {
+        self == Self::Mariadb118
     }
 
     /// MySQL 8.0 or later.

@@ -4,7 +4,7 @@ use binspool_tests::{Capture, Server, Version};
 
 use crate::ledger::{self, KIB, MIB, Watched};
 use crate::proxy::Proxy;
-use crate::support::assert_says;
+use crate::support::{assert_says, on_all_at_once};
 
 struct Pair {
     primary: Server,
@@ -157,5 +157,31 @@ fn a_binlog_that_omits_what_was_replicated_stops_capture() {
         }
         capture.run_to_end(&[]).failure(3, &["log_slave_updates"]);
         assert_eq!(ledger::read(&capture, &[]), []);
+    }
+}
+
+#[test]
+fn a_switchover_under_a_live_dump_loses_nothing() {
+    // With OFF, the old primary goes on sending heartbeats, and none of what it replicates.
+    for setting in ["ON", "OFF"] {
+        on_all_at_once(|version| {
+            let mut pair = Pair {
+                primary: ledger::own_server(version, &[&version.log_replica_updates(setting)]),
+                replica: Server::start(
+                    version,
+                    &[&version.log_replica_updates("ON"), "--server-id=2"],
+                ),
+            };
+            pair.replicate();
+            let source = format!("{},127.0.0.1:{}", pair.primary.url(), pair.replica.port());
+            let capture = Capture::from_source(&source, &[]);
+            let run = Watched::run(&capture);
+            ledger::write(&pair.primary, 2 * KIB);
+            pair.wait_for_replica();
+            pair.promote();
+            pair.replicate();
+            ledger::write(&pair.primary, 3 * KIB);
+            run.assert_ends_exact(&pair.primary, &capture);
+        });
     }
 }

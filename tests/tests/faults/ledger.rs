@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 
-const TABLE: &str = "CREATE DATABASE d;
+pub const TABLE: &str = "CREATE DATABASE d;
     CREATE TABLE d.t (id BIGINT PRIMARY KEY, batch BIGINT, pad LONGTEXT CHARACTER SET ascii)";
 
 pub fn shared_server(version: Version) -> SharedServer {

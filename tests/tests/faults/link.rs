@@ -124,23 +124,21 @@ fn one_new_event_a_connection_is_progress_enough() {
 fn a_silent_link_is_left_and_an_idle_one_is_kept() {
     on_all_at_once(|version| {
         let server = ledger::shared_server(version);
-        let [(idle_proxy, idle_capture, idle), (proxy, capture, run)] = [(); 2].map(|()| {
+        let [(_idle_proxy, idle_capture, idle), (proxy, capture, run)] = [(); 2].map(|()| {
             let proxy = Proxy::to(&server);
             let capture = Capture::from_source(&proxy.url(), &[]);
             let run = Watched::run(&capture);
             (proxy, capture, run)
         });
-        let (idle_connections, connections) = (idle_proxy.connections(), proxy.connections());
         let start = Instant::now();
         proxy.silence();
-        run.process
-            .wait_for("a new connection", || proxy.connections() > connections);
-        let waited = start.elapsed();
         ledger::write(&server, KIB);
+        run.wait_for_all_of(&server);
+        let waited = start.elapsed();
 
         assert_says(&run.assert_ends_exact(&server, &capture), "nothing came");
-        idle.assert_ends_exact(&server, &idle_capture);
-        assert_eq!(idle_proxy.connections(), idle_connections);
+        let said = idle.assert_ends_exact(&server, &idle_capture);
+        assert!(!said.contains("warning"), "{said}");
         announce(&format!("{version}: left a silent link after {waited:.1?}"));
         assert!(waited < sized(Duration::MAX, Duration::from_secs(30)));
     });

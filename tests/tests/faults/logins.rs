@@ -6,13 +6,14 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread;
 
-use binspool_tests::{Capture, Certificates, Finished, PASSWORD, Process, Server, Version};
+use binspool_tests::{Capture, Certificates, Finished, PASSWORD, Process, Server, USER, Version};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion, version};
 
+use crate::ledger::{self, KIB};
 use crate::proxy::Proxy;
 use crate::support::find_last;
 use crate::tls::{has_modern_tls, server_with_tls};
@@ -21,7 +22,9 @@ const AWKWARD: &str = " p@ss:/?#%41&=,'\"\\ ü密📦\t";
 
 fn plugins(version: Version) -> &'static [&'static str] {
     match version {
+        Version::Mariadb104 | Version::Mariadb114 => &["mysql_native_password"],
         Version::Mariadb1011 => &["mysql_native_password", "ed25519"],
+        Version::Mariadb118 => &["mysql_native_password", "ed25519", "parsec"],
         // Its yaSSL build has no RSA for sha256_password.
         Version::Mysql57 => &["mysql_native_password"],
         Version::Mysql80 | Version::Mysql84 => &[
@@ -50,15 +53,15 @@ fn create_account(server: &Server, plugin: &str, password: &str) {
 fn every_plugin_takes_any_password_and_never_shows_it() {
     let certificates = Certificates::new();
     for version in Version::selected() {
-        let options = [
-            "--loose-mysql-native-password=ON",
-            "--plugin-load-add=auth_ed25519",
-        ];
-        let server = server_with_tls(
-            version,
-            &certificates,
-            &options[..1 + usize::from(version.is_mariadb())],
-        );
+        let mut options = vec!["--loose-mysql-native-password=ON"];
+        for plugin in plugins(version) {
+            match *plugin {
+                "ed25519" => options.push("--plugin-load-add=auth_ed25519"),
+                "parsec" => options.push("--plugin-load-add=auth_parsec"),
+                _ => {}
+            }
+        }
+        let server = server_with_tls(version, &certificates, &options);
         let proxy = Proxy::to(&server);
         let capture = |password: Option<&str>, mode: &str| {
             let password =
@@ -120,6 +123,9 @@ fn clear_text_goes_only_over_tls() {
     let (heard, finished) = ask("ssl-mode=disabled");
     finished.failure(2, &["clear text", "TLS"]);
     assert_eq!(heard, None);
+    let (heard, finished) = ask("");
+    finished.failure(2, &["clear text", "ssl-mode"]);
+    assert_eq!(heard, None);
     let (heard, finished) = ask("ssl-ca=$ca.pem");
     finished.failure(2, &["1045"]);
     assert_eq!(heard.unwrap(), format!("{PASSWORD}\0").as_bytes());
@@ -133,6 +139,64 @@ fn a_server_with_the_right_certificate_but_not_its_key_hears_nothing() {
             meet_asker(&certificates, "other-ca.key", version, "ssl-ca=$ca.pem");
         finished.failure(2, &["certificate"]);
         assert_eq!(heard, None);
+    }
+}
+
+#[test]
+fn the_server_is_asked_what_it_is_whatever_a_proxy_greets_as() {
+    for server in ledger::shared_servers() {
+        ledger::write(&server, KIB);
+        for version in ["8.0.11", "5.5.30", "5.5.5-10.6.4-MariaDB"] {
+            let proxy = Proxy::to(&server);
+            proxy.greet_as(version);
+            let capture = Capture::from_source(&proxy.url(), &["--snapshot"]);
+            capture
+                .spawn("check", &["--source", &proxy.url()])
+                .finish()
+                .success();
+            capture.catch_up();
+            assert!(capture.read(&[]).stdout.contains(r#""op":"r""#));
+        }
+    }
+}
+
+#[test]
+fn each_connection_reads_the_password_file_anew() {
+    for version in Version::selected() {
+        let server = ledger::own_server(version, &[]);
+        let target = Server::start_target(version, &[]);
+        let capture = Capture::from_source(
+            &format!("mysql://{USER}@127.0.0.1:{}", server.port()),
+            &["--from", "earliest"],
+        );
+        let file = capture.scratch().join("password");
+        fs::write(&file, PASSWORD).unwrap();
+        let sink = format!(
+            "mysql://writer@127.0.0.1:{}?password-file={}",
+            target.port(),
+            file.display()
+        );
+        let run = capture.start(&["--password-file", file.to_str().unwrap(), "--sink", &sink]);
+        let wait_for_target = |id| {
+            let mut sql = target.session();
+            run.wait_for("the target", || {
+                sql.try_execute("DO (SELECT 1 FROM d.t LIMIT 1)").is_ok()
+                    && ledger::last_id(&mut sql) == id
+            });
+        };
+        ledger::write(&server, KIB);
+        wait_for_target(1);
+        for (server, user) in [(&server, USER), (&target, "writer")] {
+            server.execute(&format!(
+                "SET sql_log_bin = 0; ALTER USER {user} IDENTIFIED BY 'Second-4712'"
+            ));
+        }
+        fs::write(&file, "Second-4712\n").unwrap();
+        server.drop_connections();
+        target.drop_connections();
+        ledger::write(&server, KIB);
+        wait_for_target(2);
+        run.terminate().success();
     }
 }
 

@@ -33,6 +33,7 @@ struct State {
     requests: Vec<u8>,
     replies: Vec<u8>,
     flips_next: bool,
+    version: Option<&'static str>,
     is_closed: bool,
 }
 
@@ -127,6 +128,15 @@ impl Proxy {
         client.wait_for("the proxy's hold", || self.forwarded() >= limit);
     }
 
+    pub fn hold_at(&self, bytes: u64) {
+        self.state().hold_at = Some(bytes);
+    }
+
+    /// Greets new connections with this version in place of the server's, as ProxySQL does.
+    pub fn greet_as(&self, version: &'static str) {
+        self.state().version = Some(version);
+    }
+
     pub fn release(&self) {
         self.state().hold_at = None;
     }
@@ -158,6 +168,13 @@ fn relay(mut client: TcpStream, port: u16, number: u64, state: &Mutex<State>) ->
     sockopt::set_socket_send_buffer_size(&client, CHUNK)?;
     let mut buffer = vec![0; CHUNK];
     let mut sent = 0;
+    let version = state.lock().unwrap().version;
+    if let Some(version) = version {
+        let greeting = receive(&mut server, &mut buffer)?;
+        let rest = &greeting[5 + greeting[5..].iter().position(|&byte| byte == 0).unwrap()..];
+        let head = [(1 + version.len() + rest.len()) as u8, 0, 0, 0, greeting[4]];
+        client.write_all(&[&head, version.as_bytes(), rest].concat())?;
+    }
     loop {
         let now = state.lock().unwrap();
         let until_reset = now

@@ -108,16 +108,16 @@ fn partial_updates_give_whole_documents() {
 }
 
 #[test]
-fn a_partial_update_without_its_document_leaves_the_column_out() {
+fn a_minimal_image_beside_partial_json_has_its_columns() {
     for version in Version::selected_where(Version::is_mysql8) {
         // The image lacks `a`, yet the bits that mark diffs count it.
         let script = format!(
             "{LAX} CREATE TABLE t (id INT PRIMARY KEY, a JSON, b JSON, n INT);
              INSERT INTO t VALUES (1, '1', JSON_ARRAY(1, REPEAT('x', 200)), 4);
              SET binlog_row_image = MINIMAL, binlog_row_value_options = PARTIAL_JSON;
-             UPDATE t SET b = JSON_SET(b, '$[0]', 2), n = 5;"
+             UPDATE t SET b = JSON_ARRAY(2), n = 5;"
         );
         let capture = captured(&Server::shared(version), script);
-        assert_eq!(after_images(&capture)[1], json!({"n": 5}));
+        assert_eq!(after_images(&capture)[1], json!({"b": "[2]", "n": 5}));
     }
 }

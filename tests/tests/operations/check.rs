@@ -85,7 +85,7 @@ fn each_grant_is_told_from_the_others() {
         let finished = check(&server.url(), &["--include", "typo.*"]).success();
         let warnings = subjects(&finished, "warn");
         assert!(
-            warnings.ends_with(&["SELECT", "binlog_ignore_db"]),
+            warnings.ends_with(&["SELECT", "patterns", "binlog_ignore_db"]),
             "{warnings:?}"
         );
 
@@ -193,5 +193,42 @@ fn a_replica_that_does_not_log_what_it_replicates_fails_as_run_does() {
         });
         check(&replica.url(), &[]).failure(2, &["_updates"]);
         capture.run_to_end(&[]).failure(2, &["_updates"]);
+    }
+}
+
+#[test]
+fn retention_that_can_purge_at_once_earns_a_warning() {
+    for version in Version::selected() {
+        let server = Server::start(version, &[]);
+        let warns = |words: &str| {
+            let dir = tempfile::tempdir().unwrap();
+            let arguments = [
+                "check",
+                "--source",
+                &server.url(),
+                "--dir",
+                dir.path().to_str().unwrap(),
+            ];
+            let report = binspool_tests::binspool(&arguments).success().stdout;
+            let mut warnings = report
+                .lines()
+                .filter(|line| line.contains("warn  binlog retention"));
+            warnings.any(|line| line.contains(words))
+        };
+        assert!(!warns("purge"));
+        if version >= Version::Mariadb114 {
+            server.execute("SET GLOBAL max_binlog_total_size = 1048576");
+            assert!(warns("max_binlog_total_size"));
+        } else if version.is_mysql8() {
+            server.execute("SET GLOBAL binlog_expire_logs_seconds = 0");
+            assert!(warns("Azure"));
+        }
+        server.execute(
+            "CREATE TABLE mysql.rds_configuration (name VARCHAR(100) PRIMARY KEY, value VARCHAR(100));
+             INSERT INTO mysql.rds_configuration VALUES ('binlog retention hours', NULL)",
+        );
+        assert!(warns("RDS shows no retention"));
+        server.execute("UPDATE mysql.rds_configuration SET value = 168");
+        assert!(!warns("RDS"));
     }
 }

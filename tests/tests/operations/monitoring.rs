@@ -102,7 +102,12 @@ fn metrics_count_what_happened() {
             r#"reader_lag_transactions{kind="consumer",name="a \"b\"\\c"}"#,
             2,
         );
-        watched.wait_for(r#"reader_next_txn{kind="sink",name="stdout"}"#, 3);
+        watched.wait_for(
+            &format!(r#"reader_next_txn{{kind="sink",name="{good}"}}"#),
+            3,
+        );
+        // Nobody reads that pipe yet.
+        watched.wait_for(r#"reader_lag_transactions{kind="sink",name="stdout"}"#, 2);
         assert!(watched.metric("received_bytes_total") > Some(9000));
         assert!(watched.metric("log_bytes") > Some(9000));
 

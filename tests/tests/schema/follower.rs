@@ -13,6 +13,7 @@ use binspool_core::schema::{
     Catalog, CatalogQueries, Fallback, Meaning, Touched, Unresolved, interpret, resolve,
 };
 use binspool_core::server::ServerVersion;
+use binspool_core::wire::SESSION_SETTINGS;
 use binspool_tests::{Server, Sql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,8 @@ pub struct Follower<'a> {
     pub touched: Touched,
     /// What `catch_up` last found.
     pub meanings: Vec<Meaning>,
+    /// Of the last written table: a column, and its labels that may be wrong.
+    pub doubted_labels: Vec<(usize, Vec<usize>)>,
     pub maps: Vec<(TableMap, Result<TableLayout, Unresolved>)>,
     binlog: PathBuf,
     offset: u64,
@@ -50,6 +53,7 @@ impl<'a> Follower<'a> {
             session,
             touched: Touched::default(),
             meanings: Vec::new(),
+            doubted_labels: Vec::new(),
             maps: Vec::new(),
             binlog: server.binlog_path(&position.file),
             offset: position.offset,
@@ -86,7 +90,16 @@ impl<'a> Follower<'a> {
                 18 => self.follow(Query::parse_execute_load(body.0).unwrap(), header[17]),
                 19 => {
                     let map = TableMap::parse(body.0, self.dialect.version.flavor).unwrap();
-                    let layout = self.resolve(&map, &self.catalog, Fallback::None);
+                    let resolved = resolve(
+                        &map,
+                        self.dialect,
+                        &self.catalog,
+                        &self.filter,
+                        Fallback::None,
+                    );
+                    let doubts = resolved.iter().flat_map(|it| &it.doubts);
+                    self.doubted_labels = doubts.map(|it| (it.column, it.labels.clone())).collect();
+                    let layout = resolved.map(|it| it.layout);
                     self.maps.push((map, layout));
                 }
                 33 | 34 => self.in_transaction = false,
@@ -104,7 +117,7 @@ impl<'a> Follower<'a> {
         catalog: &Catalog,
         fallback: Fallback,
     ) -> Result<TableLayout, Unresolved> {
-        resolve(map, self.dialect, catalog, &self.filter, fallback)
+        resolve(map, self.dialect, catalog, &self.filter, fallback).map(|it| it.layout)
     }
 
     /// Every change is also undone, and goes through its stored form, as does the catalog.
@@ -128,6 +141,11 @@ impl<'a> Follower<'a> {
             }
             assert_eq!(self.catalog, after, "replaying {}", ddl.sql);
         }
+        if let Meaning::Notes(notes) = &meaning {
+            through_json(notes)
+                .into_iter()
+                .for_each(|note| drop(self.catalog.apply(note)));
+        }
         self.meanings.push(meaning);
     }
 }
@@ -141,6 +159,7 @@ pub fn survey(session: &mut Sql, dialect: Dialect) -> Catalog {
 }
 
 pub fn answer(session: &mut Sql, mut queries: CatalogQueries) -> Catalog {
+    session.raw_rows(SESSION_SETTINGS);
     while let Some(query) = queries.next_query() {
         for row in session.raw_rows(&query) {
             let cells: Vec<_> = row.iter().map(Option::as_deref).collect();

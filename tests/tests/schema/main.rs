@@ -27,10 +27,12 @@ fn the_corpus_is_followed() {
         for &(servers, case) in &cases {
             let required = match version {
                 Version::Mysql57 => servers == "5",
-                Version::Mysql80 => false,
+                Version::Mysql80 | Version::Mariadb104 => false,
                 Version::Mysql84 => matches!(servers, "M" | "B"),
                 Version::Mysql96 => servers == "9",
-                Version::Mariadb1011 => matches!(servers, "A" | "B"),
+                Version::Mariadb1011 | Version::Mariadb114 | Version::Mariadb118 => {
+                    matches!(servers, "A" | "B")
+                }
             };
             let mut session = server.session();
             session.execute(FIXTURE);

@@ -25,7 +25,7 @@ fn on(versions: Vec<Version>, test: impl Fn(&mut Follower)) {
 /// The last written table's columns, with a `-` before each that is not shown.
 #[track_caller]
 fn columns(follower: &Follower) -> String {
-    let columns = follower.layout().unwrap().columns.into_iter();
+    let columns = follower.layout().unwrap().columns.to_vec().into_iter();
     let names = columns.map(|column| match column.presence {
         Presence::Shown => column.name,
         _ => format!("-{}", column.name),
@@ -128,7 +128,7 @@ fn statements_are_read_in_the_clients_charset() {
 fn a_label_is_never_silently_a_question_mark() {
     on_each_server(|follower| {
         let labels = |follower: &Follower| {
-            let columns = follower.layout().unwrap().columns.into_iter();
+            let columns = follower.layout().unwrap().columns.to_vec().into_iter();
             columns
                 .flat_map(|it| it.labels)
                 .collect::<Vec<_>>()
@@ -146,7 +146,7 @@ fn a_label_is_never_silently_a_question_mark() {
         follower.run("INSERT INTO d.t VALUES (2, 3)");
         match follower.server.version().is_mariadb() {
             true => assert_eq!(labels(follower), "a😀 b? c x 🎉"),
-            false => assert!(why_unknown(follower).contains("labels")),
+            false => assert_eq!(follower.doubted_labels, [(0, vec![1]), (1, vec![1])]),
         }
         follower.catalog = survey(&mut follower.session, follower.dialect);
         follower.run(insert);
@@ -155,7 +155,8 @@ fn a_label_is_never_silently_a_question_mark() {
         let dump = follower.server.dump_schema(&["d"]);
         follower.catalog = load_dump(dump.as_bytes(), follower.dialect).unwrap();
         follower.run(insert);
-        assert!(why_unknown(follower).contains("labels"));
+        let with_question_marks = [(0, vec![0, 1]), (1, vec![1])];
+        assert_eq!(follower.doubted_labels, with_question_marks);
 
         let mended =
             r"USE d; CREATE TABLE t (e ENUM('a😀', 'b\?', 'c'), s SET('x', '🎉')) CHARSET utf8mb4";
@@ -168,7 +169,7 @@ fn a_label_is_never_silently_a_question_mark() {
 
         if follower.server.version() != Version::Mysql57 {
             follower.run("CREATE TABLE d.copy SELECT * FROM d.t");
-            assert!(why_unknown(follower).contains("labels"));
+            assert_eq!(follower.doubted_labels, with_question_marks);
         }
     });
 }
@@ -350,7 +351,11 @@ fn logged_statements_are_classified() {
             gtrid: b"x".into(),
             bqual: b"b".into(),
         };
-        let savepoint = Meaning::Plain(Plain::Savepoint("s`é".into()));
+        let name_as_compared = match follower.server.version() {
+            Version::Mariadb118 => "s`é",
+            _ => "s`e",
+        };
+        let savepoint = Meaning::Plain(Plain::Savepoint(name_as_compared.into()));
         let tail = [
             savepoint,
             Meaning::Plain(Plain::XaEnd),

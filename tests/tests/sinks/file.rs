@@ -165,3 +165,48 @@ fn a_giant_update_passes_in_bounded_memory() {
         rows
     );
 }
+
+#[test]
+fn files_are_as_private_as_the_log_unless_a_mode_or_their_directory_says_otherwise() {
+    use std::os::unix::fs::PermissionsExt;
+    let mode = |path: &std::path::Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let server = Server::shared(any_version());
+    server.execute(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY); INSERT INTO d.t VALUES (1)",
+    );
+    for (parameters, existing, expected) in [
+        ("", None, [0o700, 0o600]),
+        ("?mode=660", None, [0o770, 0o660]),
+        ("", Some(0o750), [0o750, 0o640]),
+    ] {
+        let capture = Capture::new(&server, &["--from", "earliest"]);
+        let out = capture.scratch().join("out");
+        if let Some(existing) = existing {
+            fs::create_dir(&out).unwrap();
+            fs::set_permissions(&out, fs::Permissions::from_mode(existing)).unwrap();
+        }
+        let run = capture.command(
+            "run",
+            &[
+                "--until",
+                "end",
+                "--sink",
+                &format!("file:{}{parameters}", out.display()),
+            ],
+        );
+        let mut shell = std::process::Command::new("sh");
+        shell
+            .args(["-c", r#"umask 022; exec "$0" "$@""#])
+            .arg(run.get_program())
+            .args(run.get_args());
+        assert!(shell.output().unwrap().status.success());
+        let files: Vec<_> = fs::read_dir(&out)
+            .unwrap()
+            .map(|entry| [mode(&out), mode(&entry.unwrap().path())])
+            .collect();
+        assert!(
+            !files.is_empty() && files.iter().all(|modes| *modes == expected),
+            "{parameters}: {files:?}"
+        );
+    }
+}

@@ -399,3 +399,21 @@ fn a_giant_update_passes_in_bounded_memory() {
         assert_eq!(checksums(&target, "bench"), checksums(&source, "bench"));
     }
 }
+
+#[test]
+fn a_generated_column_that_updates_omit_never_goes_stale() {
+    for version in Version::selected_where(Version::omits_generated_columns) {
+        let (source, target) = pair(version);
+        source.execute(
+            "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, n INT, twice INT AS (n * 2) STORED)",
+        );
+        let capture = Capture::begin(&source, &["--sink", &target.sink_url()]);
+        source.execute("INSERT INTO d.t (id, n) VALUES (1, 1); UPDATE d.t SET n = 5");
+        capture
+            .run_to_end(&[])
+            .failure(3, &["generated column `twice`"]);
+        target.execute("ALTER TABLE d.t MODIFY twice INT AS (n * 2) STORED");
+        capture.catch_up();
+        assert_eq!(target.session().value("SELECT twice FROM d.t"), "10");
+    }
+}

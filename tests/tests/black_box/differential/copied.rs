@@ -37,7 +37,18 @@ impl Author {
         let patterns = names
             .iter()
             .map(|it| format!("--include={}.{}", escaped(&it.database), escaped(&it.name)));
+        let mut generated = Vec::new();
+        for table in names
+            .iter()
+            .filter(|_| self.version.omits_generated_columns())
+        {
+            generated.extend(table.columns.iter().filter(|it| it.computed).map(|column| {
+                let parts = [&table.database, &table.name, &column.name];
+                format!("--exclude-column={}", parts.map(|it| escaped(it)).join("."))
+            }));
+        }
         let options: Vec<_> = patterns
+            .chain(generated)
             .chain(["--include=none.none".into(), "--snapshot".into()])
             .collect();
         let capture = Capture::new(server, &Vec::from_iter(options.iter().map(String::as_str)));

@@ -2,7 +2,7 @@
 
 use binspool_tests::Version;
 
-use super::catalog::{Column, Table};
+use super::catalog::{Column, Table, read_tables};
 use super::{Author, DATABASES, literal, quoted};
 
 const MOST_TABLES: usize = 4;
@@ -27,30 +27,47 @@ const LABELS: [&str; 10] = [
 impl Author {
     /// Runs one DDL statement that the server accepts.
     pub fn change_schema(&mut self, tables: &[Table]) {
+        let left;
+        let tables = match !tables.is_empty() && self.one_in(5) {
+            true => {
+                self.fail_halfway(tables);
+                left = read_tables(&mut self.sql, self.version);
+                &left
+            }
+            false => tables,
+        };
         loop {
             let statement = match tables.len() {
                 count if count < 2 || count < MOST_TABLES && self.one_in(5) => self.create_table(),
                 _ => self.change_table(tables),
             };
-            if self.shape(statement) {
+            // A procedure's default database is its own.
+            let accepted = match statement.contains(" ADD COLUMN ")
+                && !statement.contains("RENAME TO")
+                && self.one_in(4)
+            {
+                true => self.shape_in_procedure(&statement),
+                false => self.shape_under_settings(statement),
+            };
+            if accepted {
                 return;
             }
         }
     }
 
     pub fn charset(&mut self) -> String {
-        match self.rng.u8(..4) {
-            0 => self.pick(&["utf8mb4", "latin1", "utf8"]).into(),
+        match self.rng.u8(..3) {
+            0 => self.pick(&["utf8mb4", "latin1", "utf8", "utf8"]).into(),
             _ => self.charsets[self.rng.usize(..self.charsets.len())].clone(),
         }
     }
 
-    fn new_name(&mut self) -> String {
+    pub fn new_name(&mut self) -> String {
         let stem = self.pick(&NAME_STEMS);
         quoted(&format!("{stem}{}", self.next_serial()))
     }
 
-    fn new_table_name(&mut self) -> String {
+    pub fn new_table_name(&mut self) -> String {
         match self.rng.usize(..=DATABASES.len()) {
             0 => self.new_name(),
             n => format!("{}.{}", quoted(DATABASES[n - 1]), self.new_name()),
@@ -98,20 +115,21 @@ impl Author {
                 quoted(&table.database),
                 self.charset()
             ),
-            7 => {
+            7 | 8 => {
                 let charset = self.charset();
                 // The server converts no labels: it reads their old bytes in the new charset.
-                let keeps_labels = |column: &Column| {
-                    !["enum", "set"].contains(&column.data_type.as_str())
-                        || column.plain_labels
-                            && [column.charset.as_deref().unwrap_or("binary"), &charset]
-                                .iter()
-                                .all(|charset| !UNLIKE_ASCII.contains(charset))
-                };
-                let verb = match table.columns.iter().all(keeps_labels) {
-                    true => "CONVERT TO",
-                    false => "DEFAULT",
-                };
+                let has_labels = |column: &&Column| ["enum", "set"].contains(&&*column.data_type);
+                let mut labelled = table.columns.iter().filter(has_labels);
+                let keeps_ascii = labelled.clone().all(|column| {
+                    [column.charset.as_deref().unwrap_or("binary"), &charset]
+                        .iter()
+                        .all(|charset| !UNLIKE_ASCII.contains(charset))
+                });
+                if keeps_ascii && labelled.any(|column| !column.plain_labels) {
+                    self.shape(format!("TRUNCATE {name}"));
+                    self.has_spoilt_labels = true;
+                }
+                let verb = if keeps_ascii { "CONVERT TO" } else { "DEFAULT" };
                 format!("ALTER TABLE {name} {verb} CHARACTER SET {charset}")
             }
             _ => {
@@ -149,7 +167,14 @@ impl Author {
             15 if self.version.is_mysql8() => "ADD INDEX ((id + 1))".into(),
             16 if self.version.is_mysql8() => format!("ALTER {column} SET INVISIBLE"),
             17 => self
-                .pick(&["DROP PRIMARY KEY", "ADD PRIMARY KEY (id)"])
+                .pick(&[
+                    "DROP PRIMARY KEY",
+                    "DROP CONSTRAINT PRIMARY KEY",
+                    "DROP CONSTRAINT `PRIMARY`",
+                    "DROP INDEX `PRIMARY`",
+                    "ADD PRIMARY KEY (id)",
+                    "ADD PRIMARY KEY (id)",
+                ])
                 .into(),
             // MariaDB 10.11.19 leaves the old table behind if its file name needs escapes.
             18 if self.version.is_mysql() || is_plain(&table.database) && is_plain(&table.name) => {
@@ -197,6 +222,7 @@ impl Author {
                     "FLOAT(30)",
                     "FLOAT(7,2)",
                     "NUMERIC",
+                    "DECIMAL(10.2)",
                 ];
                 self.pick(&names).into()
             }
@@ -225,6 +251,8 @@ impl Author {
     fn text_type(&mut self) -> String {
         let name = match self.rng.u8(..8) {
             0 | 1 => format!("CHAR({})", self.pick(&[0, 1, 10, 63, 64, 85, 86, 255])),
+            // Without strict mode, the server makes these `TEXT`.
+            2 if self.one_in(2) => format!("VARCHAR({})", self.pick(&[21_846, 65_535, 70_000])),
             2 | 3 => format!("VARCHAR({})", self.pick(&[0, 1, 20, 63, 64, 255, 256, 700])),
             4 | 5 => {
                 let names = ["TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "TEXT(100)"];
@@ -256,6 +284,7 @@ impl Author {
             "BINARY(255)",
             "VARBINARY(10)",
             "VARBINARY(300)",
+            "VARBINARY(70000)",
             "TINYBLOB",
             "BLOB",
             "MEDIUMBLOB",
@@ -265,8 +294,10 @@ impl Author {
             "NCHAR(9)",
         ];
         names.extend(["JSON COMMENT 'json'"; 4]);
-        if self.version.is_mariadb() {
+        if self.version >= Version::Mariadb1011 {
             names.extend(["UUID", "INET4", "INET6"]);
+        }
+        if self.version.is_mariadb() {
             names.extend([
                 "TEXT COMPRESSED",
                 "BLOB COMPRESSED",

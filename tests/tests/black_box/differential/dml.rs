@@ -36,6 +36,10 @@ impl Author {
             let table = self.pick_ref(tables);
             self.attempt(&format!("TRUNCATE {}", table.sql_name()));
         }
+        if self.one_in(20) {
+            let table = self.pick_ref(tables);
+            self.hide_with_temporary(table);
+        }
         self.sql.execute("BEGIN; SAVEPOINT s");
         for _ in 0..self.rng.usize(1..5) {
             let table = self.pick_ref(tables);

@@ -10,6 +10,7 @@ mod copied;
 mod ddl;
 mod dml;
 mod replay;
+mod sessions;
 mod values;
 
 use std::env;
@@ -118,6 +119,8 @@ struct Author {
     version: Version,
     charsets: Vec<String>,
     uses_myisam: bool,
+    /// `CONVERT TO` has read labels' bytes in another charset, so a row that used such a label would stop.
+    has_spoilt_labels: bool,
     serial: u32,
     /// The accepted statements that shape the schema, for the report of a failure.
     ddl: Vec<String>,
@@ -136,6 +139,7 @@ impl Author {
             sql,
             version: server.version(),
             uses_myisam: true,
+            has_spoilt_labels: false,
             serial: 0,
             ddl: Vec::new(),
             accepted: 0,
@@ -149,7 +153,7 @@ impl Author {
             self.sql.execute(&drop);
         }
         let mut settings = Vec::new();
-        if self.version != Version::Mysql57 {
+        if ![Version::Mysql57, Version::Mariadb104].contains(&self.version) {
             let least = if self.version.is_mariadb() {
                 "NO_LOG"
             } else {
@@ -192,6 +196,7 @@ impl Author {
         Round {
             number,
             full_images: image == "FULL",
+            omits_generated: self.version.omits_generated_columns(),
             start,
             end: read_tables(&mut self.sql, self.version),
         }

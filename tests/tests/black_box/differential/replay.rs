@@ -7,12 +7,13 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::catalog::Table;
+use super::catalog::{Column, Table};
 use super::cells::Cell;
 
 pub struct Round {
     pub number: usize,
     pub full_images: bool,
+    pub omits_generated: bool,
     pub start: Vec<Table>,
     pub end: Vec<Table>,
 }
@@ -87,7 +88,7 @@ pub fn replay(output: &Finished, rounds: &[Round]) -> Result<usize, String> {
                     && change.source.table.as_ref() == Some(&start.name)
             });
             placed += own.clone().count();
-            replay_table(start, own, end, round.full_images)
+            replay_table(start, own, end, round)
                 .map_err(|e| format!("round {}, {}: {e}", round.number, start.sql_name()))?;
         }
         if placed != changes.len() {
@@ -105,15 +106,15 @@ fn replay_table<'a>(
     table: &Table,
     changes: impl Iterator<Item = &'a Change>,
     end: &Table,
-    full_images: bool,
+    round: &Round,
 ) -> Result<(), String> {
     let mut rows = known(table);
     for change in changes {
+        let has_generated = change.op == "c" || !round.omits_generated;
+        let is_due = |column: &Column| round.full_images && (has_generated || !column.computed);
         let image = |image: &Option<Image>| {
             let image = image.as_ref();
-            image
-                .map(|image| cells(table, image, full_images))
-                .transpose()
+            image.map(|image| cells(table, image, is_due)).transpose()
         };
         match (
             change.op.as_str(),
@@ -153,7 +154,7 @@ fn known(table: &Table) -> Vec<Row> {
 }
 
 /// Checks the names and their order against `information_schema`.
-fn cells(table: &Table, image: &Image, full: bool) -> Result<Row, String> {
+fn cells(table: &Table, image: &Image, is_due: impl Fn(&Column) -> bool) -> Result<Row, String> {
     let mut members = image.0.iter().peekable();
     let mut row = Row::new();
     for column in &table.columns {
@@ -167,7 +168,8 @@ fn cells(table: &Table, image: &Image, full: bool) -> Result<Row, String> {
             }
         });
     }
-    if members.next().is_some() || full && row.contains(&None) {
+    let mut cells = table.columns.iter().zip(&row);
+    if members.next().is_some() || cells.any(|(column, cell)| cell.is_none() && is_due(column)) {
         let emitted: Vec<_> = image.0.iter().map(|(name, _)| name).collect();
         let real: Vec<_> = table.columns.iter().map(|column| &column.name).collect();
         return Err(format!(

@@ -97,6 +97,9 @@ impl Author {
                 let hours = self.pick(&["00", "00", "23", "100", "838"]);
                 format!("'{sign}{hours}:{}'", self.minutes_and_seconds())
             }
+            ("enum" | "set", _) if self.has_spoilt_labels && !column.plain_labels => {
+                literal(self.pick(&["a", "B", "m1"]))
+            }
             ("enum", _) => self.pick(&[0, 1, 1, 2, 3, 10, 255, 256, 300]).to_string(),
             ("set", _) => (self.rng.u64(..) >> self.rng.u8(..64)).to_string(),
             ("uuid", _) => format!("'{}-1234-4abc-8def-{}'", self.hex(4), self.hex(6)),

@@ -1,0 +1,104 @@
+//! Definitions that are large, many, or given by a dump that leaves something out.
+
+use std::fs;
+
+use binspool_tests::{Capture, Version};
+
+use crate::support::{decode_all, insert, own_server, servers, story};
+
+#[test]
+fn a_dump_without_charsets_gives_the_text_or_names_the_cause() {
+    for server in servers() {
+        server.execute("CREATE TABLE d.old (id INT PRIMARY KEY, body VARCHAR(9)) CHARSET latin1; FLUSH BINARY LOGS");
+        let from = server.position().to_string();
+        server.execute("INSERT INTO d.old VALUES (1, 'café')");
+        let capture = Capture::new(&server, &["--from", &from]);
+        let schema = capture.scratch().join("schema.sql");
+        let dump = "CREATE DATABASE `d` /*!40100 DEFAULT CHARACTER SET utf8mb4 */;\nUSE `d`;\n\
+            CREATE TABLE `old` (\n  `id` int(11) NOT NULL,\n  `body` varchar(9) DEFAULT NULL,\n  PRIMARY KEY (`id`)\n);\n";
+        fs::write(
+            &schema,
+            format!("-- MariaDB dump 10.19  Distrib 10.11.19-MariaDB\n{dump}"),
+        )
+        .unwrap();
+        let options = ["--schema", schema.to_str().unwrap()];
+        capture.run_to_end(&options).success();
+        assert_eq!(capture.read(&[]).json()[0]["after"]["body"], "café");
+
+        server.execute("DROP TABLE d.old");
+        let late = Capture::new(&server, &["--from", &from]);
+        let run = late.run_to_end(&options);
+        match run.code {
+            Some(0) => assert_eq!(late.read(&[]).json()[0]["after"]["body"], "café"),
+            _ => drop(run.failure(3, &["character set"])),
+        }
+    }
+}
+
+#[test]
+fn an_excluded_table_is_passed_over_whatever_its_labels_take() {
+    for version in Version::selected_where(Version::is_mysql8) {
+        let server = own_server(version, &["--binlog-row-metadata=FULL"]);
+        let labels: Vec<_> = (0..9000).map(|number| format!("'{number:0250}'")).collect();
+        let labels = labels.join(",");
+        server.execute(&format!(
+            "CREATE TABLE d.huge (a ENUM({labels}), b ENUM({labels})) CHARSET latin1"
+        ));
+        let capture = Capture::begin(&server, &["--exclude", "d.huge"]);
+        server.execute("INSERT INTO d.huge VALUES (1, 1)");
+        insert(&server, [1]);
+        assert_eq!(story(&capture.changes()), "c1");
+    }
+}
+
+#[test]
+fn a_row_takes_as_much_log_among_many_tables_as_among_few() {
+    for server in servers() {
+        let (mut sql, columns) = (
+            server.session(),
+            (0..20)
+                .map(|n| format!(", column_{n} INT"))
+                .collect::<String>(),
+        );
+        for table in 0..600 {
+            sql.execute(&format!(
+                "CREATE TABLE d.t{table} (id INT{columns}) ENGINE=MyISAM"
+            ));
+        }
+        let [few, many] = [200, 600].map(|tables| {
+            let capture = Capture::begin(&server, &[]);
+            let before = capture.size();
+            for row in 0..4000 {
+                sql.execute(&format!(
+                    "INSERT INTO d.t{} (id) VALUES ({row})",
+                    row % tables
+                ));
+            }
+            assert_eq!(capture.changes().len(), 4000);
+            capture.size() - before
+        });
+        assert!(many < few * 3 / 2, "{few} and {many} bytes");
+    }
+}
+
+#[test]
+fn decode_passes_over_the_index_files_that_a_wildcard_matches() {
+    for version in Version::selected() {
+        let server = own_server(version, &[]);
+        insert(&server, [1]);
+        server.execute("FLUSH BINARY LOGS");
+        let names = fs::read_dir(server.binlog_path(""))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let others: Vec<_> = names
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|it| it == "idx" || it == "index")
+            })
+            .map(|path| path.display().to_string())
+            .collect();
+        assert!(!others.is_empty());
+        let others: Vec<_> = others.iter().map(String::as_str).collect();
+        assert_eq!(story(&decode_all(&server, &others).success().json()), "c1");
+    }
+}
