@@ -27,4 +27,6 @@ pub fn compare(debezium: &Debezium) {
         let rate = seconds * 1e6 / rows as f64;
         println!("| {rows} | {seconds:.2} | {rate:.2} | {peak:.0} |");
     }
+    println!();
+    crate::tables::compare();
 }

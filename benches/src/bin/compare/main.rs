@@ -8,6 +8,7 @@ mod growth;
 mod memory;
 mod socket;
 mod speed;
+mod tables;
 
 use std::env;
 use std::process::{Command, Stdio};
