@@ -1,5 +1,5 @@
 -- Replaces the `mysql-cdc` source of a Flink job. binspool runs with:
---   --name shop --snapshot --sink kafka://kafka:9092
+--   --name shop --snapshot --sink 'kafka://kafka:9092?ssl-mode=disabled'
 SET 'execution.checkpointing.interval' = '1s';
 
 -- The columns stay as they were. Only the options change.
