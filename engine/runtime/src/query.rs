@@ -7,7 +7,9 @@ use binspool_core::error::Error;
 use binspool_core::fault::Fault;
 use binspool_core::position::FIRST_EVENT;
 use binspool_core::server::{Flavor, ServerError, ServerVersion};
-use binspool_core::wire::{Client, DumpRequest, DumpStart, Reply, SESSION_SETTINGS};
+use binspool_core::wire::{
+    Client, DumpRequest, DumpStart, END_TRANSACTION, Reply, SESSION_SETTINGS,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::driver::Network;
@@ -41,6 +43,7 @@ impl Connection {
         let mut connection = patiently(Self::log_in(network, host))
             .await
             .map_err(|error| network.explain(error))?;
+        connection.rows(END_TRANSACTION).await?;
         let settings = connection.rows(SESSION_SETTINGS).await;
         let version = connection
             .rows("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version')")

@@ -68,7 +68,7 @@ pub fn answer(
     if let Some(assignments) = sql.strip_prefix("SET ") {
         variables.set(assignments)?;
         out.ok();
-    } else if sql == "ROLLBACK" {
+    } else if sql == "COMMIT AND NO CHAIN NO RELEASE" {
         out.ok();
     } else if sql == "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'" && server.dialect.galera {
         out.result(

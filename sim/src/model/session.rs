@@ -167,8 +167,8 @@ impl Session {
         let (request, flags, replica_id) = match (command, server.dialect.flavor) {
             (0x03, _) => {
                 let sql = str::from_utf8(rest).ok()?;
-                // Only a snapshot's connection starts with this.
-                self.is_copying |= sql == "ROLLBACK";
+                // Only a snapshot's connection sets this.
+                self.is_copying |= sql.contains("ALLOW_INVALID_DATES");
                 if self.is_copying && reads::answer(sql, source, &mut self.out).is_some() {
                     return Some(());
                 }

@@ -30,7 +30,7 @@ fn a_dump_without_charsets_gives_the_text_or_names_the_cause() {
         let run = late.run_to_end(&options);
         match run.code {
             Some(0) => assert_eq!(late.read(&[]).json()[0]["after"]["body"], "café"),
-            _ => drop(run.failure(3, &["character set"])),
+            _ => drop(run.failure(3, &["charset"])),
         }
     }
 }

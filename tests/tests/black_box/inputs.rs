@@ -115,7 +115,10 @@ fn replay(changes: &[Value], table: &str, column: &str) -> Vec<String> {
             .map(|cell| cell.as_str().map_or(cell.to_string(), str::to_owned))
     };
     let mut values = Vec::new();
-    for change in changes.iter().filter(|change| change["table"] == table) {
+    for change in changes
+        .iter()
+        .filter(|change| change["source"]["table"] == table)
+    {
         if change["op"] == "t" {
             values.clear();
         }

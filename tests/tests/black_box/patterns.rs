@@ -90,6 +90,26 @@ fn a_pattern_that_once_matched_stays_valid() {
 }
 
 #[test]
+fn an_excluded_column_that_is_renamed_outside_the_binlog_stays_out() {
+    for server in servers() {
+        server.execute(USERS);
+        let capture = Capture::begin(&server, &["--exclude-column", "d.users.password"]);
+        server.execute(
+            "SET sql_log_bin = 0; ALTER TABLE d.users CHANGE password secret VARCHAR(99); SET sql_log_bin = 1;
+             INSERT INTO d.users VALUES (1, 'hunter-2', 'x')",
+        );
+        capture
+            .run_to_end(&[])
+            .failure(3, &["`password` to `secret`"]);
+        capture
+            .run_to_end(&["--exclude-column", "d.users.secret"])
+            .success();
+        assert_eq!(capture.read(&[]).json()[0]["after"]["token"], "x");
+        assert!(!directory_holds(&capture, "hunter-2"));
+    }
+}
+
+#[test]
 fn any_other_pattern_that_matches_nothing_earns_a_warning() {
     for server in servers() {
         for options in [

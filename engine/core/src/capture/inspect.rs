@@ -10,7 +10,7 @@ use crate::fault::Fault;
 use crate::gtid::Gtid;
 use crate::position::{ENCRYPTION_HEADER, Position};
 use crate::server::{Flavor, ServerError, ServerVersion};
-use crate::wire::{Row, SESSION_SETTINGS};
+use crate::wire::{END_TRANSACTION, Row, SESSION_SETTINGS};
 
 /// A proxy greets with a version of its own, so that is asked for too.
 const VARIABLES: [&str; 19] = [
@@ -42,6 +42,7 @@ const MUST_CHANGE_PASSWORD: u16 = 1820;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Question {
+    EndTransaction,
     Settings,
     Variables,
     Membership(Cluster),
@@ -65,7 +66,7 @@ pub(super) struct Inspection {
 impl Inspection {
     pub fn new() -> Self {
         Self {
-            question: Some(Question::Settings),
+            question: Some(Question::EndTransaction),
             variables: BTreeMap::new(),
             is_replicating: false,
             refused_settings: None,
@@ -76,6 +77,7 @@ impl Inspection {
     /// `None` once the facts are complete.
     pub fn query(&self) -> Option<String> {
         Some(match (self.question?, self.facts.flavor()) {
+            (Question::EndTransaction, _) => END_TRANSACTION.into(),
             (Question::Settings, _) => SESSION_SETTINGS.into(),
             (Question::Variables, _) => format!(
                 "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{}')",
@@ -170,7 +172,7 @@ impl Inspection {
             Question::Membership(cluster) => {
                 facts.has_left_cluster = cell(1).is_some_and(|cell| cluster.has_left(cell));
             }
-            Question::Settings => return None,
+            Question::EndTransaction | Question::Settings => return None,
             // NULL if the file has just been purged. A dump that needs it then fails, and says so.
             Question::OldestGtids => facts.purged = cell(0).unwrap_or_default().parse().ok()?,
         }
@@ -187,6 +189,7 @@ impl Inspection {
             (_, result) => result.map_err(|error| refusal(&error, user))?,
         }
         self.question = match self.question {
+            Some(Question::EndTransaction) => Some(Question::Settings),
             Some(Question::Settings) => Some(Question::Variables),
             Some(Question::Variables) => {
                 self.check_variables()?;
@@ -315,7 +318,9 @@ mod tests {
 
     fn inspect(engine: &str) -> Result<(), Fault> {
         let mut inspection = Inspection::new();
-        inspection.handle_end(Ok(()), "capture")?;
+        while inspection.question != Some(Question::Variables) {
+            inspection.handle_end(Ok(()), "capture")?;
+        }
         let query = inspection.query().unwrap();
         for (name, value) in [
             ("version", "12.3.1-MariaDB-log"),

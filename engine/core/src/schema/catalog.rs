@@ -292,9 +292,13 @@ impl Catalog {
     pub fn distrust(&self, name: &TableName, dialect: Dialect, why: &str) -> SchemaChange {
         let name = dialect.stored_table(name);
         let formerly = self.entry(&name).map(|entry| entry.formerly.clone());
+        let mut formerly = formerly.unwrap_or_default();
+        if let Some(table) = self.table(&name).filter(|_| formerly.outdated.is_empty()) {
+            formerly.outdated = table.columns.iter().map(|it| it.name.to_string()).collect();
+        }
         let entry = Entry {
             belief: Belief::Unknown(why.into()),
-            formerly: formerly.unwrap_or_default(),
+            formerly,
         };
         SchemaChange(Change::SetTable(name, entry))
     }

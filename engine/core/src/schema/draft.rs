@@ -260,6 +260,7 @@ impl<'a> Draft<'a> {
         let mut entry = self.entry(name);
         entry.pin_computed_columns(self.filter, name, actions);
         entry.formerly.follow(self.filter, name, actions);
+        entry.formerly.outdated.clear();
         let charset = self.catalog.facts(&name.db).and_then(|facts| facts.charset);
         let altered = (entry.belief).try_map(|table| {
             alter(&table.unpack(), actions, charset, self.session).map(PackedTable::new)

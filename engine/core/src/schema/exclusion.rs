@@ -19,6 +19,9 @@ pub struct FormerNames {
     /// A column's name now, then an earlier one that was excluded. Both are case-folded.
     #[serde(default, skip_serializing_if = "is_default")]
     columns: Vec<[String; 2]>,
+    /// The columns of a definition that a change outside the binlog has outdated, until the next `ALTER TABLE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) outdated: Vec<String>,
 }
 
 impl FormerNames {
@@ -103,6 +106,18 @@ impl FormerNames {
             .iter()
             .map(|it| self.excludes(filter, table, &it.name))
             .collect();
+        let has = |name: &str| columns.iter().any(|column| same_name(&column.name, name));
+        let is_new = |column: &Column| !self.outdated.iter().any(|it| same_name(it, &column.name));
+        let mut outdated = self.outdated.iter();
+        if let Some(gone) = outdated.find(|it| self.excludes(filter, table, it) && !has(it))
+            && let Some(at) = (0..columns.len()).find(|&at| !excluded[at] && is_new(&columns[at]))
+        {
+            return Err(format!(
+                "a change outside the binlog may have renamed its excluded column `{gone}` to `{}` \
+                 (exclude that one too, or remove the old pattern)",
+                columns[at].name
+            ));
+        }
         let mut unfollowed: Vec<_> = (0..columns.len()).filter(|&at| excluded[at]).collect();
         while let Some(at) = unfollowed.pop() {
             let input = fold_case(&columns[at].name);

@@ -7,7 +7,7 @@ use crate::error::Malformed;
 use crate::fault::Fault;
 use crate::server::Flavor;
 use crate::spool::Spooler;
-use crate::wire::{Client, Credentials, Reply, Row, SESSION_SETTINGS, Tls};
+use crate::wire::{Client, Credentials, END_TRANSACTION, Reply, Row, SESSION_SETTINGS, Tls};
 
 /// Values come as they are stored, and no setting of the server's cuts a result's order short.
 const SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL, \
@@ -15,8 +15,7 @@ const SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', character_
     lock_wait_timeout = 5, innodb_lock_wait_timeout = 1, net_write_timeout = 600";
 /// The default may be one that reads uncommitted rows, or locks gaps.
 const ISOLATION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-/// `init_connect` may have begun a transaction, whose view would outlast every chunk.
-const SET_UP: [&str; 4] = [SESSION_SETTINGS, "ROLLBACK", SETTINGS, ISOLATION];
+const SET_UP: [&str; 4] = [END_TRANSACTION, SESSION_SETTINGS, SETTINGS, ISOLATION];
 
 pub struct Line {
     pub client: Client,

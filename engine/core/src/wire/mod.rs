@@ -11,4 +11,4 @@ pub use client::{Client, Reply, ResultColumn, Row, RowsStep};
 pub use dump::{Dump, DumpRequest, DumpStart};
 pub use login::{Credentials, Tls, no_tls_offered};
 pub use packet::{Next, PacketReader};
-pub use settings::SESSION_SETTINGS;
+pub use settings::{END_TRANSACTION, SESSION_SETTINGS};

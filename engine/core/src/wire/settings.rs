@@ -1,5 +1,8 @@
 //! What every connection sets first, since a server's defaults and its `init_connect` may be anything.
 
+/// `init_connect` may have begun a transaction. MariaDB refuses some settings inside one, and its view would go stale.
+pub const END_TRANSACTION: &str = "COMMIT AND NO CHAIN NO RELEASE";
+
 /// One statement for every flavor and version: each server takes the comments that are meant for it.
 /// `sql_mode` is a number because one mode turns the empty string into NULL.
 pub const SESSION_SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = 0, time_zone = '+00:00', lc_messages = 'en_US', \

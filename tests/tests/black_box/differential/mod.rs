@@ -119,6 +119,7 @@ struct Author {
     version: Version,
     charsets: Vec<String>,
     uses_myisam: bool,
+    uses_old_mode: bool,
     /// `CONVERT TO` has read labels' bytes in another charset, so a row that used such a label would stop.
     has_spoilt_labels: bool,
     serial: u32,
@@ -139,6 +140,7 @@ impl Author {
             sql,
             version: server.version(),
             uses_myisam: true,
+            uses_old_mode: server.version() >= Version::Mariadb1011,
             has_spoilt_labels: false,
             serial: 0,
             ddl: Vec::new(),

@@ -1,7 +1,5 @@
 //! What a session does around DDL: settings that change its meaning, temporary tables, and failures.
 
-use binspool_tests::Version;
-
 use super::Author;
 use super::catalog::Table;
 
@@ -27,7 +25,7 @@ impl Author {
             settings.push(("sql_mode", mode));
         }
         // Without UTF8_IS_UTF8MB3, `utf8` means `utf8mb4`.
-        if self.version >= Version::Mariadb1011 && self.one_in(3) {
+        if self.uses_old_mode && self.one_in(3) {
             settings.push(("old_mode", ""));
         }
         for (name, value) in &settings {
