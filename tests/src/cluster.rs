@@ -7,18 +7,31 @@ use crate::install::Installation;
 use crate::server::reserve_port;
 use crate::{PASSWORD, Server, Version, wait_until};
 
-/// Galera's state transfer. Both nodes are empty, so the donor passes on nothing but its position.
+/// Galera's state transfer, as a local copy. The stock scripts listen on every address.
 const STATE_TRANSFER: &str = r#"#!/bin/sh
+set -e
 while [ $# -gt 0 ]; do
-    case $1 in --role) role=$2 ;; --gtid) state=$2 ;; --gtid-domain-id) domain=$2 ;; esac
+    case $1 in --role) role=$2 ;; --datadir) data=$2 ;; esac
     shift
 done
+await() {
+    for _ in $(seq 600); do [ -s "$1" ] && return; sleep 0.1; done
+    exit 1
+}
 if [ "$role" = joiner ]; then
     echo "ready 127.0.0.1:1"
-    for _ in $(seq 600); do [ -s STATE ] && exec cat STATE; sleep 0.1; done
-    exit 1
+    await JOINER/state
+    exec cat JOINER/state
 fi
-echo "$state $domain" > STATE
+# Newer servers send a login here, and fail if it is not read.
+cat > /dev/null
+echo "flush tables"
+await "$data/tables_flushed"
+state=$(cat "$data/tables_flushed")
+rm "$data/tables_flushed"
+tar -c -C "$data" --exclude='g*state.dat' --exclude=galera.cache . | tar -x -C JOINER/data
+echo continue
+echo "$state" > JOINER/state
 echo "done $state"
 "#;
 
@@ -45,12 +58,12 @@ impl Cluster {
         let library = Installation::of(version).galera_library().unwrap();
         let (ports, locks): (Vec<_>, _) = (0..4).map(|_| reserve_port()).unzip();
         let mut members = [(); 2].map(|()| Server::start(version, &["--log-slave-updates"]));
-        let state = members[0].program_directory().join("state");
+        let joiner = members[1].program_directory().to_owned();
         for (index, node) in members.iter_mut().enumerate() {
             let script = node.program_directory().join("wsrep_sst_testbed");
             fs::write(
                 &script,
-                STATE_TRANSFER.replace("STATE", state.to_str().unwrap()),
+                STATE_TRANSFER.replace("JOINER", joiner.to_str().unwrap()),
             )
             .unwrap();
             fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();

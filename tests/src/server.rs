@@ -238,7 +238,7 @@ impl Server {
         self.restart();
     }
 
-    /// Programs here are on the server's `PATH`.
+    /// Programs here are on the server's `PATH`. Its files are in `data` below.
     pub(crate) fn program_directory(&self) -> &Path {
         self.dir.path()
     }

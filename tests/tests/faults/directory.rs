@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use binspool_tests::Capture;
+use binspool_tests::{Capture, Version};
 
 use crate::ledger::{self, KIB, MIB, Watched};
 use crate::support::assert_says;
@@ -109,7 +109,13 @@ fn with_no_reader_a_full_log_gives_up_its_oldest_history() {
 
 #[test]
 fn rollbacks_to_recent_savepoints_do_not_wait_for_the_disk() {
-    for server in ledger::shared_servers() {
+    for version in Version::selected() {
+        // With GTIDs, MySQL refuses MyISAM inside a transaction.
+        let options = [
+            "--loose-gtid-mode=OFF",
+            "--loose-enforce-gtid-consistency=OFF",
+        ];
+        let server = ledger::own_server(version, &options);
         server.execute("CREATE TABLE d.plain (id INT) ENGINE=MyISAM");
         let capture = Capture::new(&server, &["--include", "d.t"]);
         let run = Watched::run(&capture);

@@ -5,7 +5,7 @@ use std::io;
 use super::block::Slot;
 use super::recovery::copy;
 use super::replay::Replay;
-use super::{Address, LogFailure, Mark, SegmentHeader, segment_name, segments};
+use super::{Address, Cursor, LogFailure, LogId, Mark, SegmentHeader, segment_name, segments};
 use crate::disk::Disk;
 use crate::error::{Error, Malformed};
 
@@ -105,6 +105,9 @@ pub fn repair(
         Err(failure) => return Err(failure),
     };
     let new_start = start_after_deletion(disk, &old)?;
+    if new_start.is_some() {
+        pin_new_cursors(disk, old.log_id)?;
+    }
     let first_segment = new_start.map_or(old.first_segment, |header| header.segment);
     // What an earlier repair has had fetched again is not trusted yet.
     let trusted = Mark {
@@ -203,6 +206,17 @@ fn start_after_deletion(
         }
     }
     Ok(None)
+}
+
+/// A cursor that has never moved would start at the oldest segment that is left, and miss the rest in silence.
+fn pin_new_cursors(disk: &mut dyn Disk, log_id: LogId) -> Result<(), LogFailure> {
+    for (holder, next_txn) in Cursor::list(disk, log_id)? {
+        if next_txn == Some(0) {
+            let mut cursor = Cursor::open(disk, log_id, holder)?;
+            cursor.save_ahead(disk, cursor.next_txn.max(1), cursor.is_ahead)?;
+        }
+    }
+    Ok(())
 }
 
 /// Moves all from `end` on into files with this prefix. The log then falls short of its mark, and so
