@@ -102,3 +102,27 @@ fn decode_passes_over_the_index_files_that_a_wildcard_matches() {
         assert_eq!(story(&decode_all(&server, &others).success().json()), "c1");
     }
 }
+
+#[test]
+fn a_failed_replacement_drops_its_table_although_the_binlog_rolls_back() {
+    for server in servers().filter(|it| it.version().is_mariadb()) {
+        let capture = Capture::begin(&server, &[]);
+        let twice =
+            "CREATE OR REPLACE TABLE d.t (id INT PRIMARY KEY) SELECT 1 AS id UNION ALL SELECT 1";
+        assert!(server.session().try_execute(twice).is_err());
+        assert!(
+            server
+                .session()
+                .rows("SHOW TABLES IN d LIKE 't'")
+                .is_empty()
+        );
+        let changes = capture.changes();
+        assert_eq!(changes.len(), 1);
+        assert!(
+            changes[0]["sql"]
+                .as_str()
+                .unwrap()
+                .starts_with("DROP TABLE")
+        );
+    }
+}

@@ -12,7 +12,7 @@ use crate::definition::Dialect;
 use crate::filter::Filter;
 use crate::row::TableName;
 use crate::sql::{
-    Parser, Plain, SchemaStatement, Session, Statement, quote_table, without_secrets,
+    Mode, Parser, Plain, SchemaStatement, Session, Statement, quote_table, without_secrets,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,8 @@ pub struct Ddl {
     pub tables: Vec<TableName>,
     /// In UTF-8, without the passwords that table options may hold.
     pub sql: String,
+    /// The one to read `sql` under.
+    pub sql_mode: u64,
     pub session: DdlSession,
     pub changes: Vec<SchemaChange>,
     /// What becomes of the rows of whole tables, in order.
@@ -148,6 +150,7 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
         db: db.unwrap_or(query.default_db).to_owned(),
         tables,
         sql: without_secrets(query.sql, &session),
+        sql_mode: session.sql_mode,
         session: DdlSession {
             explicit_defaults_for_timestamp: dialect
                 .logs_explicit_defaults()
@@ -201,13 +204,16 @@ pub(super) fn session_of<'a>(query: &Query<'a>, dialect: Dialect) -> Session<'a>
         let first_column = sql.split(|&byte| byte == b'\n').nth(1);
         first_column.is_some_and(|line| line.get(3..12) == Some(b"my_row_id"))
     };
+    let is_from_select =
+        session.printed && (query.in_transaction || sql.ends_with(b" START TRANSACTION"));
+    if is_from_select {
+        // Servers print backslash escapes even for a session that has them off.
+        session.sql_mode &= !(1 << Mode::NoBackslashEscapes as u8);
+    }
     let by_server = sql.starts_with(b"SAVEPOINT ")
         || sql.starts_with(b"ROLLBACK TO ")
-        || session.printed
-            && (query.in_transaction
-                || query.thread_specific
-                || sql.ends_with(b" START TRANSACTION")
-                || has_generated_key());
+        || is_from_select
+        || session.printed && (query.thread_specific || has_generated_key());
     if by_server && str::from_utf8(sql).is_ok() {
         (session.charset, session.connection_charset) = (Charset::Utf8mb4, None);
     }

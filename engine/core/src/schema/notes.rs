@@ -43,6 +43,12 @@ pub(super) fn set(note: Note, is_set: bool) -> SchemaChange {
     SchemaChange(Change::SetNote(note, is_set))
 }
 
+impl SchemaChange {
+    pub fn is_about_temporary_table(&self) -> bool {
+        matches!(self.0, Change::SetNote(Note::Temporary(..), _))
+    }
+}
+
 impl Catalog {
     fn notes_from(&self, first: TableName) -> impl Iterator<Item = (&TableName, &TableNote)> {
         let notes = self.notes.range(Note::Table(first, TableNote::View)..);

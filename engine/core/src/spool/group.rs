@@ -51,6 +51,8 @@ pub(super) struct Group {
     /// What it has done to the table that is being copied.
     pub touches: Touches,
     pub moves_parts: bool,
+    /// No rollback undoes that.
+    pub has_dropped_table: bool,
     /// A digest of the filters, once they may have kept rows out.
     pub filtered_by: Option<u32>,
     pub copies: Vec<CopyChange>,
@@ -113,6 +115,7 @@ impl Group {
             awaits_savepoint: false,
             touches: Touches::default(),
             moves_parts: false,
+            has_dropped_table: false,
             filtered_by: None,
             copies: Vec::new(),
             start: log.tail(),
@@ -334,6 +337,14 @@ impl Group {
         self.copies.clear();
     }
 
+    /// Like [`Self::take_back`], but temporary tables outlive a rollback.
+    pub fn roll_back(&mut self, log: &mut LogWriter) {
+        let mut lasting = std::mem::take(&mut self.schema);
+        lasting.retain(SchemaChange::is_about_temporary_table);
+        self.take_back(log);
+        self.schema = lasting;
+    }
+
     #[inline]
     pub fn is_progress_due(&self, interval: u64) -> bool {
         self.verified
@@ -344,6 +355,7 @@ impl Group {
             && self.open
             && !self.repeated
             && !self.awaits_savepoint
+            && !self.has_dropped_table
     }
 
     pub fn log_progress(&mut self, table_maps: Vec<Vec<u8>>, filters: u32, log: &mut LogWriter) {

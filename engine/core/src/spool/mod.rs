@@ -512,7 +512,7 @@ impl Handler for Spooler {
         }
         if let Some(ending) = group.ending.take() {
             if matches!(ending, Ending::Rollback) {
-                group.take_back(&mut self.log);
+                group.roll_back(&mut self.log);
                 self.forget_taken_back(Abandonment::RolledBack);
             }
             self.tables.end_transaction();

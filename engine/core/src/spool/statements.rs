@@ -36,6 +36,8 @@ impl Spooler {
         ) {
             Meaning::Plain(Plain::Begin | Plain::XaStart) => group.open = true,
             Meaning::Plain(Plain::Commit) => group.open = false,
+            // MariaDB logs the DROP of a failed `CREATE OR REPLACE` so, and that table stays dropped.
+            Meaning::Plain(Plain::Rollback) if group.has_dropped_table => group.open = false,
             Meaning::Plain(Plain::Rollback) => (group.open, ending) = (false, Ending::Rollback),
             _ if group.repeated => {}
             Meaning::Plain(Plain::XaEnd | Plain::Other) => {}
@@ -108,6 +110,7 @@ impl Spooler {
         mut ddl: Ddl,
     ) -> Result<(), Fault> {
         let group = self.group.as_mut().ok_or(NO_GROUP)?;
+        group.has_dropped_table |= ddl.kind == StatementKind::DropTable;
         if !ddl.changes.is_empty() {
             group.change_schema(
                 std::mem::take(&mut ddl.changes),
@@ -169,7 +172,7 @@ impl Spooler {
                 tables: ddl.tables,
                 default_db: query.default_db.to_string(),
                 sql: ddl.sql,
-                sql_mode: query.sql_mode,
+                sql_mode: ddl.sql_mode,
                 session: Some(ddl.session),
                 position: origin.offset,
                 timestamp: origin.header.timestamp,

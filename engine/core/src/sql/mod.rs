@@ -26,7 +26,7 @@ pub(crate) use ast::{
 };
 pub(crate) use lexer::{Lexer, TokenKind};
 pub(crate) use mask::without_secrets;
-pub(crate) use parser::{Parser, Session, Stuck, is_printed};
+pub(crate) use parser::{Mode, Parser, Session, Stuck, is_printed};
 
 /// `name` as an identifier that is safe in any statement.
 pub fn quote_name(name: &str) -> String {

@@ -59,7 +59,12 @@ impl Author {
         // Only a session that logs statements logs its temporary tables.
         let format = self.pick(&["STATEMENT", "MIXED", "ROW"]);
         self.shape(format!("SET binlog_format = {format}"));
-        assert!(self.shape(format!("CREATE TEMPORARY TABLE {name} (hiding INT)")));
+        let create = format!("CREATE TEMPORARY TABLE {name} (hiding INT)");
+        // With GTIDs, MySQL refuses it inside a transaction.
+        assert!(match self.version.is_mariadb() && self.rng.bool() {
+            true => self.shape(format!("BEGIN; {create}; ROLLBACK")),
+            false => self.shape(create),
+        });
         for _ in 0..self.rng.usize(1..4) {
             let statement = match self.rng.u8(..3) {
                 0 => format!("ALTER TABLE {name} ADD {} INT FIRST", self.new_name()),
