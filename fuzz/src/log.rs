@@ -135,6 +135,7 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
     let policy = Policy {
         filter: Filter::default(),
         on_statement: OnStatement::Stop,
+        sinks_apply_edits: false,
         fallback: Fallback::None,
         skips_repeats: true,
         copies: None,

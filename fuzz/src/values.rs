@@ -64,6 +64,7 @@ pub fn check(input: &[u8]) -> bool {
         first_columns: &[!first, 0xff],
         second_columns: if is_update { &second_columns } else { &[] },
         skips_cascades: false,
+        needs_edits: false,
         table_id: 1,
         position: 4,
         timestamp: 1_700_000_000,

@@ -37,6 +37,8 @@ pub struct RowsHead<'a> {
     pub second_columns: &'a [u8],
     /// They were updated or deleted under `foreign_key_checks=0`, so no other rows went with them.
     pub skips_cascades: bool,
+    /// Capture has let JSON edits without their document pass, for sinks that apply them. No format may leave them out.
+    pub needs_edits: bool,
     /// The table map's id for the table.
     pub table_id: u64,
     /// Where the event starts in its binlog file.

@@ -53,6 +53,7 @@ impl Decoder {
         let policy = Policy {
             filter: options.filter.clone(),
             on_statement: options.on_statement,
+            sinks_apply_edits: false,
             fallback: Fallback::Positional,
             skips_repeats: false,
             copies: None,

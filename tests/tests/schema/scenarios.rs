@@ -352,7 +352,7 @@ fn logged_statements_are_classified() {
             bqual: b"b".into(),
         };
         let name_as_compared = match follower.server.version() {
-            Version::Mariadb118 => "s`é",
+            Version::Mariadb118 => "s`É",
             _ => "s`e",
         };
         let savepoint = Meaning::Plain(Plain::Savepoint(name_as_compared.into()));

@@ -110,6 +110,10 @@ fn awkward_tables_come_out_right_under_another_name() {
                 "SET binlog_row_image = {image}{partial}; {history}"
             ));
             capture.catch_up();
+            if version.is_mysql8() && image == "MINIMAL" {
+                let read = capture.spawn("read", &[]).finish();
+                read.failure(3, &["d.made.j", "without the document"]);
+            }
             for table in ["keyless", "shifted", "made", "parent", "child", "copied"] {
                 let rows = |server: &Server, db| {
                     let mut rows = server

@@ -27,6 +27,8 @@ pub struct Config {
     /// Their patterns are checked against the server's tables too.
     pub sink_filters: Vec<Filter>,
     pub on_statement: OnStatement,
+    /// There are sinks, and each can apply JSON edits to a document that the binlog lacks.
+    pub sinks_apply_edits: bool,
     pub snapshot: snapshot::Options,
     /// The contents of `--schema`.
     pub schema_file: Option<Vec<u8>>,
@@ -49,6 +51,7 @@ impl Config {
             filter: Filter::default(),
             sink_filters: Vec::new(),
             on_statement: OnStatement::Stop,
+            sinks_apply_edits: false,
             snapshot: snapshot::Options::default(),
             schema_file: None,
             entropy,

@@ -175,6 +175,7 @@ impl Storage {
         let policy = Policy {
             filter: config.filter.clone(),
             on_statement: config.on_statement,
+            sinks_apply_edits: config.sinks_apply_edits,
             fallback: Fallback::None,
             skips_repeats: true,
             copies: config.snapshot.tables.clone(),

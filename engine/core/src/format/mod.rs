@@ -255,6 +255,9 @@ impl Writer {
             .images
             .start(&plan.shape, head, speller.source.size(), first);
         while let Some(nth) = self.images.next(&mut rows, &mut speller.source)? {
+            if head.needs_edits {
+                refuse_lone_edits(plan, &self.images)?;
+            }
             let change = Change {
                 context,
                 head,
@@ -287,3 +290,20 @@ fn settle(result: value::Result, out: &mut Output) -> Result<(), RenderError> {
 
 #[cfg(test)]
 mod tests;
+
+#[cold]
+fn refuse_lone_edits(plan: &TablePlan, images: &Images) -> value::Result {
+    let mut columns = plan.columns.iter();
+    let Some(column) = columns.find(|column| images.diffs_alone(column.index).is_some()) else {
+        return Ok(());
+    };
+    let layout = &plan.layout;
+    Err(crate::error::Error::needs_person(
+        format!(
+            "an update of {}.{} holds edits of a JSON document without the document, which only a mysql:// sink can apply",
+            layout.name, layout.columns[column.index].name
+        ),
+        "Set binlog_row_image=FULL or binlog_row_value_options='' on the server, and resnapshot that table. Then read from a later txn, or leave the table out",
+    )
+    .into())
+}

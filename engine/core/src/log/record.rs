@@ -68,6 +68,7 @@ pub struct RowsRecord<'a> {
 
 const SKIPS_CASCADES: u8 = 0x80;
 const HAS_NAME: u8 = 0x40;
+const NEEDS_EDITS: u8 = 0x20;
 const OPS: [RowOp; 5] = [
     RowOp::Insert,
     RowOp::Update,
@@ -82,7 +83,9 @@ impl<'a> RowsRecord<'a> {
         let op = OPS.iter().take_while(|&&op| op != head.op).count() as u8;
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         out.push(
-            op | flag(head.skips_cascades, SKIPS_CASCADES) | flag(self.name.is_some(), HAS_NAME),
+            op | flag(head.skips_cascades, SKIPS_CASCADES)
+                | flag(self.name.is_some(), HAS_NAME)
+                | flag(head.needs_edits, NEEDS_EDITS),
         );
         self.table.put_varints(out);
         for part in self.name.iter().flatten() {
@@ -107,7 +110,9 @@ impl<'a> RowsRecord<'a> {
         let mut fields = Fields::new(bytes);
         let first = fields.u8()?;
         let op = *OPS
-            .get(usize::from(first & !(SKIPS_CASCADES | HAS_NAME)))
+            .get(usize::from(
+                first & !(SKIPS_CASCADES | HAS_NAME | NEEDS_EDITS),
+            ))
             .ok_or(Malformed("rows have an unknown operation"))?;
         let table = Address::read_varints(&mut fields)?;
         let name = match first & HAS_NAME {
@@ -117,6 +122,7 @@ impl<'a> RowsRecord<'a> {
         let head = RowsHead {
             op,
             skips_cascades: first & SKIPS_CASCADES != 0,
+            needs_edits: first & NEEDS_EDITS != 0,
             table_id: fields.varint()?,
             position: fields.varint()?,
             timestamp: small(&mut fields)?,

@@ -52,6 +52,8 @@ pub enum OnStatement {
 pub struct Policy {
     pub filter: Filter,
     pub on_statement: OnStatement,
+    /// Every sink can apply JSON edits to a document that the binlog lacks.
+    pub sinks_apply_edits: bool,
     pub fallback: Fallback,
     /// Pass over transactions whose GTID the log holds.
     pub skips_repeats: bool,
@@ -370,6 +372,8 @@ impl Spooler {
                 .start(copying, &layout, start, &mut group.touches);
         }
         self.guard.start(&shape.outline, &shape.doubts, start);
+        self.rows.keeps_edits =
+            self.policy.sinks_apply_edits && self.policy.on_statement == OnStatement::Stop;
         if !self
             .rows
             .start([map.db, map.table], &shape.outline, address, start, origin)
@@ -403,6 +407,7 @@ impl Spooler {
                 Ok(())
             }
             Objection::DoubtfulLabel(why) => Err(Fault::UnknownTable(Box::new(table), why)),
+            Objection::EditsAlone if self.rows.keeps_edits => Ok(()),
             Objection::EditsAlone => self.miss_rows(
                 origin,
                 format!("an update of {table} holds edits of a JSON document without the document, so that column's new value is unknown"),

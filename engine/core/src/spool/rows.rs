@@ -10,6 +10,8 @@ const ENDS_INSIDE_ROW: Malformed = Malformed("a rows event ends inside a row");
 
 #[derive(Default)]
 pub(super) struct RowSpool {
+    /// See [`RowsHead::needs_edits`].
+    pub keeps_edits: bool,
     /// `None` while rows are passed over.
     event: Option<RowsEvent>,
     first_columns: Vec<u8>,
@@ -122,6 +124,7 @@ impl RowSpool {
                 let head = RowsHead {
                     op: event.op,
                     skips_cascades: event.skips_cascades,
+                    needs_edits: self.keeps_edits && event.op == RowOp::PartialUpdate,
                     first_columns: &self.first_columns,
                     second_columns: &self.second_columns,
                     table_id: event.table_id,

@@ -140,6 +140,7 @@ fn rows_name_their_operation_and_a_possible_count() {
             first_columns: b"a",
             second_columns: b"",
             skips_cascades: false,
+            needs_edits: false,
             table_id: 3,
             position: 4,
             timestamp: 5,

@@ -167,6 +167,7 @@ impl Options {
             snapshot,
             filter,
             on_statement: self.binlog.on_statement,
+            sinks_apply_edits: sinks.apply_edits(),
             schema_file: self.binlog.schema_file()?,
             retention: Retention {
                 time: self.retention.retain_time.or(Retention::default().time),

@@ -53,6 +53,11 @@ trait Destination: Send + Sync {
         false
     }
 
+    /// Whether its target can edit a JSON document that the change does not hold.
+    fn applies_edits(&self) -> bool {
+        false
+    }
+
     /// Whether it keeps whole rows by their keys, and knows nothing of foreign keys.
     fn keeps_documents(&self) -> bool {
         false
@@ -139,6 +144,14 @@ pub struct Sinks {
 }
 
 impl Sinks {
+    pub fn apply_edits(&self) -> bool {
+        let each = self
+            .others
+            .iter()
+            .all(|sink| sink.destination.applies_edits());
+        each && self.stdout.is_none() && !self.others.is_empty()
+    }
+
     /// A sink's `?format=` beats the one of the run.
     pub fn parse(urls: &[String], run: &Run) -> Result<Self, Error> {
         let mut sinks = Self::default();

@@ -70,6 +70,7 @@ fn head(op: RowOp) -> RowsHead<'static> {
         first_columns: &[0xff; 32],
         second_columns: &[0xff; 32],
         skips_cascades: false,
+        needs_edits: false,
         table_id: 91,
         position: 380,
         timestamp: 1_700_000_000,

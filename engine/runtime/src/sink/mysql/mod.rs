@@ -72,6 +72,10 @@ impl Destination for Arc<Settings> {
         Box::new(Applier::new(self))
     }
 
+    fn applies_edits(&self) -> bool {
+        true
+    }
+
     fn server(&self) -> Option<(&SourceUrl, Protocol)> {
         Some((&self.url, Protocol::MySql))
     }
