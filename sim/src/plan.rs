@@ -158,8 +158,12 @@ impl Plan {
         } else if is_mariadb && may_purge && mix.lanes && rng.one_in(2) {
             mix.deletes_domain = true;
         }
-        mix.reuses_gtids =
-            dialect.gtids && may_purge && !mix.failover && mix.stock == 0 && rng.one_in(10);
+        mix.reuses_gtids = dialect.gtids
+            && may_purge
+            && !mix.failover
+            && mix.stock == 0
+            && rng.one_in(10)
+            && !mix.deletes_domain;
     }
 
     /// Scales the sizes and the faults to a bulky transaction.

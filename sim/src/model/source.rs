@@ -163,6 +163,8 @@ fn purge(server: &mut Server, delivered: usize) {
     // Without GTIDs nothing can prove that a file held no more, so the client's own must stay.
     let needed = match server.places.get(delivered) {
         _ if !server.dialect.gtids => last.file,
+        // Nor can anything prove how a deleted domain ended, to a client that has not seen the deletion.
+        _ if last.file < server.deletion_file => last.file,
         Some(next) => next.file,
         None => server.files.len() - 1,
     };

@@ -25,6 +25,7 @@ impl Recording {
         (plan.start, plan.head_start) = (Start::Earliest, 0);
         // With these, the history would depend on capture's pace.
         (plan.mix.tear, plan.mix.purge, plan.mix.failover) = (0, 0, false);
+        (plan.mix.deletes_domain, plan.mix.reuses_gtids) = (false, false);
         (plan.mix.padding, plan.mix.bulk) = (None, None);
         (plan.mix.stock, plan.mix.resnapshot, plan.mix.copy_rate) = (0, false, None);
         plan.mix.captured_whole = true;

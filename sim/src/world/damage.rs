@@ -27,9 +27,11 @@ pub(super) enum Rot {
 impl World {
     pub(super) fn flip_bit(&mut self) {
         let directory = &mut self.disk.directory;
-        let mark = mark(directory).committed;
+        let whole = mark(directory);
+        let mark = whole.committed;
         let all = segments(directory).unwrap_or_default();
-        if mark == Address::default() || all.is_empty() {
+        // Once a full disk has taken history, a repair may have no commit to go back to.
+        if mark == Address::default() || all.is_empty() || whole.first_segment > 1 {
             return;
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];

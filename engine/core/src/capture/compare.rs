@@ -42,7 +42,7 @@ impl Comparison {
         if facts.purged.contains(&last.gtid) || !facts.executed.contains(&last.gtid) {
             return None;
         }
-        let mut others = facts.executed.clone();
+        let mut others = facts.ever_executed();
         match (&last.gtid, last.previous.clone()) {
             (
                 &Gtid::MariaDb {

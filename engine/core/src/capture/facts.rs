@@ -113,6 +113,18 @@ impl Facts {
         };
         let mut writers = self.writers.iter();
         writers.any(|known| writer(known) == writer(gtid) && known.number() >= gtid.number())
+            || self.purged.latest().any(|known| known == *gtid)
+    }
+
+    /// `executed`, with the deleted domains that the first file still lists. A dump from there must name them.
+    pub fn ever_executed(&self) -> GtidSet {
+        let mut all = self.executed.clone();
+        for domain in self.purged.domains() {
+            if all.latest_in(domain).is_none() {
+                all.set_domain(domain, self.purged.latest_in(domain));
+            }
+        }
+        all
     }
 
     /// A cursor on this server that knows no GTID yet.

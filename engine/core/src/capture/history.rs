@@ -100,12 +100,11 @@ pub(super) fn gtids_for(cursor: &SourceCursor, facts: &Facts) -> Result<GtidSet,
         .galera
         .as_ref()
         .filter(|_| !is_same_server && cursor.node.is_some());
+    let executed = facts.ever_executed();
     for domain in cursor.gtids.domains() {
-        let (latest, theirs) = (ours.latest_in(domain), facts.executed.latest_in(domain));
+        let (latest, theirs) = (ours.latest_in(domain), executed.latest_in(domain));
         let is_deleted = cursor.deleted_domains.contains(&domain);
-        let has_ended_alike = [&facts.purged, &facts.replicated]
-            .iter()
-            .any(|set| set.latest_in(domain) == latest);
+        let has_ended_alike = facts.replicated.latest_in(domain) == latest;
         let is_local = other_node.is_some_and(|galera| galera.shared_domain != Some(domain));
         if theirs.is_none() && (is_deleted || has_ended_alike || is_local)
             || is_deleted && is_same_server
@@ -181,7 +180,7 @@ fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
 
 /// Whether the server has all of `ours`, and still has all that follows.
 pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
-    let mut missing = ours.without(&facts.executed);
+    let mut missing = ours.without(&facts.ever_executed());
     if let Some(replaced) = ours
         .latest()
         .find(|gtid| !missing.contains(gtid) && !facts.has_from_writer_of(gtid))

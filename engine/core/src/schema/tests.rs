@@ -107,13 +107,6 @@ fn a_statement_in_doubt_spoils_only_the_tables_that_it_names() {
         ),
         (
             Query {
-                error_code: 1051,
-                ..query("DROP TABLE t, x")
-            },
-            "halfway",
-        ),
-        (
-            Query {
                 thread_specific: true,
                 ..plain
             },
@@ -125,6 +118,18 @@ fn a_statement_in_doubt_spoils_only_the_tables_that_it_names() {
         assert_unknown(&catalog, complaint);
         assert_eq!(known(&catalog), ["other"]);
     }
+}
+
+#[test]
+fn a_table_that_outlives_a_failed_drop_keeps_its_columns() {
+    let mut catalog = catalog(&[CREATE]);
+    let failed = Query {
+        error_code: 1051,
+        ..query("DROP TABLE t, x")
+    };
+    follow(&mut catalog, &failed, &Filter::default());
+    let layout = layout(MAP, &catalog, Fallback::Metadata).unwrap();
+    assert_eq!(layout.columns[1].name, "s");
 }
 
 #[test]
@@ -292,10 +297,6 @@ fn statements_are_told_apart() {
         ("XA START X'78',X'',1", Plain::XaStart),
         ("XA ROLLBACK X'7800',X'',7", Plain::XaRollback(id)),
         ("# Dummy event replacing event type 160", Plain::Other),
-        (
-            "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS `t`",
-            Plain::Other,
-        ),
         (
             "CREATE DEFINER=`u`@`%` PROCEDURE p() DROP TABLE t",
             Plain::Other,

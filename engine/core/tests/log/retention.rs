@@ -112,6 +112,17 @@ fn the_slowest_cursor_holds_history_and_a_damaged_one_all_of_it() {
 }
 
 #[test]
+fn with_no_reader_a_lack_of_space_frees_half_unless_a_sink_is_yet_to_start() {
+    let mut log = log_of(5);
+    let with_sink = Retention {
+        sinks: 1,
+        ..NO_LIMIT
+    };
+    assert_eq!(trim(&mut log, with_sink, true), 1);
+    assert_eq!(trim(&mut log, NO_LIMIT, true), 4);
+}
+
+#[test]
 fn a_lack_of_space_frees_half_but_only_what_a_cursor_has_passed() {
     for is_pressed in [false, true] {
         let mut log = log_of(5);
@@ -119,6 +130,7 @@ fn a_lack_of_space_frees_half_but_only_what_a_cursor_has_passed() {
             max_bytes: (!is_pressed).then_some(log.writer.bytes()),
             ..NO_LIMIT
         };
+        place_cursor(&mut log, "c", 1);
         assert_eq!(trim(&mut log, retention, is_pressed), 1);
         place_cursor(&mut log, "c", 6);
         assert_eq!(trim(&mut log, NO_LIMIT, false), 1);

@@ -39,7 +39,10 @@ fn mistakes_are_named_without_repeating_the_url() {
         (&["stdout", "STDOUT?format=json"][..], "twice"),
         (&["file:a", "file:./a"], "twice"),
         (&["file:"], "no directory"),
-        (&["file:a?secret"], "rotate-bytes, rotate-time, format"),
+        (
+            &["file:a?secret"],
+            "rotate-bytes, rotate-time, mode, format",
+        ),
         (&["file:a?rotate-time=secret"], "invalid rotate-time"),
         (&["file:a?format=json&format=json"], "twice"),
         (&["mysql://h"], "needs a user"),
