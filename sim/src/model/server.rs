@@ -91,7 +91,7 @@ pub struct Server {
     /// The files before this one are purged.
     pub first_file: usize,
     /// The file that the last deletion of a domain began.
-    pub deletion_file: usize,
+    pub deletion_file: Option<usize>,
     pub executed: Executed,
     pub catalog: Rc<Catalog>,
     /// One for each group of the history that it has logged.
@@ -111,7 +111,7 @@ impl Server {
             dialect: history.dialect,
             files: Vec::new(),
             first_file: 0,
-            deletion_file: 0,
+            deletion_file: None,
             executed: Executed::default(),
             catalog: history.catalog.clone(),
             places: Vec::new(),
@@ -161,7 +161,7 @@ impl Server {
         if may_delete {
             self.executed.forget(lane);
             self.rotate(self.current().checksum);
-            self.deletion_file = self.files.len() - 1;
+            self.deletion_file = Some(self.files.len() - 1);
         }
         may_delete
     }

@@ -164,7 +164,7 @@ fn purge(server: &mut Server, delivered: usize) {
     let needed = match server.places.get(delivered) {
         _ if !server.dialect.gtids => last.file,
         // Nor can anything prove how a deleted domain ended, to a client that has not seen the deletion.
-        _ if last.file < server.deletion_file => last.file,
+        _ if server.deletion_file.is_some_and(|file| last.file <= file) => last.file,
         Some(next) => next.file,
         None => server.files.len() - 1,
     };

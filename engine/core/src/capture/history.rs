@@ -106,8 +106,9 @@ pub(super) fn gtids_for(cursor: &SourceCursor, facts: &Facts) -> Result<GtidSet,
         let is_deleted = cursor.deleted_domains.contains(&domain);
         let has_ended_alike = facts.replicated.latest_in(domain) == latest;
         let is_local = other_node.is_some_and(|galera| galera.shared_domain != Some(domain));
+        let is_only_in_first_file = theirs == latest && facts.executed.latest_in(domain).is_none();
         if theirs.is_none() && (is_deleted || has_ended_alike || is_local)
-            || is_deleted && is_same_server
+            || is_deleted && is_same_server && !is_only_in_first_file
         {
             ours.set_domain(domain, None);
         } else if let Some(latest) =
