@@ -27,11 +27,9 @@ pub(super) enum Rot {
 impl World {
     pub(super) fn flip_bit(&mut self) {
         let directory = &mut self.disk.directory;
-        let whole = mark(directory);
-        let mark = whole.committed;
+        let mark = mark(directory).committed;
         let all = segments(directory).unwrap_or_default();
-        // Once a full disk has taken history, a repair may have no commit to go back to.
-        if mark == Address::default() || all.is_empty() || whole.first_segment > 1 {
+        if mark == Address::default() || all.is_empty() {
             return;
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];

@@ -15,7 +15,9 @@ use std::time::Duration;
 use binspool_core::capture::{Config, EndPoint, Limits, StartPoint};
 use binspool_core::disk::Disk;
 use binspool_core::filter::Filter;
-use binspool_core::log::{Address, DiskJob, LogSizes, MAX_PAYLOAD, Mark, segment_name, segments};
+use binspool_core::log::{
+    Address, DiskJob, LogSizes, MAX_PAYLOAD, Mark, Retention, segment_name, segments,
+};
 use binspool_core::wire::Credentials;
 
 use self::crashes::Recovery;
@@ -368,7 +370,11 @@ fn config(plan: &Plan, source: &Source) -> Config {
                 .expect("the start is well-formed"),
         ),
         filter: Filter::new(&[], &tables, &columns).expect("the patterns are well-formed"),
-        retention: plan.retention.unwrap_or_default(),
+        retention: Retention {
+            // A repair needs all history, so a sink that never starts holds it.
+            sinks: if plan.faults.bit_rot { usize::MAX } else { 0 },
+            ..plan.retention.unwrap_or_default()
+        },
         snapshot: snapshots::options(plan),
         limits,
         ..Config::new(vec!["source".into()], credentials, [0; 16])

@@ -27,7 +27,9 @@ impl World {
             self.follower.begin(start, &self.source);
             self.first_commit = mark.committed;
             // A full disk takes history that no cursor holds.
-            if self.plan.retention.is_some() || self.plan.faults.disk.full != 0 {
+            if self.plan.retention.is_some()
+                || self.plan.faults.disk.full != 0 && !self.plan.faults.bit_rot
+            {
                 self.follower.keep_cursor(&mut self.disk.directory)?;
             }
         }
