@@ -71,6 +71,10 @@ impl World {
 
     /// Every frame must be sound, and give the lines that it gave before.
     pub(super) fn audit(&mut self) -> Verdict {
+        // A full disk takes the first segments, with their damage, if they hold no transaction.
+        let first = mark(&mut self.disk.directory).first_segment;
+        self.rot
+            .take_if(|rot| matches!(rot, Rot::Vouched { at, .. } if at.segment < first));
         let is_damaged = matches!(self.rot, Some(Rot::Vouched { .. }));
         if self.rot.is_some() || self.rng.one_in(8) {
             let verified = verify(&mut self.disk.directory, 4096).map_err(Error::from);
@@ -140,7 +144,10 @@ impl World {
                     (self.rot, self.needs_repair) = (None, false);
                 }
                 // Without its first record the log does not know where it began.
-                (Err(error), Some(Rot::Vouched { at, .. })) if at < self.first_commit => {
+                (Err(error), Some(Rot::Vouched { at, .. }))
+                    if at < self.first_commit
+                        || mark(&mut self.disk.directory).first_segment > 1 =>
+                {
                     tell!("binspool: {error}");
                     return Ok(false);
                 }
