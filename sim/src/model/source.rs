@@ -194,9 +194,11 @@ fn reuse_gtids(old: &Server, history: &History, lost: usize, fails_over: bool) -
         }
         server.first_file = server.files.len() - 1;
     }
-    for group in lost {
+    for (index, group) in lost.iter().enumerate() {
+        // Where the last one is the same again, only the files' numbers show the loss.
+        let is_same = !fails_over && index > 0 && index + 1 == lost.len();
         server.commit(&Group {
-            timestamp: group.timestamp + 60,
+            timestamp: group.timestamp + if is_same { 0 } else { 60 },
             ..group.clone()
         });
     }
