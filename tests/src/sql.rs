@@ -1,7 +1,7 @@
 //! One SQL session, with every value as the text or bytes that the server sent.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder, Value};
@@ -22,7 +22,7 @@ impl fmt::Display for Position {
 }
 
 /// A session as root, in utf8mb4. A call may hold several statements, divided by semicolons.
-pub struct Sql(Conn);
+pub struct Sql(Conn, PathBuf);
 
 impl Sql {
     pub(crate) fn connect(socket: &Path) -> mysql::Result<Self> {
@@ -31,7 +31,12 @@ impl Sql {
             .user(Some("root"))
             .read_timeout(Some(patience()))
             .init(vec!["SET NAMES utf8mb4"]);
-        Conn::new(options).map(Self)
+        Ok(Self(Conn::new(options)?, socket.to_owned()))
+    }
+
+    /// A new session on the same server.
+    pub fn another(&self) -> Self {
+        Self::connect(&self.1).expect("the server is up")
     }
 
     #[track_caller]

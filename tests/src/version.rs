@@ -98,6 +98,29 @@ impl Version {
         self == Self::Mariadb118
     }
 
+    /// MariaDB 10.4 logs an XA transaction only at its commit, as an ordinary one.
+    pub fn logs_xa_prepare(self) -> bool {
+        self != Self::Mariadb104
+    }
+
+    pub fn has_row_metadata(self) -> bool {
+        !matches!(self, Self::Mysql57 | Self::Mariadb104)
+    }
+
+    pub fn has_atomic_ddl(self) -> bool {
+        !matches!(self, Self::Mysql57 | Self::Mariadb104)
+    }
+
+    /// `UUID`, `INET4` and `INET6`.
+    pub fn has_address_types(self) -> bool {
+        self >= Self::Mariadb1011
+    }
+
+    /// The testbed's 5.7 ends at TLS 1.1, and its 10.4 has only CBC ciphers.
+    pub fn has_modern_tls(self) -> bool {
+        !matches!(self, Self::Mysql57 | Self::Mariadb104)
+    }
+
     /// MySQL 8.0 or later.
     pub fn is_mysql8(self) -> bool {
         self.is_mysql() && self >= Self::Mysql80

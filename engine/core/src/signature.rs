@@ -67,8 +67,14 @@ impl RowsSigner {
         };
         if let Some(columns) = columns {
             let mut layout = Hasher::new_with_initial(version.number << 8 | rows.op as u32);
-            for part in [columns, rows.first_columns, rows.second_columns] {
-                layout.update(part);
+            layout.update(columns);
+            for bitmap in [rows.first_columns, rows.second_columns] {
+                if let Some((last, whole)) = bitmap.split_last() {
+                    // A source and its replica fill the bits past the last column differently.
+                    let spare = rows.column_count.wrapping_neg() % 8;
+                    layout.update(whole);
+                    layout.update(&[last << spare]);
+                }
             }
             signature.layout = digest(layout.finalize());
         }
@@ -111,4 +117,34 @@ fn name_digest(name: &str) -> u16 {
         .bytes()
         .map(|byte| u32::from(byte.to_ascii_lowercase()));
     digest(bytes.fold(0, |sum: u32, byte| sum.wrapping_mul(31).wrapping_add(byte)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::row::RowOp;
+
+    fn sign(bitmap: u8, row: &[u8]) -> Signature {
+        let start = RowsStart {
+            op: RowOp::Insert,
+            table_id: 1,
+            ends_statement: true,
+            skips_cascades: false,
+            column_count: 3,
+            first_columns: &[bitmap],
+            second_columns: &[],
+        };
+        let version = ServerVersion::parse("10.4.20-MariaDB");
+        let mut signer = RowsSigner::new(7, "t", Some(b"map"), &start, version);
+        signer.push(row);
+        signer.signature()
+    }
+
+    #[test]
+    fn rows_are_compared_wherever_the_same_columns_are_present() {
+        let ours = sign(0xff, b"ours");
+        assert!(ours.matches(&sign(0b111, b"ours"), true));
+        assert!(!ours.matches(&sign(0b111, b"theirs"), true));
+        assert!(ours.matches(&sign(0b011, b"fewer columns"), true));
+    }
 }

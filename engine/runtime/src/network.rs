@@ -113,7 +113,8 @@ fn failed_handshake(error: &io::Error) -> io::Error {
     let text = match tls_error(error) {
         // The server's "Bad handshake" comes in the clear. A timeout causes it too, so this does not end the run.
         Some(rustls::Error::InvalidMessage(_)) => "the server broke off the TLS handshake, \
-            as one without TLS 1.2 does (ssl-mode=disabled connects without TLS)"
+            as one does that has neither TLS 1.3 nor TLS 1.2 with an ECDHE cipher in GCM or ChaCha20 \
+            (ssl-mode=disabled connects without TLS)"
             .to_owned(),
         _ => format!("the TLS handshake failed: {error}"),
     };

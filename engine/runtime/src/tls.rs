@@ -231,7 +231,7 @@ pub fn explain(error: &rustls::Error, host: &dyn Display, role: Role) -> Option<
             Alert::HandshakeFailure | Alert::InsufficientSecurity | Alert::ProtocolVersion,
         ) => (
             format!("{host} shares no TLS version or cipher with binspool ({error})"),
-            "Let the server use TLS 1.3, or TLS 1.2 with an ECDHE cipher. \
+            "Let the server use TLS 1.3, or TLS 1.2 with an ECDHE cipher in GCM or ChaCha20. \
              On a network that you trust, ssl-mode=disabled connects without TLS",
         ),
         _ => return None,

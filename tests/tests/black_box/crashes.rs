@@ -134,7 +134,7 @@ fn write_until(server: &Server, stop: &AtomicBool) -> Vec<Vec<Value>> {
 
 #[test]
 fn run_outlives_cut_connections_and_server_restarts() {
-    for mut server in own_servers_with_gtids_on_and_off() {
+    for mut server in own_servers_with_gtids_on_and_off(Version::selected()) {
         let capture = Capture::new(&server, &[]);
         let run = Follower::new(capture.start(&["--sink", "stdout"]));
         let faults: [fn(&mut Server); 4] = [
@@ -161,7 +161,7 @@ fn run_outlives_cut_connections_and_server_restarts() {
 #[test]
 fn a_kill_inside_a_large_transaction_shows_none_of_it_and_then_all() {
     let rows = 2_000;
-    for server in own_servers_with_gtids_on_and_off() {
+    for server in own_servers_with_gtids_on_and_off(Version::selected()) {
         let capture = Capture::begin(&server, &[]);
         let values: Vec<_> = (0..rows)
             .map(|id| format!("({id}, REPEAT('x', 20000))"))

@@ -135,7 +135,7 @@ fn a_damaged_log_is_reported_and_never_skipped() {
 
 #[test]
 fn purged_history() {
-    for server in own_servers_with_gtids_on_and_off() {
+    for server in own_servers_with_gtids_on_and_off(Version::selected()) {
         let capture = Capture::begin(&server, &[]);
         insert(&server, [1]);
         server.execute("FLUSH BINARY LOGS");
@@ -148,7 +148,7 @@ fn purged_history() {
 
 #[test]
 fn a_history_that_was_reset_and_written_again() {
-    for server in own_servers_with_gtids_on_and_off() {
+    for server in own_servers_with_gtids_on_and_off(Version::selected()) {
         server.reset_binlog();
         let capture = Capture::begin(&server, &[]);
         insert(&server, [1]);

@@ -136,7 +136,7 @@ fn excluding_a_key_column_is_wrong_usage() {
 
 #[test]
 fn filtered_traffic_carries_a_quiet_table_past_the_purge() {
-    for server in own_servers_with_gtids_on_and_off() {
+    for server in own_servers_with_gtids_on_and_off(Version::selected()) {
         server.execute("CREATE TABLE d.busy (id INT)");
         let capture = Capture::begin(&server, &["--include", "d.t"]);
         insert(&server, [1]);

@@ -14,7 +14,7 @@ fn points(server: &Server) -> Vec<String> {
 
 #[test]
 fn every_start_goes_with_every_end() {
-    for server in own_servers_with_gtids_on_and_off() {
+    for server in own_servers_with_gtids_on_and_off(Version::selected()) {
         insert(&server, [1]);
         let after_1 = points(&server);
         insert(&server, [2]);

@@ -30,9 +30,9 @@ pub fn own_server(version: Version, options: &[&str]) -> Server {
 }
 
 /// One server for each way of naming a place in the binlog.
-pub fn own_servers_with_gtids_on_and_off() -> impl Iterator<Item = Server> {
-    let on = Version::selected().into_iter().map(|v| own_server(v, &[]));
-    let mysql = Version::selected().into_iter().filter(|v| v.is_mysql());
+pub fn own_servers_with_gtids_on_and_off(versions: Vec<Version>) -> impl Iterator<Item = Server> {
+    let on = versions.clone().into_iter().map(|v| own_server(v, &[]));
+    let mysql = versions.into_iter().filter(|v| v.is_mysql());
     on.chain(mysql.map(|v| own_server(v, &GTIDS_OFF)))
 }
 

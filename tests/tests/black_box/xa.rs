@@ -56,7 +56,9 @@ fn one_phase_empty_and_unprepared_transactions_and_an_xid_used_again() {
 
 #[test]
 fn a_prepared_transaction_survives_restarts_of_both_sides_and_a_purge() {
-    for mut server in own_servers_with_gtids_on_and_off() {
+    for mut server in
+        own_servers_with_gtids_on_and_off(Version::selected_where(Version::logs_xa_prepare))
+    {
         let capture = Capture::new(&server, &[]);
         let run = capture.start(&[]);
         let large = "INSERT INTO d.t VALUES (1, REPEAT('x', 3000000)), (2, 'y')";
@@ -92,7 +94,7 @@ fn a_compressed_prepare() {
 
 #[test]
 fn one_prepared_before_capture_began_stops_the_run_at_its_commit() {
-    for server in servers() {
+    for server in servers_where(Version::logs_xa_prepare) {
         let before = server.position().to_string();
         let mut undone = prepare(&server, "'undone'", "INSERT INTO d.t (id) VALUES (1)");
         let mut early = prepare(&server, "'early'", "INSERT INTO d.t (id) VALUES (2)");

@@ -11,9 +11,8 @@ use crate::support::{assert_says, find_last};
 #[test]
 fn an_encrypted_binlog_has_an_end_and_can_be_resumed() {
     // From 8.4 on, only a file inside the installation can load a keyring.
-    for version in
-        Version::selected_where(|version| version.is_mariadb() || version == Version::Mysql80)
-    {
+    let can_encrypt = |it: Version| it == Version::Mysql80 || it.has_plugin("file_key_management");
+    for version in Version::selected_where(can_encrypt) {
         let scratch = tempfile::tempdir().unwrap();
         let keys = scratch.path().join("keys");
         let server = if version.is_mariadb() {

@@ -54,15 +54,20 @@ fn a_host_list_leads_to_the_promoted_replica_and_back() {
         ledger::write(&pair.primary, 3 * KIB);
         // The two halves of this transaction come from different servers.
         let mut sql = pair.primary.session();
-        let insert = ledger::next_insert(&mut sql, 2, KIB);
-        sql.execute(&format!(
-            "XA START 'x'; {insert}; XA END 'x'; XA PREPARE 'x'"
-        ));
+        let has_xa = pair.primary.version().logs_xa_prepare();
+        if has_xa {
+            let insert = ledger::next_insert(&mut sql, 2, KIB);
+            sql.execute(&format!(
+                "XA START 'x'; {insert}; XA END 'x'; XA PREPARE 'x'"
+            ));
+        }
         run.wait_for_all_of(&pair.primary);
         pair.wait_for_replica();
         pair.primary.kill();
         pair.promote();
-        pair.primary.execute("XA COMMIT 'x'");
+        if has_xa {
+            pair.primary.execute("XA COMMIT 'x'");
+        }
         pair.primary.execute("ALTER TABLE d.t COMMENT 'promoted'");
         ledger::write(&pair.primary, 2 * KIB);
         run.wait_for_all_of(&pair.primary);

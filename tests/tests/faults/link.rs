@@ -163,6 +163,9 @@ fn a_clash_of_server_ids_is_explained_and_mended() {
             false => ("mysqlbinlog", "--connection-server-id"),
         };
         let mut rival = server.version().program(program);
+        if server.version().is_mariadb() {
+            rival.arg("--skip-ssl");
+        }
         rival
             .args([
                 "--read-from-remote-server",

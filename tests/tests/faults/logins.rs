@@ -16,7 +16,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersi
 use crate::ledger::{self, KIB};
 use crate::proxy::Proxy;
 use crate::support::find_last;
-use crate::tls::{has_modern_tls, server_with_tls};
+use crate::tls::server_with_tls;
 
 const AWKWARD: &str = " p@ss:/?#%41&=,'\"\\ ü密📦\t";
 
@@ -73,7 +73,7 @@ fn every_plugin_takes_any_password_and_never_shows_it() {
             );
             Capture::from_source(&source, &[])
         };
-        let modes = &["disabled", "required"][..1 + usize::from(has_modern_tls(version))];
+        let modes = &["disabled", "required"][..1 + usize::from(version.has_modern_tls())];
         for (plugin, mode) in plugins(version)
             .iter()
             .flat_map(|plugin| modes.iter().map(move |mode| (plugin, mode)))

@@ -11,7 +11,7 @@ use binspool_tests::{Capture, Certificates, PASSWORD, Process, USER, Version, sk
 use crate::ledger::{self, KIB};
 use crate::proxy::Proxy;
 use crate::support::find_last;
-use crate::tls::{has_modern_tls, server_with_tls};
+use crate::tls::server_with_tls;
 
 /// The certificate names the first.
 const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
@@ -55,7 +55,7 @@ fn a_remote_server_is_verified_unless_a_mode_is_chosen() {
         return run_in_namespace("remote::a_remote_server_is_verified_unless_a_mode_is_chosen");
     }
     let certificates = Certificates::new();
-    for version in Version::selected_where(has_modern_tls) {
+    for version in Version::selected_where(Version::has_modern_tls) {
         let server = server_with_tls(version, &certificates, &[]);
         let without_tls = ledger::own_server(
             version,

@@ -11,11 +11,6 @@ use crate::ledger::{self, KIB, MIB, Watched};
 use crate::proxy::Proxy;
 use crate::support::find_last;
 
-/// The testbed's 5.7 is built with yaSSL, which ends at TLS 1.1.
-pub fn has_modern_tls(version: Version) -> bool {
-    version != Version::Mysql57
-}
-
 pub fn server_with_tls(version: Version, certificates: &Certificates, options: &[&str]) -> Server {
     let tls = certificates.server_options();
     let all: Vec<_> = tls
@@ -46,7 +41,7 @@ impl Trial {
     }
 
     fn on_modern_servers() -> impl Iterator<Item = Self> {
-        Version::selected_where(has_modern_tls)
+        Version::selected_where(Version::has_modern_tls)
             .into_iter()
             .map(Self::new)
     }
@@ -166,7 +161,7 @@ fn a_client_certificate_is_presented() {
 
 #[test]
 fn a_live_capture_resumes_over_tls_1_2_and_follows_renewed_files() {
-    for version in Version::selected_where(has_modern_tls) {
+    for version in Version::selected_where(Version::has_modern_tls) {
         let certificates = Certificates::new();
         let mut server = server_with_tls(version, &certificates, &["--tls-version=TLSv1.2"]);
         let proxy = Proxy::to(&server);
@@ -221,9 +216,11 @@ fn a_server_without_tls_serves_only_the_lax_modes() {
 
 #[test]
 fn a_server_with_only_old_tls_is_explained() {
-    for version in Version::selected_where(|version| !has_modern_tls(version)) {
+    for version in Version::selected_where(|version| !version.has_modern_tls()) {
         let trial = Trial::new(version);
-        trial.run("").failure(1, &["TLS 1.2", "ssl-mode=disabled"]);
+        trial
+            .run("")
+            .failure(1, &["TLS 1.2", "GCM", "ssl-mode=disabled"]);
         assert!(trial.is_readable("ssl-mode=disabled"));
     }
 }

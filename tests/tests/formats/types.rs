@@ -151,7 +151,7 @@ fn mariadb_old_temporal_formats() {
 }
 
 #[test]
-fn mariadb_addresses_and_compressed_columns() {
+fn mariadb_addresses() {
     let inet6 = &[
         "'::'",
         "'::1'",
@@ -171,12 +171,6 @@ fn mariadb_addresses_and_compressed_columns() {
         "'123e4567-e89b-12d3-a456-426655440000'",
         "'f81d4fae-7dec-41d0-a765-00a0c91e6bf6'",
     ];
-    let contents = &[
-        "''",
-        "'short'",
-        "REPEAT('é\"', 100)",
-        "REPEAT(MD5(1), 9000)",
-    ];
     let cases = [
         Case("INET6".into(), "v", inet6),
         Case(
@@ -185,6 +179,21 @@ fn mariadb_addresses_and_compressed_columns() {
             &["'0.0.0.0'", "'10.0.0.0'", "'255.1.2.3'"],
         ),
         Case("UUID".into(), "v", uuids),
+    ];
+    for version in Version::selected_where(Version::has_address_types) {
+        check(&Server::shared(version), "", &cases);
+    }
+}
+
+#[test]
+fn mariadb_json_and_compressed_columns() {
+    let contents = &[
+        "''",
+        "'short'",
+        "REPEAT('é\"', 100)",
+        "REPEAT(MD5(1), 9000)",
+    ];
+    let cases = [
         Case("JSON".into(), "v", &[r#"'{"a":  1}'"#]),
         Case(
             "VARCHAR(255) COMPRESSED CHARSET latin1".into(),

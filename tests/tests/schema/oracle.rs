@@ -124,7 +124,7 @@ impl Follower<'_> {
     fn check_table_maps(&mut self, tables: &[TableName]) -> Result<(), String> {
         let version = self.server.version();
         let mut write = |statement: &str, metadata: &str| {
-            if version.is_mariadb() || version.is_mysql8() {
+            if version.has_row_metadata() {
                 (self.session).execute(&format!("SET GLOBAL binlog_row_metadata = {metadata}"));
             }
             for table in tables {

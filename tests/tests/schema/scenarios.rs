@@ -312,15 +312,19 @@ fn names_are_folded_where_the_server_folds_them() {
 #[test]
 fn mariadbs_own_columns_are_understood() {
     on(Version::selected_where(Version::is_mariadb), |follower| {
-        follower.run(
-            "CREATE TABLE d.t (id UUID PRIMARY KEY, j JSON, u TEXT UNIQUE) WITH SYSTEM VERSIONING;
+        let (id, special) = match follower.server.version().has_address_types() {
+            true => ("UUID", Some(Special::Uuid)),
+            false => ("CHAR(36)", None),
+        };
+        follower.run(&format!(
+            "CREATE TABLE d.t (id {id} PRIMARY KEY, j JSON, u TEXT UNIQUE) WITH SYSTEM VERSIONING;
              INSERT INTO d.t (id) VALUES (UUID())",
-        );
+        ));
         assert_eq!(columns(follower), "id j u row_start row_end -DB_ROW_HASH_1");
         let layout = follower.layout().unwrap();
         assert_eq!(layout.key, [0, 4]);
         let specials = [0, 1].map(|at| layout.columns[at].special);
-        assert_eq!(specials, [Some(Special::Uuid), Some(Special::JsonText)]);
+        assert_eq!(specials, [special, Some(Special::JsonText)]);
         let surveyed = survey(&mut follower.session, follower.dialect);
         let again = follower.resolve(&follower.maps[0].0, &surveyed, Fallback::None);
         assert_eq!(again, Ok(layout));
@@ -356,11 +360,14 @@ fn logged_statements_are_classified() {
             _ => "s`e",
         };
         let savepoint = Meaning::Plain(Plain::Savepoint(name_as_compared.into()));
-        let tail = [
-            savepoint,
-            Meaning::Plain(Plain::XaEnd),
-            Meaning::Plain(Plain::XaCommit(id)),
-        ];
+        let tail = match follower.server.version().logs_xa_prepare() {
+            true => vec![
+                savepoint,
+                Meaning::Plain(Plain::XaEnd),
+                Meaning::Plain(Plain::XaCommit(id)),
+            ],
+            false => vec![savepoint, Meaning::Plain(Plain::Commit)],
+        };
         assert!(
             follower.meanings.ends_with(&tail),
             "{:?}",

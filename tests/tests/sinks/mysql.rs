@@ -351,11 +351,14 @@ fn a_writer_that_was_replaced_stops() {
 
 #[test]
 fn check_tries_tls_the_login_and_the_grant() {
+    let Some(version) = Version::selected_where(Version::has_modern_tls).pop() else {
+        return;
+    };
     let certificates = Certificates::new();
     let options = certificates.server_options();
     let options: Vec<_> = options.iter().map(String::as_str).collect();
-    let source = Server::shared(any_version());
-    let target = Server::start_target(any_version(), &options);
+    let source = Server::shared(version);
+    let target = Server::start_target(version, &options);
     target.execute("ALTER USER writer REQUIRE SSL");
     let capture = Capture::begin(&source, &[]);
     let file = capture.scratch().join("password");

@@ -14,9 +14,14 @@ fn ddl_runs_under_the_settings_of_its_session() {
             true => "TIME_ROUND_FRACTIONAL",
             false => "TIME_TRUNCATE_FRACTIONAL",
         };
+        let timestamps = match version {
+            // It is off, and read-only.
+            Version::Mariadb104 => "",
+            _ => ", explicit_defaults_for_timestamp = OFF",
+        };
         source.execute(&format!(
             "SET collation_server = utf8mb4_bin, auto_increment_increment = 5, auto_increment_offset = 2,
-                 sql_mode = '{fractions}', explicit_defaults_for_timestamp = OFF;
+                 sql_mode = '{fractions}'{timestamps};
              CREATE DATABASE d; USE d; CREATE TABLE t (k VARCHAR(9) NOT NULL UNIQUE, at DATETIME(1), stamp TIMESTAMP);
              INSERT INTO t (k, at) VALUES ('a', '2024-02-29 23:59:59.6'), ('A', NULL);
              ALTER TABLE t MODIFY at DATETIME; ALTER TABLE t ADD id INT AUTO_INCREMENT PRIMARY KEY"

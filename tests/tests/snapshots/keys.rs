@@ -110,7 +110,7 @@ const ALL: &[[&str; 3]] = &[
     ],
     ["`a``, ?` INT", "PRIMARY KEY (`a``, ?`)", "n"],
 ];
-const MARIADB: &[[&str; 3]] = &[
+const ADDRESSES: &[[&str; 3]] = &[
     [
         "a UUID",
         "PRIMARY KEY (a)",
@@ -118,6 +118,8 @@ const MARIADB: &[[&str; 3]] = &[
     ],
     ["a INET6", "PRIMARY KEY (a)", "UNHEX(MD5(n))"],
     ["a INET4", "PRIMARY KEY (a)", "INET_NTOA(n * 2000000)"],
+];
+const MARIADB: &[[&str; 3]] = &[
     ["a TEXT NOT NULL", "UNIQUE (a)", "SHA1(n)"],
     [
         "a CHAR(10) COLLATE utf8mb4_nopad_bin",
@@ -132,7 +134,12 @@ fn every_row_comes_once() {
     for version in Version::selected() {
         let server = Server::shared(version);
         let own = if version.is_mariadb() { MARIADB } else { &[] };
-        let cases = [ALL, own].concat();
+        let addresses = if version.has_address_types() {
+            ADDRESSES
+        } else {
+            &[]
+        };
+        let cases = [ALL, own, addresses].concat();
         let mut sql = server.session();
         sql.execute(
             "CREATE DATABASE `d'` CHARSET utf8mb4; USE `d'`; SET sql_mode = 'ALLOW_INVALID_DATES'",

@@ -35,7 +35,16 @@ pub fn fill(server: &Server, rows: u64) {
 
 /// Each selected server in turn, with so many rows in `d.t`.
 pub fn servers(rows: u64) -> impl Iterator<Item = SharedServer> {
-    let servers = Version::selected().into_iter().map(Server::shared);
+    servers_where(|_| true, rows)
+}
+
+pub fn servers_where(
+    has_feature: fn(Version) -> bool,
+    rows: u64,
+) -> impl Iterator<Item = SharedServer> {
+    let servers = Version::selected_where(has_feature)
+        .into_iter()
+        .map(Server::shared);
     servers.inspect(move |server| fill(server, rows))
 }
 

@@ -3,10 +3,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use binspool_tests::Capture;
+use binspool_tests::{Capture, Version};
 
 use crate::mirror::{Mirror, assert_mirrors};
-use crate::support::{ROWS, count, servers, start_crawling, status};
+use crate::support::{ROWS, count, servers, servers_where, start_crawling, status};
 
 #[test]
 fn a_kill_costs_no_more_than_a_chunk_and_the_stream_goes_on() {
@@ -110,7 +110,7 @@ fn a_giant_update_breaks_nothing() {
 
 #[test]
 fn an_xa_transaction_that_was_prepared_before_the_start_is_made_up_for() {
-    for server in servers(1000) {
+    for server in servers_where(Version::logs_xa_prepare, 1000) {
         let mut sql = server.session();
         sql.execute(
             "XA START 'x'; UPDATE d.t SET v = 1 WHERE id = 10; DELETE FROM d.t WHERE id = 20;
@@ -199,7 +199,7 @@ fn another_column_that_takes_over_the_keys_name_starts_the_copy_over() {
 
 #[test]
 fn an_xa_transaction_that_was_prepared_under_other_filters_is_never_lost_silently() {
-    for server in servers(10) {
+    for server in servers_where(Version::logs_xa_prepare, 10) {
         let capture = Capture::begin(&server, &[]);
         let mut sql = server.session();
         sql.execute("XA START 'x'; DELETE FROM d.t WHERE id = 20; XA END 'x'; XA PREPARE 'x'");

@@ -155,7 +155,7 @@ impl Author {
             self.sql.execute(&drop);
         }
         let mut settings = Vec::new();
-        if ![Version::Mysql57, Version::Mariadb104].contains(&self.version) {
+        if self.version.has_row_metadata() {
             let least = if self.version.is_mariadb() {
                 "NO_LOG"
             } else {

@@ -84,11 +84,19 @@ impl Author {
         let body = format!(
             "CREATE TEMPORARY TABLE marks.work (n INT); {statement}; DROP TEMPORARY TABLE marks.work"
         );
+        // Without atomic DDL, only a session that is newer than the log is known to have meant the real table.
+        let older = (!self.version.has_atomic_ddl()).then(|| {
+            let newer = self.sql.another();
+            std::mem::replace(&mut self.sql, newer)
+        });
         let accepted = self.shape(format!(
             "CREATE PROCEDURE marks.reshape() BEGIN {body}; END"
         )) && self.shape("CALL marks.reshape()".into());
         self.sql
             .execute("DROP TEMPORARY TABLE IF EXISTS marks.work");
+        if let Some(older) = older {
+            self.sql = older;
+        }
         accepted
     }
 }
