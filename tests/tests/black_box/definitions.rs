@@ -4,7 +4,7 @@ use std::fs;
 
 use binspool_tests::{Capture, Version};
 
-use crate::support::{decode_all, insert, own_server, servers, story};
+use crate::support::{decode_all, insert, own_server, servers, servers_where, story};
 
 #[test]
 fn a_dump_without_charsets_gives_the_text_or_names_the_cause() {
@@ -124,5 +124,47 @@ fn a_failed_replacement_drops_its_table_although_the_binlog_rolls_back() {
                 .unwrap()
                 .starts_with("DROP TABLE")
         );
+    }
+}
+
+#[test]
+fn a_column_that_is_added_to_a_versioned_table_keeps_its_values() {
+    for server in servers_where(Version::is_mariadb) {
+        let capture = Capture::begin(&server, &[]);
+        server.execute(
+            "CREATE TABLE d.v (id INT PRIMARY KEY) WITH SYSTEM VERSIONING;
+             SET system_versioning_alter_history = KEEP, time_zone = '+00:00';
+             ALTER TABLE d.v ADD n INT, ADD at TIMESTAMP(6) NULL; INSERT INTO d.v VALUES (1, 2, '2020-01-01')",
+        );
+        let surveyed = Capture::begin(&server, &[]);
+        server.execute("SET time_zone = '+00:00'; INSERT INTO d.v VALUES (3, 4, '2020-01-01')");
+        for capture in [&capture, &surveyed] {
+            let change = capture.changes().pop().unwrap();
+            assert_eq!(
+                (&change["after"]["id"], &change["after"]["n"]),
+                (&3.into(), &4.into())
+            );
+            assert!(change["after"]["at"].as_str().unwrap().starts_with("2020"));
+        }
+
+        // On 10.4 it comes after the hidden columns, and looks just like them.
+        server.execute(
+            "CREATE TABLE d.w (id INT PRIMARY KEY) WITH SYSTEM VERSIONING;
+             SET system_versioning_alter_history = KEEP, time_zone = '+00:00';
+             ALTER TABLE d.w ADD at TIMESTAMP(6) NOT NULL DEFAULT 0; INSERT INTO d.w VALUES (1, '2020-01-01')",
+        );
+        if server.version() == Version::Mariadb104 {
+            capture.run_to_end(&[]).failure(3, &["AS ROW START"]);
+            let schema = capture.scratch().join("schema.sql");
+            let definition =
+                "CREATE TABLE d.w (id INT PRIMARY KEY, row_start TIMESTAMP(6) AS ROW START,
+                row_end TIMESTAMP(6) AS ROW END, at TIMESTAMP(6) NOT NULL) WITH SYSTEM VERSIONING;";
+            fs::write(&schema, definition).unwrap();
+            capture
+                .run_to_end(&["--schema", schema.to_str().unwrap()])
+                .success();
+        }
+        let change = capture.changes().pop().unwrap();
+        assert!(change["after"]["at"].as_str().unwrap().starts_with("2020"));
     }
 }

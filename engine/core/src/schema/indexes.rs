@@ -19,8 +19,11 @@ pub(super) fn carry_over(
     let dialect = session.dialect;
     new.constraints = old.constraints.clone();
     let mut indexes = survivors(old, actions, &mut new.constraints)?;
+    let keeps_order = dialect.is_mariadb_from(100_422);
     for index in &mut indexes {
         (index.parts).retain_mut(|part| follow_column(part, successors));
+        // Older MariaDB forgets USING HASH, and then ranks the index as any other.
+        index.hashed &= keeps_order || !dialect.is_mariadb();
     }
     indexes.retain(|index| !index.parts.is_empty());
     let kept = indexes.len();
@@ -57,12 +60,12 @@ pub(super) fn carry_over(
         }
         new.indexes.push(index);
     }
-    // MariaDB leaves the order alone unless an index is new or the one that held the rows changed.
+    // Newer MariaDB leaves the order alone unless an index is new or the one that held the rows changed.
     let held_rows = old
         .indexes
         .first()
         .is_some_and(|first| !old.needs_hash(first, INNODB_KEY_BYTES));
-    let sorts = !dialect.is_mariadb()
+    let sorts = !keeps_order
         || adds_index
         || held_rows && leader(old).is_some() && leader(old) != leader(new);
     if sorts && !session.indexes_are_ordered {

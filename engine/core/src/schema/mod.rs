@@ -20,6 +20,7 @@ mod temporary;
 #[cfg(test)]
 mod tests;
 mod touched;
+mod versioning;
 
 pub use catalog::{Catalog, SchemaChange, Undo};
 pub use copy_plan::{CopyPlan, Selected, Uncopyable};

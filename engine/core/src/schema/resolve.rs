@@ -5,6 +5,7 @@ use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
 use super::exclusion::excluded_key;
 use super::mapped::{as_utf8mb4, described_by, encoding_of, fits, guess_charset, with_metadata};
 use super::notes::TableNote;
+use super::versioning::columns_before_period;
 use crate::binlog::table_map::{MapColumn, TableMap};
 use crate::charset::Charset;
 use crate::definition::{
@@ -264,6 +265,17 @@ fn from_definition(
             "its definition has {defined} columns, but the binlog has {logged}"
         ));
     }
+    let own = table.columns.len();
+    let period = match defined > own {
+        true => columns_before_period(map, table, dialect)?,
+        false => own,
+    };
+    columns[period..].rotate_right(defined - own);
+    let logged_at = |at: usize| match at {
+        _ if at < period => at,
+        _ if at < own => at + defined - own,
+        _ => at - own + period,
+    };
     let hashes = (1..).zip(&map.columns[defined..]);
     columns.extend(hashes.map(|(number, mapped)| match &mapped.name {
         Some(name) if name.starts_with(HASH_COLUMN) => hash_column(name),
@@ -302,8 +314,12 @@ fn from_definition(
         }
     }
     // The table map knows best which columns are nullable.
-    let key = table.key(|at| map.columns.get(at).is_none_or(|column| column.nullable));
-    Ok((columns, key))
+    let key = table.key(|at| {
+        map.columns
+            .get(logged_at(at))
+            .is_none_or(|column| column.nullable)
+    });
+    Ok((columns, key.into_iter().map(logged_at).collect()))
 }
 
 fn from_map(map: &TableMap, dialect: Dialect) -> Described {

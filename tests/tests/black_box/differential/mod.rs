@@ -105,7 +105,9 @@ fn check_history(server: &Server, author: &mut Author) -> Result<(usize, usize),
         let read = capture.spawn("read", &[]).finish();
         changes = replay(&read, &rounds[first..]).map_err(|e| format!("{name} log: {e}"))?;
     }
-    replay(&decode_all(server, &[]), &rounds).map_err(|e| format!("decode: {e}"))?;
+    if !author.needs_session_ages {
+        replay(&decode_all(server, &[]), &rounds).map_err(|e| format!("decode: {e}"))?;
+    }
     Ok((
         changes,
         author.compare_snapshot(server, &rounds[ROUNDS - 1].end)?,
@@ -122,6 +124,8 @@ struct Author {
     uses_old_mode: bool,
     /// `CONVERT TO` has read labels' bytes in another charset, so a row that used such a label would stop.
     has_spoilt_labels: bool,
+    /// Some DDL can be followed only by knowing when its session began, which files do not say.
+    needs_session_ages: bool,
     serial: u32,
     /// The accepted statements that shape the schema, for the report of a failure.
     ddl: Vec<String>,
@@ -142,6 +146,7 @@ impl Author {
             uses_myisam: true,
             uses_old_mode: server.version() >= Version::Mariadb1011,
             has_spoilt_labels: false,
+            needs_session_ages: false,
             serial: 0,
             ddl: Vec::new(),
             accepted: 0,

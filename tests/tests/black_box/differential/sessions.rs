@@ -95,7 +95,7 @@ impl Author {
         self.sql
             .execute("DROP TEMPORARY TABLE IF EXISTS marks.work");
         if let Some(older) = older {
-            self.sql = older;
+            (self.sql, self.needs_session_ages) = (older, true);
         }
         accepted
     }
