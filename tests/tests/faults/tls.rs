@@ -149,7 +149,12 @@ fn a_client_certificate_is_presented() {
         assert!(!trial.is_readable("ssl-cert=$server.pem&ssl-key=$leaf.key"));
 
         let read = |file| fs::read_to_string(trial.certificates.path(file)).unwrap();
-        let both = format!("\u{feff}{}{}", read("plain.pem"), read("leaf.key"));
+        // Its wolfSSL refuses X.509 version 1.
+        let certificate = match trial.server.version() {
+            Version::Mariadb114 => "server.pem",
+            _ => "plain.pem",
+        };
+        let both = format!("\u{feff}{}{}", read(certificate), read("leaf.key"));
         fs::write(
             trial.certificates.path("both.pem"),
             both.replace('\n', "\r\n"),
