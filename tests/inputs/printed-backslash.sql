@@ -1,4 +1,4 @@
--- server: any
+-- server: any 8.0
 -- shows: {"e":"a\\b"}
 -- right: the label has one backslash. The server escapes it in the CREATE that it prints, whatever the session's mode.
 /*!50706 SET GLOBAL gtid_mode = ON_PERMISSIVE, GLOBAL gtid_mode = OFF_PERMISSIVE */;

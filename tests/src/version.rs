@@ -107,8 +107,9 @@ impl Version {
         !matches!(self, Self::Mysql57 | Self::Mariadb104)
     }
 
-    pub fn has_atomic_ddl(self) -> bool {
-        !matches!(self, Self::Mysql57 | Self::Mariadb104)
+    /// The wide workloads need recursive queries and `MD5`.
+    pub fn runs_wide_workloads(self) -> bool {
+        !matches!(self, Self::Mysql57 | Self::Mysql96)
     }
 
     /// `UUID`, `INET4` and `INET6`.

@@ -168,3 +168,33 @@ fn a_column_that_is_added_to_a_versioned_table_keeps_its_values() {
         assert!(change["after"]["at"].as_str().unwrap().starts_with("2020"));
     }
 }
+
+#[test]
+fn a_table_that_the_account_cannot_see_is_not_taken_for_absent() {
+    for version in Version::selected_where(Version::is_mysql) {
+        let server = own_server(version, &[]);
+        server.execute(
+            "CREATE USER partial IDENTIFIED BY 'p'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO partial;
+             CREATE TABLE d.unseen (renamed INT); GRANT SELECT ON d.t TO partial;
+             CREATE DATABASE hidden; CREATE TABLE hidden.unseen (renamed INT);
+             CREATE DATABASE whole; GRANT SELECT ON whole.* TO partial",
+        );
+        let [whole, partly, hidden] = ["whole", "d", "hidden"].map(|db| {
+            let capture = Capture::from_source(&server.url_as("partial", "p"), &["--include", &format!("{db}.*")]);
+            capture.catch_up();
+            // MySQL logs both even if they do nothing.
+            server.execute(&format!(
+                "CREATE DATABASE IF NOT EXISTS {db}; CREATE TABLE IF NOT EXISTS {db}.unseen (typed INT);
+                 INSERT INTO {db}.unseen VALUES (1)"
+            ));
+            capture
+        });
+        server.execute("DROP TABLE whole.unseen");
+        assert!(whole.changes().iter().any(|it| it["after"]["typed"] == 1));
+        for (capture, db) in [(partly, "d"), (hidden, "hidden")] {
+            capture.run_to_end(&[]).failure(3, &["unseen", "SELECT"]);
+            server.execute(&format!("GRANT SELECT ON {db}.unseen TO partial"));
+            assert_eq!(capture.changes().pop().unwrap()["after"]["renamed"], 1);
+        }
+    }
+}

@@ -52,7 +52,7 @@ impl Input {
         let wanted = self.header("server").unwrap();
         let (kind, least) = wanted.split_once(' ').unwrap_or((wanted, ""));
         let (own_kind, own) = version.name().split_once('-').unwrap();
-        kind == "any" || kind == own_kind && numbers(own) >= numbers(least)
+        (kind == "any" || kind == own_kind) && numbers(own) >= numbers(least)
     }
 
     fn check(&self, version: Version) {

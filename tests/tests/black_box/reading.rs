@@ -3,10 +3,10 @@
 use std::io::BufRead;
 use std::process::{Command, Stdio};
 
-use binspool_tests::{Capture, Process, Signal, workload};
+use binspool_tests::{Capture, Process, Signal, Version, workload};
 use serde_json::json;
 
-use crate::support::{Follower, insert, parse, servers, story};
+use crate::support::{Follower, insert, parse, servers, servers_where, story};
 
 #[test]
 fn a_change_has_the_documented_envelope() {
@@ -165,7 +165,7 @@ fn two_captures_of_one_server_do_not_displace_each_other() {
 
 #[test]
 fn several_cores_print_what_one_does() {
-    for server in servers().take(1) {
+    for server in servers_where(Version::runs_wide_workloads).take(1) {
         server.script(workload::SCHEMA);
         let capture = Capture::begin(&server, &[]);
         let wide_insert = include_str!("../../workloads/wide_insert.sql");

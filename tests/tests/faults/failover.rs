@@ -54,7 +54,9 @@ fn a_host_list_leads_to_the_promoted_replica_and_back() {
         ledger::write(&pair.primary, 3 * KIB);
         // The two halves of this transaction come from different servers.
         let mut sql = pair.primary.session();
-        let has_xa = pair.primary.version().logs_xa_prepare();
+        // A restarted 5.7 does not replicate the commit of what it had prepared itself.
+        let version = pair.primary.version();
+        let has_xa = version.logs_xa_prepare() && version != Version::Mysql57;
         if has_xa {
             let insert = ledger::next_insert(&mut sql, 2, KIB);
             sql.execute(&format!(

@@ -73,13 +73,18 @@ fn every_plugin_takes_any_password_and_never_shows_it() {
             );
             Capture::from_source(&source, &[])
         };
+        // MySQL 5.7 stores a 4-byte character of a password as `?`.
+        let awkward = &match version {
+            Version::Mysql57 => AWKWARD.replace('📦', ""),
+            _ => AWKWARD.to_owned(),
+        };
         let modes = &["disabled", "required"][..1 + usize::from(version.has_modern_tls())];
         for (plugin, mode) in plugins(version)
             .iter()
             .flat_map(|plugin| modes.iter().map(move |mode| (plugin, mode)))
         {
             eprintln!("{version}, {plugin}, ssl-mode={mode}");
-            for password in [AWKWARD, &"long".repeat(50), ""] {
+            for password in [awkward, &"long".repeat(50), ""] {
                 // MariaDB gives ed25519 no account without a password.
                 if password.is_empty() && *plugin == "ed25519" {
                     continue;
@@ -101,14 +106,14 @@ fn every_plugin_takes_any_password_and_never_shows_it() {
             }
         }
 
-        create_account(&server, plugins(version)[0], AWKWARD);
+        create_account(&server, plugins(version)[0], awkward);
         let capture = capture(None, "disabled");
         let mut command = capture.command("run", &["--until", "end"]);
-        Process::spawn(command.env("BINSPOOL_PASSWORD", AWKWARD))
+        Process::spawn(command.env("BINSPOOL_PASSWORD", awkward))
             .finish()
             .success();
         let file = capture.scratch().join("password");
-        fs::write(&file, format!("{AWKWARD}\n")).unwrap();
+        fs::write(&file, format!("{awkward}\n")).unwrap();
         capture
             .run_to_end(&["--password-file", file.to_str().unwrap()])
             .success();

@@ -8,6 +8,7 @@ use binspool_tests::{Capture, Server, binspool, workload};
 
 use crate::support::{
     LEDGER, any_version, deliver_within_bound, kill_often, sink_status, under_load, wide_server,
+    wide_version,
 };
 
 fn files(dir: &Path) -> Vec<PathBuf> {
@@ -151,7 +152,7 @@ fn a_target_that_has_lost_its_checkpoint_or_is_of_a_gone_history_is_refused() {
 
 #[test]
 fn a_giant_update_passes_in_bounded_memory() {
-    let (server, rows) = wide_server(any_version(), &[]);
+    let (server, rows) = wide_server(wide_version(), &[]);
     let capture = Capture::begin(&server, &[]);
     server.script(workload::WIDE_UPDATE);
     let out = capture.scratch().join("out");

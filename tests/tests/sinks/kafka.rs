@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::support::{
     LEDGER, any_version, deliver_large_row, deliver_within_bound, kill_often, sink_status,
-    under_load, wide_server,
+    under_load, wide_server, wide_version,
 };
 
 /// For one test at a time. It aborts a transaction after five seconds.
@@ -181,7 +181,7 @@ fn tls_and_sasl_work_and_check_names_what_does_not() {
 
 #[test]
 fn a_giant_update_passes_in_bounded_memory() {
-    let (server, rows) = wide_server(any_version(), &[]);
+    let (server, rows) = wide_server(wide_version(), &[]);
     let capture = Capture::begin(&server, &["--name", "giant"]);
     server.script(workload::WIDE_UPDATE);
     let broker = broker();

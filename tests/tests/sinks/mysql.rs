@@ -6,7 +6,7 @@ use binspool_tests::{Capture, Certificates, PASSWORD, Server, Version, binspool,
 
 use crate::support::{
     LEDGER, any_version, deliver_large_row, deliver_within_bound, kill_often, under_load,
-    wide_server,
+    wide_server, wide_version,
 };
 
 /// Each table of `db` with its checksum.
@@ -392,7 +392,10 @@ fn check_tries_tls_the_login_and_the_grant() {
 
 #[test]
 fn a_giant_update_passes_in_bounded_memory() {
-    for version in sized(vec![any_version()], Version::selected()) {
+    for version in sized(
+        vec![wide_version()],
+        Version::selected_where(Version::runs_wide_workloads),
+    ) {
         let (source, rows) = wide_server(version, &[]);
         let target = Server::start_target(
             version,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::gateway::{Gateway, failing_host};
 use crate::support::{
     LEDGER, any_version, deliver_large_row, deliver_within_bound, kill_often, under_load,
-    wide_server,
+    wide_server, wide_version,
 };
 
 /// For one test at a time.
@@ -252,7 +252,7 @@ fn a_host_that_answers_503_is_left_for_the_next() {
 
 #[test]
 fn a_giant_update_passes_in_bounded_memory() {
-    let (server, rows) = wide_server(any_version(), &[]);
+    let (server, rows) = wide_server(wide_version(), &[]);
     let capture = Capture::begin(&server, &["--name", "giant"]);
     server.script(workload::WIDE_UPDATE);
     let node = node();

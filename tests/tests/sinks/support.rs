@@ -16,6 +16,14 @@ pub fn any_version() -> Version {
     *Version::selected().last().expect("a server is selected")
 }
 
+/// The same, where a test loads the wide table. If no selected server can, one that can is taken.
+pub fn wide_version() -> Version {
+    let mut versions = Version::selected().into_iter();
+    versions
+        .rfind(|it| it.runs_wide_workloads())
+        .unwrap_or(Version::Mysql84)
+}
+
 /// The sink's entry in `status --json`, or null while it has none.
 pub fn sink_status(capture: &Capture, prefix: &str) -> Value {
     let status = capture.spawn("status", &["--json"]).finish();

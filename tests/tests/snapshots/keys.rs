@@ -81,7 +81,11 @@ const ALL: &[[&str; 3]] = &[
         "PRIMARY KEY (a)",
         "CONCAT('表', n)",
     ],
-    ["a BINARY(8)", "PRIMARY KEY (a)", "UNHEX(LEFT(SHA1(n), 10))"],
+    [
+        "a BINARY(8)",
+        "PRIMARY KEY (a)",
+        "UNHEX(LEFT(SHA2(n, 224), 10))",
+    ],
     [
         "a VARBINARY(20)",
         "PRIMARY KEY (a)",
@@ -120,7 +124,7 @@ const ADDRESSES: &[[&str; 3]] = &[
     ["a INET4", "PRIMARY KEY (a)", "INET_NTOA(n * 2000000)"],
 ];
 const MARIADB: &[[&str; 3]] = &[
-    ["a TEXT NOT NULL", "UNIQUE (a)", "SHA1(n)"],
+    ["a TEXT NOT NULL", "UNIQUE (a)", "LEFT(SHA2(n, 224), 40)"],
     [
         "a CHAR(10) COLLATE utf8mb4_nopad_bin",
         "PRIMARY KEY (a)",

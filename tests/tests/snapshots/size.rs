@@ -53,7 +53,7 @@ fn a_giant_cell_is_copied_whole() {
 #[test]
 fn the_wide_table_is_copied_in_key_order() {
     let rows = sized(150_000, 1_000_000);
-    for version in Version::selected() {
+    for version in Version::selected_where(Version::runs_wide_workloads) {
         let server = Server::start(version, &workload::ROOMY);
         server.script(workload::SCHEMA);
         fill_wide(&server, rows);

@@ -28,7 +28,7 @@ pub fn numbers(count: u64) -> String {
 pub fn fill(server: &Server, rows: u64) {
     server.execute(&format!(
         "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT NOT NULL, note TEXT);
-         INSERT INTO d.t SELECT n * 10, 0, SHA1(n) FROM {} ORDER BY n",
+         INSERT INTO d.t SELECT n * 10, 0, LEFT(SHA2(n, 224), 40) FROM {} ORDER BY n",
         numbers(rows)
     ));
 }

@@ -19,6 +19,11 @@ const INTERRUPTIONS: [u16; 3] = [1053, 1317, 1927];
 
 const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 
+const ACCESS_DENIED: [u16; 2] = [1044, 1142];
+
+/// No database or table is expected to have this name.
+const ABSENT: &str = "binspool probe";
+
 /// No binlog holds their rows.
 const UNLOGGED_SCHEMAS: [&str; 2] = ["information_schema", "performance_schema"];
 
@@ -45,6 +50,9 @@ enum Step {
     /// The account sees these only with the `TRIGGER` privilege.
     Triggers,
     Functions,
+    /// Whether the account sees every database, or every table of one. Only then does the server
+    /// admit that a table there is absent, and only then is one that it does not list known to be.
+    Sight(Option<String>),
     Definition(TableName),
     /// Printing a table turns each 4-byte character of a label into `?`, so those are asked for.
     Labels(TableName, usize),
@@ -63,6 +71,7 @@ impl CatalogQueries {
                 Step::Views,
                 Step::Triggers,
                 Step::Functions,
+                Step::Sight(None),
             ]
             .into(),
             labels: Vec::new(),
@@ -104,6 +113,10 @@ impl CatalogQueries {
             Step::Views => "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA <> 'sys'".into(),
             Step::Triggers => "SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS".into(),
             Step::Functions => "SELECT ROUTINE_SCHEMA, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_TYPE = 'FUNCTION'".into(),
+            Step::Sight(db) => {
+                let absent = TableName::new(db.as_deref().unwrap_or(ABSENT), ABSENT);
+                format!("SHOW CREATE TABLE {}", quote_table(&absent))
+            }
             Step::Definition(name) => format!("SHOW CREATE TABLE {}", quote_table(name)),
             Step::Labels(name, position) => {
                 let column = self.column(name, *position)?;
@@ -129,9 +142,7 @@ impl CatalogQueries {
                     charset: Charset::from_name(&text(second)),
                     complete: !is_skipped(&name),
                 };
-                // A user without privileges sees only these two, and so learns nothing of the rest.
                 let catalog = &mut self.loader.catalog;
-                catalog.complete |= !UNLOGGED_SCHEMAS.contains(&fold_case(&name).as_str());
                 let name = self.dialect.stored_name(&name);
                 catalog.apply(SchemaChange(Change::SetDatabase(name, facts)));
             }
@@ -182,7 +193,7 @@ impl CatalogQueries {
                 let number = text(first).parse().unwrap_or(0);
                 self.labels.push((number, text(second)));
             }
-            None => {}
+            Some(Step::Sight(_)) | None => {}
         }
     }
 
@@ -197,7 +208,24 @@ impl CatalogQueries {
                 "Try again, and check the server's log if it persists",
             ));
         }
+        let is_denied = error.is_some_and(|(code, _)| ACCESS_DENIED.contains(&code));
+        let catalog = &mut self.loader.catalog;
         match (self.steps.pop_front(), error) {
+            (Some(Step::Sight(None)), _) if is_denied => {
+                let listed = catalog
+                    .database_names()
+                    .filter(|db| catalog.lists_all_of(db));
+                self.steps
+                    .extend(listed.map(|db| Step::Sight(Some(db.to_owned()))));
+            }
+            (Some(Step::Sight(None)), _) => catalog.complete = true,
+            (Some(Step::Sight(Some(db))), _) if is_denied => {
+                let facts = DatabaseFacts {
+                    complete: false,
+                    ..catalog.facts(&db).unwrap_or_default()
+                };
+                catalog.apply(SchemaChange(Change::SetDatabase(db, facts)));
+            }
             (Some(Step::Definition(_)), Some((code, _))) if NO_SUCH_TABLE.contains(&code) => {}
             (Some(Step::Definition(name)), _)
                 if !self.loader.catalog.names(&self.dialect.stored_table(&name)) =>

@@ -358,7 +358,10 @@ fn a_table_that_the_server_will_not_show_is_unknown() {
             .unwrap();
         asked.extend(table.map(str::to_owned));
     }
-    assert_eq!(asked, ["`d`.`t`", "`d`.`a``b`"]);
+    assert_eq!(
+        asked,
+        ["`binspool probe`.`binspool probe`", "`d`.`t`", "`d`.`a``b`"]
+    );
     assert_unknown(&queries.finish(), "command denied");
 }
 

@@ -255,8 +255,10 @@ fn refusal(error: &ServerError, role: Role) -> Fault {
         .into();
     }
     let places = match role {
-        Role::Source => "the URL, BINSPOOL_PASSWORD or --password-file",
-        Role::Sink => "the URL or its password-file",
+        Role::Source => {
+            "the URL, BINSPOOL_PASSWORD or --password-file, where spaces at the end count"
+        }
+        Role::Sink => "the URL or its password-file, where spaces at the end count",
     };
     Error::usage(
         format!("the server refused the login with {error}"),

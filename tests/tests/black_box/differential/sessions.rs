@@ -1,5 +1,7 @@
 //! What a session does around DDL: settings that change its meaning, temporary tables, and failures.
 
+use binspool_tests::Version;
+
 use super::Author;
 use super::catalog::Table;
 
@@ -84,8 +86,10 @@ impl Author {
         let body = format!(
             "CREATE TEMPORARY TABLE marks.work (n INT); {statement}; DROP TEMPORARY TABLE marks.work"
         );
-        // Without atomic DDL, only a session that is newer than the log is known to have meant the real table.
-        let older = (!self.version.has_atomic_ddl()).then(|| {
+        // Unless the binlog says so, only a session that is newer than the log is known to have meant the real table.
+        let is_atomic = self.version.is_mysql8() && !self.uses_myisam;
+        let is_told = is_atomic || self.version >= Version::Mariadb114;
+        let older = (!is_told).then(|| {
             let newer = self.sql.another();
             std::mem::replace(&mut self.sql, newer)
         });
