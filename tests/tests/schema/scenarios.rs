@@ -316,7 +316,7 @@ fn mariadbs_own_columns_are_understood() {
             true => ("UUID", Some(Special::Uuid)),
             false => ("CHAR(36)", None),
         };
-        follower.run(&format!(
+        follower.run(format!(
             "CREATE TABLE d.t (id {id} PRIMARY KEY, j JSON, u TEXT UNIQUE) WITH SYSTEM VERSIONING;
              INSERT INTO d.t (id) VALUES (UUID())",
         ));

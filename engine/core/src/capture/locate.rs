@@ -127,12 +127,12 @@ impl Handler for Locator {
             (Goal::FirstUnseen { .. }, Event::File { name, created, .. }) => {
                 (cursor.file, cursor.file_created) = (name.to_owned(), Some(created))
             }
-            (Goal::FirstUnseen { end }, Event::Heartbeat { offset }) => {
-                if end.is_reached_by_heartbeat(&cursor.file, offset) {
-                    cursor.file_created.take_if(|_| cursor.file != end.file);
-                    (cursor.file, cursor.place) = (end.file.clone(), Place::at(end.offset));
-                    self.is_done = true;
-                }
+            (Goal::FirstUnseen { end }, Event::Heartbeat { offset })
+                if end.is_reached_by_heartbeat(&cursor.file, offset) =>
+            {
+                cursor.file_created.take_if(|_| cursor.file != end.file);
+                (cursor.file, cursor.place) = (end.file.clone(), Place::at(end.offset));
+                self.is_done = true;
             }
             (Goal::Offset { .. }, Event::File { name, created, .. }) if name == cursor.file => {
                 cursor.file_created = Some(created)
