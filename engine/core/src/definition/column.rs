@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::mem::replace;
 
 use serde::{Deserialize, Serialize};
 
@@ -252,11 +253,16 @@ impl Column {
             kind if binary => kind.name().replace("text", "blob"),
             kind => kind.name().to_owned(),
         };
-        let labels = self.labels.iter().map(|label| quote_label(label));
-        let sizes = self.length.into_iter().chain(self.scale.map(u32::from));
-        let arguments: Vec<_> = labels.chain(sizes.map(|size| size.to_string())).collect();
-        if !arguments.is_empty() {
-            let _ = write!(text, "({})", arguments.join(","));
+        let mut separator = '(';
+        for label in &self.labels {
+            text.push(replace(&mut separator, ','));
+            text += &quote_label(label);
+        }
+        for size in self.length.into_iter().chain(self.scale.map(u32::from)) {
+            let _ = write!(text, "{}{size}", replace(&mut separator, ','));
+        }
+        if separator == ',' {
+            text.push(')');
         }
         if self.unsigned {
             text += " unsigned";

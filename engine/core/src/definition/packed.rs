@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Column, Doubts, Generated, Index, IndexKind, Kind, Part, Table};
+use super::{Column, Doubts, Generated, Index, IndexKind, Kind, Part, Table, is_default};
 use crate::charset::Charset;
 
 /// In JSON it looks like the [`Table`].
@@ -22,10 +22,17 @@ type FlatTable = (
 );
 type FlatIndex = (Box<str>, IndexKind, Vec<(Box<str>, Option<u32>)>, bool);
 type FlatColumn = (
-    (Box<str>, Kind, Option<u32>, Option<u8>, Option<Charset>),
-    (Box<[String]>, Vec<usize>),
-    (Option<Generated>, Option<Vec<String>>),
+    (Box<str>, Kind, Option<u32>, Option<Charset>),
+    Option<Box<RareParts>>,
     u8,
+);
+/// The scale, the labels and those in doubt, and how it is computed. Most columns have none of these.
+type RareParts = (
+    Option<u8>,
+    Box<[String]>,
+    Vec<usize>,
+    Option<Generated>,
+    Option<Vec<String>>,
 );
 
 impl PackedTable {
@@ -120,16 +127,17 @@ fn flatten(column: Column) -> FlatColumn {
     let bits = flags
         .into_iter()
         .rfold(0, |bits, flag| bits << 1 | u8::from(flag));
+    let rare = (scale, labels, doubts, generated, inputs);
     (
-        (name, kind, length, scale, charset),
-        (labels, doubts),
-        (generated, inputs),
+        (name, kind, length, charset),
+        (!is_default(&rare)).then(|| rare.into()),
         bits,
     )
 }
 
 fn unflatten(flat: FlatColumn) -> Column {
-    let ((name, kind, length, scale, charset), (labels, doubts), (generated, inputs), bits) = flat;
+    let ((name, kind, length, charset), rare, bits) = flat;
+    let (scale, labels, doubts, generated, inputs) = rare.map(|rare| *rare).unwrap_or_default();
     let [
         unsigned,
         zerofill,

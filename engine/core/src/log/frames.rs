@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::de::DeserializeOwned;
 
 use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, Kind, MAX_PAYLOAD, frame_crc};
-use super::record::from_json;
+use super::record::{from_json, read_json};
 use super::{Address, LogFailure, LogId, SegmentHeader, Tail, segment_name};
 use crate::bytes::little_endian;
 use crate::disk::Disk;
@@ -211,11 +211,22 @@ impl FrameReader {
         disk: &mut dyn Disk,
         first: &Frame,
     ) -> Result<(T, Tail), LogFailure> {
-        let (bytes, end) = self.record(disk, first)?;
-        let value = from_json(bytes).map_err(LogFailure::at(first.address))?;
-        // A checkpoint can be as large as the schema.
-        self.joined = Vec::new();
-        Ok((value, end))
+        if !first.continues {
+            let value = from_json(self.payload(first)).map_err(LogFailure::at(first.address))?;
+            return Ok((value, first.end));
+        }
+        // A checkpoint can be as large as the schema, so its frames are not joined.
+        let mut record = RecordBytes {
+            frames: self,
+            disk,
+            unread: first.clone(),
+            failure: None,
+        };
+        let value = read_json(&mut record).map_err(LogFailure::at(first.address));
+        match record.failure {
+            Some(failure) => Err(failure),
+            None => Ok((value?, record.unread.end)),
+        }
     }
 
     /// The next frame, which an address or the frame before has promised to be of this kind.
@@ -230,6 +241,33 @@ impl FrameReader {
             return Err(frame.misplaced());
         }
         Ok(frame)
+    }
+}
+
+/// The payloads of one record's frames, in turn.
+struct RecordBytes<'a> {
+    frames: &'a mut FrameReader,
+    disk: &'a mut dyn Disk,
+    /// The current frame, with what is left of its payload.
+    unread: Frame,
+    failure: Option<LogFailure>,
+}
+
+impl io::Read for RecordBytes<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.payload.is_empty() && self.unread.continues {
+            let Frame { end, kind, .. } = self.unread;
+            self.unread = self
+                .frames
+                .expect(self.disk, end.address, kind)
+                .map_err(|failure| {
+                    self.failure = Some(failure);
+                    io::ErrorKind::InvalidData
+                })?;
+        }
+        let count = self.frames.payload(&self.unread).read(buffer)?;
+        self.unread.payload.start += count;
+        Ok(count)
     }
 }
 

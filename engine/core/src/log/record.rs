@@ -18,9 +18,14 @@ use crate::schema::{Catalog, SchemaChange};
 use crate::signature::Signature;
 use crate::xa::XaId;
 
+const UNFIT_JSON: Malformed = Malformed("a record's JSON is not what its kind holds");
+
 pub(super) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    serde_json::from_slice(bytes)
-        .map_err(|_| Malformed("a record's JSON is not what its kind holds"))
+    serde_json::from_slice(bytes).map_err(|_| UNFIT_JSON)
+}
+
+pub(super) fn read_json<T: DeserializeOwned>(bytes: impl std::io::Read) -> Result<T, Malformed> {
+    serde_json::from_reader(std::io::BufReader::with_capacity(1024, bytes)).map_err(|_| UNFIT_JSON)
 }
 
 pub(super) fn put_json(out: impl std::io::Write, value: &impl Serialize) {

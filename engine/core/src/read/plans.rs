@@ -12,21 +12,24 @@ use crate::row::{TableLayout, TableName};
 
 /// Roughly how much the plans may take before they are dropped: enough for 20,000 tables of a few shapes.
 const CACHE_BYTES: usize = 20 << 20;
-const BYTES_PER_COLUMN: usize = 320;
+const BYTES_PER_COLUMN: usize = 384;
 const BYTES_PER_TABLE: usize = 128;
 const READ_SIZE: usize = 8 << 10;
 
 pub(super) struct Plans {
     /// Its own window, so that a look back does not move the reader's.
     frames: FrameReader,
-    /// The plan of some table that has the columns at each address.
-    models: BTreeMap<Address, Arc<TablePlan>>,
+    /// The index of the plan of some table that has the columns at each address.
+    models: BTreeMap<Address, usize>,
     /// Indexes into `plans`, by the address of the columns and the table's name.
     by_table: FixedHashMap<Box<[u8]>, usize>,
     /// `None` for a table that the filter leaves out.
     plans: Vec<Option<Arc<TablePlan>>>,
     key: Vec<u8>,
     bytes: usize,
+    /// How many plans stay when the cache is full, and their bytes. Tables that are written in turn
+    /// would otherwise all be dropped before their next row.
+    kept: (usize, usize),
     /// The segment of the newest record of columns.
     segment: u64,
 }
@@ -40,6 +43,7 @@ impl Plans {
             plans: Vec::new(),
             key: Vec::new(),
             bytes: 0,
+            kept: (0, 0),
             segment: 0,
         }
     }
@@ -77,26 +81,36 @@ impl Plans {
         filter: &Filter,
     ) -> Result<usize, LogFailure> {
         // Each segment repeats the columns that it needs, so older plans are seldom used again.
-        if self.bytes > CACHE_BYTES || rows.table.segment > self.segment {
-            self.models.clear();
-            self.by_table.clear();
-            self.plans.clear();
-            (self.bytes, self.segment) = (0, self.segment.max(rows.table.segment));
+        if rows.table.segment > self.segment {
+            (self.kept, self.segment) = ((0, 0), rows.table.segment);
+            self.drop_newest();
+        } else if self.bytes > CACHE_BYTES {
+            self.drop_newest();
+        } else if self.bytes <= CACHE_BYTES - CACHE_BYTES / 8 {
+            self.kept = (self.plans.len(), self.bytes);
         }
+        let model = self
+            .models
+            .get(&rows.table)
+            .and_then(|&index| self.plans[index].as_ref());
         let name = rows.name.map(|[db, table]| TableName::new(db, table));
-        let plan = match (name, self.models.get(&rows.table)) {
+        let plan = match (name, model) {
             (Some(name), _) if !filter.captures(&name) => None,
             (Some(name), Some(model)) => Some(Arc::new(renderer.plan_like(model, name))),
             (name, _) => {
                 self.frames.set_limit(committed);
                 let layout = self.read_layout(disk, rows.table, name)?;
-                let declared = layout.columns.iter().map(|it| 4 * it.declared.len());
-                self.bytes += layout.columns.len() * BYTES_PER_COLUMN + declared.sum::<usize>();
+                let texts = layout
+                    .columns
+                    .iter()
+                    .map(|it| 4 * (it.name.len() + it.declared.len()));
+                self.bytes += layout.columns.len() * BYTES_PER_COLUMN + texts.sum::<usize>();
                 let plan = filter
                     .captures(&layout.name)
                     .then(|| Arc::new(renderer.plan(layout)));
-                self.models
-                    .extend(plan.clone().map(|plan| (rows.table, plan)));
+                if plan.is_some() {
+                    self.models.insert(rows.table, self.plans.len());
+                }
                 plan
             }
         };
@@ -105,6 +119,14 @@ impl Plans {
         self.by_table.insert(self.key[..].into(), self.plans.len());
         self.plans.push(plan);
         Ok(self.plans.len() - 1)
+    }
+
+    fn drop_newest(&mut self) {
+        let count;
+        (count, self.bytes) = self.kept;
+        self.plans.truncate(count);
+        self.models.retain(|_, index| *index < count);
+        self.by_table.retain(|_, index| *index < count);
     }
 
     fn read_layout(

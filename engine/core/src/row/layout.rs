@@ -1,5 +1,6 @@
 //! All that is needed to read a table's rows.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -40,20 +41,20 @@ pub struct TableLayout {
 
 /// The part of a layout that it takes to step over rows. It is small enough to keep for every table.
 #[derive(Debug)]
-pub struct Outline {
-    pub columns: Box<[(Encoding, Presence)]>,
-    pub key: Box<[usize]>,
+pub struct Outline<'a> {
+    pub columns: Cow<'a, [(Encoding, Presence)]>,
+    pub key: &'a [usize],
 }
 
 impl TableLayout {
-    pub fn outline(&self) -> Outline {
+    pub fn outline(&self) -> Outline<'_> {
         Outline {
             columns: self
                 .columns
                 .iter()
                 .map(|it| (it.encoding, it.presence))
                 .collect(),
-            key: self.key[..].into(),
+            key: &self.key,
         }
     }
 

@@ -42,7 +42,7 @@ impl RowShape {
         self.set_outline(&table.outline(), op, first, second);
     }
 
-    pub fn set_outline(&mut self, table: &Outline, op: RowOp, first: &[u8], second: &[u8]) {
+    pub fn set_outline(&mut self, table: &Outline<'_>, op: RowOp, first: &[u8], second: &[u8]) {
         for (cells, present) in [(&mut self.first, first), (&mut self.second, second)] {
             cells.clear();
             let columns = table.columns.iter().enumerate();

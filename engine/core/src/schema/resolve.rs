@@ -282,13 +282,12 @@ fn from_definition(
         _ => hash_column(&format!("{HASH_COLUMN}{number}")),
     }));
     for (column, mapped) in columns.iter_mut().zip(&map.columns) {
-        let name = column.name.clone();
-        if let Some(logged) = mapped.name.as_ref().filter(|it| !same_name(it, &name)) {
+        let name = &column.name;
+        if let Some(logged) = mapped.name.as_ref().filter(|it| !same_name(it, name)) {
             return Err(format!(
                 "its definition has the column `{name}` where the binlog has `{logged}`"
             ));
         }
-        let defined_as = column.declared(dialect);
         let may_be_utf8mb4 =
             column.charset == Some(Charset::Utf8mb3) && dialect.is_mariadb_from(100_600);
         with_metadata(column, mapped);
@@ -301,8 +300,10 @@ fn from_definition(
         {
             *column = wide;
         }
+        let name = &column.name;
         if !fits(column, mapped.encoding) {
-            let logged_as = described_by(mapped, &name, dialect).declared(dialect);
+            let defined_as = table.column(name).unwrap_or(column).declared(dialect);
+            let logged_as = described_by(mapped, name, dialect).declared(dialect);
             return Err(format!(
                 "its column `{name}` is defined as {defined_as}, but the binlog has something like {logged_as}"
             ));

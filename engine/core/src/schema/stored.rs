@@ -3,18 +3,20 @@
 //! Servers with very many tables mostly have a few shapes, once for each shard or tenant.
 //! Definitions are unpacked one at a time, since all of them at once would take five times the memory.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::mem::take;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use serde_json::value::{RawValue, to_raw_value};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::value::RawValue;
 
 use super::catalog::{Catalog, Database, DatabaseFacts, Entry};
 use super::notes::Note;
 use crate::definition::{Column, PackedTable, Table};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct StoredCatalog {
     complete: bool,
     /// Columns without their names.
@@ -22,7 +24,7 @@ struct StoredCatalog {
     /// Each is a [`StoredTable`].
     definitions: Vec<Box<RawValue>>,
     databases: BTreeMap<String, StoredDatabase>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default)]
     notes: BTreeSet<Note>,
 }
 
@@ -31,21 +33,9 @@ struct StoredCatalog {
 struct StoredTable(Vec<(Box<str>, usize)>, Table);
 
 #[derive(Serialize, Deserialize)]
-struct StoredDatabase {
+struct StoredDatabase<Tables = BTreeMap<String, Entry<usize>>> {
     facts: DatabaseFacts,
-    tables: BTreeMap<String, Entry<usize>>,
-}
-
-fn map_tables<T, U, E>(
-    tables: &BTreeMap<String, Entry<T>>,
-    mut map: impl FnMut(&T) -> Result<U, E>,
-) -> Result<BTreeMap<String, Entry<U>>, E> {
-    let entries = tables.iter().map(|(name, entry)| {
-        let belief = entry.belief.try_map(&mut map)?;
-        let formerly = entry.formerly.clone();
-        Ok((name.clone(), Entry { belief, formerly }))
-    });
-    entries.collect()
+    tables: Tables,
 }
 
 /// Numbers distinct values in the order in which they first come.
@@ -64,33 +54,57 @@ impl<T: Ord> Numbering<T> {
     }
 }
 
+/// A sequence whose items are made as they are written.
+struct LazySeq<I>(RefCell<I>);
+
+impl<I: Iterator<Item: Serialize>> Serialize for LazySeq<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
+/// The same for a map.
+struct LazyMap<I>(RefCell<I>);
+
+impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)>> Serialize for LazyMap<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(&mut *self.0.borrow_mut())
+    }
+}
+
 impl Serialize for Catalog {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (mut definitions, mut types) = (Numbering(BTreeMap::new()), Numbering(BTreeMap::new()));
+        let (definitions, mut types) = (
+            RefCell::new(Numbering(BTreeMap::new())),
+            Numbering(BTreeMap::new()),
+        );
+        let mut stored = serializer.serialize_map(None)?;
+        stored.serialize_entry("complete", &self.complete)?;
         let databases = self.databases.iter().map(|(name, database)| {
-            let number =
-                |table: &PackedTable| Ok::<_, Infallible>(definitions.number(table.clone()));
-            let Ok(tables) = map_tables(&database.tables, number);
-            let facts = database.facts;
-            (name.clone(), StoredDatabase { facts, tables })
+            let tables = database.tables.iter().map(|(name, entry)| {
+                let number = |table: &PackedTable| {
+                    Ok::<_, Infallible>(definitions.borrow_mut().number(table.clone()))
+                };
+                let Ok(belief) = entry.belief.try_map(number);
+                let formerly = entry.formerly.clone();
+                (name, Entry { belief, formerly })
+            });
+            let (facts, tables) = (database.facts, LazyMap(tables.into()));
+            (name, StoredDatabase { facts, tables })
         });
-        let databases = databases.collect();
-        let definitions = definitions.into_values().map(|table| {
+        stored.serialize_entry("databases", &LazyMap(databases.into()))?;
+        let definitions = definitions.into_inner().into_values().map(|table| {
             let mut table = table.unpack();
             let columns = take(&mut table.columns).into_iter();
             let columns = columns.map(|mut column| (take(&mut column.name), types.number(column)));
-            to_raw_value(&StoredTable(columns.collect(), table))
+            StoredTable(columns.collect(), table)
         });
-        let stored = StoredCatalog {
-            complete: self.complete,
-            definitions: definitions
-                .collect::<Result<_, _>>()
-                .map_err(ser::Error::custom)?,
-            types: types.into_values().collect(),
-            databases,
-            notes: self.notes.clone(),
-        };
-        stored.serialize(serializer)
+        stored.serialize_entry("definitions", &LazySeq(definitions.into()))?;
+        stored.serialize_entry("types", &LazySeq(types.into_values().into()))?;
+        if !self.notes.is_empty() {
+            stored.serialize_entry("notes", &self.notes)?;
+        }
+        stored.end()
     }
 }
 
@@ -110,9 +124,14 @@ impl<'de> Deserialize<'de> for Catalog {
         }
         let mut databases = BTreeMap::new();
         for (name, StoredDatabase { facts, tables }) in stored.databases {
-            let tables = map_tables(&tables, |&number| {
-                definitions.get(number).cloned().ok_or_else(missing)
-            })?;
+            let tables = tables
+                .into_iter()
+                .map(|(name, Entry { belief, formerly })| {
+                    let belief = belief
+                        .try_map(|&number| definitions.get(number).cloned().ok_or_else(missing))?;
+                    Ok((name, Entry { belief, formerly }))
+                });
+            let tables = tables.collect::<Result<_, D::Error>>()?;
             databases.insert(name, Database { facts, tables });
         }
         Ok(Self {

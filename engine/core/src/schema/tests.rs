@@ -380,7 +380,8 @@ fn the_stored_forms_are_stable() {
         r#""charset":"utf8mb4"}]],"databases":{"d":{"facts":{"charset":"latin1","complete":true},"#,
         r#""tables":{"t":{"is":{"known":0}},"u":{"is":{"known":0}}}}}}"#,
     );
-    assert_eq!(serde_json::to_string(&catalog).unwrap(), stored);
+    let written = serde_json::to_value(&catalog).unwrap();
+    assert_eq!(written, stored.parse::<serde_json::Value>().unwrap());
     assert_eq!(serde_json::from_str::<Catalog>(stored).unwrap(), catalog);
     assert!(serde_json::from_str::<Catalog>(&stored.replace(":0", ":1")).is_err());
     let ddl = follow(

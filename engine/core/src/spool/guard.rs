@@ -46,7 +46,7 @@ impl RowGuard {
     }
 
     #[inline]
-    pub fn start(&mut self, table: &Outline, doubts: &[LabelDoubt], rows: &RowsStart<'_>) {
+    pub fn start(&mut self, table: &Outline<'_>, doubts: &[LabelDoubt], rows: &RowsStart<'_>) {
         self.pass_over();
         if doubts.is_empty() && rows.op != RowOp::PartialUpdate {
             return;

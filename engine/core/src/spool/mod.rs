@@ -5,6 +5,7 @@ mod chunk;
 mod group;
 mod guard;
 mod rows;
+mod shapes;
 mod statements;
 mod tables;
 mod watch;
@@ -345,7 +346,9 @@ impl Spooler {
                 .find(start.table_id, resolver, &mut self.log, |log| {
                     group.begin(log)
                 })?;
-        let has_values = shape.is_some_and(|(shape, _)| !shape.has_excluded_columns);
+        let has_values = shape
+            .as_ref()
+            .is_some_and(|(shape, _)| !shape.has_excluded_columns);
         group.start_signing(has_values, |has_values| {
             let columns = has_values.then_some(map.columns);
             RowsSigner::new(
@@ -367,11 +370,11 @@ impl Spooler {
         if let Some(copying) = &self.log.state.copies.current
             && self.dialect.is_same_table(&copying.table, &map.name())
         {
-            let layout = columns::decode(&shape.record, map.name())?;
+            let layout = columns::decode(shape.record, map.name())?;
             self.watch
                 .start(copying, &layout, start, &mut group.touches);
         }
-        self.guard.start(&shape.outline, &shape.doubts, start);
+        self.guard.start(&shape.outline, shape.doubts, start);
         self.rows.keeps_edits =
             self.policy.sinks_apply_edits && self.policy.on_statement == OnStatement::Stop;
         if !self

@@ -55,7 +55,7 @@ impl RowSpool {
     pub fn start(
         &mut self,
         [db, name]: [&str; 2],
-        outline: &Outline,
+        outline: &Outline<'_>,
         table: Address,
         start: &RowsStart<'_>,
         origin: &Origin,

@@ -5,17 +5,19 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use hashbrown::HashTable;
+
 use super::Policy;
+use super::shapes::{Shape, Shapes, append};
 use crate::binlog::table_map::{MapParts, TableMap};
 use crate::bytes::Fields;
 use crate::definition::Dialect;
 use crate::error::Malformed;
 use crate::fault::Fault;
-use crate::hash::FixedHashMap;
-use crate::log::{Address, Kind, LogWriter, columns};
+use crate::hash::{FixedHashMap, hash};
+use crate::log::{Address, Kind, LogWriter};
 use crate::notice::Notice;
-use crate::row::{Outline, Presence};
-use crate::schema::{self, Catalog, Fallback, LabelDoubt, LayoutKey, Resolved, Unresolved};
+use crate::schema::{self, Catalog, Fallback, LayoutKey, Resolved, Unresolved};
 
 /// Roughly how much the caches may take before they are dropped, beside twice the catalog's size.
 const CACHE_BYTES: usize = 2 << 20;
@@ -28,34 +30,23 @@ pub(super) struct Tables {
     /// Where in `bodies` the statement's map of each table id lies.
     statement: BTreeMap<u64, Range<usize>>,
     bodies: Vec<u8>,
-    /// Indexes into `shapes` by a map's names and columns; `None` for a table that is not captured.
-    by_map: FixedHashMap<Box<[u8]>, Option<usize>>,
-    /// The same by definition and a map's columns. No DDL can outdate these.
-    by_definition: FixedHashMap<(LayoutKey, Box<[u8]>), usize>,
-    shapes: Vec<Shape>,
+    /// Where in `known_maps` a map's names and columns lie, and its index into `shapes` if its table is captured.
+    by_map: HashTable<(Range<usize>, Option<usize>)>,
+    known_maps: Vec<u8>,
+    /// Indexes into `shapes` by definition. No DDL can outdate these.
+    by_definition: FixedHashMap<LayoutKey, usize>,
+    shapes: Shapes,
     /// The shapes that the open transaction has written to the log, in that order.
     uncommitted: Vec<usize>,
-    map_bytes: usize,
-    shape_bytes: usize,
     /// Twice the catalog's size, when the caches last seemed full.
     allowance: usize,
-}
-
-/// The columns of any number of captured tables.
-pub(super) struct Shape {
-    pub outline: Outline,
-    pub doubts: Box<[LabelDoubt]>,
-    pub has_excluded_columns: bool,
-    /// The payload of its `Columns` record, and where the log holds that.
-    pub record: Box<[u8]>,
-    stored_at: Option<Address>,
 }
 
 /// What a rows event is about.
 pub(super) struct Found<'a> {
     pub map: MapParts<'a>,
     /// `None` if the table is not captured.
-    pub shape: Option<(&'a Shape, Address)>,
+    pub shape: Option<(Shape<'a>, Address)>,
 }
 
 /// What it takes to join a table map with its definition.
@@ -78,9 +69,7 @@ impl Tables {
         if self.bodies.len() + self.statement.len() * BYTES_PER_ENTRY > MAX_STATEMENT_BYTES {
             return Err(Malformed("a statement maps too many tables"));
         }
-        self.bodies.extend_from_slice(body);
-        self.statement
-            .insert(id, self.bodies.len() - body.len()..self.bodies.len());
+        self.statement.insert(id, append(&mut self.bodies, body));
         Ok(())
     }
 
@@ -100,16 +89,16 @@ impl Tables {
     /// The catalog has changed.
     pub fn forget_definitions(&mut self) {
         self.by_map.clear();
-        self.map_bytes = 0;
+        self.known_maps.clear();
     }
 
     /// The log has been cut back to `address`.
     pub fn forget_from(&mut self, address: Address) {
         while let Some(index) = self
             .uncommitted
-            .pop_if(|index| self.shapes[*index].stored_at >= Some(address))
+            .pop_if(|index| *self.shapes.stored_at(*index) >= Some(address))
         {
-            self.shapes[index].stored_at = None;
+            *self.shapes.stored_at(index) = None;
         }
     }
 
@@ -136,24 +125,28 @@ impl Tables {
         let key = self.bodies[body.clone()]
             .get(MapParts::HEAD..)
             .unwrap_or_default();
-        let index = match self.by_map.get(key) {
-            Some(&index) => index,
+        let index = match self.by_map.find(hash(key), |(known, _)| {
+            self.known_maps[known.clone()] == *key
+        }) {
+            Some(&(_, index)) => index,
             None => self.add(body.clone(), resolver, &log.state.catalog)?,
         };
         let address = index.map(|index| {
-            let (shape, begin) = (&mut self.shapes[index], begin(log));
+            let begin = begin(log);
             // Retention may delete every segment before the one that a group begins in.
-            shape
-                .stored_at
-                .take_if(|address| address.segment < begin.segment);
-            *shape.stored_at.get_or_insert_with(|| {
+            let stored_at = self
+                .shapes
+                .stored_at(index)
+                .filter(|it| it.segment >= begin.segment);
+            stored_at.unwrap_or_else(|| {
                 self.uncommitted.push(index);
-                log.put_record(Kind::Columns, &shape.record)
+                let address = log.put_record(Kind::Columns, self.shapes.get(index).record);
+                *self.shapes.stored_at(index).insert(address)
             })
         });
         Ok(Found {
             map: MapParts::parse(&self.bodies[body])?,
-            shape: index.map(|index| &self.shapes[index]).zip(address),
+            shape: index.map(|index| self.shapes.get(index)).zip(address),
         })
     }
 
@@ -171,13 +164,17 @@ impl Tables {
         let index = is_captured
             .then(|| self.shape_of(&body, parts, resolver, catalog))
             .transpose()?;
-        self.map_bytes += body.len() + BYTES_PER_ENTRY;
-        self.by_map.insert(body[MapParts::HEAD..].into(), index);
+        let key = &body[MapParts::HEAD..];
+        let entry = (append(&mut self.known_maps, key), index);
+        self.by_map.insert_unique(hash(key), entry, |(known, _)| {
+            hash(&self.known_maps[known.clone()])
+        });
         Ok(index)
     }
 
     fn make_room(&mut self, catalog: &Catalog) {
-        let held = self.map_bytes + self.shape_bytes;
+        let entries = self.by_map.len() + self.by_definition.len();
+        let held = self.known_maps.len() + self.shapes.size() + entries * BYTES_PER_ENTRY;
         if held <= CACHE_BYTES + self.allowance {
             return;
         }
@@ -186,9 +183,8 @@ impl Tables {
         if held > CACHE_BYTES / 2 + self.allowance {
             self.forget_definitions();
             self.by_definition.clear();
-            self.shapes.clear();
+            self.shapes = Shapes::default();
             self.uncommitted.clear();
-            self.shape_bytes = 0;
         }
     }
 
@@ -207,46 +203,35 @@ impl Tables {
         let is_settled = filter
             .column_patterns_of(&name)
             .all(|(_, it)| !it.names_tables() || catalog.has_matched(it));
-        let key = catalog
-            .layout_key(&name, filter)
-            .map(|key| (key, parts.columns.into()));
+        let key = catalog.layout_key(&name, filter);
         if let Some(&index) = key
             .as_ref()
             .filter(|_| is_settled)
             .and_then(|key| self.by_definition.get(key))
+            && self.shapes.is_for(index, parts.columns)
         {
             return Ok(index);
         }
         let warnings = resolver.notices.len();
-        let Resolved { layout, doubts } = resolver.join(
+        let resolved = resolver.join(
             TableMap::parse(body, resolver.dialect.version.flavor)?,
             catalog,
         )?;
-        let column_names: Vec<_> = layout.columns.iter().map(|column| &*column.name).collect();
+        let column_names: Vec<_> = resolved
+            .layout
+            .columns
+            .iter()
+            .map(|column| &*column.name)
+            .collect();
         catalog
             .check_patterns_of(&name, &column_names, filter)
             .map_err(Fault::UnmatchedPattern)?;
-        let shape = Shape {
-            outline: layout.outline(),
-            has_excluded_columns: layout
-                .columns
-                .iter()
-                .any(|it| it.presence == Presence::Excluded),
-            doubts: doubts.into(),
-            record: columns::encode(&layout).into(),
-            stored_at: None,
-        };
-        self.shape_bytes += 3 * BYTES_PER_ENTRY
-            + body.len()
-            + shape.record.len()
-            + size_of_val(&*shape.outline.columns);
+        let index = self.shapes.push(parts.columns, resolved);
         // A guess earns a warning for each table.
         if resolver.notices.len() == warnings {
-            self.by_definition
-                .extend(key.map(|key| (key, self.shapes.len())));
+            self.by_definition.extend(key.map(|key| (key, index)));
         }
-        self.shapes.push(shape);
-        Ok(self.shapes.len() - 1)
+        Ok(index)
     }
 }
 

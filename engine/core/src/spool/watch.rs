@@ -84,7 +84,7 @@ pub fn fit<'a>(keys: impl IntoIterator<Item = &'a Key>, budget: usize) -> bool {
 }
 
 /// Whether an update's after image leaves the row's reader short of a column.
-fn is_partial(layout: &Outline, rows: &RowsStart<'_>) -> bool {
+fn is_partial(layout: &Outline<'_>, rows: &RowsStart<'_>) -> bool {
     let lacks = |present| {
         let mut columns = layout.columns.iter().enumerate();
         columns.any(|(index, &(_, presence))| !bit(present, index) && presence == Presence::Shown)
@@ -98,7 +98,7 @@ fn is_partial(layout: &Outline, rows: &RowsStart<'_>) -> bool {
 
 /// Whether these rows may change their key without giving the whole row.
 #[inline]
-pub fn moves_parts(layout: &Outline, rows: &RowsStart<'_>) -> bool {
+pub fn moves_parts(layout: &Outline<'_>, rows: &RowsStart<'_>) -> bool {
     layout
         .key
         .iter()

@@ -1,0 +1,92 @@
+//! The columns of the captured tables that rows have come for. Tables that are alike share one shape.
+//!
+//! All shapes lie in a few shared vectors. Small blocks for each would be strewn among the large ones
+//! that resolving a table frees, and the heap would grow to three times what it holds.
+
+use std::ops::Range;
+
+use crate::log::{Address, columns};
+use crate::row::{Encoding, Outline, Presence};
+use crate::schema::{LabelDoubt, Resolved};
+
+#[derive(Default)]
+pub(super) struct Shapes {
+    entries: Vec<Entry>,
+    bytes: Vec<u8>,
+    columns: Vec<(Encoding, Presence)>,
+    keys: Vec<usize>,
+}
+
+struct Entry {
+    mapped: Range<usize>,
+    record: Range<usize>,
+    columns: Range<usize>,
+    key: Range<usize>,
+    doubts: Box<[LabelDoubt]>,
+    has_excluded_columns: bool,
+    stored_at: Option<Address>,
+}
+
+pub(super) struct Shape<'a> {
+    pub outline: Outline<'a>,
+    pub doubts: &'a [LabelDoubt],
+    pub has_excluded_columns: bool,
+    /// The payload of its `Columns` record.
+    pub record: &'a [u8],
+}
+
+impl Shapes {
+    /// `mapped` is the table map after the names. Returns the shape's index.
+    pub fn push(&mut self, mapped: &[u8], Resolved { layout, doubts }: Resolved) -> usize {
+        let outline = layout.outline();
+        self.entries.push(Entry {
+            mapped: append(&mut self.bytes, mapped),
+            record: append(&mut self.bytes, &columns::encode(&layout)),
+            columns: append(&mut self.columns, &outline.columns),
+            key: append(&mut self.keys, outline.key),
+            doubts: doubts.into(),
+            has_excluded_columns: layout
+                .columns
+                .iter()
+                .any(|it| it.presence == Presence::Excluded),
+            stored_at: None,
+        });
+        self.entries.len() - 1
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Shape<'_> {
+        let entry = &self.entries[index];
+        Shape {
+            outline: Outline {
+                columns: self.columns[entry.columns.clone()].into(),
+                key: &self.keys[entry.key.clone()],
+            },
+            doubts: &entry.doubts,
+            has_excluded_columns: entry.has_excluded_columns,
+            record: &self.bytes[entry.record.clone()],
+        }
+    }
+
+    pub fn is_for(&self, index: usize, mapped: &[u8]) -> bool {
+        self.bytes[self.entries[index].mapped.clone()] == *mapped
+    }
+
+    /// Where the log holds its record.
+    #[inline]
+    pub fn stored_at(&mut self, index: usize) -> &mut Option<Address> {
+        &mut self.entries[index].stored_at
+    }
+
+    pub fn size(&self) -> usize {
+        size_of_val(&*self.entries)
+            + self.bytes.len()
+            + size_of_val(&*self.columns)
+            + size_of_val(&*self.keys)
+    }
+}
+
+pub(super) fn append<T: Copy>(all: &mut Vec<T>, items: &[T]) -> Range<usize> {
+    all.extend_from_slice(items);
+    all.len() - items.len()..all.len()
+}
