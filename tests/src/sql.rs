@@ -83,7 +83,8 @@ impl Sql {
         column.remove(0)
     }
 
-    fn query(&mut self, sql: &str) -> mysql::Result<Vec<Vec<Option<Vec<u8>>>>> {
+    /// As `raw_rows`, for a query that the server may refuse.
+    pub fn query(&mut self, sql: &str) -> mysql::Result<Vec<Vec<Option<Vec<u8>>>>> {
         let cell = |value| match value {
             Value::Bytes(bytes) => Some(bytes),
             _ => None,

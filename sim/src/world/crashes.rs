@@ -65,7 +65,9 @@ impl World {
             (Severity::NeedsPerson, _)
                 if self.source.impostor.is_some() && error.cause.contains("diverged") =>
             {
-                self.has_refused_impostor = true;
+                // A disk fault on the way out may have torn the mark, which only another start mends.
+                self.has_refused_impostor =
+                    mark(&mut self.disk.directory).next_txn > self.follower.last_txn();
                 count(Path::RefusedReusedGtids);
             }
             // The same event has come damaged again and again.

@@ -161,11 +161,17 @@ pub fn survey(session: &mut Sql, dialect: Dialect) -> Catalog {
 pub fn answer(session: &mut Sql, mut queries: CatalogQueries) -> Catalog {
     session.raw_rows(SESSION_SETTINGS);
     while let Some(query) = queries.next_query() {
-        for row in session.raw_rows(&query) {
+        let (rows, error) = match session.query(&query) {
+            Ok(rows) => (rows, None),
+            Err(mysql::Error::MySqlError(error)) => (Vec::new(), Some(error)),
+            Err(error) => panic!("{error} in: {query}"),
+        };
+        for row in rows {
             let cells: Vec<_> = row.iter().map(Option::as_deref).collect();
             queries.handle_row(&cells);
         }
-        queries.handle_end(None).unwrap();
+        let error = error.as_ref().map(|it| (it.code, it.message.as_str()));
+        queries.handle_end(error).unwrap();
     }
     queries.finish()
 }

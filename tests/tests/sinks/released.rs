@@ -58,7 +58,8 @@ fn go_on_from(fixture: &Path) {
     let ids: Vec<_> = rest.iter().map(|change| &change["after"]["id"]).collect();
     assert_eq!(ids, [3, 4]);
 
-    let (broker, node) = (broker(), node());
+    // Every fixture has the same names, so each needs targets of its own.
+    let (broker, node) = (Broker::start(&[]), OpenSearch::start());
     let target = Server::start_target(any_version(), &[]);
     target.script(text("mysql.sql"));
     let unmapped = r#"{"mappings":{"enabled":false}}"#;
