@@ -17,6 +17,8 @@ use crate::bytes::{little_endian, take_up_to};
 
 /// A checkpoint waits until the log has grown by this many times its size, and by most of a segment.
 const CHECKPOINT_SPACING: u64 = 20;
+/// For a checkpoint. A catalog's size overstates that by far where tables are alike.
+const MOST_RESERVED: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct LogSizes {
@@ -269,6 +271,8 @@ impl LogWriter {
             // It starts a segment, so that retention can free all before it.
             self.start_segment();
             let state = std::mem::take(&mut self.state);
+            // A batch that grows in steps is copied, and is held twice meanwhile.
+            self.reserve(state.catalog.bytes().min(MOST_RESERVED));
             (self.wanted.checkpoint, self.checkpoint_size) =
                 self.large_json(Kind::Checkpoint, &state);
             self.state = state;

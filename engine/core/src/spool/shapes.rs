@@ -3,8 +3,6 @@
 //! All shapes lie in a few shared vectors. Small blocks for each would be strewn among the large ones
 //! that resolving a table frees, and the heap would grow to three times what it holds.
 
-use std::ops::Range;
-
 use crate::log::{Address, columns};
 use crate::row::{Encoding, Outline, Presence};
 use crate::schema::{LabelDoubt, Resolved};
@@ -18,10 +16,10 @@ pub(super) struct Shapes {
 }
 
 struct Entry {
-    mapped: Range<usize>,
-    record: Range<usize>,
-    columns: Range<usize>,
-    key: Range<usize>,
+    mapped: Span,
+    record: Span,
+    columns: Span,
+    key: Span,
     doubts: Box<[LabelDoubt]>,
     has_excluded_columns: bool,
     stored_at: Option<Address>,
@@ -40,10 +38,10 @@ impl Shapes {
     pub fn push(&mut self, mapped: &[u8], Resolved { layout, doubts }: Resolved) -> usize {
         let outline = layout.outline();
         self.entries.push(Entry {
-            mapped: append(&mut self.bytes, mapped),
-            record: append(&mut self.bytes, &columns::encode(&layout)),
-            columns: append(&mut self.columns, &outline.columns),
-            key: append(&mut self.keys, outline.key),
+            mapped: Span::append(&mut self.bytes, mapped),
+            record: Span::append(&mut self.bytes, &columns::encode(&layout)),
+            columns: Span::append(&mut self.columns, &outline.columns),
+            key: Span::append(&mut self.keys, outline.key),
             doubts: doubts.into(),
             has_excluded_columns: layout
                 .columns
@@ -59,17 +57,17 @@ impl Shapes {
         let entry = &self.entries[index];
         Shape {
             outline: Outline {
-                columns: self.columns[entry.columns.clone()].into(),
-                key: &self.keys[entry.key.clone()],
+                columns: entry.columns.of(&self.columns).into(),
+                key: entry.key.of(&self.keys),
             },
             doubts: &entry.doubts,
             has_excluded_columns: entry.has_excluded_columns,
-            record: &self.bytes[entry.record.clone()],
+            record: entry.record.of(&self.bytes),
         }
     }
 
     pub fn is_for(&self, index: usize, mapped: &[u8]) -> bool {
-        self.bytes[self.entries[index].mapped.clone()] == *mapped
+        self.entries[index].mapped.of(&self.bytes) == mapped
     }
 
     /// Where the log holds its record.
@@ -86,7 +84,22 @@ impl Shapes {
     }
 }
 
-pub(super) fn append<T: Copy>(all: &mut Vec<T>, items: &[T]) -> Range<usize> {
-    all.extend_from_slice(items);
-    all.len() - items.len()..all.len()
+/// A part of a shared vector. The caches are dropped long before one has 2^32 items.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    start: u32,
+    length: u32,
+}
+
+impl Span {
+    pub fn append<T: Copy>(all: &mut Vec<T>, items: &[T]) -> Self {
+        let (start, length) = (all.len() as u32, items.len() as u32);
+        all.extend_from_slice(items);
+        Self { start, length }
+    }
+
+    #[inline]
+    pub fn of<T>(self, all: &[T]) -> &[T] {
+        &all[self.start as usize..][..self.length as usize]
+    }
 }

@@ -3,12 +3,11 @@
 //! A server gives a table a new id whenever it reopens it, so tables are found by their maps' bytes.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 
 use hashbrown::HashTable;
 
 use super::Policy;
-use super::shapes::{Shape, Shapes, append};
+use super::shapes::{Shape, Shapes, Span};
 use crate::binlog::table_map::{MapParts, TableMap};
 use crate::bytes::Fields;
 use crate::definition::Dialect;
@@ -21,6 +20,7 @@ use crate::schema::{self, Catalog, Fallback, LayoutKey, Resolved, Unresolved};
 
 /// Roughly how much the caches may take before they are dropped, beside twice the catalog's size.
 const CACHE_BYTES: usize = 2 << 20;
+const MAX_ALLOWANCE: usize = 1 << 30;
 /// No statement names tables whose maps take this much.
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const BYTES_PER_ENTRY: usize = 96;
@@ -28,10 +28,10 @@ const BYTES_PER_ENTRY: usize = 96;
 #[derive(Default)]
 pub(super) struct Tables {
     /// Where in `bodies` the statement's map of each table id lies.
-    statement: BTreeMap<u64, Range<usize>>,
+    statement: BTreeMap<u64, Span>,
     bodies: Vec<u8>,
     /// Where in `known_maps` a map's names and columns lie, and its index into `shapes` if its table is captured.
-    by_map: HashTable<(Range<usize>, Option<usize>)>,
+    by_map: HashTable<(Span, Option<usize>)>,
     known_maps: Vec<u8>,
     /// Indexes into `shapes` by definition. No DDL can outdate these.
     by_definition: FixedHashMap<LayoutKey, usize>,
@@ -62,14 +62,15 @@ impl Tables {
         if self
             .statement
             .get(&id)
-            .is_some_and(|known| self.bodies[known.clone()] == *body)
+            .is_some_and(|known| known.of(&self.bodies) == body)
         {
             return Ok(());
         }
         if self.bodies.len() + self.statement.len() * BYTES_PER_ENTRY > MAX_STATEMENT_BYTES {
             return Err(Malformed("a statement maps too many tables"));
         }
-        self.statement.insert(id, append(&mut self.bodies, body));
+        self.statement
+            .insert(id, Span::append(&mut self.bodies, body));
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl Tables {
     pub fn statement_maps(&self) -> Vec<Vec<u8>> {
         self.statement
             .values()
-            .map(|body| self.bodies[body.clone()].to_vec())
+            .map(|body| body.of(&self.bodies).to_vec())
             .collect()
     }
 
@@ -117,19 +118,20 @@ impl Tables {
         log: &mut LogWriter,
         begin: impl FnOnce(&mut LogWriter) -> Address,
     ) -> Result<Found<'_>, Fault> {
-        let body = self
+        let body = *self
             .statement
             .get(&id)
-            .ok_or(Malformed("rows come without a table map"))?
-            .clone();
-        let key = self.bodies[body.clone()]
+            .ok_or(Malformed("rows come without a table map"))?;
+        let key = body
+            .of(&self.bodies)
             .get(MapParts::HEAD..)
             .unwrap_or_default();
-        let index = match self.by_map.find(hash(key), |(known, _)| {
-            self.known_maps[known.clone()] == *key
-        }) {
+        let index = match self
+            .by_map
+            .find(hash(key), |(known, _)| known.of(&self.known_maps) == key)
+        {
             Some(&(_, index)) => index,
-            None => self.add(body.clone(), resolver, &log.state.catalog)?,
+            None => self.add(body, resolver, &log.state.catalog)?,
         };
         let address = index.map(|index| {
             let begin = begin(log);
@@ -145,7 +147,7 @@ impl Tables {
             })
         });
         Ok(Found {
-            map: MapParts::parse(&self.bodies[body])?,
+            map: MapParts::parse(body.of(&self.bodies))?,
             shape: index.map(|index| self.shapes.get(index)).zip(address),
         })
     }
@@ -153,21 +155,21 @@ impl Tables {
     #[cold]
     fn add(
         &mut self,
-        body: Range<usize>,
+        body: Span,
         resolver: Resolver<'_>,
         catalog: &Catalog,
     ) -> Result<Option<usize>, Fault> {
         self.make_room(catalog);
-        let body = self.bodies[body].to_vec();
+        let body = body.of(&self.bodies).to_vec();
         let parts = MapParts::parse(&body)?;
         let is_captured = resolver.policy.filter.captures(&parts.name());
         let index = is_captured
             .then(|| self.shape_of(&body, parts, resolver, catalog))
             .transpose()?;
         let key = &body[MapParts::HEAD..];
-        let entry = (append(&mut self.known_maps, key), index);
+        let entry = (Span::append(&mut self.known_maps, key), index);
         self.by_map.insert_unique(hash(key), entry, |(known, _)| {
-            hash(&self.known_maps[known.clone()])
+            hash(known.of(&self.known_maps))
         });
         Ok(index)
     }
@@ -178,7 +180,7 @@ impl Tables {
         if held <= CACHE_BYTES + self.allowance {
             return;
         }
-        self.allowance = 2 * catalog.bytes();
+        self.allowance = MAX_ALLOWANCE.min(2 * catalog.bytes());
         // The margin keeps the catalog from being measured again at once.
         if held > CACHE_BYTES / 2 + self.allowance {
             self.forget_definitions();
