@@ -5,13 +5,13 @@ use std::hint::black_box;
 use std::io::{self, Write};
 
 use binspool_benches::{WORKLOADS, start_server};
-use binspool_core::capture::Limits;
-use binspool_core::decode::{DecodeOptions, Decoder};
-use binspool_core::disk::MemoryDisk;
-use binspool_core::filter::Filter;
-use binspool_core::format::{self, Format, Output};
-use binspool_core::read::{ReadOptions, Reader, Step};
-use binspool_core::spool::OnStatement;
+use binspool_capture::capture::Limits;
+use binspool_capture::decode::{DecodeOptions, Decoder};
+use binspool_capture::spool::OnStatement;
+use binspool_formats::{Format, Output};
+use binspool_log::disk::MemoryDisk;
+use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_types::filter::Filter;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 
 const ROWS: u64 = 20_000;
@@ -49,9 +49,9 @@ impl Write for ByteCounter {
 /// Returns the size of the output.
 fn render(disk: &mut MemoryDisk, format: Format) -> u64 {
     let options = ReadOptions {
-        format: format::Options {
+        format: binspool_formats::Options {
             format,
-            ..format::Options::default()
+            ..binspool_formats::Options::default()
         },
         ..ReadOptions::default()
     };

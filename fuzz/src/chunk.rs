@@ -2,12 +2,12 @@
 //!
 //! After its settings the input holds six bytes for each column, and then messages behind a byte of length.
 
-use binspool_core::bytes::take_up_to;
-use binspool_core::fault::Fault;
-use binspool_core::key::KeyReader;
-use binspool_core::row::{Encoding, Presence, RowOp, RowShape, TableLayout, TableName};
-use binspool_core::snapshot::Transcoder;
-use binspool_core::wire::{Client, Credentials, Reply, RowsStep, Tls};
+use binspool_capture::snapshot::Transcoder;
+use binspool_mysql::fault::Fault;
+use binspool_mysql::key::KeyReader;
+use binspool_mysql::wire::{Client, Credentials, Reply, RowsStep, Tls};
+use binspool_types::bytes::take_up_to;
+use binspool_types::row::{Encoding, Presence, RowOp, RowShape, TableLayout, TableName};
 
 use crate::memory::{uncounted, within};
 use crate::settings::{self, flags};

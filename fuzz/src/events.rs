@@ -1,17 +1,17 @@
 //! A binlog file, through the decoder into a log, and out through the reader.
 
-use binspool_core::binlog::kind;
-use binspool_core::bytes::little_endian;
-use binspool_core::capture::Limits;
-use binspool_core::decode::{DecodeOptions, Decoder};
-use binspool_core::disk::Disk;
-use binspool_core::filter::Filter;
-use binspool_core::format::Output;
-use binspool_core::log::{
+use binspool_capture::capture::Limits;
+use binspool_capture::decode::{DecodeOptions, Decoder};
+use binspool_capture::spool::OnStatement;
+use binspool_formats::Output;
+use binspool_log::disk::Disk;
+use binspool_log::read::{ReadOptions, Reader};
+use binspool_log::storage::{
     FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, segment_name,
 };
-use binspool_core::read::{ReadOptions, Reader};
-use binspool_core::spool::OnStatement;
+use binspool_mysql::binlog::kind;
+use binspool_types::bytes::little_endian;
+use binspool_types::filter::Filter;
 
 use crate::lines::{Lines, catch_up};
 use crate::memory::{SmallDisk, within};

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use binspool_core::change::RenderError;
-use binspool_core::disk::Disk;
-use binspool_core::format::Output;
-use binspool_core::read::{Reader, Step};
+use binspool_formats::Output;
+use binspool_log::disk::Disk;
+use binspool_log::read::{Reader, Step};
+use binspool_types::change::RenderError;
 use serde::de::IgnoredAny;
 
 use crate::memory::uncounted;

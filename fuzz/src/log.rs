@@ -2,19 +2,19 @@
 //!
 //! The input holds the mark's two slots, then the segments, each known by its magic number.
 
-use binspool_core::bytes::{little_endian, take_up_to};
-use binspool_core::disk::MemoryDisk;
-use binspool_core::filter::Filter;
-use binspool_core::format::Output;
-use binspool_core::log::{
+use binspool_capture::notice::Abandonment;
+use binspool_capture::spool::{OnStatement, Policy, Spooler};
+use binspool_formats::Output;
+use binspool_log::disk::MemoryDisk;
+use binspool_log::read::{ReadOptions, Reader};
+use binspool_log::storage::{
     Commit, DiskJob, Effects, LogFailure, LogSizes, MARK_FILE, Mark, Outcome, Recovered, Repaired,
     SegmentHeader, repair, segment_name, summary, verify,
 };
-use binspool_core::notice::Abandonment;
-use binspool_core::position::Place;
-use binspool_core::read::{ReadOptions, Reader};
-use binspool_core::schema::Fallback;
-use binspool_core::spool::{OnStatement, Policy, Spooler};
+use binspool_mysql::position::Place;
+use binspool_mysql::schema::Fallback;
+use binspool_types::bytes::{little_endian, take_up_to};
+use binspool_types::filter::Filter;
 
 use crate::lines::{Lines, catch_up};
 use crate::memory::{SmallDisk, within};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use binspool_core::disk::{Disk, MemoryDisk};
+use binspool_log::disk::{Disk, MemoryDisk};
 
 /// A compressed event can fill any disk, and reading that much back would find nothing new.
 const DISK_SIZE: usize = 1 << 20;

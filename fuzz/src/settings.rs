@@ -1,7 +1,7 @@
 //! The first bytes of each input choose sizes, options and cuts.
 
-use binspool_core::bytes::take_up_to;
-use binspool_core::format::{DecimalMode, Format, Options};
+use binspool_formats::{DecimalMode, Format, Options};
+use binspool_types::bytes::take_up_to;
 
 pub const SETTINGS: usize = 8;
 

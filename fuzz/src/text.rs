@@ -1,13 +1,13 @@
 //! SQL, and the other text that servers and users give: dumps, GTID sets, patterns and points.
 
-use binspool_core::binlog::query::{Collations, Query};
-use binspool_core::capture::{EndPoint, StartPoint};
-use binspool_core::definition::Dialect;
-use binspool_core::filter::Filter;
-use binspool_core::gtid::GtidSet;
-use binspool_core::row::TableName;
-use binspool_core::schema::{Catalog, CatalogQueries, Meaning, Touched, interpret, load_dump};
-use binspool_core::server::ServerVersion;
+use binspool_capture::capture::{EndPoint, StartPoint};
+use binspool_mysql::binlog::query::{Collations, Query};
+use binspool_mysql::schema::{Catalog, CatalogQueries, Meaning, Touched, interpret, load_dump};
+use binspool_types::definition::Dialect;
+use binspool_types::filter::Filter;
+use binspool_types::gtid::GtidSet;
+use binspool_types::row::TableName;
+use binspool_types::server::ServerVersion;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -2,10 +2,10 @@
 //!
 //! After its settings the input holds six bytes for each column, and then the rows.
 
-use binspool_core::change::{LongRow, Ordinal, RenderError, RowsHead, Transaction};
-use binspool_core::charset::Charset;
-use binspool_core::format::{Format, Output, Renderer};
-use binspool_core::row::{
+use binspool_formats::{Format, Output, Renderer};
+use binspool_types::change::{LongRow, Ordinal, RenderError, RowsHead, Transaction};
+use binspool_types::charset::Charset;
+use binspool_types::row::{
     ColumnLayout, Encoding, Presence, RowOp, RowShape, RowWalker, Special, TableLayout, TableName,
 };
 

@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use binspool_core::binlog::{Event, EventStream, Handler, Origin, Sizes};
-use binspool_core::bytes::{little_endian, take_up_to};
-use binspool_core::fault::Fault;
-use binspool_core::position::Fingerprint;
-use binspool_core::server::Flavor;
-use binspool_core::wire::{Client, Credentials, Dump, DumpRequest, DumpStart, Reply, Tls};
+use binspool_mysql::binlog::{Event, EventStream, Handler, Origin, Sizes};
+use binspool_mysql::fault::Fault;
+use binspool_mysql::position::Fingerprint;
+use binspool_mysql::wire::{Client, Credentials, Dump, DumpRequest, DumpStart, Reply, Tls};
+use binspool_types::bytes::{little_endian, take_up_to};
+use binspool_types::server::Flavor;
 use crc32fast::Hasher;
 
 use crate::memory::within;

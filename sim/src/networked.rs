@@ -8,9 +8,9 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use binspool::driver::{DiskRunner, Network, Observer, drive};
-use binspool_core::log::{DiskJob, Mark};
-use binspool_core::notice::Notice;
-use binspool_core::spool::Request;
+use binspool_capture::notice::Notice;
+use binspool_capture::spool::Request;
+use binspool_log::storage::{DiskJob, Mark};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use binspool_core::log::{LogSizes, Retention};
+use binspool_log::storage::{LogSizes, Retention};
 
 use crate::disk::DiskFaults;
 use crate::link::NetworkFaults;

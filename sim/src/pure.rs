@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use binspool_core::capture::{Capture, Command, Config, Lane};
-use binspool_core::log::DiskJob;
+use binspool_capture::capture::{Capture, Command, Config, Lane};
+use binspool_log::storage::DiskJob;
 
 use crate::disk::Directory;
 use crate::link::{Arrival, Link};

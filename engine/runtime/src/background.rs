@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use tokio::sync::oneshot;
 
 /// How long a worker may take to stop. One that is blocked on a full pipe never will.

@@ -8,10 +8,10 @@ use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{mem, panic, thread};
 
-use binspool_core::change::RenderError;
-use binspool_core::error::Error;
-use binspool_core::format::{self, Output, Renderer};
-use binspool_core::read::{Changes, Parcel};
+use binspool_formats::{Output, Renderer};
+use binspool_log::read::{Changes, Parcel};
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use crate::output::Stdout;
 
@@ -23,7 +23,7 @@ const WORTH_A_PARCEL: usize = 1 << 10;
 
 pub struct Crew {
     shared: Arc<Shared>,
-    options: format::Options,
+    options: binspool_formats::Options,
     size: usize,
     started: usize,
     filling: Parcel,
@@ -53,7 +53,7 @@ struct State {
 
 impl Crew {
     /// `None` on a single core. The threads start when there is work for them.
-    pub fn new(output: Stdout, options: &format::Options) -> Option<Self> {
+    pub fn new(output: Stdout, options: &binspool_formats::Options) -> Option<Self> {
         let size = thread::available_parallelism().map_or(1, usize::from);
         (size > 1).then(|| Self {
             shared: Arc::new(Shared {
@@ -154,7 +154,7 @@ impl Shared {
         state.waiting.pop_front().filter(|_| !state.is_over)
     }
 
-    fn work(&self, options: format::Options) {
+    fn work(&self, options: binspool_formats::Options) {
         let (number, mut renderer) = (Cell::new(0), Renderer::new(options));
         let mut out = Output::new(Box::new(InTurn(self, &number)), BUFFER_SIZE);
         while let Some((next, mut parcel)) = self.next_parcel() {

@@ -5,9 +5,9 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use binspool_core::disk::Disk;
-use binspool_core::error::{Error, Severity};
-use binspool_core::log::{Holder, MARK_FILE, check_directory};
+use binspool_log::disk::Disk;
+use binspool_log::storage::{Holder, MARK_FILE, check_directory};
+use binspool_types::error::{Error, Severity};
 
 use crate::directory::{Access, Directory, blame, create_durably};
 

@@ -6,8 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use binspool_core::disk::Disk;
-use binspool_core::error::Error;
+use binspool_log::disk::Disk;
+use binspool_types::error::Error;
 
 const OPEN_FILES: usize = 4;
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);

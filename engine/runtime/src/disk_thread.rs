@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use binspool_core::log::DiskJob;
+use binspool_log::storage::DiskJob;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::directory::Directory;

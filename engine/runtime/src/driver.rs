@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use binspool_core::capture::{Capture, Command, Config, Lane, Status};
-use binspool_core::error::Error;
-use binspool_core::log::{DiskJob, Mark};
-use binspool_core::notice::Notice;
-use binspool_core::spool::Request;
-use binspool_core::wire::{Credentials, Tls};
+use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
+use binspool_capture::notice::Notice;
+use binspool_capture::spool::Request;
+use binspool_log::storage::{DiskJob, Mark};
+use binspool_mysql::wire::{Credentials, Tls};
+use binspool_types::error::Error;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 

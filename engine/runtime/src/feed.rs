@@ -7,9 +7,9 @@ mod place;
 use std::path::Path;
 use std::time::Duration;
 
-use binspool_core::error::Error;
-use binspool_core::log::{Holder, Mark};
-use binspool_core::read::{Delivery, ReadOptions};
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::{Holder, Mark};
+use binspool_types::error::Error;
 
 use self::place::Place;
 pub use self::place::advance;

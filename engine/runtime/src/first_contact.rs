@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 
-use binspool_core::read::ReadOptions;
+use binspool_log::read::ReadOptions;
 
 use crate::data_dir::require_log;
 use crate::output::unwritable;
@@ -55,7 +55,7 @@ impl<'a> LogReader<'a> {
 
 /// Why a log could not be read. It displays as the cause and its remedy.
 #[derive(Debug)]
-pub struct Error(binspool_core::error::Error);
+pub struct Error(binspool_types::error::Error);
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,9 +4,9 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use binspool_core::error::Error;
-use binspool_core::server::Role;
-use binspool_core::wire::{Credentials, Tls, no_tls_offered};
+use binspool_mysql::wire::{Credentials, Tls, no_tls_offered};
+use binspool_types::error::Error;
+use binspool_types::server::Role;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// How many bytes this process has written to standard output.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use percent_encoding::percent_decode_str;
 
 use crate::text_file;

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use binspool_core::change::RenderError;
-use binspool_core::disk::Disk;
-use binspool_core::error::Error;
-use binspool_core::format::Output;
-use binspool_core::log::Mark;
-use binspool_core::read::{ReadOptions, Reader, Step};
+use binspool_formats::Output;
+use binspool_log::disk::Disk;
+use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_log::storage::Mark;
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use crate::crew::Crew;
 use crate::directory::{Access, Directory, blame};

@@ -3,13 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_core::error::Error;
-use binspool_core::fault::Fault;
-use binspool_core::position::FIRST_EVENT;
-use binspool_core::server::{Flavor, ServerError, ServerVersion};
-use binspool_core::wire::{
+use binspool_mysql::fault::Fault;
+use binspool_mysql::position::FIRST_EVENT;
+use binspool_mysql::wire::{
     Client, DumpRequest, DumpStart, END_TRANSACTION, Reply, SESSION_SETTINGS,
 };
+use binspool_types::error::Error;
+use binspool_types::server::{Flavor, ServerError, ServerVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::driver::Network;

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use binspool_core::error::Error;
-use binspool_core::notice::{Level, Notice};
+use binspool_capture::notice::{Level, Notice};
+use binspool_types::error::Error;
 use serde::Serialize;
 
 use crate::source_url::mask_password;

@@ -8,9 +8,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use binspool_core::disk::Disk;
-use binspool_core::row::TableName;
-use binspool_core::spool::Request;
+use binspool_capture::spool::Request;
+use binspool_log::disk::Disk;
+use binspool_types::row::TableName;
 
 use crate::directory::{Access, Directory};
 use crate::report;

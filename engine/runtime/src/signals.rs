@@ -2,7 +2,7 @@
 
 use std::io;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub fn block_on(work: impl AsyncFnOnce(Signals) -> Result<(), Error>) -> Result<(), Error> {

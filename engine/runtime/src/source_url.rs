@@ -8,9 +8,9 @@ use std::net::ToSocketAddrs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::server::Role;
-use binspool_core::wire::Credentials;
+use binspool_mysql::wire::Credentials;
+use binspool_types::error::Error;
+use binspool_types::server::Role;
 use percent_encoding::percent_decode_str;
 
 use crate::password::Password;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 
 const MAX_SIZE: u64 = 1 << 20;
 

@@ -6,8 +6,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use binspool_core::error::Error;
-use binspool_core::log::{Address, MARK_FILE, Mark, segment_name};
+use binspool_log::storage::{Address, MARK_FILE, Mark, segment_name};
+use binspool_types::error::Error;
 
 pub struct Watchdog {
     dir: PathBuf,

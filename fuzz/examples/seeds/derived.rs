@@ -1,15 +1,17 @@
 //! Seeds that the engine makes of a binlog.
 
-use binspool_core::capture::Limits;
-use binspool_core::charset::Charset;
-use binspool_core::decode::{DecodeOptions, Decoder};
-use binspool_core::disk::MemoryDisk;
-use binspool_core::filter::Filter;
-use binspool_core::log::{FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, columns};
-use binspool_core::row::{ColumnLayout, TableName};
-use binspool_core::spool::OnStatement;
+use binspool_capture::capture::Limits;
+use binspool_capture::decode::{DecodeOptions, Decoder};
+use binspool_capture::spool::OnStatement;
 use binspool_fuzz::values::{ENCODINGS, OPS, SPECIALS, encoding};
 use binspool_fuzz::{SETTINGS, log};
+use binspool_log::disk::MemoryDisk;
+use binspool_log::storage::{
+    FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, columns,
+};
+use binspool_types::charset::Charset;
+use binspool_types::filter::Filter;
+use binspool_types::row::{ColumnLayout, TableName};
 
 use crate::save;
 

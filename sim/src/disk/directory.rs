@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use binspool_core::disk::Disk;
+use binspool_log::disk::Disk;
 
 use super::file::File;
 use crate::memory::{Account, charge};

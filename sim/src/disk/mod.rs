@@ -6,14 +6,14 @@ mod store;
 
 use std::io;
 
-use binspool_core::disk::Disk;
-pub use directory::Directory;
+use binspool_log::disk::Disk;
 use memchr::memmem;
 
 use crate::model::filler::SECRET;
 use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{reached, tell};
+pub use directory::Directory;
 
 /// Each is "one in" so many operations, and 0 is never.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,10 +4,10 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_core::disk::{Disk, MemoryDisk};
-use binspool_core::log::Mark;
-use binspool_core::read::{Delivery, ReadOptions};
-use binspool_core::sink::{Checkpoint, Pump, PumpConfig, Target, Turn};
+use binspool_delivery::{Checkpoint, Pump, PumpConfig, Target, Turn};
+use binspool_log::disk::{Disk, MemoryDisk};
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::Mark;
 
 use super::recording::lines_of;
 use super::{Destination, MOST_CALM_TURNS};

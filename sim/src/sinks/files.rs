@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
-use binspool_core::disk::Disk;
+use binspool_log::disk::Disk;
 
 use crate::disk::FaultyDisk;
 

@@ -12,10 +12,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_core::format::{self, Format};
-use binspool_core::log::LogSizes;
-use binspool_core::read::{Delivery, ReadOptions};
-use binspool_core::sink::{FileTarget, Manner, Pump, PumpConfig, Rotation, Target, Turn};
+use binspool_delivery::{FileTarget, Manner, Pump, PumpConfig, Rotation, Target, Turn};
+use binspool_formats::Format;
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::LogSizes;
 
 use self::files::Shared;
 use self::recording::Recording;
@@ -85,9 +85,9 @@ impl Run {
         };
         let mut logs = [record(1)?, record(2)?];
         let options = ReadOptions {
-            format: format::Options {
+            format: binspool_formats::Options {
                 format: rng.pick(&[Format::Json, Format::Json, Format::Nifi, Format::Debezium]),
-                ..format::Options::default()
+                ..binspool_formats::Options::default()
             },
             read_size: 1024,
             ..ReadOptions::default()

@@ -1,9 +1,9 @@
 //! A log as capture wrote it, which can be shown growing again.
 
-use binspool_core::disk::{self, Disk};
-use binspool_core::format::Output;
-use binspool_core::log::{LogSizes, MARK_FILE, Mark};
-use binspool_core::read::{ReadOptions, Reader, Step};
+use binspool_formats::Output;
+use binspool_log::disk::{self, Disk};
+use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_log::storage::{LogSizes, MARK_FILE, Mark};
 
 use crate::disk::Directory;
 use crate::plan::{Faults, Plan, Start};
@@ -71,8 +71,8 @@ pub fn lines_of(directory: &mut Directory, options: &ReadOptions) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use binspool_core::change::RenderError;
-    use binspool_core::log::{Repaired, SegmentHeader, repair, segment_name};
+    use binspool_log::storage::{Repaired, SegmentHeader, repair, segment_name};
+    use binspool_types::change::RenderError;
 
     use super::*;
 

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_core::change::RenderError;
-use binspool_core::error::Error;
-use binspool_core::read::{Changes, Subject};
-use binspool_core::sink::{Checkpoint, Manner, Target};
+use binspool_delivery::{Checkpoint, Manner, Target};
+use binspool_log::read::{Changes, Subject};
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use crate::rng::Rng;
 use crate::story::tell;

@@ -1,9 +1,9 @@
 //! One process that reads the log with the engine's reader, and has its output proofread.
 
-use binspool_core::change::RenderError;
-use binspool_core::error::Error;
-use binspool_core::format::Output;
-use binspool_core::read::{ReadOptions, Reader, Step};
+use binspool_formats::Output;
+use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use crate::disk::Directory;
 use crate::memory::{Account, charge};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use binspool_core::error::{Error, Severity};
-use binspool_core::log::{Address, DiskJob, Mark, Outcome};
+use binspool_log::storage::{Address, DiskJob, Mark, Outcome};
+use binspool_types::error::{Error, Severity};
 
 use super::damage::Rot;
 use super::{World, mark};

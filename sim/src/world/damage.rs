@@ -1,8 +1,8 @@
 //! Flipped bits: whether they are reported, and the repair that follows.
 
-use binspool_core::disk::Disk;
-use binspool_core::error::{Error, Severity};
-use binspool_core::log::{Address, MARK_FILE, Mark, repair, segment_name, segments, verify};
+use binspool_log::disk::Disk;
+use binspool_log::storage::{Address, MARK_FILE, Mark, repair, segment_name, segments, verify};
+use binspool_types::error::{Error, Severity};
 
 use super::consumer::Stop;
 use super::{World, mark};

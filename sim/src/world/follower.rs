@@ -1,7 +1,7 @@
 //! A slow consumer that crashes, and the fresh readers that check that what it saw is still there.
 
-use binspool_core::error::Error;
-use binspool_core::log::{Cursor, Holder, SegmentHeader, segment_name};
+use binspool_log::storage::{Cursor, Holder, SegmentHeader, segment_name};
+use binspool_types::error::Error;
 
 use super::consumer::{Consumer, Stop};
 use super::mark;

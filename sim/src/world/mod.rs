@@ -12,13 +12,13 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_core::capture::{Config, EndPoint, Limits, StartPoint};
-use binspool_core::disk::Disk;
-use binspool_core::filter::Filter;
-use binspool_core::log::{
+use binspool_capture::capture::{Config, EndPoint, Limits, StartPoint};
+use binspool_log::disk::Disk;
+use binspool_log::storage::{
     Address, DiskJob, LogSizes, MAX_PAYLOAD, Mark, Retention, segment_name, segments,
 };
-use binspool_core::wire::Credentials;
+use binspool_mysql::wire::Credentials;
+use binspool_types::filter::Filter;
 
 use self::crashes::Recovery;
 use self::damage::Rot;

@@ -1,7 +1,7 @@
 //! What binspool says as it runs.
 
-use binspool_core::log::{Address, Mark, Summary, summary};
-use binspool_core::notice::{Abandonment, Notice};
+use binspool_capture::notice::{Abandonment, Notice};
+use binspool_log::storage::{Address, Mark, Summary, summary};
 
 use super::World;
 use crate::model::stock::STOCK;

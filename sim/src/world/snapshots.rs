@@ -1,9 +1,9 @@
 //! A snapshot's part in a run: when it is asked for again, and when it is over.
 
-use binspool_core::filter::Filter;
-use binspool_core::row::TableName;
-use binspool_core::snapshot;
-use binspool_core::spool::Request;
+use binspool_capture::snapshot;
+use binspool_capture::spool::Request;
+use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
 
 use super::World;
 use crate::model::stock::STOCK;

@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use binspool_core::binlog::query::Query;
-use binspool_core::binlog::table_map::TableMap;
-use binspool_core::definition::Dialect;
-use binspool_core::filter::Filter;
-use binspool_core::row::{TableLayout, TableName};
-use binspool_core::schema::{
+use binspool_mysql::binlog::query::Query;
+use binspool_mysql::binlog::table_map::TableMap;
+use binspool_mysql::schema::{
     Catalog, CatalogQueries, Fallback, Meaning, Touched, Unresolved, interpret, resolve,
 };
-use binspool_core::server::ServerVersion;
-use binspool_core::wire::SESSION_SETTINGS;
+use binspool_mysql::wire::SESSION_SETTINGS;
 use binspool_tests::{Server, Sql};
+use binspool_types::definition::Dialect;
+use binspool_types::filter::Filter;
+use binspool_types::row::{TableLayout, TableName};
+use binspool_types::server::ServerVersion;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

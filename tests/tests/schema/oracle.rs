@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use binspool_core::charset::Charset;
-use binspool_core::definition::Generated;
-use binspool_core::row::{Presence, TableLayout, TableName};
-use binspool_core::schema::{Catalog, Fallback};
-use binspool_core::sql::quote_name;
+use binspool_mysql::schema::{Catalog, Fallback};
+use binspool_mysql::sql::quote_name;
+use binspool_types::charset::Charset;
+use binspool_types::definition::Generated;
+use binspool_types::row::{Presence, TableLayout, TableName};
 
 use crate::follower::{Follower, name, survey};
 

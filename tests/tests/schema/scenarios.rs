@@ -1,11 +1,11 @@
 //! Cases that take more than one line of the corpus.
 
-use binspool_core::filter::Filter;
-use binspool_core::row::{Encoding, Presence, Special};
-use binspool_core::schema::{Catalog, CatalogQueries, Fallback, Meaning, Unresolved, load_dump};
-use binspool_core::sql::Plain;
-use binspool_core::xa::XaId;
+use binspool_mysql::schema::{Catalog, CatalogQueries, Fallback, Meaning, Unresolved, load_dump};
+use binspool_mysql::sql::Plain;
 use binspool_tests::{Server, Version};
+use binspool_types::filter::Filter;
+use binspool_types::row::{Encoding, Presence, Special};
+use binspool_types::xa::XaId;
 
 use crate::follower::{Follower, answer, name, survey};
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::log::{Cursor, Holder, LogFailure, Mark};
+use binspool_log::storage::{Cursor, Holder, LogFailure, Mark};
+use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;

@@ -5,22 +5,21 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use binspool_core::capture::Limits;
-use binspool_core::decode::{DecodeOptions, Decoder};
-use binspool_core::disk::Disk;
-use binspool_core::error::Error;
-use binspool_core::log::{LogFailure, segment_name};
-use binspool_core::notice::Notice;
-use binspool_core::read::ReadOptions;
-use binspool_core::row::TableName;
+use binspool_capture::capture::Limits;
+use binspool_capture::decode::{DecodeOptions, Decoder};
+use binspool_capture::notice::Notice;
+use binspool_log::disk::Disk;
+use binspool_log::read::ReadOptions;
+use binspool_log::storage::{LogFailure, segment_name};
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use clap::Args;
 
 use super::options::{BinlogOptions, FormatOptions, TableOptions};
 use crate::background::{Flag, Worker};
 use crate::directory::{Access, Directory};
 use crate::printer::{Printed, Printer};
-use crate::report;
-use crate::signals;
+use crate::{report, signals};
 
 const READ_SIZE: usize = 1 << 20;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;

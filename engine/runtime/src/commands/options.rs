@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::format::{self, DecimalMode, Format};
-use binspool_core::spool::OnStatement;
+use binspool_capture::spool::OnStatement;
+use binspool_formats::{DecimalMode, Format};
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 use clap::Args;
 
 use crate::text_file::unreadable;
@@ -30,7 +30,7 @@ pub struct FormatOptions {
     name: String,
 }
 
-impl From<FormatOptions> for format::Options {
+impl From<FormatOptions> for binspool_formats::Options {
     fn from(
         FormatOptions {
             format,

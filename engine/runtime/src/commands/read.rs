@@ -4,17 +4,16 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use binspool_core::error::Error;
-use binspool_core::log::Holder;
-use binspool_core::read::{Delivery, ReadOptions};
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::Holder;
+use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::{DEFAULT_DIR, FormatOptions, TableOptions};
 use crate::background::{Flag, Worker};
 use crate::data_dir::{has_log, require_log};
 use crate::feed::{Ack, Feed};
-use crate::report;
-use crate::signals;
+use crate::{report, signals};
 
 /// A follower looks often while changes flow, and less often the longer none has come.
 const SHORTEST_WAIT: Duration = Duration::from_micros(250);

@@ -2,15 +2,14 @@
 
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::log::{self, Repaired};
-use binspool_core::read::ReadOptions;
+use binspool_log::read::ReadOptions;
+use binspool_log::storage::{self, Repaired};
+use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::data_dir;
 use crate::directory::{Access, Directory, blame};
-use crate::report;
+use crate::{data_dir, report};
 
 #[derive(Args)]
 pub struct Options {
@@ -24,7 +23,7 @@ pub struct Options {
 
 pub fn run(Options { dir, renumber }: Options) -> Result<(), Error> {
     let _lock = data_dir::claim_damaged(&dir)?;
-    let repaired = log::repair(
+    let repaired = storage::repair(
         &mut Directory::new(&dir, Access::Write),
         renumber,
         ReadOptions::default().read_size,

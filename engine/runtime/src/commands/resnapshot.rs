@@ -2,18 +2,17 @@
 
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::log::{self, LogFailure};
-use binspool_core::row::TableName;
-use binspool_core::schema::Catalog;
-use binspool_core::snapshot;
+use binspool_capture::snapshot;
+use binspool_log::storage::{self, LogFailure};
+use binspool_mysql::schema::Catalog;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::data_dir;
 use crate::directory::{Access, Directory, blame};
-use crate::{monitor, report, requests};
+use crate::{data_dir, monitor, report, requests};
 
 #[derive(Args)]
 pub struct Options {
@@ -27,7 +26,7 @@ pub struct Options {
 
 pub fn run(Options { dir, tables }: Options) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
-    let summary = log::summary(&mut Directory::new(&dir, Access::Read))
+    let summary = storage::summary(&mut Directory::new(&dir, Access::Read))
         .and_then(|summary| summary.ok_or(LogFailure::NoMark))
         .map_err(|failure| blame(&dir, failure.into()))?;
     let mut named = Vec::new();

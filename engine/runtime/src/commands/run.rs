@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::thread::Thread;
 use std::time::Duration;
 
-use binspool_core::capture::{Config, EndPoint, StartPoint, Status};
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::log::{Mark, Retention};
-use binspool_core::notice::Notice;
-use binspool_core::read::Delivery;
-use binspool_core::snapshot;
-use binspool_core::spool::Request;
+use binspool_capture::capture::{Config, EndPoint, StartPoint, Status};
+use binspool_capture::notice::Notice;
+use binspool_capture::snapshot;
+use binspool_capture::spool::Request;
+use binspool_log::read::Delivery;
+use binspool_log::storage::{Mark, Retention};
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 use clap::Args;
 
 use super::options::{BinlogOptions, DEFAULT_DIR, FormatOptions, TableOptions};

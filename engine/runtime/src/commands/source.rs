@@ -4,7 +4,7 @@ use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use clap::Args;
 
 use crate::password::Password;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use binspool_core::error::Error;
-use binspool_core::log::{self, LogFailure};
+use binspool_log::storage::{self, LogFailure};
+use binspool_types::error::Error;
 use clap::Args;
 use serde::Serialize;
 
@@ -67,7 +67,7 @@ pub fn run(Options { dir, json }: Options) -> Result<(), Error> {
 impl Report {
     fn read(dir: &Path, now: u64) -> Result<Self, LogFailure> {
         let mut disk = Directory::new(dir, Access::Read);
-        let summary = log::summary(&mut disk)?.ok_or(LogFailure::NoMark)?;
+        let summary = storage::summary(&mut disk)?.ok_or(LogFailure::NoMark)?;
         let (running, said) = monitor::read_status_file(dir);
         let source = summary.source.as_ref();
         let mut report = Self {

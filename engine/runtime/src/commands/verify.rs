@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
-use binspool_core::log;
-use binspool_core::read::ReadOptions;
+use binspool_log::read::ReadOptions;
+use binspool_log::storage;
+use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
@@ -21,11 +21,11 @@ pub struct Options {
 
 pub fn run(Options { dir }: Options) -> Result<(), Error> {
     require_log(&dir)?;
-    let verified = log::verify(
+    let verified = storage::verify(
         &mut Directory::new(&dir, Access::Read),
         ReadOptions::default().read_size,
     );
-    let log::Verified {
+    let storage::Verified {
         segments,
         next_txn,
         has_damaged_mark_copy,

@@ -3,12 +3,12 @@
 use std::io;
 use std::time::Instant;
 
-use binspool_core::change::RenderError;
-use binspool_core::disk::Disk;
-use binspool_core::error::Error;
-use binspool_core::format::Output;
-use binspool_core::log::LogFailure;
-use binspool_core::read::{Eager, EagerStep, ReadOptions, Reader, Step, undo_line};
+use binspool_formats::Output;
+use binspool_log::disk::Disk;
+use binspool_log::read::{Eager, EagerStep, ReadOptions, Reader, Step, undo_line};
+use binspool_log::storage::LogFailure;
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use super::{Feed, Place, RECORDS_PER_LOOK, SAVE_INTERVAL};
 use crate::directory::{Access, Directory};

@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use binspool_core::change::RenderError;
-use binspool_core::error::Error;
-use binspool_core::log::{Cursor, Holder, LogFailure, LogId};
+use binspool_log::storage::{Cursor, Holder, LogFailure, LogId};
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 
 use super::{Ack, SAVE_INTERVAL};
 use crate::background::Flag;

@@ -1,6 +1,6 @@
 //! The metrics, in Prometheus's text format. One whose value is not known has no sample.
 
-use binspool_core::log::Mark;
+use binspool_log::storage::Mark;
 
 use super::tracker::{Open, State};
 use super::{Board, Reader, SinkState, SinkView, Snapshot, free_bytes, readers};

@@ -16,8 +16,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use binspool_core::capture::{Config, Risks, Status};
-use binspool_core::error::Error;
+use binspool_capture::capture::{Config, Risks, Status};
+use binspool_types::error::Error;
 use tokio::net::TcpListener;
 
 pub use self::http::{Address, listen};

@@ -4,8 +4,8 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use binspool_core::capture::Risks;
-use binspool_core::position::ENCRYPTION_HEADER;
+use binspool_capture::capture::Risks;
+use binspool_mysql::position::ENCRYPTION_HEADER;
 use tokio::time::sleep;
 
 use super::tracker::{Listing, State};

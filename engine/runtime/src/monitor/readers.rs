@@ -2,8 +2,8 @@
 
 use std::io;
 
-use binspool_core::disk::Disk;
-use binspool_core::log::{Cursor, Holder, Mark};
+use binspool_log::disk::Disk;
+use binspool_log::storage::{Cursor, Holder, Mark};
 use serde::Serialize;
 
 use super::{Incident, SinkState, SinkView};

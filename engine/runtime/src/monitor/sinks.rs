@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use serde::{Deserialize, Serialize};
 
 use super::{Board, Incident, wall_clock};

@@ -1,8 +1,8 @@
 //! How far a snapshot has come, as it is shown.
 
-use binspool_core::log::Copies;
-use binspool_core::notice::Rows;
-use binspool_core::snapshot::Progress;
+use binspool_capture::notice::Rows;
+use binspool_capture::snapshot::Progress;
+use binspool_log::storage::Copies;
 use serde::{Deserialize, Serialize};
 
 use crate::report::printable;

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use binspool_core::log::MARK_FILE;
+use binspool_log::storage::MARK_FILE;
 
 use super::tracker::View;
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use binspool_core::capture::{Activity, Status};
-use binspool_core::position::{Position, compare_files};
+use binspool_capture::capture::{Activity, Status};
+use binspool_mysql::position::{Position, compare_files};
 use serde::{Deserialize, Serialize};
 
 use super::{Now, SinkView, Snapshot};

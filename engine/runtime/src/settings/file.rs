@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use clap::Command;
 use toml::de::{DeTable, DeValue};
 

@@ -9,7 +9,7 @@ use std::error::Error as _;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, value_parser};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use rustix::net::sockopt;
 use tokio::runtime::{Builder, Runtime};
 

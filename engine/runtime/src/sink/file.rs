@@ -6,12 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use binspool_core::change::RenderError;
-use binspool_core::disk::Disk;
-use binspool_core::error::Error;
-use binspool_core::format;
-use binspool_core::read::Changes;
-use binspool_core::sink::{Checkpoint, FileTarget, Manner, Rotation, Target};
+use binspool_delivery::{Checkpoint, FileTarget, Manner, Rotation, Target};
+use binspool_log::disk::Disk;
+use binspool_log::read::Changes;
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
 use percent_encoding::percent_decode_str;
 
 use super::url::Parameters;
@@ -32,7 +31,7 @@ struct Files {
 }
 
 /// Reads what follows `file`.
-pub fn parse(rest: &str, options: &format::Options) -> Result<Sink, Error> {
+pub fn parse(rest: &str, options: &binspool_formats::Options) -> Result<Sink, Error> {
     let (path, parameters) = rest.split_once('?').unwrap_or((rest, ""));
     let mut parameters = Parameters::parse("file", parameters)?;
     let path = path.strip_prefix(':').unwrap_or(path);

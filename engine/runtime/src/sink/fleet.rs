@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::Thread;
 
-use binspool_core::capture::Config;
-use binspool_core::error::Error;
-use binspool_core::sink::PumpConfig;
+use binspool_capture::capture::Config;
+use binspool_delivery::PumpConfig;
+use binspool_types::error::Error;
 
 use super::Sink;
 use super::worker::Job;

@@ -15,12 +15,12 @@ mod worker;
 
 use std::sync::Arc;
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::format::{self, Format};
-use binspool_core::log::Holder;
-use binspool_core::read::{Delivery, ReadOptions};
-use binspool_core::sink::Target;
+use binspool_delivery::Target;
+use binspool_formats::Format;
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::Holder;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 
 pub use self::fleet::Fleet;
 pub use self::resume::resume;
@@ -68,7 +68,7 @@ impl Sink {
     /// `parameters` are those that the destination has left.
     fn new(
         name: String,
-        format: format::Options,
+        format: binspool_formats::Options,
         mut parameters: Parameters,
         destination: impl Destination + 'static,
     ) -> Result<Self, Error> {
@@ -117,7 +117,7 @@ impl Sink {
 /// The options of `run` that bear on its sinks.
 #[derive(Default)]
 pub struct Run {
-    pub format: format::Options,
+    pub format: binspool_formats::Options,
     pub delivery: Delivery,
     /// The tables that `--snapshot` copies.
     pub snapshot: Option<Filter>,
@@ -137,7 +137,7 @@ impl Run {
 
 #[derive(Default)]
 pub struct Sinks {
-    pub stdout: Option<format::Options>,
+    pub stdout: Option<binspool_formats::Options>,
     /// That of `stdout`.
     pub delivery: Delivery,
     pub others: Vec<Arc<Sink>>,

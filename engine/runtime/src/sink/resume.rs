@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use binspool_core::capture::{Config, StartPoint};
-use binspool_core::error::Error;
-use binspool_core::log::{self, Mark};
-use binspool_core::sink::Resumption;
+use binspool_capture::capture::{Config, StartPoint};
+use binspool_delivery::Resumption;
+use binspool_log::storage::{self, Mark};
+use binspool_types::error::Error;
 
 use super::{Sink, blame};
 use crate::directory::{self, Access, Directory};
@@ -18,7 +18,7 @@ pub async fn resume(sinks: &[Arc<Sink>], dir: &Path, config: &mut Config) -> Res
     // Damage is for capture to report.
     let has_begun = |disk: &mut Directory| match Mark::read(disk) {
         Ok(Some(mark)) if mark.first_segment == 1 => {
-            !log::summary(disk).is_ok_and(|it| it.is_none_or(|it| it.source.is_none()))
+            !storage::summary(disk).is_ok_and(|it| it.is_none_or(|it| it.source.is_none()))
         }
         found => !matches!(found, Ok(None)),
     };

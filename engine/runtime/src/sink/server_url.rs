@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
-use binspool_core::error::Error;
-use binspool_core::server::Role;
+use binspool_types::error::Error;
+use binspool_types::server::Role;
 use percent_encoding::percent_decode_str;
 
 use super::url::Parameters;

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use binspool_core::error::Error;
-use binspool_core::format;
-use binspool_core::log::Holder;
-use binspool_core::read::{Delivery, ReadOptions};
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::Holder;
+use binspool_types::error::Error;
 
 use crate::background::Flag;
 use crate::feed::{Ack, Feed};
@@ -15,7 +14,7 @@ use crate::feed::{Ack, Feed};
 /// Runs until `stop` is set, or `capture_ended` is and all is delivered. Capture unparks it at each commit.
 pub fn run(
     path: &Path,
-    format: format::Options,
+    format: binspool_formats::Options,
     delivery: Delivery,
     capture_ended: &Flag,
     stop: &Flag,

@@ -1,4 +1,4 @@
-use binspool_core::format::Format;
+use binspool_formats::Format;
 
 use super::*;
 

@@ -4,8 +4,7 @@
 
 use std::fmt::Display;
 
-use binspool_core::error::Error;
-use binspool_core::format;
+use binspool_types::error::Error;
 use percent_encoding::percent_decode_str;
 
 /// What follows the `?`. A sink takes those that it knows, and `finish` refuses the rest.
@@ -55,8 +54,11 @@ impl Parameters {
         }
     }
 
-    pub fn format(&mut self, options: &format::Options) -> Result<format::Options, Error> {
-        Ok(format::Options {
+    pub fn format(
+        &mut self,
+        options: &binspool_formats::Options,
+    ) -> Result<binspool_formats::Options, Error> {
+        Ok(binspool_formats::Options {
             format: self.take("format", str::parse)?.unwrap_or(options.format),
             ..options.clone()
         })

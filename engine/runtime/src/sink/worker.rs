@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use binspool_core::error::{Error, Severity};
-use binspool_core::log::{Holder, MARK_FILE};
-use binspool_core::sink::{Pump, PumpConfig, Turn};
+use binspool_delivery::{Pump, PumpConfig, Turn};
+use binspool_log::storage::{Holder, MARK_FILE};
+use binspool_types::error::{Error, Severity};
 
 use super::{Sink, blame};
 use crate::background::Flag;
-use crate::data_dir;
 use crate::directory::{Access, Directory};
 use crate::monitor::{SinkGauge, SinkState};
-use crate::report;
+use crate::{data_dir, report};
 
 /// How often a failure that goes on is logged again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);

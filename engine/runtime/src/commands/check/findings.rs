@@ -1,6 +1,6 @@
 //! What `check` has found, printed as it is found.
 
-use binspool_core::error::{Error, Severity};
+use binspool_types::error::{Error, Severity};
 
 use crate::output::print_text;
 use crate::report::printable;

@@ -1,11 +1,11 @@
 //! What the account may do. Each grant is tried, since roles and proxies make `SHOW GRANTS` a poor guide.
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::row::TableName;
-use binspool_core::schema::TableList;
-use binspool_core::server::ServerError;
-use binspool_core::sql::{quote_name, quote_table};
+use binspool_mysql::schema::TableList;
+use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
+use binspool_types::server::ServerError;
 
 use super::findings::Findings;
 use crate::query::Connection;

@@ -9,8 +9,8 @@ mod variables;
 use std::path::Path;
 use std::sync::Arc;
 
-use binspool_core::error::Error;
-use binspool_core::log::{self, Retention};
+use binspool_log::storage::{self, Retention};
+use binspool_types::error::Error;
 use rustix::fs::Access;
 
 use self::findings::Findings;
@@ -115,7 +115,7 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
 
 /// A log that cannot be read is reported with the directory.
 fn last_source(dir: &Path) -> Option<String> {
-    let summary = log::summary(&mut Directory::new(dir, directory::Access::Read));
+    let summary = storage::summary(&mut Directory::new(dir, directory::Access::Read));
     Some(summary.ok()??.source?.server)
 }
 

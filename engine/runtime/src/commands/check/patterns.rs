@@ -1,10 +1,10 @@
 //! Whether each pattern matches something, and whether the server logs what is to be captured.
 
-use binspool_core::capture::DatabaseFilters;
-use binspool_core::definition::Dialect;
-use binspool_core::error::Error;
-use binspool_core::log;
-use binspool_core::schema::{Catalog, CatalogQueries, Match};
+use binspool_capture::capture::DatabaseFilters;
+use binspool_log::storage;
+use binspool_mysql::schema::{Catalog, CatalogQueries, Match};
+use binspool_types::definition::Dialect;
+use binspool_types::error::Error;
 
 use super::findings::Findings;
 use crate::commands::run::Plan;
@@ -20,7 +20,7 @@ pub async fn judge(
     let queries = CatalogQueries::new(dialect).with_system_schemas_of(&plan.config.filter);
     let today = read(connection, queries.for_patterns()).await?;
     // A log that cannot be read is reported with the directory.
-    let summary = log::summary(&mut Directory::new(&plan.dir, Access::Read));
+    let summary = storage::summary(&mut Directory::new(&plan.dir, Access::Read));
     let logged = summary
         .ok()
         .flatten()

@@ -1,9 +1,9 @@
 //! What an index needs of the source in order to converge.
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::row::TableName;
-use binspool_core::sql::quote_table;
+use binspool_mysql::sql::quote_table;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
 
 use super::findings::Findings;
 use crate::query::Connection;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use binspool_core::definition::Dialect;
-use binspool_core::error::Error;
-use binspool_core::server::{Flavor, ServerVersion};
+use binspool_types::definition::Dialect;
+use binspool_types::error::Error;
+use binspool_types::server::{Flavor, ServerVersion};
 
 use super::findings::Findings;
 use crate::query::Connection;

@@ -6,9 +6,8 @@ mod store;
 
 use std::sync::Arc;
 
-use binspool_core::error::Error;
-use binspool_core::format;
-use binspool_core::sink::Target;
+use binspool_delivery::Target;
+use binspool_types::error::Error;
 use rdkafka::ClientConfig;
 
 use self::producer::Producer;
@@ -66,7 +65,7 @@ pub fn parse(rest: &str, run: &Run) -> Result<Sink, Error> {
         Mode::Unchosen => Mode::VerifyIdentity,
         mode => mode,
     };
-    let format = format::Options {
+    let format = binspool_formats::Options {
         keyed: true,
         ..parameters.format(&run.format)?
     };
@@ -75,7 +74,7 @@ pub fn parse(rest: &str, run: &Run) -> Result<Sink, Error> {
         url,
         mode,
         sasl,
-        prefix: format::topic_name(&format.name),
+        prefix: binspool_formats::topic_name(&format.name),
     };
     Sink::new(name, format, parameters, Arc::new(settings))
 }

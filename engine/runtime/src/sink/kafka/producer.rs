@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use binspool_core::change::RenderError;
-use binspool_core::error::{Error, Severity};
-use binspool_core::read::Changes;
-use binspool_core::sink::{Checkpoint, Manner, Record, Records, Target};
+use binspool_delivery::{Checkpoint, Manner, Record, Records, Target};
+use binspool_log::read::Changes;
+use binspool_types::change::RenderError;
+use binspool_types::error::{Error, Severity};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use binspool_core::error::Error;
-use binspool_core::sink::Checkpoint;
+use binspool_delivery::Checkpoint;
+use binspool_types::error::Error;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};

@@ -5,14 +5,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use binspool_core::change::RenderError;
-use binspool_core::error::Error;
-use binspool_core::read::{Changes, Subject};
-use binspool_core::row::TableLayout;
-use binspool_core::server::Flavor;
-use binspool_core::server::ServerError;
-use binspool_core::sink::sql::{Batch, Mode, Place, Sent, event_setup};
-use binspool_core::sink::{Checkpoint, Manner, Target};
+use binspool_delivery::sql::{Batch, Mode, Place, Sent, event_setup};
+use binspool_delivery::{Checkpoint, Manner, Target};
+use binspool_log::read::{Changes, Subject};
+use binspool_types::change::RenderError;
+use binspool_types::error::Error;
+use binspool_types::row::TableLayout;
+use binspool_types::server::{Flavor, ServerError};
 
 use super::Settings;
 use super::catalog::Catalog;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use binspool_core::charset::Charset;
-use binspool_core::error::Error;
-use binspool_core::row::{TableLayout, TableName};
-use binspool_core::sink::sql::{Described, DescribedColumn, Table, create_table, quote_text};
-use binspool_core::sql::{quote_name, quote_table};
+use binspool_delivery::sql::{Described, DescribedColumn, Table, create_table, quote_text};
+use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::charset::Charset;
+use binspool_types::error::Error;
+use binspool_types::row::{TableLayout, TableName};
 
 use super::session::{Rows, Session, is_passing, refusal};
 use crate::report;

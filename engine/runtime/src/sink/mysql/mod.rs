@@ -8,11 +8,10 @@ mod store;
 
 use std::sync::Arc;
 
-use binspool_core::error::Error;
-use binspool_core::filter::Filter;
-use binspool_core::format;
-use binspool_core::sink::Target;
-use binspool_core::sink::sql::Renames;
+use binspool_delivery::Target;
+use binspool_delivery::sql::Renames;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 
 use self::applier::Applier;
 use self::session::Session;
@@ -64,7 +63,12 @@ pub fn parse(rest: &str, run: &Run) -> Result<Sink, Error> {
         overwrites: overwrites.unwrap_or(false),
         snapshot: run.snapshot.clone(),
     });
-    Sink::new(name, format::Options::default(), parameters, settings)
+    Sink::new(
+        name,
+        binspool_formats::Options::default(),
+        parameters,
+        settings,
+    )
 }
 
 impl Destination for Arc<Settings> {

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use binspool_core::bytes::Fields;
-use binspool_core::error::{Error, Malformed};
-use binspool_core::server::{ServerError, ServerVersion};
+use binspool_types::bytes::Fields;
+use binspool_types::error::{Error, Malformed};
+use binspool_types::server::{ServerError, ServerVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
 
 use crate::network::{Stream, Tcp};

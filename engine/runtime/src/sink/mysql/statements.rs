@@ -3,11 +3,11 @@
 //! Before a statement runs, the checkpoint's row gets a digest of the definitions that it names. If
 //! they differ after a crash, it has run.
 
-use binspool_core::change::{Statement, StatementKind};
-use binspool_core::error::Error;
-use binspool_core::row::TableName;
-use binspool_core::sink::sql::{Batch, Ddl, Renames, replaces, required_settings, wished_settings};
-use binspool_core::sql::{quote_name, quote_table};
+use binspool_delivery::sql::{Batch, Ddl, Renames, replaces, required_settings, wished_settings};
+use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::change::{Statement, StatementKind};
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
 
 use super::applier::Link;
 use super::session::{is_passing, refusal};

@@ -1,8 +1,8 @@
 //! The checkpoint's row on the target, and the lock that only its writer holds.
 
-use binspool_core::error::Error;
-use binspool_core::sink::Checkpoint;
-use binspool_core::sink::sql::quote_text;
+use binspool_delivery::Checkpoint;
+use binspool_delivery::sql::quote_text;
+use binspool_types::error::Error;
 
 use super::session::{Session, refusal};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use binspool_core::error::Error;
+use binspool_types::error::Error;
 use hyper::Method;
 use hyper::body::Bytes;
 use serde::Deserialize;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use binspool_core::error::Error;
-use binspool_core::row::TableName;
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;

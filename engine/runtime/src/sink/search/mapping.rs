@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use binspool_core::charset::Charset;
-use binspool_core::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::charset::Charset;
+use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
 use ring::digest::{SHA256, digest};
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};

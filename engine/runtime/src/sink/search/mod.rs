@@ -8,9 +8,8 @@ mod mapping;
 
 use std::sync::Arc;
 
-use binspool_core::error::Error;
-use binspool_core::format;
-use binspool_core::sink::Target;
+use binspool_delivery::Target;
+use binspool_types::error::Error;
 
 use self::indexer::Indexer;
 use super::server_url::{self, Defaults};
@@ -44,9 +43,9 @@ pub fn parse(rest: &str, has_tls: bool, run: &Run) -> Result<Sink, Error> {
     }
     url.ssl.load()?;
     let name = server_url::name(defaults.kind, &url.hosts);
-    let format = format::Options {
+    let format = binspool_formats::Options {
         keyed: true,
-        ..format::Options::default()
+        ..binspool_formats::Options::default()
     };
     let source_name = run.format.name.clone();
     Sink::new(

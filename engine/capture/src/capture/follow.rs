@@ -1,0 +1,205 @@
+//! The dump that feeds the log. It starts at the last event that was read, to see that it is still the same.
+
+use binspool_mysql::binlog::{Event, Handler, Origin};
+use binspool_mysql::fault::Fault;
+use binspool_mysql::position::{Fingerprint, Place, Position, SourceCursor};
+
+use crate::notice::Notice;
+use crate::spool::Spooler;
+use binspool_mysql::position::Point;
+
+const OTHER_EVENT: Fault =
+    Fault::Diverged("the last event that was read is no longer in its place");
+
+pub(super) struct Follow {
+    file: String,
+    file_created: Option<u32>,
+    resume: Place,
+    is_inside_transaction: bool,
+    check: Check,
+    /// A larger last event is compared by its header alone.
+    refetch_limit: usize,
+    until: Option<Point>,
+    /// Something new came, or a heartbeat said that nothing has.
+    pub is_healthy: bool,
+    /// The last thing that came was a heartbeat.
+    pub is_idle: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Check {
+    File,
+    /// Passing over events up to the place to resume at.
+    LastEvent,
+    /// The header is the same, and the rest is not worth the wait. The next dump can start after it.
+    HeaderMatches,
+    Passed,
+}
+
+impl Follow {
+    /// `open` is how far an open transaction is verified. Also returns the offset to dump from.
+    pub fn new(
+        cursor: &SourceCursor,
+        open: Option<Place>,
+        header_matched: bool,
+        refetch_limit: usize,
+        until: Option<Point>,
+    ) -> (Self, u32) {
+        let mut resume = open.unwrap_or(cursor.place);
+        if header_matched && let Ok(offset) = u32::try_from(resume.offset) {
+            resume = Place::at(offset.into());
+        }
+        let (file, file_created) = (cursor.file.clone(), cursor.file_created);
+        (
+            Self {
+                file,
+                file_created,
+                resume,
+                is_inside_transaction: open.is_some(),
+                check: Check::File,
+                refetch_limit,
+                until,
+                is_healthy: false,
+                is_idle: false,
+            },
+            resume.seekable,
+        )
+    }
+
+    /// Says where this dump goes on, once it is known that it can.
+    pub fn announcement(&self) -> Option<Notice> {
+        self.has_passed().then(|| Notice::Capturing {
+            at: Position {
+                file: self.file.clone(),
+                offset: self.resume.offset,
+            },
+            inside_transaction: self.is_inside_transaction,
+        })
+    }
+
+    /// The history is known to be the same.
+    pub fn has_passed(&self) -> bool {
+        self.check == Check::Passed
+    }
+
+    pub fn header_matches(&self) -> bool {
+        self.check == Check::HeaderMatches
+    }
+
+    #[inline]
+    pub fn has_arrived(&self, spooler: &Spooler) -> bool {
+        let Some(until) = self
+            .until
+            .as_ref()
+            .filter(|_| self.has_passed() && spooler.open_place().is_none())
+            .filter(|_| !(spooler.end_awaits_copies && spooler.has_copy_work()))
+        else {
+            return false;
+        };
+        spooler.source().is_some_and(|source| match until {
+            Point::Position(end) => end.is_reached_at(&source.file, source.place.offset),
+            Point::Gtids(end) => source.gtids.covers(end),
+        })
+    }
+}
+
+pub(super) struct Following<'a> {
+    follow: &'a mut Follow,
+    spooler: &'a mut Spooler,
+    has_arrived: bool,
+}
+
+impl<'a> Following<'a> {
+    pub fn new(follow: &'a mut Follow, spooler: &'a mut Spooler) -> Self {
+        Self {
+            has_arrived: follow.has_arrived(spooler),
+            follow,
+            spooler,
+        }
+    }
+
+    fn check_file(&mut self, name: &str, created: u32) -> Result<(), Fault> {
+        let follow = &mut *self.follow;
+        follow.check = match follow.check {
+            Check::File
+                if name != follow.file
+                    || follow.file_created.is_some_and(|known| known != created) =>
+            {
+                return Err(Fault::Diverged(
+                    "its file of the same name was created at another time",
+                ));
+            }
+            Check::File if u64::from(follow.resume.seekable) == follow.resume.offset => {
+                Check::Passed
+            }
+            Check::File => Check::LastEvent,
+            Check::Passed => Check::Passed,
+            Check::LastEvent | Check::HeaderMatches => return Err(OTHER_EVENT),
+        };
+        Ok(())
+    }
+}
+
+impl Handler for Following<'_> {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.spooler.is_ready() && !self.has_arrived && !self.follow.header_matches()
+    }
+
+    #[inline]
+    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
+        let (follow, header) = (&mut *self.follow, &origin.header);
+        follow.is_idle = false;
+        if follow.has_passed() {
+            return self.spooler.admit(origin);
+        }
+        let end = origin.offset.saturating_add(header.size.into());
+        if follow.check == Check::LastEvent && end >= follow.resume.offset {
+            let is_same = |last: Fingerprint| {
+                (last.kind, last.size, last.timestamp)
+                    == (header.kind, header.size, header.timestamp)
+            };
+            if end > follow.resume.offset || !follow.resume.after.is_none_or(is_same) {
+                return Err(OTHER_EVENT);
+            }
+            if header.size as usize > follow.refetch_limit && u32::try_from(end).is_ok() {
+                follow.check = Check::HeaderMatches;
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault> {
+        match event {
+            Event::File { name, created, .. } => {
+                self.check_file(name, created)?;
+                self.spooler.handle(origin, event)?;
+                self.has_arrived = self.follow.has_arrived(self.spooler);
+                Ok(())
+            }
+            Event::Heartbeat { .. } if self.follow.check == Check::LastEvent => Err(OTHER_EVENT),
+            Event::Heartbeat { .. } => {
+                (self.follow.is_healthy, self.follow.is_idle) = (true, true);
+                Ok(())
+            }
+            _ => self.spooler.handle(origin, event),
+        }
+    }
+
+    #[inline]
+    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault> {
+        let follow = &mut *self.follow;
+        if follow.has_passed() {
+            follow.is_healthy = true;
+            self.spooler.verified(origin, event)?;
+        } else if origin.offset.saturating_add(event.size.into()) == follow.resume.offset {
+            if follow.resume.after.is_some_and(|last| last != event) {
+                return Err(OTHER_EVENT);
+            }
+            follow.check = Check::Passed;
+        }
+        self.has_arrived = follow.has_arrived(self.spooler);
+        Ok(())
+    }
+}

@@ -1,0 +1,525 @@
+//! Capture, as one state machine: inputs go in by `handle_*`, and commands come out of `poll`.
+//!
+//! A driver repeats this:
+//!
+//! 1. Call [`Capture::poll`] until it gives `None`, and carry out each [`Command`].
+//! 2. If it holds received bytes and [`Capture::wants_bytes`], give them to [`Capture::handle_bytes`],
+//!    keep what that leaves, and go to 1.
+//! 3. Wait for the connection to open or fall, for bytes (only while they are wanted), for the disk
+//!    job to end, or for [`Capture::wake_at`], and tell the capture.
+//!
+//! There are two connections, so steps 2 and 3 apply to each [`Lane`].
+//!
+//! Time is a `Duration` since any fixed moment.
+
+mod compare;
+mod config;
+mod copying;
+mod course;
+mod database_filters;
+mod facts;
+mod follow;
+mod history;
+mod inspect;
+mod locate;
+mod membership;
+mod scan;
+mod session;
+mod status;
+mod storage;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use binspool_log::storage::{DiskJob, Mark};
+use binspool_mysql::binlog::Handler;
+use binspool_mysql::fault::Fault;
+use binspool_mysql::wire::{Credentials, Tls};
+use binspool_types::error::Error;
+
+pub use self::config::{Config, EndPoint, Limits, StartPoint};
+use self::course::Course;
+pub use self::database_filters::DatabaseFilters;
+pub use self::membership::Cluster;
+use self::session::{Context, Session, Stage};
+pub use self::status::{Activity, Risks, Status};
+use self::storage::{Change, Storage};
+use crate::notice::Notice;
+use crate::snapshot::Copier;
+use crate::spool::{Request, Spooler};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Binlog,
+    /// Open only while there is something to copy.
+    Snapshot,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// Open a connection to this member of `Config::hosts`.
+    Connect(Lane, usize),
+    Send(Lane, Vec<u8>),
+    /// Send these bytes in the clear, then start TLS. Later sends wait for it.
+    StartTls(Lane, Vec<u8>),
+    /// Close the connection, or stop opening it. Drop what was received from it, and report nothing more of it.
+    Disconnect(Lane),
+    /// Run this, off the network's thread, and hand it back. There is one at a time.
+    Disk(DiskJob),
+    /// The log's mark is now this: readers may find more.
+    Committed(Mark),
+    Notice(Notice),
+    /// All that was committed is durable. Nothing follows. A recovery may be under way, which is safe to kill.
+    Exit(Result<(), Error>),
+}
+
+enum Link {
+    Down { retry_at: Duration },
+    Connecting,
+    Up(Box<Session>),
+}
+
+enum Run {
+    Capturing,
+    /// Waiting for the disk to finish.
+    Ending(Result<(), Error>),
+    Ended,
+}
+
+pub struct Capture {
+    config: Config,
+    run: Run,
+    commands: VecDeque<Command>,
+    course: Course,
+    copier: Copier,
+    requests: Vec<Request>,
+
+    storage: Storage,
+    /// Only the counters and the last error are kept up.
+    counters: Status,
+    last_advanced: Duration,
+    is_paused: bool,
+
+    link: Link,
+    host: usize,
+    link_failures: u32,
+    has_logged_in: bool,
+    last_heard: Duration,
+    /// The log had no room, so the session may hold output that needs no more input.
+    is_stalled: bool,
+    is_announced: bool,
+    /// How often locating has timed out since the last dump worked.
+    locate_timeouts: u32,
+}
+
+impl Capture {
+    pub fn new(config: Config, now: Duration) -> Self {
+        Self {
+            config,
+            run: Run::Capturing,
+            commands: VecDeque::new(),
+            course: Course::default(),
+            copier: Copier::default(),
+            requests: Vec::new(),
+            storage: Storage::new(now),
+            counters: Status::default(),
+            last_advanced: now,
+            is_paused: false,
+            link: Link::Down { retry_at: now },
+            host: 0,
+            link_failures: 0,
+            has_logged_in: false,
+            last_heard: now,
+            is_stalled: false,
+            is_announced: false,
+            locate_timeouts: 0,
+        }
+    }
+
+    pub fn poll(&mut self, now: Duration) -> Option<Command> {
+        if self.commands.is_empty() {
+            self.drive_link(now);
+            self.drive_copier(now);
+            self.collect_notices();
+            self.drive_disk(now);
+        }
+        let command = self.commands.pop_front();
+        if let Some(Command::Notice(notice)) = &command {
+            self.counters.count(notice);
+        }
+        command
+    }
+
+    /// When `poll` will have something to do although no input came.
+    pub fn wake_at(&self) -> Option<Duration> {
+        let link = match self.link {
+            Link::Down { retry_at } => Some(retry_at).filter(|_| self.may_connect()),
+            _ if self.is_stalled => None,
+            _ => Some(self.last_heard + self.patience()),
+        };
+        link.into_iter()
+            .chain(self.copier_wake_at())
+            .chain(
+                self.storage
+                    .wake_at(&self.config)
+                    .filter(|_| matches!(self.run, Run::Capturing)),
+            )
+            .min()
+    }
+
+    pub fn wants_bytes(&self, lane: Lane) -> bool {
+        match (lane, &self.storage.spooler) {
+            (Lane::Binlog, _) => matches!(self.link, Link::Up(_)) && !self.is_stalled,
+            (Lane::Snapshot, spooler) => spooler
+                .as_ref()
+                .is_some_and(|it| self.copier.wants_bytes(it)),
+        }
+    }
+
+    /// Holds for the connections that open from now on.
+    pub fn set_login(&mut self, credentials: Credentials, tls: Tls) {
+        (self.config.credentials, self.config.tls) = (credentials, tls);
+    }
+
+    pub fn handle_connected(&mut self, now: Duration, lane: Lane) {
+        if lane == Lane::Snapshot {
+            self.copier
+                .handle_connected(now, &self.config.credentials, self.config.tls);
+        } else if matches!(self.link, Link::Connecting) {
+            self.link = Link::Up(Box::new(Session::new(&self.config)));
+            self.last_heard = now;
+        }
+    }
+
+    /// The connection could not be opened, or has fallen.
+    pub fn handle_disconnected(&mut self, now: Duration, lane: Lane, reason: &str) {
+        if lane == Lane::Snapshot {
+            self.handle_copy_fault(now, Fault::Link(reason.to_owned()));
+        } else if !matches!(self.link, Link::Down { .. }) {
+            self.handle_fault(now, Fault::Link(reason.to_owned()));
+        }
+    }
+
+    /// Returns how many bytes it consumed.
+    pub fn handle_bytes(&mut self, now: Duration, lane: Lane, bytes: &[u8]) -> usize {
+        match lane {
+            Lane::Binlog => self.feed_session(now, bytes),
+            Lane::Snapshot => self.feed_copier(now, bytes),
+        }
+    }
+
+    fn feed_session(&mut self, now: Duration, bytes: &[u8]) -> usize {
+        let (Link::Up(session), Some(spooler)) = (&mut self.link, &mut self.storage.spooler) else {
+            return bytes.len();
+        };
+        let mut input = bytes;
+        let status = session.feed(
+            &mut input,
+            &mut Context {
+                config: &self.config,
+                course: &mut self.course,
+                spooler,
+            },
+        );
+        self.last_heard = now;
+        self.has_logged_in |= session.has_logged_in();
+        self.is_stalled = session.follow().is_some() && !spooler.is_ready();
+        self.counters.received_bytes += (bytes.len() - input.len()) as u64;
+        if session.is_advancing() {
+            self.last_advanced = now;
+        }
+        // After a repair, the source's end or the old end of the log must show the same history.
+        let is_at_end =
+            status == Ok(Stage::Arrived) || session.follow().is_some_and(|follow| follow.is_idle);
+        let is_misnumbered = spooler
+            .log
+            .left_to_refetch()
+            .is_some_and(|left| left == 0 || is_at_end);
+        self.commands.extend(
+            session
+                .tls_request
+                .take()
+                .map(|request| Command::StartTls(Lane::Binlog, request)),
+        );
+        if !session.outbox.is_empty() {
+            self.commands.push_back(Command::Send(
+                Lane::Binlog,
+                std::mem::take(&mut session.outbox),
+            ));
+        }
+        match status {
+            _ if is_misnumbered => self.end(now, Err(misnumbered())),
+            Ok(Stage::Working) => {}
+            Ok(Stage::Served) => self.hang_up(now),
+            Ok(Stage::Arrived) => self.end(now, Ok(())),
+            Err(fault) => self.handle_fault(now, fault),
+        }
+        bytes.len() - input.len()
+    }
+
+    pub fn handle_disk(&mut self, now: Duration, job: DiskJob) {
+        let before = self.storage.published;
+        match self
+            .storage
+            .finish(now, job, !matches!(self.run, Run::Capturing), &self.config)
+        {
+            Ok(Change::None) => {}
+            Ok(Change::Opened(notice)) => {
+                self.course.restart();
+                let requests = std::mem::take(&mut self.requests);
+                self.handle_requests(requests);
+                self.commands.push_back(Command::Notice(notice));
+            }
+            Ok(Change::Lost(notice)) => {
+                self.hang_up(now);
+                self.commands.push_back(Command::Notice(notice));
+            }
+            Err(error) => self.fail(now, error),
+        }
+        if let Some(mark) = self.storage.published.filter(|&mark| before != Some(mark)) {
+            self.commands.push_back(Command::Committed(mark));
+            if before.is_some_and(|before| before.is_refetching) && !mark.is_refetching {
+                self.commands.push_back(Command::Notice(Notice::Refetched));
+            }
+        }
+    }
+
+    /// Ends the run with this error, or an earlier one, once all that is committed is durable.
+    pub fn fail(&mut self, now: Duration, error: Error) {
+        if matches!(self.run, Run::Ending(Ok(()))) {
+            self.run = Run::Capturing;
+        }
+        self.end(now, Err(error));
+    }
+
+    /// Ends the run once all that is committed is durable.
+    pub fn stop(&mut self, now: Duration) {
+        self.end(now, Ok(()));
+    }
+
+    fn end(&mut self, now: Duration, result: Result<(), Error>) {
+        self.hang_up(now);
+        if matches!(self.run, Run::Capturing) {
+            self.run = Run::Ending(result);
+        }
+    }
+
+    fn may_connect(&self) -> bool {
+        matches!(self.run, Run::Capturing)
+            && self
+                .storage
+                .spooler
+                .as_ref()
+                .is_some_and(|spooler| !spooler.is_waiting())
+    }
+
+    fn drive_link(&mut self, now: Duration) {
+        match self.link {
+            Link::Down { retry_at } if now >= retry_at && self.may_connect() => {
+                if let Some(spooler) = &mut self.storage.spooler {
+                    spooler.interrupt();
+                }
+                self.link = Link::Connecting;
+                self.last_heard = now;
+                self.commands
+                    .push_back(Command::Connect(Lane::Binlog, self.host));
+            }
+            Link::Down { .. } => {}
+            _ if self.is_stalled
+                && self.storage.spooler.as_ref().is_some_and(Spooler::is_ready) =>
+            {
+                self.feed_session(now, &[]);
+            }
+            _ if !self.is_stalled && now >= self.last_heard + self.patience() => {
+                let reason = format!("nothing came for {:?}", self.patience());
+                self.locate_timeouts += u32::from(self.is_locating());
+                self.handle_fault(now, Fault::Link(reason));
+            }
+            _ => {}
+        }
+    }
+
+    fn is_locating(&self) -> bool {
+        self.session()
+            .is_some_and(|session| session.activity() == Activity::Locating)
+    }
+
+    /// MariaDB sends nothing while it searches a file for a GTID, and each try starts that search over.
+    fn patience(&self) -> Duration {
+        let doublings = if self.is_locating() {
+            self.locate_timeouts.min(5)
+        } else {
+            0
+        };
+        self.config.limits.silence * (1 << doublings)
+    }
+
+    fn hang_up(&mut self, retry_at: Duration) {
+        self.interrupt_copier();
+        if !matches!(self.link, Link::Down { .. }) {
+            self.commands.push_back(Command::Disconnect(Lane::Binlog));
+        }
+        self.link = Link::Down { retry_at };
+        self.is_stalled = false;
+        self.is_announced = false;
+    }
+
+    fn handle_fault(&mut self, now: Duration, fault: Fault) {
+        self.interrupt_copier();
+        let Some(spooler) = &mut self.storage.spooler else {
+            return;
+        };
+        let session = match &self.link {
+            Link::Up(session) => Some(session),
+            _ => None,
+        };
+        if session
+            .and_then(|session| session.follow())
+            .is_some_and(|follow| follow.is_healthy)
+        {
+            (self.link_failures, self.locate_timeouts) = (0, 0);
+            if matches!(fault, Fault::Link(_)) {
+                self.course.forgive();
+            }
+        }
+        if session.is_some_and(|session| session.has_read_catalog) {
+            self.link_failures = 0;
+        }
+        let (dump, flavor) = (
+            session.and_then(|session| session.dump()),
+            session.and_then(|session| session.flavor),
+        );
+        match self
+            .course
+            .handle_fault(fault, dump, flavor, &self.config, spooler)
+        {
+            Ok(None) => self.hang_up(now),
+            Ok(Some(reason)) => self.reconnect(now, &reason),
+            Err(error) => self.end(now, Err(error)),
+        }
+    }
+
+    /// Tries the same host again first, then each in turn.
+    fn reconnect(&mut self, now: Duration, reason: &str) {
+        let hosts = &self.config.hosts;
+        let host = hosts.get(self.host).map_or("the source", String::as_str);
+        if !self.has_logged_in && self.host + 1 >= hosts.len() {
+            let remedy = "Check the host and the port in --source, and that the server runs and takes connections from here";
+            return self.end(
+                now,
+                Err(Error::transient(
+                    format!("cannot connect to {host}: {reason}"),
+                    remedy,
+                )),
+            );
+        }
+        let delay = self
+            .config
+            .limits
+            .backoff
+            .after(self.link_failures / hosts.len().max(1) as u32);
+        let notice = Notice::Reconnecting {
+            reason: format!("{host}: {reason}"),
+            delay,
+        };
+        if self.link_failures > 0 || !self.has_logged_in {
+            self.host = (self.host + 1) % hosts.len().max(1);
+        }
+        self.link_failures = self.link_failures.saturating_add(1);
+        self.hang_up(now + delay);
+        self.commands.push_back(Command::Notice(notice));
+    }
+
+    fn collect_notices(&mut self) {
+        let has_begun = self
+            .storage
+            .published
+            .is_some_and(|mark| mark.committed.segment != 0);
+        let follow = self
+            .session()
+            .and_then(Session::follow)
+            .filter(|_| has_begun && !self.is_announced);
+        let announcement = follow.and_then(|follow| follow.announcement());
+        let Some(spooler) = &mut self.storage.spooler else {
+            return;
+        };
+        if self.is_paused != spooler.log.is_at_max_bytes() {
+            self.is_paused = !self.is_paused;
+            spooler.notices.push_back(if self.is_paused {
+                Notice::Paused
+            } else {
+                Notice::Resumed
+            });
+        }
+        self.is_announced |= announcement.is_some();
+        spooler.notices.extend(announcement);
+        self.commands
+            .extend(spooler.notices.drain(..).map(Command::Notice));
+    }
+
+    fn drive_disk(&mut self, now: Duration) {
+        let is_ending = match self.run {
+            Run::Capturing => false,
+            Run::Ending(_) => true,
+            Run::Ended => return,
+        };
+        if let Some(job) = self.storage.poll(now, is_ending, &self.config) {
+            self.commands.push_back(Command::Disk(job));
+        } else if is_ending
+            && !self.storage.is_writing()
+            && let Run::Ending(result) = std::mem::replace(&mut self.run, Run::Ended)
+        {
+            self.commands.push_back(Command::Exit(result));
+        }
+    }
+
+    pub fn status(&self, now: Duration) -> Status {
+        let session = self.session();
+        let activity = match (&self.run, &self.storage.spooler) {
+            (Run::Ending(_) | Run::Ended, _) => Activity::Stopping,
+            _ if self.storage.is_full => Activity::DiskFull,
+            (_, None) => Activity::Opening,
+            _ if self.storage.is_at_max_bytes() => Activity::AtMaxBytes,
+            _ => session.map_or(Activity::Connecting, Session::activity),
+        };
+        let mut status = Status {
+            activity,
+            host: self.host,
+            risks: self.course.risks,
+            is_idle: session
+                .and_then(Session::follow)
+                .is_some_and(|follow| follow.is_idle),
+            next_txn: self.storage.published.map_or(0, |mark| mark.next_txn),
+            since_progress: now.saturating_sub(self.last_advanced),
+            ..self.counters.clone()
+        };
+        if let Some(spooler) = &self.storage.spooler {
+            status.position = spooler.verified_position();
+            status.gtids = spooler
+                .source()
+                .map(|source| source.gtids.clone())
+                .unwrap_or_default();
+            status.open = spooler.open_transaction(session.map_or(0, Session::bytes_in_event));
+            (status.last_commit_time, status.total_changes) =
+                (spooler.log.state.timestamp, spooler.log.state.total_changes);
+            status.log_bytes = spooler.log.bytes();
+            status.snapshot = self.copier.progress(now, spooler);
+        }
+        status
+    }
+
+    fn session(&self) -> Option<&Session> {
+        match &self.link {
+            Link::Up(session) => Some(session),
+            _ => None,
+        }
+    }
+}
+
+fn misnumbered() -> Error {
+    Error::needs_person(
+        "what was fetched again since the repair is not what the log held before, so readers are not shown it",
+        "Run `binspool repair` again and then `run` with the source and the filters of that time. \
+         Or run `binspool repair --renumber`: readers that were past the cut then get those changes again, under new numbers",
+    )
+}

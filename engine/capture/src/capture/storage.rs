@@ -1,0 +1,258 @@
+//! The log's side of a capture: when to open, write, sync and trim it, and what to do when the disk fails.
+
+use std::io;
+use std::time::Duration;
+
+use binspool_log::storage::{DiskJob, LogFailure, LogSizes, Mark, Outcome, Recovered, Verdict};
+use binspool_mysql::schema::Fallback;
+use binspool_types::error::Error;
+
+use super::config::{Config, EndPoint};
+use crate::notice::Notice;
+use crate::spool::{Policy, Spooler};
+
+/// This many failures with no success between them end the run, unless the disk is only full.
+const MAX_FAILURES: u32 = 4;
+/// Unless space is short or a segment has ended, retention is looked at this many times less often than the log settles.
+const SETTLES_PER_REVIEW: u32 = 10;
+
+pub(super) struct Storage {
+    /// `None` until the log is open, and again after the disk fails.
+    pub spooler: Option<Spooler>,
+    /// The mark as the disk has it.
+    pub published: Option<Mark>,
+    pub is_full: bool,
+    is_busy: bool,
+    failures: u32,
+    /// How large the log was to become when the disk last failed.
+    failed_at_bytes: u64,
+    /// When to open the log or, once it is open, to write what no reader waits for.
+    due_at: Option<Duration>,
+    /// When retention was last looked at, and in which segment the log then ended.
+    reviewed: Option<(Duration, u64)>,
+}
+
+/// What a finished job means for the rest of the capture.
+pub(super) enum Change {
+    None,
+    Opened(Notice),
+    /// The log is closed, and will be opened anew.
+    Lost(Notice),
+}
+
+impl Storage {
+    pub fn new(now: Duration) -> Self {
+        Self {
+            spooler: None,
+            published: None,
+            is_full: false,
+            is_busy: false,
+            failures: 0,
+            failed_at_bytes: 0,
+            due_at: Some(now),
+            reviewed: None,
+        }
+    }
+
+    /// A recovery does not count: it can be long, and loses nothing if it never ends.
+    pub fn is_writing(&self) -> bool {
+        self.is_busy && self.spooler.is_some()
+    }
+
+    pub fn is_at_max_bytes(&self) -> bool {
+        self.spooler
+            .as_ref()
+            .is_some_and(|spooler| spooler.log.is_at_max_bytes())
+    }
+
+    pub fn wake_at(&self, config: &Config) -> Option<Duration> {
+        self.due_at
+            .into_iter()
+            .chain(self.review_at(config))
+            .min()
+            .filter(|_| !self.is_busy)
+    }
+
+    fn review_at(&self, config: &Config) -> Option<Duration> {
+        // A job has one outcome, and a search for a savepoint takes it.
+        let log = &self
+            .spooler
+            .as_ref()
+            .filter(|spooler| !spooler.is_waiting())?
+            .log;
+        let segment = log.mark().visible.segment;
+        let interval = match (log.is_at_max_bytes() && segment != 0, log.has_history()) {
+            (true, _) => config.limits.settle / SETTLES_PER_REVIEW,
+            (false, true) => config.limits.settle * SETTLES_PER_REVIEW,
+            (false, false) => return None,
+        };
+        Some(
+            self.reviewed
+                .filter(|&(_, then)| then == segment)
+                .map_or(Duration::ZERO, |(at, _)| at + interval),
+        )
+    }
+
+    /// The disk's next job, if it is free and one is due. When the run is ending, all are.
+    pub fn poll(&mut self, now: Duration, is_ending: bool, config: &Config) -> Option<DiskJob> {
+        if self.is_busy {
+            return None;
+        }
+        let is_due = self.due_at.take_if(|due_at| now >= *due_at).is_some();
+        let is_review_due = self
+            .review_at(config)
+            .is_some_and(|at| at == Duration::ZERO || at <= now && !is_ending);
+        let job = match &mut self.spooler {
+            None => (is_due && !is_ending)
+                .then(|| DiskJob::recover(config.entropy, config.limits.log.frame)),
+            Some(Spooler { log, .. }) => {
+                log.clock = config.wall_clock.saturating_add(now.as_secs());
+                if is_review_due {
+                    log.review(self.is_full);
+                    self.reviewed = Some((now, log.mark().visible.segment));
+                }
+                let settles = (is_due || is_ending) && !log.is_settled();
+                let job = (settles || log.is_due()).then(|| log.take_job(settles));
+                if !log.is_settled() {
+                    self.due_at.get_or_insert(now + config.limits.settle);
+                }
+                job
+            }
+        };
+        self.is_busy = job.is_some();
+        job
+    }
+
+    pub fn finish(
+        &mut self,
+        now: Duration,
+        mut job: DiskJob,
+        is_ending: bool,
+        config: &Config,
+    ) -> Result<Change, Error> {
+        self.is_busy = false;
+        let outcome = job.take_outcome();
+        let Some(spooler) = self
+            .spooler
+            .as_mut()
+            .filter(|_| !matches!(outcome, Outcome::Failed(_)))
+        else {
+            return match outcome {
+                Outcome::Recovered(recovered) => Ok(self.open(now, *recovered, config)),
+                Outcome::Failed(failure) => self.fail(now, failure, is_ending, config),
+                _ => Ok(Change::None),
+            };
+        };
+        // Writing again what a recovery has cut proves nothing.
+        let has_committed = self
+            .published
+            .is_some_and(|mark| mark.committed != spooler.log.mark().committed);
+        if has_committed || job.has_written() && spooler.log.bytes() > self.failed_at_bytes {
+            (self.failures, self.is_full) = (0, false);
+        }
+        spooler.log.recycle(job);
+        self.published = Some(spooler.log.mark());
+        match outcome {
+            Outcome::Searched(savepoint) => spooler.roll_back_to(savepoint)?,
+            Outcome::Reviewed(verdict) => follow_verdict(spooler, verdict, is_ending)?,
+            _ => {}
+        }
+        Ok(Change::None)
+    }
+
+    fn open(&mut self, now: Duration, recovered: Recovered, config: &Config) -> Change {
+        let Recovered {
+            cut,
+            passed_mark,
+            mark,
+            ..
+        } = recovered;
+        let notice = Notice::Recovered {
+            next_txn: recovered.state.next_txn(),
+            cut,
+            passed_mark,
+            open_transaction: recovered.open.is_some(),
+        };
+        let policy = Policy {
+            filter: config.filter.clone(),
+            on_statement: config.on_statement,
+            sinks_apply_edits: config.sinks_apply_edits,
+            fallback: Fallback::None,
+            skips_repeats: true,
+            copies: config.snapshot.tables.clone(),
+        };
+        let sizes = LogSizes {
+            segment: config.retention.segment_size(config.limits.log.segment),
+            ..config.limits.log
+        };
+        let spooler = self.spooler.insert(Spooler::new(sizes, policy, recovered));
+        spooler.log.retention = config.retention;
+        spooler.log.clock = config.wall_clock.saturating_add(now.as_secs());
+        spooler.end_awaits_copies = config.until == Some(EndPoint::End);
+
+        spooler.forget_uncaptured();
+        if let Some(source) = spooler
+            .source()
+            .filter(|_| config.from.is_some() && self.published.is_none())
+        {
+            spooler
+                .notices
+                .push_back(Notice::StartIgnored(source.position()));
+        }
+        (self.published, self.reviewed) = (Some(mark), None);
+        Change::Opened(notice)
+    }
+
+    /// After a failed write or sync nothing in memory says what the disk holds, so the log is opened anew.
+    fn fail(
+        &mut self,
+        now: Duration,
+        failure: LogFailure,
+        is_ending: bool,
+        config: &Config,
+    ) -> Result<Change, Error> {
+        if let Some(spooler) = self.spooler.take() {
+            self.failed_at_bytes = spooler.log.bytes();
+        }
+        self.due_at = None;
+        self.failures = self.failures.saturating_add(1);
+        let LogFailure::Io(error) = &failure else {
+            return Err(failure.into());
+        };
+        self.is_full = matches!(
+            error.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+        );
+        let is_hopeless = matches!(
+            error.kind(),
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem
+        );
+        if is_ending || !self.is_full && (is_hopeless || self.failures >= MAX_FAILURES) {
+            return Err(failure.into());
+        }
+        self.due_at = Some(now + config.limits.backoff.after(self.failures));
+        Ok(Change::Lost(Notice::DiskFailed {
+            error: error.to_string(),
+            is_full: self.is_full,
+        }))
+    }
+}
+
+fn follow_verdict(spooler: &mut Spooler, verdict: Verdict, is_ending: bool) -> Result<(), Error> {
+    let unfreeable = spooler.log.follow_verdict(verdict);
+    match unfreeable.zip(spooler.log.retention.max_bytes) {
+        Some((bytes, max)) if bytes >= max && !is_ending => {
+            let size = spooler.open_transaction(0).and_then(|open| open.size);
+            let size = size
+                .map(|size| format!(", which has {size} bytes of binlog,"))
+                .unwrap_or_default();
+            Err(Error::needs_person(
+                format!(
+                    "the next transaction{size} can never fit: with it, what no retention can free has reached --max-bytes ({max} bytes)"
+                ),
+                "Raise --max-bytes and start again on the same directory: nothing is lost",
+            ))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,62 @@
+//! Places in the log.
+
+use std::fmt;
+
+use binspool_types::bytes::{Fields, put_varint};
+use binspool_types::error::Malformed;
+use serde::{Deserialize, Serialize};
+
+use super::segment::segment_name;
+
+/// A byte of a segment. Segments count from 1, so the default comes before every frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address {
+    pub segment: u64,
+    pub offset: u64,
+}
+
+impl Address {
+    pub fn plus(self, bytes: u64) -> Self {
+        Self {
+            segment: self.segment,
+            offset: self.offset.saturating_add(bytes),
+        }
+    }
+
+    pub(super) fn put_varints(self, out: &mut Vec<u8>) {
+        put_varint(out, self.segment);
+        put_varint(out, self.offset);
+    }
+
+    pub(super) fn read_varints(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
+        Ok(Self {
+            segment: fields.varint()?,
+            offset: fields.varint()?,
+        })
+    }
+
+    pub(super) fn put_fixed(self, out: &mut Vec<u8>) {
+        out.extend(self.segment.to_le_bytes());
+        out.extend(self.offset.to_le_bytes());
+    }
+
+    pub(super) fn read_fixed(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
+        Ok(Self {
+            segment: fields.u64()?,
+            offset: fields.u64()?,
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} offset {}", segment_name(self.segment), self.offset)
+    }
+}
+
+/// A place where the log can go on: the next frame's address, and the CRC that it chains from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tail {
+    pub address: Address,
+    pub crc: u32,
+}

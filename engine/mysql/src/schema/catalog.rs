@@ -1,0 +1,305 @@
+//! Every table that binspool knows of, captured or not, and the changes to that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use binspool_types::charset::Charset;
+use binspool_types::definition::{Dialect, PackedTable, Table, is_default};
+use binspool_types::row::TableName;
+use serde::{Deserialize, Serialize};
+
+use super::exclusion::FormerNames;
+use super::notes::Note;
+
+/// Its JSON form is in `stored.rs`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    pub(super) databases: BTreeMap<String, Database>,
+    /// Whether a database that is not here does not exist.
+    pub(super) complete: bool,
+    pub(super) notes: BTreeSet<Note>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Database {
+    pub facts: DatabaseFacts,
+    pub tables: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct DatabaseFacts {
+    /// What a new table gets; `None` if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charset: Option<Charset>,
+    /// Whether a table that is not here does not exist.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry<T = PackedTable> {
+    #[serde(rename = "is")]
+    pub belief: Belief<T>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub formerly: FormerNames,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Belief<T = PackedTable> {
+    Known(T),
+    /// It may not exist: a dump has it though the catalog had seen it dropped, or a `DROP` of it failed.
+    Supplied(T),
+    /// From `CREATE TABLE IF NOT EXISTS`, where the table may have existed in another form.
+    Presumed(T),
+    /// With the reason. It may not exist at all.
+    Unknown(String),
+}
+
+impl<T> Belief<T> {
+    pub fn table(&self) -> Option<&T> {
+        match self {
+            Self::Known(table) | Self::Supplied(table) | Self::Presumed(table) => Some(table),
+            Self::Unknown(_) => None,
+        }
+    }
+
+    pub fn try_map<U, E>(&self, map: impl FnOnce(&T) -> Result<U, E>) -> Result<Belief<U>, E> {
+        Ok(match self {
+            Self::Known(table) => Belief::Known(map(table)?),
+            Self::Supplied(table) => Belief::Supplied(map(table)?),
+            Self::Presumed(table) => Belief::Presumed(map(table)?),
+            Self::Unknown(why) => Belief::Unknown(why.clone()),
+        })
+    }
+}
+
+impl Belief {
+    /// Higher where less is left to guess.
+    fn strength(&self) -> u8 {
+        match self {
+            Self::Unknown(_) => 0,
+            Self::Presumed(_) => 1,
+            Self::Known(table) | Self::Supplied(table) => 2 + u8::from(table.unpack().is_certain()),
+        }
+    }
+}
+
+impl From<Belief> for Entry {
+    fn from(belief: Belief) -> Self {
+        Self {
+            belief,
+            formerly: FormerNames::default(),
+        }
+    }
+}
+
+/// One step from a catalog to the next. It holds the outcome, so replaying it needs no parser.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SchemaChange(pub(super) Change);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Change {
+    SetTable(TableName, Entry),
+    DropTable(TableName),
+    SetDatabase(String, DatabaseFacts),
+    DropDatabase(String),
+    SetComplete(bool),
+    /// Adds the note, or takes it away.
+    SetNote(Note, bool),
+}
+
+/// Takes back one change.
+#[derive(Debug)]
+pub struct Undo(Reversal);
+
+#[derive(Debug)]
+enum Reversal {
+    Change(Change),
+    /// Puts back a dropped database with its tables.
+    Restore(String, Database),
+    Nothing,
+}
+
+impl Catalog {
+    /// The definition, if it is known.
+    pub fn table(&self, name: &TableName) -> Option<Table> {
+        match &self.entry(name)?.belief {
+            Belief::Known(table) | Belief::Supplied(table) => Some(table.unpack()),
+            _ => None,
+        }
+    }
+
+    /// Whether it has an entry for the table, known or not.
+    pub fn names(&self, name: &TableName) -> bool {
+        self.entry(name).is_some()
+    }
+
+    /// Every table that it has an entry for, known or not.
+    pub fn table_names(&self) -> impl Iterator<Item = TableName> {
+        self.databases.iter().flat_map(|(db, database)| {
+            database.tables.keys().map(|table| TableName {
+                db: db.clone(),
+                table: table.clone(),
+            })
+        })
+    }
+
+    pub fn database_names(&self) -> impl Iterator<Item = &str> {
+        self.databases.keys().map(String::as_str)
+    }
+
+    pub(super) fn entry(&self, name: &TableName) -> Option<&Entry> {
+        self.databases.get(&name.db)?.tables.get(&name.table)
+    }
+
+    pub(super) fn facts(&self, db: &str) -> Option<DatabaseFacts> {
+        self.databases.get(db).map(|database| database.facts)
+    }
+
+    /// Whether a table of `db` that has no entry does not exist.
+    pub(super) fn lists_all_of(&self, db: &str) -> bool {
+        self.facts(db).is_some_and(|facts| facts.complete)
+    }
+
+    pub fn apply(&mut self, change: SchemaChange) -> Undo {
+        let reverse = |change| Undo(Reversal::Change(change));
+        match change.0 {
+            Change::SetTable(name, entry) => {
+                let is_new = !self.databases.contains_key(&name.db);
+                let database = self.databases.entry(name.db.clone()).or_default();
+                reverse(match database.tables.insert(name.table.clone(), entry) {
+                    Some(previous) => Change::SetTable(name, previous),
+                    None if is_new => Change::DropDatabase(name.db),
+                    None => Change::DropTable(name),
+                })
+            }
+            Change::DropTable(name) => {
+                let database = self.databases.get_mut(&name.db);
+                match database.and_then(|database| database.tables.remove(&name.table)) {
+                    Some(previous) => reverse(Change::SetTable(name, previous)),
+                    None => Undo(Reversal::Nothing),
+                }
+            }
+            Change::SetDatabase(name, facts) => {
+                let previous = self.facts(&name);
+                self.databases.entry(name.clone()).or_default().facts = facts;
+                reverse(match previous {
+                    Some(previous) => Change::SetDatabase(name, previous),
+                    None => Change::DropDatabase(name),
+                })
+            }
+            Change::DropDatabase(name) => Undo(match self.databases.remove(&name) {
+                Some(database) => Reversal::Restore(name, database),
+                None => Reversal::Nothing,
+            }),
+            Change::SetComplete(complete) => {
+                let previous = std::mem::replace(&mut self.complete, complete);
+                reverse(Change::SetComplete(previous))
+            }
+            Change::SetNote(note, is_set) => {
+                let was_set = self.notes.remove(&note);
+                self.notes.extend(is_set.then(|| note.clone()));
+                reverse(Change::SetNote(note, was_set))
+            }
+        }
+    }
+
+    /// Takes the tables that `changes` set into a catalog of their own, for [`Self::set_tables`].
+    pub fn split_off_tables(mut changes: Vec<SchemaChange>) -> (Vec<SchemaChange>, Self) {
+        let mut tables = Self::default();
+        for change in changes.extract_if(.., |change| matches!(change.0, Change::SetTable(..))) {
+            tables.apply(change);
+        }
+        (changes, tables)
+    }
+
+    pub fn set_tables(&mut self, other: Self) {
+        for (name, mut database) in other.databases {
+            let own = &mut self.databases.entry(name).or_default().tables;
+            match own.is_empty() {
+                true => std::mem::swap(own, &mut database.tables),
+                false => own.extend(database.tables),
+            }
+        }
+    }
+
+    /// Roughly how much memory its tables would take if no two shared a definition.
+    pub fn bytes(&self) -> usize {
+        const BYTES_PER_ENTRY: usize = 256;
+        let entries = self
+            .databases
+            .values()
+            .flat_map(|database| database.tables.values());
+        entries
+            .map(|entry| BYTES_PER_ENTRY + entry.belief.table().map_or(0, PackedTable::size))
+            .sum()
+    }
+
+    /// Changes must be undone in reverse order.
+    pub fn undo(&mut self, undo: Undo) {
+        match undo.0 {
+            Reversal::Change(change) => drop(self.apply(SchemaChange(change))),
+            Reversal::Restore(name, database) => drop(self.databases.insert(name, database)),
+            Reversal::Nothing => {}
+        }
+    }
+
+    /// The changes that add what `other` knows and this catalog does not. Both must describe the
+    /// same position in the binlog. A definition is replaced only if it left something to guess.
+    pub fn missing_from(&self, other: &Catalog) -> Vec<SchemaChange> {
+        let mut changes = Vec::new();
+        for (db, theirs) in &other.databases {
+            let ours = self.facts(db);
+            let seen_absent = ours.map_or(self.complete, |facts| facts.complete);
+            let may_be_stale = seen_absent && !theirs.facts.complete;
+            let mut facts = ours.unwrap_or_default();
+            facts.complete |= theirs.facts.complete;
+            if ours.is_some() || !may_be_stale {
+                facts.charset = facts.charset.or(theirs.facts.charset);
+            }
+            if Some(facts) != ours {
+                changes.push(Change::SetDatabase(db.clone(), facts));
+            }
+            for (table, entry) in &theirs.tables {
+                let name = TableName {
+                    db: db.clone(),
+                    table: table.clone(),
+                };
+                let entry = match (self.entry(&name), entry.belief.clone()) {
+                    (Some(ours), belief) if belief.strength() > ours.belief.strength() => Entry {
+                        belief,
+                        formerly: ours.formerly.clone(),
+                    },
+                    (Some(_), _) => continue,
+                    (None, Belief::Unknown(_)) if seen_absent => continue,
+                    (None, Belief::Known(table)) if may_be_stale => Belief::Supplied(table).into(),
+                    (None, belief) => belief.into(),
+                };
+                changes.push(Change::SetTable(name, entry));
+            }
+        }
+        if other.complete && !self.complete {
+            changes.push(Change::SetComplete(true));
+        }
+        let notes = other.notes.difference(&self.notes);
+        changes.extend(notes.map(|note| Change::SetNote(note.clone(), true)));
+        changes.into_iter().map(SchemaChange).collect()
+    }
+
+    /// The change that makes a table unknown, so that `missing_from` can replace a definition
+    /// that a table map has shown to be wrong.
+    pub fn distrust(&self, name: &TableName, dialect: Dialect, why: &str) -> SchemaChange {
+        let name = dialect.stored_table(name);
+        let formerly = self.entry(&name).map(|entry| entry.formerly.clone());
+        let mut formerly = formerly.unwrap_or_default();
+        if let Some(table) = self.table(&name).filter(|_| formerly.outdated.is_empty()) {
+            formerly.outdated = table.columns.iter().map(|it| it.name.to_string()).collect();
+        }
+        let entry = Entry {
+            belief: Belief::Unknown(why.into()),
+            formerly,
+        };
+        SchemaChange(Change::SetTable(name, entry))
+    }
+}

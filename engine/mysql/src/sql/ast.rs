@@ -1,0 +1,223 @@
+//! What the parser makes of a statement.
+
+use std::collections::BTreeSet;
+
+use binspool_types::change::StatementKind;
+use binspool_types::charset::Charset;
+use binspool_types::definition::{Column, Index};
+use binspool_types::row::TableName;
+use binspool_types::xa::XaId;
+
+use super::parser::Parsed;
+
+/// A statement whose text is all that it takes to know what it means.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Plain {
+    Begin,
+    Commit,
+    Rollback,
+    /// The name is in the form that the server compares, here and in `RollbackTo`.
+    Savepoint(String),
+    RollbackTo(String),
+    XaStart,
+    XaEnd,
+    XaCommit(XaId),
+    XaRollback(XaId),
+    /// Rows changed, and only the text was logged.
+    Dml {
+        /// The tables that it may have changed; `None` if that could be any.
+        tables: Option<Vec<TableName>>,
+    },
+    /// Users, grants, procedures and upkeep: nothing to emit or to store.
+    Other,
+}
+
+pub enum Statement {
+    Plain(Plain),
+    /// An error means that even the names could not be read.
+    Schema(StatementKind, Parsed<SchemaStatement>),
+    Object(ObjectStatement),
+    /// Nothing but comments.
+    Empty,
+}
+
+/// DDL that is not emitted, but decides which tables a later statement changes.
+pub enum ObjectStatement {
+    CreateTemporary(TableName),
+    DropTemporary(Vec<TableName>),
+    CreateView(TableName),
+    DropViews(Vec<TableName>),
+    CreateTrigger { name: TableName, table: TableName },
+    DropTrigger(TableName),
+    CreateFunction(TableName),
+}
+
+pub enum SchemaStatement {
+    CreateDatabase {
+        name: String,
+        if_not_exists: bool,
+        charset: Parsed<Option<CharsetChoice>>,
+    },
+    AlterDatabase {
+        name: String,
+        charset: Parsed<Option<CharsetChoice>>,
+    },
+    DropDatabase(String),
+    CreateTable {
+        name: TableName,
+        if_not_exists: bool,
+        definition: Parsed<Definition>,
+        /// `CREATE ... SELECT`.
+        copies_rows: bool,
+    },
+    /// `CREATE INDEX` and `DROP INDEX` too.
+    AlterTable {
+        name: TableName,
+        /// Only those that bear on the definition.
+        actions: Parsed<Vec<Action>>,
+        /// Every other table that it names, whether or not the actions could be read.
+        others: Vec<TableName>,
+        /// Old and new names, whether or not the actions could be read.
+        renamed_columns: Vec<[String; 2]>,
+    },
+    RenameTables {
+        pairs: Vec<[TableName; 2]>,
+        if_exists: bool,
+    },
+    DropTables(Vec<TableName>),
+    Truncate(TableName),
+}
+
+impl SchemaStatement {
+    /// The database, if the statement is about one.
+    pub fn database(&self) -> Option<&str> {
+        match self {
+            Self::CreateDatabase { name, .. }
+            | Self::AlterDatabase { name, .. }
+            | Self::DropDatabase(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The tables that it acts on, under old and new names, each once.
+    pub fn tables(&self) -> Vec<TableName> {
+        let named: Vec<_> = match self {
+            Self::CreateTable { name, .. } | Self::Truncate(name) => vec![name],
+            Self::AlterTable { name, others, .. } => [name].into_iter().chain(others).collect(),
+            Self::RenameTables { pairs, .. } => pairs.iter().flatten().collect(),
+            Self::DropTables(names) => names.iter().collect(),
+            _ => Vec::new(),
+        };
+        let mut seen = BTreeSet::new();
+        let distinct = named.into_iter().filter(|name| seen.insert(*name));
+        distinct.cloned().collect()
+    }
+
+    pub fn may_change_definitions(&self) -> bool {
+        match self {
+            Self::Truncate(_) => false,
+            Self::AlterTable { actions, .. } => {
+                let is_constant = |action: &Action| matches!(action, Action::SetDefault { inputs, .. } if inputs.is_empty());
+                !actions
+                    .as_ref()
+                    .is_ok_and(|actions| actions.iter().all(is_constant))
+            }
+            Self::AlterDatabase { charset, .. } => !matches!(charset, Ok(None)),
+            _ => true,
+        }
+    }
+}
+
+pub enum Definition {
+    Like(TableName),
+    /// What to do to an empty table.
+    Actions(Vec<Action>),
+}
+
+#[derive(Clone, Copy)]
+pub enum CharsetChoice {
+    Named(Charset),
+    /// `DEFAULT`: the database's for a table, the server's for a database.
+    Inherited,
+}
+
+pub enum Action {
+    /// `ADD`, or with an old name `CHANGE` and `MODIFY`.
+    Column {
+        old_name: Option<String>,
+        spec: ColumnSpec,
+        /// `IF NOT EXISTS`, or with an old name `IF EXISTS`.
+        conditional: bool,
+    },
+    DropColumn {
+        name: String,
+        if_exists: bool,
+    },
+    RenameColumn {
+        from: String,
+        to: String,
+        if_exists: bool,
+    },
+    SetInvisible {
+        column: String,
+        invisible: bool,
+    },
+    SetDefault {
+        column: String,
+        /// The names that the new default holds.
+        inputs: Vec<String>,
+    },
+    AddIndex(IndexSpec),
+    DropIndex {
+        name: String,
+        if_exists: bool,
+    },
+    RenameIndex {
+        from: String,
+        to: String,
+    },
+    /// A named foreign key or check.
+    AddConstraint(String),
+    DropConstraint {
+        name: String,
+        /// `DROP CONSTRAINT` drops a unique index too, where nothing else has the name.
+        or_unique: bool,
+    },
+    DropPeriod(String),
+    DefaultCharset(CharsetChoice),
+    ConvertTo(CharsetChoice),
+    SystemVersioning(bool),
+    RenameTo(TableName),
+    /// MariaDB's `CONVERT PARTITION ... TO TABLE`.
+    SplitOff(TableName),
+    /// MariaDB's `CONVERT TABLE ... TO PARTITION`.
+    Absorb(TableName),
+}
+
+pub struct ColumnSpec {
+    /// Its charset is set only if the statement gives one, and it has no labels yet.
+    pub column: Column,
+    pub labels: Vec<Label>,
+    pub place: Option<Place>,
+}
+
+pub enum Label {
+    Text(String),
+    /// With a `?` that a server may have printed in place of a 4-byte character.
+    Printed(String),
+    /// Already in the column's character set.
+    Bytes(Vec<u8>),
+}
+
+pub enum Place {
+    First,
+    After(String),
+}
+
+pub struct IndexSpec {
+    /// Its name is empty if the server is to choose one.
+    pub index: Index,
+    pub if_not_exists: bool,
+    /// The period that is `WITHOUT OVERLAPS`.
+    pub period: Option<String>,
+}

@@ -1,0 +1,171 @@
+//! Indexes, constraints and periods.
+
+use binspool_types::definition::{Index, IndexKind, Part};
+
+use super::ast::{Action, IndexSpec, SchemaStatement};
+use super::lexer::TokenKind;
+use super::parser::{Parsed, Parser};
+
+const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];
+
+impl Parser<'_> {
+    /// Whether an item of a table's definition is something other than a column.
+    pub(super) fn at_index(&self) -> bool {
+        self.at_any(CONSTRAINTS)
+            || self.at_any(&["CONSTRAINT", "KEY", "INDEX", "FULLTEXT", "SPATIAL"])
+            || self.at_any(&["PERIOD FOR", "PERIOD IF"])
+            || self.at_vector_index()
+    }
+
+    /// `VECTOR` is not reserved: `vector key_type (3)` would be a column.
+    fn at_vector_index(&self) -> bool {
+        self.at_any(&["VECTOR INDEX", "VECTOR KEY", "VECTOR ("])
+    }
+
+    pub(super) fn index(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+        if self.eat("PERIOD") {
+            return self.period(actions);
+        }
+        let mut constraint = String::new();
+        let mut if_not_exists = false;
+        if self.eat("CONSTRAINT") {
+            if_not_exists = self.eat("IF NOT EXISTS");
+            if !self.at_any(CONSTRAINTS) {
+                constraint = self.name()?;
+            }
+        }
+        if !constraint.is_empty() && self.at_any(&["CHECK", "FOREIGN"]) {
+            actions.push(Action::AddConstraint(constraint.clone()));
+        }
+        if self.eat("CHECK") {
+            return self.skip_item();
+        }
+        let mut spec = self.index_head()?;
+        spec.if_not_exists |= if_not_exists;
+        let index = &mut spec.index;
+        let constraint_wins = index.kind == IndexKind::ForForeignKey && !constraint.is_empty();
+        if index.name.is_empty() || constraint_wins {
+            index.name = constraint.into();
+        }
+        self.index_body(&mut spec)?;
+        actions.push(Action::AddIndex(spec));
+        Ok(())
+    }
+
+    pub(super) fn create_index(&mut self, or_replace: bool) -> Parsed<SchemaStatement> {
+        let mut spec = self.index_head()?;
+        self.expect("ON")?;
+        let name = self.table_name()?;
+        let actions = self.index_body(&mut spec).map(|()| {
+            let drop = or_replace.then(|| Action::DropIndex {
+                name: spec.index.name.to_string(),
+                if_exists: true,
+            });
+            drop.into_iter().chain([Action::AddIndex(spec)]).collect()
+        });
+        Ok(SchemaStatement::AlterTable {
+            name,
+            actions,
+            others: Vec::new(),
+            renamed_columns: Vec::new(),
+        })
+    }
+
+    pub(super) fn drop_index(&mut self) -> Parsed<SchemaStatement> {
+        let action = Action::DropIndex {
+            if_exists: self.eat("IF EXISTS"),
+            name: self.name()?,
+        };
+        self.expect("ON")?;
+        Ok(SchemaStatement::AlterTable {
+            name: self.table_name()?,
+            actions: Ok(vec![action]),
+            others: Vec::new(),
+            renamed_columns: Vec::new(),
+        })
+    }
+
+    /// From the kind of index to its name and method.
+    fn index_head(&mut self) -> Parsed<IndexSpec> {
+        let kind = if self.eat("PRIMARY") {
+            IndexKind::Primary
+        } else if self.eat("UNIQUE") {
+            IndexKind::Unique
+        } else if self.eat("FOREIGN") {
+            IndexKind::ForForeignKey
+        } else if self.eat_any(&["FULLTEXT", "SPATIAL", "VECTOR"]) {
+            IndexKind::Search
+        } else {
+            IndexKind::Plain
+        };
+        self.eat_any(&["KEY", "INDEX"]);
+        let if_not_exists = self.eat("IF NOT EXISTS");
+        let unnamed = self.at_any(&["(", "USING", "TYPE BTREE", "TYPE HASH", "TYPE RTREE"]);
+        let name = if unnamed { String::new() } else { self.name()? };
+        let mut index = Index::new(&name, kind, Vec::new());
+        self.index_method(&mut index);
+        Ok(IndexSpec {
+            index,
+            if_not_exists,
+            period: None,
+        })
+    }
+
+    fn index_method(&mut self, index: &mut Index) -> bool {
+        let found = self.eat_any(&["USING", "TYPE"]);
+        if found {
+            let may_hash = self.session.dialect.is_mariadb() && index.kind == IndexKind::Unique;
+            index.hashed = may_hash && self.at("HASH");
+            self.advance();
+        }
+        found
+    }
+
+    /// The parts and the options.
+    fn index_body(&mut self, spec: &mut IndexSpec) -> Parsed<()> {
+        self.list_in_parentheses(|parser| parser.index_part(spec))?;
+        while !self.at_item_end() {
+            if !self.index_method(&mut spec.index) {
+                self.skip()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn index_part(&mut self, spec: &mut IndexSpec) -> Parsed<()> {
+        let mut part = Part::whole("");
+        if self.token.kind == TokenKind::Symbol {
+            self.skip_parentheses()?;
+        } else {
+            part.column = self.name()?.into();
+        }
+        if self.eat("WITHOUT OVERLAPS") {
+            spec.period = Some(part.column.into());
+            return Ok(());
+        }
+        if self.eat("(") {
+            part.prefix = Some(self.number()?);
+            self.expect(")")?;
+        }
+        self.eat_any(&["ASC", "DESC"]);
+        spec.index.parts.push(part);
+        Ok(())
+    }
+
+    fn period(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+        let if_not_exists = self.eat("IF NOT EXISTS");
+        self.expect("FOR")?;
+        if self.eat("SYSTEM_TIME") {
+            // Its columns say `AS ROW START` and `AS ROW END` themselves.
+            return self.skip_parentheses();
+        }
+        let name = self.name()?;
+        let parts = self.list_in_parentheses(|parser| Ok(Part::whole(&parser.name()?)))?;
+        actions.push(Action::AddIndex(IndexSpec {
+            index: Index::new(&name, IndexKind::Period, parts),
+            if_not_exists,
+            period: None,
+        }));
+        Ok(())
+    }
+}

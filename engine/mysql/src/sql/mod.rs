@@ -1,0 +1,38 @@
+//! Reads as much of a logged statement as following the schema takes.
+//!
+//! The server has accepted every statement that arrives here, so the parser validates nothing.
+//! It is strict the other way: where a clause that it does not know could change a column, it
+//! gives up on the table. It holds one token at a time and never recurses.
+
+mod alter_table;
+mod ast;
+mod column;
+mod create_table;
+mod data_type;
+mod dml;
+mod index;
+mod lexer;
+mod mask;
+mod objects;
+mod parser;
+mod statement;
+
+use binspool_types::row::TableName;
+
+pub use ast::Plain;
+pub use ast::{
+    Action, CharsetChoice, ColumnSpec, Definition, IndexSpec, Label, ObjectStatement, Place,
+    SchemaStatement, Statement,
+};
+pub use lexer::{Lexer, TokenKind};
+pub use mask::without_secrets;
+pub use parser::{Mode, Parser, Session, Stuck, is_printed};
+
+/// `name` as an identifier that is safe in any statement.
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn quote_table(name: &TableName) -> String {
+    format!("{}.{}", quote_name(&name.db), quote_name(&name.table))
+}

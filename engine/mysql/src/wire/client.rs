@@ -1,0 +1,312 @@
+//! A connection up to its dump: the login, queries with small results, and selects that stream.
+
+use binspool_types::bytes::Fields;
+use binspool_types::error::{Error, Malformed};
+use binspool_types::server::{Role, ServerError, ServerVersion};
+
+use super::dump::{Dump, DumpRequest};
+use super::login::{Credentials, Login, LoginStep, Tls};
+use super::packet::{EOF, ERR, Next, OK, PacketReader, protocol_fault};
+use crate::fault::Fault;
+
+/// The largest message outside the dump: a table's definition or a GTID set.
+const MAX_MESSAGE: usize = 4 << 20;
+/// The most cells that a row of a result may have.
+const MAX_COLUMNS: usize = 4096;
+const COM_QUERY: u8 = 0x03;
+const COM_STMT_PREPARE: u8 = 0x16;
+const COM_STMT_EXECUTE: u8 = 0x17;
+const COM_STMT_CLOSE: u8 = 0x19;
+const NULL_CELL: u8 = 0xfb;
+
+pub type Row = Vec<Option<Vec<u8>>>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// Send these bytes in the clear and start TLS. What has been appended to `out` goes through it.
+    StartTls(Vec<u8>),
+    LoggedIn(ServerVersion),
+    Row(Row),
+    /// A select has these columns. Its rows come from [`Client::next_rows`].
+    Columns(Vec<ResultColumn>),
+    /// The query is over.
+    Done(Result<(), ServerError>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ResultColumn {
+    /// The protocol's number for its type.
+    pub kind: u8,
+    pub nullable: bool,
+}
+
+/// A step through the rows of a select, which are in the binary protocol's encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowsStep<'a> {
+    Bytes(&'a [u8]),
+    RowEnd,
+    NeedMore,
+    /// [`Client::receive`] gives the outcome.
+    Over,
+}
+
+pub struct Client {
+    packets: PacketReader,
+    message: Vec<u8>,
+    expecting: Expecting,
+    /// The server holds this prepared statement until the next command.
+    statement: Option<u32>,
+    /// A row that is too large to keep is left out of its result, and is no error.
+    pub skips_large_rows: bool,
+    is_skipping: bool,
+}
+
+enum Expecting {
+    Login(Box<Login>),
+    Nothing,
+    ResultHead,
+    Columns,
+    Rows,
+    Prepared,
+    PreparedColumns,
+    SelectHead,
+    SelectColumns(Vec<ResultColumn>),
+    SelectRows { is_in_row: bool },
+}
+
+impl Client {
+    pub fn new(credentials: Credentials, tls: Tls) -> Self {
+        Self::with_role(Role::Source, credentials, tls)
+    }
+
+    pub fn with_role(role: Role, credentials: Credentials, tls: Tls) -> Self {
+        Self {
+            packets: PacketReader::default(),
+            message: Vec::new(),
+            expecting: Expecting::Login(Box::new(Login::new(role, credentials, tls))),
+            statement: None,
+            skips_large_rows: false,
+            is_skipping: false,
+        }
+    }
+
+    pub fn query(&mut self, sql: &str, out: &mut Vec<u8>) {
+        self.send(COM_QUERY, sql, out);
+        self.expecting = Expecting::ResultHead;
+    }
+
+    /// Runs it as a prepared statement: only those give exact numbers, and say first which cells are NULL.
+    pub fn select(&mut self, sql: &str, out: &mut Vec<u8>) {
+        self.send(COM_STMT_PREPARE, sql, out);
+        self.expecting = Expecting::Prepared;
+    }
+
+    fn send(&mut self, command: u8, sql: &str, out: &mut Vec<u8>) {
+        if let Some(id) = self.statement.take() {
+            self.packets
+                .write_command(&[&[COM_STMT_CLOSE][..], &id.to_le_bytes()].concat(), out);
+        }
+        self.packets
+            .write_command(&[&[command], sql.as_bytes()].concat(), out);
+    }
+
+    /// Takes the next piece of a select's rows off `input`.
+    #[inline]
+    pub fn next_rows<'a>(&mut self, input: &mut &'a [u8]) -> Result<RowsStep<'a>, Fault> {
+        let Expecting::SelectRows { is_in_row } = &mut self.expecting else {
+            return Ok(RowsStep::Over);
+        };
+        loop {
+            match (
+                self.packets.peek(input).map_err(protocol_fault)?,
+                *is_in_row,
+            ) {
+                (Next::NeedMore, _) => return Ok(RowsStep::NeedMore),
+                (Next::Payload(bytes), true) => {
+                    self.packets.consume(input, bytes.len());
+                    return Ok(RowsStep::Bytes(bytes));
+                }
+                (Next::MessageEnd, true) => {
+                    self.packets.finish_message();
+                    *is_in_row = false;
+                    return Ok(RowsStep::RowEnd);
+                }
+                (Next::Payload([OK, ..]), false) => {
+                    self.packets.consume(input, 1);
+                    *is_in_row = true;
+                }
+                (_, false) => {
+                    self.expecting = Expecting::Rows;
+                    return Ok(RowsStep::Over);
+                }
+            }
+        }
+    }
+
+    /// Starts a dump, which lasts as long as the connection.
+    pub fn dump(&mut self, request: &DumpRequest, out: &mut Vec<u8>) -> Dump {
+        self.packets.write_command(&request.encode(), out);
+        Dump::new(std::mem::take(&mut self.packets))
+    }
+
+    /// Consumes `input` up to the next reply. What the login has to send is appended to `out`.
+    pub fn receive(
+        &mut self,
+        input: &mut &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Reply>, Fault> {
+        loop {
+            match self.packets.peek(input).map_err(protocol_fault)? {
+                Next::NeedMore => return Ok(None),
+                Next::Payload(bytes) if self.is_skipping => {
+                    self.packets.consume(input, bytes.len())
+                }
+                Next::Payload(bytes) if self.message.len() + bytes.len() > MAX_MESSAGE => {
+                    if !self.skips_large_rows || !matches!(self.expecting, Expecting::Rows) {
+                        return Err(Error::needs_person(
+                            "the server sent a reply of over 4 MiB to a query for a table's definition or a GTID set",
+                            "Check that the address is that of a MySQL or MariaDB server",
+                        )
+                        .into());
+                    }
+                    (self.message, self.is_skipping) = (Vec::new(), true);
+                }
+                Next::MessageEnd if self.is_skipping => {
+                    self.packets.finish_message();
+                    self.is_skipping = false;
+                }
+                Next::Payload(bytes) => {
+                    self.message.extend(bytes);
+                    self.packets.consume(input, bytes.len());
+                }
+                Next::MessageEnd => {
+                    self.packets.finish_message();
+                    let message = std::mem::take(&mut self.message);
+                    match self.handle(&message, out)? {
+                        // They would pass for bytes that came through TLS.
+                        Some(Reply::StartTls(_)) if !input.is_empty() => {
+                            return Err(protocol_fault(Malformed("bytes follow the greeting")));
+                        }
+                        Some(reply) => return Ok(Some(reply)),
+                        None => {}
+                    }
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, message: &[u8], out: &mut Vec<u8>) -> Result<Option<Reply>, Fault> {
+        let Expecting::Login(login) = &mut self.expecting else {
+            return self.handle_result(message, out).map_err(protocol_fault);
+        };
+        match login.handle(message)? {
+            LoginStep::Send(answer) => self.packets.write(&answer, out),
+            LoginStep::StartTls(request, answer) => {
+                let mut clear = Vec::new();
+                self.packets.write(&request, &mut clear);
+                self.packets.write(&answer, out);
+                return Ok(Some(Reply::StartTls(clear)));
+            }
+            LoginStep::Wait => {}
+            LoginStep::Done(version) => {
+                self.expecting = Expecting::Nothing;
+                return Ok(Some(Reply::LoggedIn(version)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn handle_result(
+        &mut self,
+        message: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Reply>, Malformed> {
+        let is_eof = message.first() == Some(&EOF) && message.len() < 9;
+        let (next, reply) = match (&mut self.expecting, message) {
+            (Expecting::Nothing | Expecting::Login(_) | Expecting::SelectRows { .. }, _) => {
+                return Err(Malformed("a message came unasked"));
+            }
+            (_, [ERR, error @ ..]) => (
+                Expecting::Nothing,
+                Some(Reply::Done(Err(ServerError::parse(error)?))),
+            ),
+            (Expecting::ResultHead, [OK, body @ ..]) => {
+                let mut fields = Fields::new(body);
+                let (_affected_rows, _insert_id) = (fields.packed()?, fields.packed()?);
+                end_of_result(fields.u16()?)
+            }
+            (Expecting::Prepared, _) => {
+                self.statement = Some(Fields::new(message.get(1..).unwrap_or_default()).u32()?);
+                (Expecting::PreparedColumns, None)
+            }
+            (Expecting::PreparedColumns, _) if is_eof => {
+                let (id, no_cursor, once) = (self.statement.unwrap_or(0), 0, 1u32);
+                let execute = [
+                    &[COM_STMT_EXECUTE][..],
+                    &id.to_le_bytes(),
+                    &[no_cursor],
+                    &once.to_le_bytes(),
+                ];
+                self.packets.write_command(&execute.concat(), out);
+                (Expecting::SelectHead, None)
+            }
+            (Expecting::PreparedColumns, _) => (Expecting::PreparedColumns, None),
+            (Expecting::SelectHead, _) => (Expecting::SelectColumns(Vec::new()), None),
+            (Expecting::SelectColumns(columns), _) if is_eof => (
+                Expecting::SelectRows { is_in_row: false },
+                Some(Reply::Columns(std::mem::take(columns))),
+            ),
+            (Expecting::SelectColumns(columns), _) if columns.len() == MAX_COLUMNS => {
+                return Err(Malformed("a result has too many columns"));
+            }
+            (Expecting::SelectColumns(columns), _) => {
+                columns.push(parse_column(message)?);
+                return Ok(None);
+            }
+            (Expecting::Columns, _) if is_eof => (Expecting::Rows, None),
+            (Expecting::ResultHead | Expecting::Columns, _) => (Expecting::Columns, None),
+            (Expecting::Rows, _) if is_eof => {
+                end_of_result(Fields::new(message.get(3..).unwrap_or_default()).u16()?)
+            }
+            (Expecting::Rows, _) => (Expecting::Rows, Some(Reply::Row(parse_row(message)?))),
+        };
+        self.expecting = next;
+        Ok(reply)
+    }
+}
+
+/// A compound statement gives several results, which count as one.
+fn end_of_result(status: u16) -> (Expecting, Option<Reply>) {
+    const MORE_RESULTS: u16 = 0x08;
+    match status & MORE_RESULTS {
+        0 => (Expecting::Nothing, Some(Reply::Done(Ok(())))),
+        _ => (Expecting::ResultHead, None),
+    }
+}
+
+fn parse_column(message: &[u8]) -> Result<ResultColumn, Malformed> {
+    const NAMES: usize = 6;
+    const NOT_NULL: u16 = 1;
+    let mut fields = Fields::new(message);
+    (0..NAMES).try_for_each(|_| fields.packed_bytes().map(drop))?;
+    let (_size, _collation, _length) = (fields.u8()?, fields.u16()?, fields.u32()?);
+    Ok(ResultColumn {
+        kind: fields.u8()?,
+        nullable: fields.u16()? & NOT_NULL == 0,
+    })
+}
+
+fn parse_row(message: &[u8]) -> Result<Row, Malformed> {
+    let mut fields = Fields::new(message);
+    let mut row = Row::new();
+    while let Some(&first) = fields.rest().first() {
+        if row.len() == MAX_COLUMNS {
+            return Err(Malformed("a row has too many cells"));
+        }
+        row.push(match first {
+            NULL_CELL => fields.u8().map(|_| None)?,
+            _ => Some(fields.packed_bytes()?.to_vec()),
+        });
+    }
+    Ok(row)
+}

@@ -1,0 +1,184 @@
+//! A table's definition. The log stores it as JSON.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::column::{Column, Generated, Kind};
+use super::{is_default, same_name};
+use crate::charset::Charset;
+
+/// The name of every primary key.
+pub const PRIMARY: &str = "PRIMARY";
+
+/// It has no name, so that tables of one shape are equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Table {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: Vec<Column>,
+    /// In the server's order. Plain ones are here because they take names that unique ones might get.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub indexes: Vec<Index>,
+    /// MariaDB's named checks and foreign keys, which `DROP CONSTRAINT` prefers to an index.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Vec<String>,
+    /// What a new column gets; `None` if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charset: Option<Charset>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub system_versioned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Index {
+    pub name: Box<str>,
+    pub kind: IndexKind,
+    pub parts: Vec<Part>,
+    /// MariaDB's `UNIQUE ... USING HASH`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hashed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexKind {
+    Primary,
+    Unique,
+    Plain,
+    /// The server added it for a foreign key, and drops it once another index can serve.
+    ForForeignKey,
+    /// `FULLTEXT`, `SPATIAL` or `VECTOR`.
+    Search,
+    /// No index, but MariaDB's `PERIOD FOR`: also a name for some columns.
+    Period,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Part {
+    /// Empty for an expression.
+    pub column: Box<str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefix: Option<u32>,
+}
+
+impl Index {
+    pub fn new(name: &str, kind: IndexKind, parts: Vec<Part>) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            parts,
+            hashed: false,
+        }
+    }
+
+    pub fn is_unique(&self) -> bool {
+        matches!(self.kind, IndexKind::Primary | IndexKind::Unique)
+    }
+}
+
+impl Part {
+    pub fn whole(column: &str) -> Self {
+        Self {
+            column: column.into(),
+            prefix: None,
+        }
+    }
+}
+
+impl Table {
+    pub fn position(&self, column: &str) -> Option<usize> {
+        let mut columns = self.columns.iter();
+        columns.position(|candidate| same_name(&candidate.name, column))
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.get(self.position(name)?)
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.columns.iter().all(Column::is_certain)
+    }
+
+    /// Whether it has what MySQL takes for a generated invisible primary key.
+    pub fn has_generated_key(&self) -> bool {
+        self.columns.first().is_some_and(|first| {
+            let key = Index::new(PRIMARY, IndexKind::Primary, vec![Part::whole(&first.name)]);
+            same_name(&first.name, "my_row_id")
+                && first.kind == Kind::BigInt
+                && first.unsigned
+                && first.auto_increment
+                && first.invisible
+                && self.indexes.contains(&key)
+        })
+    }
+
+    pub fn declares_row_end(&self) -> bool {
+        row_end(&self.columns).is_some()
+    }
+
+    /// The declared columns, then the two that system versioning adds if none are declared for it.
+    pub fn logged_columns(&self) -> Cow<'_, [Column]> {
+        let mut columns = Cow::from(&self.columns);
+        if self.system_versioned && !self.declares_row_end() {
+            let ends = [
+                ("row_start", Generated::RowStart),
+                ("row_end", Generated::RowEnd),
+            ];
+            columns.to_mut().extend(ends.map(|(name, end)| Column {
+                length: Some(6),
+                not_null: true,
+                generated: Some(end),
+                ..Column::new(name, Kind::Timestamp)
+            }));
+        }
+        columns
+    }
+
+    /// The positions of the primary key's columns, else of the first unique key's without a nullable one.
+    pub fn key(&self, nullable: impl Fn(usize) -> bool) -> Vec<usize> {
+        let positions = |index: &Index| -> Option<Vec<usize>> {
+            let columns = index.parts.iter().map(|part| self.position(&part.column));
+            columns
+                .map(|position| position.filter(|&position| !nullable(position)))
+                .collect()
+        };
+        let of_kind = |kind| self.indexes.iter().filter(move |index| index.kind == kind);
+        let mut unique = of_kind(IndexKind::Primary).chain(of_kind(IndexKind::Unique));
+        let Some(mut key) = unique.find_map(positions) else {
+            return Vec::new();
+        };
+        // A row's versions differ only in when they ended.
+        key.extend(row_end(&self.logged_columns()).filter(|end| !key.contains(end)));
+        key
+    }
+
+    /// The key, going by the definition alone.
+    pub fn defined_key(&self) -> Vec<usize> {
+        self.key(|at| self.columns.get(at).is_none_or(|column| !column.not_null))
+    }
+
+    /// Whether MariaDB enforces `index` through a hidden column, where keys may have `limit` bytes.
+    pub fn needs_hash(&self, index: &Index, limit: u64) -> bool {
+        let bytes = |part: &Part| {
+            let Some(column) = self.column(&part.column) else {
+                return 0;
+            };
+            let characters = match (part.prefix, column.kind) {
+                (Some(prefix), _) => prefix,
+                (_, Kind::Char | Kind::VarChar) => column.length.unwrap_or(0),
+                (_, kind) if Kind::TEXTS.contains(&kind) || Kind::GEOMETRIES.contains(&kind) => {
+                    u32::MAX
+                }
+                _ => 8,
+            };
+            u64::from(characters) * column.bytes_per_character()
+        };
+        index.kind == IndexKind::Unique
+            && (index.hashed || index.parts.iter().map(bytes).sum::<u64>() > limit)
+    }
+}
+
+fn row_end(columns: &[Column]) -> Option<usize> {
+    let mut columns = columns.iter();
+    columns.position(|column| column.generated == Some(Generated::RowEnd))
+}

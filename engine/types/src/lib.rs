@@ -1,0 +1,18 @@
+//! Column types, values, rows, table definitions and errors.
+//!
+//! This crate is internal: anything in it may change in any release.
+
+pub mod backoff;
+pub mod base64;
+pub mod bytes;
+pub mod change;
+pub mod charset;
+pub mod definition;
+pub mod error;
+pub mod filter;
+pub mod gtid;
+pub mod hash;
+pub mod row;
+pub mod server;
+pub mod value;
+pub mod xa;

@@ -1,0 +1,15 @@
+//! Seeded properties: each run tries the same cases.
+
+mod gtids;
+mod rows;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
