@@ -8,10 +8,11 @@ use binspool_benches::{WORKLOADS, start_server};
 use binspool_capture::capture::Limits;
 use binspool_capture::decode::{DecodeOptions, Decoder};
 use binspool_capture::spool::OnStatement;
-use binspool_formats::{Format, Output};
+use binspool_formats::{Destination, Format, Options, encoder};
 use binspool_log::disk::MemoryDisk;
-use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, Reader, Step};
 use binspool_types::filter::Filter;
+use binspool_types::print::Output;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 
 const ROWS: u64 = 20_000;
@@ -48,17 +49,20 @@ impl Write for ByteCounter {
 
 /// Returns the size of the output.
 fn render(disk: &mut MemoryDisk, format: Format) -> u64 {
+    let mut encoder = encoder(&Options {
+        format,
+        ..Options::default()
+    });
     let options = ReadOptions {
-        format: binspool_formats::Options {
-            format,
-            ..binspool_formats::Options::default()
-        },
+        statements: encoder.statements(),
         ..ReadOptions::default()
     };
     let mut reader = Reader::open(disk, &options).unwrap().unwrap();
     let mut counter = ByteCounter(0);
     let mut out = Output::new(Box::new(&mut counter), READ_SIZE);
-    while reader.step(disk, &mut out).unwrap() == Step::Worked {}
+    let visitor =
+        &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(&mut out));
+    while reader.visit(disk, visitor).unwrap() == Step::Worked {}
     out.flush().unwrap();
     drop(out);
     counter.0

@@ -3,7 +3,7 @@
 use binspool_capture::capture::Limits;
 use binspool_capture::decode::{DecodeOptions, Decoder};
 use binspool_capture::spool::OnStatement;
-use binspool_formats::Output;
+use binspool_formats::{Options, encoder};
 use binspool_log::disk::Disk;
 use binspool_log::read::{ReadOptions, Reader};
 use binspool_log::storage::{
@@ -12,6 +12,7 @@ use binspool_log::storage::{
 use binspool_mysql::binlog::kind;
 use binspool_types::bytes::little_endian;
 use binspool_types::filter::Filter;
+use binspool_types::print::Output;
 
 use crate::lines::{Lines, catch_up};
 use crate::memory::{SmallDisk, within};
@@ -48,14 +49,15 @@ pub fn check(input: &[u8]) -> bool {
                 ..Limits::default()
             },
         };
+        let format = settings::format(format);
         let read = ReadOptions {
-            format: settings::format(format),
+            statements: encoder(&format).statements(),
             read_size,
             ..ReadOptions::default()
         };
         let (mut disk, mut lines) = (SmallDisk::default(), Lines::default());
         let result = within(FIXED_MEMORY + MEMORY_PER_BYTE * file.len(), || {
-            print(pieces, decode, &read, trims, &mut disk, &mut lines)
+            print(pieces, decode, &read, &format, trims, &mut disk, &mut lines)
         });
         assert_retention_keeps_tables(&mut disk);
         (!disk.is_full() && !lines.is_full).then_some((result, lines))
@@ -87,6 +89,7 @@ fn print(
     pieces: &mut dyn Iterator<Item = &[u8]>,
     decode: DecodeOptions,
     read: &ReadOptions,
+    format: &Options,
     trims: bool,
     disk: &mut SmallDisk,
     lines: &mut Lines,
@@ -97,12 +100,14 @@ fn print(
         .expect("the log is new")
         .expect("the log exists");
     decoder.start_file("binlog.000001");
+    let mut encoder = encoder(format);
     let mut oldest = 1;
     for mut piece in pieces {
         loop {
             let has_more = decoder.feed(disk, &mut piece);
             decoder.notices().for_each(drop);
-            catch_up(&mut reader, disk, &mut out).map_err(|error| error.to_string())?;
+            catch_up(&mut reader, disk, &mut *encoder, &mut out)
+                .map_err(|error| error.to_string())?;
             if !has_more.map_err(|error| error.to_string())? {
                 break;
             }

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use binspool_formats::Output;
+use binspool_formats::{Destination, Encoder};
 use binspool_log::disk::Disk;
 use binspool_log::read::{Reader, Step};
-use binspool_types::change::RenderError;
+use binspool_types::error::ChangeError;
+use binspool_types::print::Output;
 use serde::de::IgnoredAny;
 
 use crate::memory::uncounted;
@@ -60,12 +61,15 @@ impl Write for Lines {
 pub fn catch_up(
     reader: &mut Reader,
     disk: &mut dyn Disk,
+    encoder: &mut dyn Encoder,
     out: &mut Output<'_>,
-) -> Result<(), RenderError> {
+) -> Result<(), ChangeError> {
     let mut step = Ok(Step::Worked);
     while matches!(step, Ok(Step::Worked)) {
-        step = reader.step(disk, out);
+        step = reader.visit(disk, &mut |entry| {
+            encoder.encode(&mut entry.changes, Destination::Lines(out))
+        });
     }
-    let flushed = out.flush().map_err(RenderError::Output);
+    let flushed = out.flush().map_err(ChangeError::Output);
     step.and(flushed)
 }

@@ -4,7 +4,7 @@
 
 use binspool_capture::notice::Abandonment;
 use binspool_capture::spool::{OnStatement, Policy, Spooler};
-use binspool_formats::Output;
+use binspool_formats::encoder;
 use binspool_log::disk::MemoryDisk;
 use binspool_log::read::{ReadOptions, Reader};
 use binspool_log::storage::{
@@ -15,6 +15,7 @@ use binspool_mysql::position::Place;
 use binspool_mysql::schema::Fallback;
 use binspool_types::bytes::{little_endian, take_up_to};
 use binspool_types::filter::Filter;
+use binspool_types::print::Output;
 
 use crate::lines::{Lines, catch_up};
 use crate::memory::{SmallDisk, within};
@@ -35,8 +36,9 @@ pub fn check(input: &[u8]) -> bool {
     let mut disk = SmallDisk::holding(unpack(files, !keeps_checksums));
     let bound = FIXED_MEMORY + MEMORY_PER_BYTE * files.len();
     let read_size = usize::from(!read_size) * 4 + 1;
+    let format = settings::format(format);
     let options = ReadOptions {
-        format: settings::format(format),
+        statements: encoder(&format).statements(),
         from_txn: (from_txn % 8).into(),
         read_size,
         ..ReadOptions::default()
@@ -47,6 +49,7 @@ pub fn check(input: &[u8]) -> bool {
             Some(mut reader) => catch_up(
                 &mut reader,
                 disk,
+                &mut *encoder(&format),
                 &mut Output::new(Box::new(&mut lines), read_size),
             ),
             None => Ok(()),

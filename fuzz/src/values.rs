@@ -1,13 +1,21 @@
-//! Any row bytes under any layout, through a format.
+//! Any row bytes under any layout, through a format and as SQL literals.
 //!
 //! After its settings the input holds six bytes for each column, and then the rows.
 
-use binspool_formats::{Format, Output, Renderer};
-use binspool_types::change::{LongRow, Ordinal, RenderError, RowsHead, Transaction};
+use std::sync::Arc;
+
+use binspool_formats::{Destination, Format, encoder};
+use binspool_mysql::literal::LiteralWriter;
+use binspool_types::change::{Changes, Content, Ordinal, Transaction};
 use binspool_types::charset::Charset;
+use binspool_types::error::ChangeError;
+use binspool_types::print::Output;
 use binspool_types::row::{
-    ColumnLayout, Encoding, Presence, RowOp, RowShape, RowWalker, Special, TableLayout, TableName,
+    ColumnLayout, Encoding, Presence, RowOp, RowShape, RowWalker, RowsHead, Special, TableLayout,
+    TableName,
 };
+use binspool_types::value::pages::LongRow;
+use binspool_types::value::{Cell, RowBuffers, RowData, Rows, Side, TableDecoder};
 
 use crate::lines::Lines;
 use crate::memory::within;
@@ -51,7 +59,7 @@ pub fn check(input: &[u8]) -> bool {
     };
     // Maxwell's records embed what the server has printed, which is JSON only if it came from one.
     if settings::format(format).format == Format::Maxwell {
-        let printed = std::sync::Arc::make_mut(&mut layout.columns)
+        let printed = Arc::make_mut(&mut layout.columns)
             .iter_mut()
             .filter(|it| matches!(it.encoding, Encoding::Json { .. }));
         printed.for_each(|column| column.special = None);
@@ -81,22 +89,20 @@ pub fn check(input: &[u8]) -> bool {
     let render = |frame: Option<usize>| {
         let mut lines = Lines::default();
         let result = within(FIXED_MEMORY + MEMORY_PER_BYTE * row.len(), || {
-            let mut renderer = Renderer::new(settings::format(format));
-            let plan = renderer.plan(layout.clone());
             let out = &mut Output::new(Box::new(&mut lines), frame.unwrap_or(4096));
-            let ordinal = Ordinal {
-                index: 0,
-                last: true,
-            };
-            renderer.begin(&Transaction::default());
-            let result = match frame {
-                None => renderer.rows(&plan, &head, row, ordinal, out),
-                Some(frame) => {
-                    renderer.long_row(&plan, &head, &mut Framed { row, frame }, ordinal, out)
-                }
-            };
-            let result = result.and_then(|()| renderer.end(out));
-            result.and(out.flush().map_err(RenderError::Output))
+            let result = with_rows(&layout, row, frame, |table, data| {
+                let (transaction, buffers) = (&Transaction::default(), &mut RowBuffers::default());
+                let changes = &mut Changes {
+                    transaction,
+                    ordinal: Ordinal {
+                        index: 0,
+                        last: true,
+                    },
+                    content: Content::Rows(Rows::new(table, &head, data, buffers)),
+                };
+                encoder(&settings::format(format)).encode(changes, Destination::Lines(out))
+            });
+            result.and(out.flush().map_err(ChangeError::Output))
         });
         (result.map_err(|error| error.to_string()), lines)
     };
@@ -106,7 +112,53 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(result, long_result);
         lines.assert_same(&long_lines);
     }
+    assert_eq!(
+        literals(&layout, &head, row, None),
+        literals(&layout, &head, row, Some(usize::from(frame) + 1))
+    );
     result.is_ok()
+}
+
+/// With `frame`, the row is a long one in frames of that size.
+fn with_rows<T>(
+    layout: &TableLayout,
+    row: &[u8],
+    frame: Option<usize>,
+    visit: impl FnOnce(&Arc<TableDecoder>, RowData<'_>) -> T,
+) -> T {
+    let mut framed = frame.map(|frame| Framed { row, frame });
+    let data = framed
+        .as_mut()
+        .map_or(RowData::InMemory(row), |row| RowData::Long(row));
+    visit(&Arc::new(TableDecoder::new(layout.clone())), data)
+}
+
+/// Each value of the row as SQL. `None` if one does not follow its encoding.
+fn literals(
+    layout: &TableLayout,
+    head: &RowsHead,
+    row: &[u8],
+    frame: Option<usize>,
+) -> Option<Vec<u8>> {
+    with_rows(layout, row, frame, |table, data| {
+        let (mut buffers, mut writer, mut sql) =
+            (RowBuffers::default(), LiteralWriter::default(), Vec::new());
+        let mut rows = Rows::new(table, head, data, &mut buffers);
+        let mut cursor = rows.cursor();
+        let row = &mut cursor.next_row().ok()??;
+        for column in 0..layout.columns.len() {
+            if row.cell(Side::First, column) != Cell::Absent {
+                writer.write(row, Side::First, column, &mut sql).ok()?;
+            }
+            let is_assigned = !head.second_columns.is_empty()
+                && (row.cell(Side::Second, column) != Cell::Absent
+                    || row.edits_without_document(column).is_some());
+            if is_assigned {
+                writer.write_assigned(row, column, "c", &mut sql).ok()?;
+            }
+        }
+        Some(sql)
+    })
 }
 
 pub fn column(index: u8, [kind, size, detail, charset, special, traits]: [u8; 6]) -> ColumnLayout {
@@ -176,7 +228,7 @@ impl LongRow for Framed<'_> {
         self.row.len() as u64
     }
 
-    fn chunk(&mut self, offset: u64) -> Result<&[u8], RenderError> {
+    fn chunk(&mut self, offset: u64) -> Result<&[u8], ChangeError> {
         let frame = self
             .row
             .chunks(self.frame)

@@ -272,7 +272,7 @@ impl Transcript {
     fn ends_as(&mut self, label: Label, last: bool, source: &Source) -> bool {
         let history = &*source.history;
         let (change, entry) = self.line.change(history);
-        let (group, holder) = (
+        let (group, owner) = (
             &history.groups[self.line.group],
             &history.groups[change.group],
         );
@@ -312,7 +312,7 @@ impl Transcript {
         );
         put(
             &[r#"","server_id":"#],
-            Some(holder.gtid.origin.server_id().into()),
+            Some(owner.gtid.origin.server_id().into()),
         );
         put(
             &[
@@ -324,7 +324,7 @@ impl Transcript {
             None,
         );
         put(&[r#"","pos":"#], Some(place.entries[change.entry]));
-        put(&[r#","ts_ms":"#], Some(u64::from(holder.timestamp) * 1000));
+        put(&[r#","ts_ms":"#], Some(u64::from(owner.timestamp) * 1000));
         put(&[r#"},"txn":"#], Some(label.txn));
         put(&[r#","index":"#], Some(self.line.index));
         put(

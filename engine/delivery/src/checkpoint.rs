@@ -13,7 +13,7 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const COPY: &str = "copy";
 
 /// The target holds every transaction below `txn`, and of that one the changes below `index`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub version: u32,
     /// Random for each process, so that one which has been replaced can tell.
@@ -35,7 +35,7 @@ pub struct Checkpoint {
     pub restart: Option<SourcePoint>,
     /// How many tables snapshots had copied before `txn`.
     pub copied: u64,
-    /// Those whose copy was under way or asked for.
+    /// The tables whose snapshot was under way or asked for.
     pub copying: Vec<TableName>,
     /// The target may also hold uncommitted changes with this `txn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -95,7 +95,8 @@ impl Checkpoint {
     }
 }
 
-pub(super) const START_OVER: &str = "Start the sink over: empty the target, remove its checkpoint, \
+/// The remedy when a target and its checkpoint are of no more use.
+pub const START_OVER: &str = "Start the sink over: empty the target, remove its checkpoint, \
     run `binspool consumers --remove` for it, and copy the tables again";
 
 pub(super) fn hex(id: [u8; 16]) -> String {

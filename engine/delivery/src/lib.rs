@@ -1,18 +1,17 @@
-//! What all sinks share: checkpoints, and when to commit, to try again and to give up.
-//! `docs/sinks.md` says what each promises.
+//! Moves the log into sinks: when to commit, to try again and to give up, and where to go on.
+//!
+//! This crate is internal: anything in it may change in any release.
 
 mod checkpoint;
-mod file;
-mod prefix;
-mod pump;
-mod records;
-mod resume;
-pub mod sql;
-mod target;
+mod driver;
+mod resume_matcher;
+mod resumption;
+mod sink;
+mod takeover;
+mod transfer;
 
-pub use checkpoint::{Checkpoint, SourcePoint};
-pub use file::{FileTarget, Rotation};
-pub use pump::{Pump, PumpConfig, Turn};
-pub use records::{Record, Records};
-pub use resume::Resumption;
-pub use target::{Manner, Target};
+pub use self::checkpoint::{Checkpoint, START_OVER, SourcePoint};
+pub use self::driver::{DriverConfig, SinkDriver, Tracking, Turn};
+pub use self::resumption::Resumption;
+pub use self::sink::{CommitPolicy, Sink, SinkSession, Takeover};
+pub use self::takeover::WriterIdentity;

@@ -1,51 +1,38 @@
 //! What the records of one transaction share.
 
 use binspool_types::change::Transaction;
-use binspool_types::gtid::{Gtid, Source};
+use binspool_types::gtid::Gtid;
+use binspool_types::print::{Escape, Output, Snippet};
 use binspool_types::value::Result;
 use serde::Serializer;
 
-use super::options::Options;
-use super::output::{Output, Snippet};
-use super::{dialect, plan};
+use crate::options::Options;
+use crate::record::{RecordWriter, topic};
 
 pub struct Context {
     pub options: Options,
     /// The source's name, as a JSON string.
     pub name: Snippet,
-    /// A keyed record that belongs to no table, up to its key.
+    /// The topic of the records that belong to no table.
     topic: Snippet,
-    pub txn: u64,
-    pub xid: Option<u64>,
-    pub timestamp: u32,
-    pub begin_position: u64,
-    pub commit_position: u64,
+    pub transaction: Transaction,
     /// A JSON string, or empty.
     pub gtid: Vec<u8>,
-    /// Whose MySQL GTID that is.
-    gtid_source: Option<Source>,
     /// A JSON string.
     pub file: Vec<u8>,
-    unescaped_file: String,
     /// The fields of `source` from `server_id` to the name of `pos`.
     pub origin: Vec<u8>,
 }
 
 impl Context {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options, escape: Escape) -> Self {
         let mut context = Self {
-            name: Snippet::new(|out| out.string(&options.name, dialect::escape(options.format))),
-            topic: plan::topic(&options.name),
+            name: Snippet::new(|out| out.string(&options.name, escape)),
+            topic: topic(&options.name),
             options,
-            txn: 0,
-            xid: None,
-            timestamp: 0,
-            begin_position: 0,
-            commit_position: 0,
+            transaction: Transaction::default(),
             gtid: Vec::new(),
-            gtid_source: None,
             file: b"\"\"".to_vec(),
-            unescaped_file: String::new(),
             origin: Vec::new(),
         };
         context.begin(&Transaction::default());
@@ -53,16 +40,17 @@ impl Context {
     }
 
     pub fn begin(&mut self, transaction: &Transaction) {
-        self.txn = transaction.txn;
-        self.xid = transaction.xid;
-        self.timestamp = transaction.timestamp;
-        self.begin_position = transaction.begin_position;
-        self.commit_position = transaction.commit_position;
-        if self.unescaped_file != transaction.file {
-            self.unescaped_file.clone_from(&transaction.file);
-            set_string(&mut self.file, &transaction.file);
+        let mut file = std::mem::take(&mut self.transaction.file);
+        if file != transaction.file {
+            file.clone_from(&transaction.file);
+            set_string(&mut self.file, &file);
         }
         self.set_gtid(transaction.gtid.as_ref());
+        self.transaction = Transaction {
+            file,
+            gtid: transaction.gtid.clone(),
+            ..*transaction
+        };
         self.origin.clear();
         for part in [
             &b"\"server_id\":"[..],
@@ -83,7 +71,8 @@ impl Context {
 
     /// From one transaction to the next, mostly the number alone changes.
     fn set_gtid(&mut self, gtid: Option<&Gtid>) {
-        if let (Some(Gtid::MySql { source, number }), Some(known)) = (gtid, &self.gtid_source)
+        if let (Some(Gtid::MySql { source, number }), Some(Gtid::MySql { source: known, .. })) =
+            (gtid, &self.transaction.gtid)
             && source.cmp(known).is_eq()
             && let Some(colon) = self.gtid.iter().rposition(|&byte| byte == b':')
         {
@@ -92,31 +81,30 @@ impl Context {
                 .extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
             return self.gtid.push(b'"');
         }
-        self.gtid_source = match gtid {
-            Some(Gtid::MySql { source, .. }) => Some(source.clone()),
-            _ => None,
-        };
         match gtid {
             Some(gtid) => set_string(&mut self.gtid, gtid),
             None => self.gtid.clear(),
         }
     }
 
-    /// Writes a line that belongs to no table's topic.
-    pub fn notice(
+    /// Writes a record that has no key and belongs to no table.
+    pub fn notice(&self, records: &mut RecordWriter, value: impl FnOnce(&mut Output)) -> Result {
+        self.keyed_notice(records, |_| {}, value)
+    }
+
+    pub fn keyed_notice(
         &self,
-        out: &mut Output,
+        records: &mut RecordWriter,
         key: impl FnOnce(&mut Output),
         value: impl FnOnce(&mut Output),
     ) -> Result {
-        if self.options.keyed {
-            out.snippet(&self.topic);
-            key(out);
-            out.fixed(b",\"value\":");
+        records.start(&self.topic);
+        if records.is_keyed() {
+            key(records.out);
         }
-        value(out);
-        out.prefix(b"}", usize::from(self.options.keyed));
-        out.end_line()
+        records.end_key();
+        value(records.out);
+        records.end()
     }
 }
 

@@ -1,45 +1,32 @@
 //! One row's images as JSON objects.
 
 use binspool_types::error::Error;
-use binspool_types::value::cells::Cell;
+use binspool_types::print::Output;
+use binspool_types::row::TableLayout;
 use binspool_types::value::source::{Source, Span};
-use binspool_types::value::{Result, malformed};
+use binspool_types::value::{Cell, Result, Row, Side};
 
-use super::output::Output;
-use super::plan::{Column, TablePlan};
-use super::spell::Speller;
+use crate::plan::{ColumnsPlan, Field, TablePlan};
 
 /// Longer cells are written anew, since comparing them may have to read the log twice more.
 const LONGEST_COMPARED: u64 = 4096;
 
-/// Which of a row's values to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    /// The only image, or an update's before image.
-    First,
-    /// An update's after image.
-    Second,
-    /// The after image, with the before image's value for each column that it lacks.
-    Merged,
-}
-
-pub struct Row<'a, 'b, S> {
-    pub plan: &'a TablePlan,
-    pub first: &'a [Cell],
-    pub second: &'a [Cell],
-    pub speller: &'a mut Speller<'b, S>,
+pub struct JsonRow<'a, S> {
+    pub row: Row<'a, S>,
+    pub table: &'a TablePlan,
+    pub columns: &'a ColumnsPlan,
     /// Where in the output each field of the last object began. It has a place for every column.
     pub starts: &'a mut [usize],
 }
 
-impl<S: Source> Row<'_, '_, S> {
+impl<'a, S: Source> JsonRow<'a, S> {
+    pub fn layout(&self) -> &'a TableLayout {
+        &self.row.table.layout
+    }
+
     #[inline(always)]
-    pub fn cell(&self, side: Side, column: &Column) -> Cell {
-        match side {
-            Side::First => self.first[column.index],
-            Side::Merged if self.second[column.index] == Cell::Absent => self.first[column.index],
-            Side::Second | Side::Merged => self.second[column.index],
-        }
+    pub fn cell(&self, side: Side, field: &Field) -> Cell {
+        self.row.cell(side, field.index)
     }
 
     /// The fields `before` and `after`.
@@ -63,7 +50,7 @@ impl<S: Source> Row<'_, '_, S> {
     /// Most updates change few columns, so runs of the others are copied from the object before,
     /// whose fields stop at `end`.
     fn updated_object(&mut self, end: usize, out: &mut Output) -> Result {
-        let columns = &self.plan.columns;
+        let columns = &self.columns.fields;
         out.byte(b'{');
         let (mut next, mut comma) = (0, false);
         while next < columns.len() {
@@ -82,10 +69,10 @@ impl<S: Source> Row<'_, '_, S> {
             comma |= is_copied;
             let rest = if is_copied { next } else { first };
             next = columns.len().min(next + 1);
-            for column in &columns[rest..next] {
-                if self.second[column.index] != Cell::Absent {
-                    out.listed(std::mem::replace(&mut comma, true), &column.label);
-                    self.value(column, Side::Second, out)?;
+            for field in &columns[rest..next] {
+                if self.cell(Side::Second, field) != Cell::Absent {
+                    out.listed(std::mem::replace(&mut comma, true), &field.label);
+                    self.value(field, Side::Second, out)?;
                 }
             }
         }
@@ -94,10 +81,13 @@ impl<S: Source> Row<'_, '_, S> {
     }
 
     #[inline(always)]
-    fn is_kept(&mut self, column: &Column) -> Result<bool> {
-        match (self.first[column.index], self.second[column.index]) {
+    fn is_kept(&mut self, field: &Field) -> Result<bool> {
+        match (
+            self.cell(Side::First, field),
+            self.cell(Side::Second, field),
+        ) {
             (Cell::Value(old), Cell::Value(new)) if old.len <= LONGEST_COMPARED => {
-                self.speller.source.same(old, new)
+                self.row.source.same(old, new)
             }
             (old, new) => Ok(old == Cell::Null && new == Cell::Null),
         }
@@ -107,7 +97,7 @@ impl<S: Source> Row<'_, '_, S> {
     #[inline]
     pub fn image(&mut self, side: Option<Side>, out: &mut Output) -> Result {
         match side {
-            Some(side) => self.object(&self.plan.columns, side, out),
+            Some(side) => self.object(&self.columns.fields, side, out),
             None => {
                 out.fixed(b"null");
                 Ok(())
@@ -115,9 +105,9 @@ impl<S: Source> Row<'_, '_, S> {
         }
     }
 
-    pub fn object(&mut self, columns: &[Column], side: Side, out: &mut Output) -> Result {
+    pub fn object(&mut self, fields: &[Field], side: Side, out: &mut Output) -> Result {
         out.byte(b'{');
-        self.fields(columns, side, false, out)?;
+        self.fields(fields, side, false, out)?;
         out.byte(b'}');
         Ok(())
     }
@@ -126,25 +116,21 @@ impl<S: Source> Row<'_, '_, S> {
     #[inline(never)]
     pub fn fields(
         &mut self,
-        columns: &[Column],
+        fields: &[Field],
         side: Side,
         mut comma: bool,
         out: &mut Output,
     ) -> Result {
-        let cells = if side == Side::First {
-            self.first
-        } else {
-            self.second
-        };
-        for (nth, column) in columns.iter().enumerate() {
+        let cells = self.row.cells(side);
+        for (nth, field) in fields.iter().enumerate() {
             self.starts[nth] = out.position();
-            let mut cell = cells[column.index];
+            let mut cell = cells[field.index];
             if matches!(cell, Cell::Absent) {
-                cell = self.cell(side, column);
+                cell = self.cell(side, field);
             }
             if !matches!(cell, Cell::Absent) {
-                out.listed(comma, &column.label);
-                self.write_cell(column, cell, out)?;
+                out.listed(comma, &field.label);
+                self.write_cell(field, cell, out)?;
                 comma = true;
             }
         }
@@ -152,24 +138,13 @@ impl<S: Source> Row<'_, '_, S> {
     }
 
     #[inline(never)]
-    pub fn value(&mut self, column: &Column, side: Side, out: &mut Output) -> Result {
-        self.write_cell(column, self.cell(side, column), out)
-    }
-
-    /// Whether both of an update's images hold the column, with different values.
-    pub fn changed(&mut self, column: &Column) -> Result<bool> {
-        Ok(
-            match (self.first[column.index], self.second[column.index]) {
-                (Cell::Absent, _) | (_, Cell::Absent) | (Cell::Null, Cell::Null) => false,
-                (Cell::Value(old), Cell::Value(new)) => !self.speller.source.same(old, new)?,
-                _ => true,
-            },
-        )
+    pub fn value(&mut self, field: &Field, side: Side, out: &mut Output) -> Result {
+        self.write_cell(field, self.cell(side, field), out)
     }
 
     pub fn key_changed(&mut self) -> Result<bool> {
-        for column in self.plan.key.iter() {
-            if self.changed(column)? {
+        for field in self.columns.key.iter() {
+            if self.row.is_changed(field.index)? {
                 return Ok(true);
             }
         }
@@ -179,11 +154,11 @@ impl<S: Source> Row<'_, '_, S> {
     /// Writes `opening` and the old values of the changed columns, if there are any.
     pub fn old_values(&mut self, opening: &[u8], out: &mut Output) -> Result<bool> {
         let mut any = false;
-        for column in self.plan.columns.iter() {
-            if self.changed(column)? {
+        for field in self.columns.fields.iter() {
+            if self.row.is_changed(field.index)? {
                 out.bytes(if any { b"," } else { opening });
-                out.snippet(&column.label);
-                self.value(column, Side::First, out)?;
+                out.snippet(&field.label);
+                self.value(field, Side::First, out)?;
                 any = true;
             }
         }
@@ -192,13 +167,13 @@ impl<S: Source> Row<'_, '_, S> {
 
     pub fn require_key(&self, side: Side) -> Result {
         match self
-            .plan
+            .columns
             .key
             .iter()
-            .find(|column| self.cell(side, column) == Cell::Absent)
+            .find(|field| self.cell(side, field) == Cell::Absent)
         {
-            Some(column) => Err(Error::needs_person(
-                format!("a change lacks the key column {}", self.name(column)),
+            Some(field) => Err(Error::needs_person(
+                format!("a change lacks the key column {}", self.name(field)),
                 "Set binlog_row_image to FULL on the server, and read this change without --keyed",
             )
             .into()),
@@ -207,29 +182,25 @@ impl<S: Source> Row<'_, '_, S> {
     }
 
     #[inline(always)]
-    fn write_cell(&mut self, column: &Column, cell: Cell, out: &mut Output) -> Result {
+    fn write_cell(&mut self, field: &Field, cell: Cell, out: &mut Output) -> Result {
         match cell {
-            Cell::Value(span) => self
-                .speller
-                .value(&column.spelling, column.quoted, span, out),
+            Cell::Value(span) => field.encoder.encode(&mut self.row, span, out),
             Cell::Null | Cell::Absent => {
-                out.fixed(b"null");
+                out.null();
                 Ok(())
             }
-            Cell::Diffs(diffs) => self.write_edited(column, diffs, out),
+            Cell::Diffs(edits) => self.write_edited(field, edits, out),
         }
     }
 
     #[cold]
-    fn write_edited(&mut self, column: &Column, diffs: Span, out: &mut Output) -> Result {
-        match self.first[column.index] {
-            Cell::Value(document) => self.speller.edited(&column.spelling, document, diffs, out),
-            _ => malformed("a JSON diff has no document"),
-        }
+    fn write_edited(&mut self, field: &Field, edits: Span, out: &mut Output) -> Result {
+        let document = self.row.edited(field.index, edits)?;
+        field.encoder.document(&mut self.row, document, out)
     }
 
-    fn name(&self, column: &Column) -> String {
-        let layout = &self.plan.layout;
-        format!("{}.{}", layout.name, layout.columns[column.index].name)
+    fn name(&self, field: &Field) -> String {
+        let layout = self.layout();
+        format!("{}.{}", layout.name, layout.columns[field.index].name)
     }
 }

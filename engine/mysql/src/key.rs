@@ -6,7 +6,7 @@ use binspool_types::row::{ColumnLayout, RowOp, RowShape, RowWalker, TableLayout,
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::literal;
+use crate::literal::key as literal;
 
 /// An index holds 3,072 bytes at most, so only a key on a prefix or a hash can have a longer cell.
 const MAX_CELL: usize = 8 << 10;

@@ -1,28 +1,14 @@
 //! Blocking work on other threads, and how it is told to stop.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use binspool_io::flag::Flag;
 use binspool_types::error::Error;
 use tokio::sync::oneshot;
 
 /// How long a worker may take to stop. One that is blocked on a full pipe never will.
 const GRACE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Default)]
-pub struct Flag(Arc<AtomicBool>);
-
-impl Flag {
-    pub fn set(&self) {
-        self.0.store(true, Ordering::Release);
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Acquire)
-    }
-}
 
 /// Blocking work on its own thread.
 pub struct Worker {

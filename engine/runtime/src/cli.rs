@@ -4,6 +4,8 @@ use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use binspool_io::password::mask_password;
+use binspool_io::report;
 use binspool_types::error::{Error, Severity};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
@@ -11,9 +13,7 @@ use clap_complete::Shell;
 use crate::commands::{
     ack, check, consumers, decode, manual, read, repair, resnapshot, run, status, verify,
 };
-use crate::report;
 use crate::settings::{self, Settings};
-use crate::source_url::mask_password;
 
 /// Change data capture for MySQL and MariaDB that no transaction can kill
 #[derive(Parser)]

@@ -3,10 +3,10 @@
 use std::sync::mpsc;
 use std::thread;
 
+use binspool_io::directory::Directory;
 use binspool_log::storage::DiskJob;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::directory::Directory;
 use crate::driver::DiskRunner;
 
 const GONE: &str = "the disk thread ends only when it is dropped or has panicked";

@@ -9,34 +9,13 @@ use std::time::Duration;
 use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
 use binspool_capture::notice::Notice;
 use binspool_capture::spool::Request;
+use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
-use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::error::Error;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
-
-pub trait Network {
-    type Stream: AsyncRead + AsyncWrite + Unpin;
-
-    /// Connects to this member of `Config::hosts`.
-    fn connect(&self, host: usize) -> impl Future<Output = io::Result<Self::Stream>>;
-
-    /// How to log in on this connection, if not as the config says.
-    fn login(&self, _stream: &Self::Stream) -> io::Result<Option<(Credentials, Tls)>> {
-        Ok(None)
-    }
-
-    /// Encrypts a connection to that member. An error that wraps an [`Error`] ends the run with it.
-    fn start_tls(
-        &self,
-        _host: usize,
-        _stream: Self::Stream,
-    ) -> impl Future<Output = io::Result<Self::Stream>> {
-        async { Err(io::ErrorKind::Unsupported.into()) }
-    }
-}
 
 /// Runs disk jobs, one at a time, while the network goes on.
 pub trait DiskRunner {

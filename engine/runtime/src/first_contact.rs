@@ -4,32 +4,19 @@
 use std::io;
 use std::time::Duration;
 
+use binspool_io::mysql::Connection;
+use binspool_io::network::{Network, Protocol, Tcp};
+use binspool_io::tls::{self, Mode};
+use binspool_io::url::ServerUrl;
 use binspool_types::error::Error;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::driver::Network;
-use crate::network::Tcp;
-use crate::query::Connection;
-use crate::source_url::SourceUrl;
-use crate::tls::{self, Mode};
-
 /// A server that does not answer by then must not hold up the start. Each later connection verifies it too.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// How TLS starts on a connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    /// After the server's greeting.
-    MySql,
-    /// At once.
-    Tls,
-    /// Never.
-    Plain,
-}
-
 pub async fn verify<'a>(
-    servers: impl Iterator<Item = (&'a SourceUrl, Protocol)>,
+    servers: impl Iterator<Item = (&'a ServerUrl, Protocol)>,
 ) -> Result<(), Error> {
     let mut tries = JoinSet::new();
     for (url, protocol) in servers.filter(|(url, _)| url.ssl.mode == Mode::Unchosen) {
@@ -45,7 +32,7 @@ pub async fn verify<'a>(
     errors.find(tls::is_unverified).map_or(Ok(()), Err)
 }
 
-async fn try_host(url: SourceUrl, index: usize, protocol: Protocol) -> Result<(), Error> {
+async fn try_host(url: ServerUrl, index: usize, protocol: Protocol) -> Result<(), Error> {
     let (host, network) = (url.hosts[index].clone(), Tcp::new(&url)?);
     let name = host.to_string();
     if spawn_blocking(move || host.is_loopback())

@@ -1,43 +1,58 @@
 //! Change data capture for MySQL and MariaDB that no transaction can kill.
 //!
-//! The product is the `binspool` command. As a library this crate offers one thing: [`LogReader`].
+//! The `binspool run` command captures a server into a data directory. This library reads that
+//! directory, also while the command writes it.
+//!
+//! | To | Use |
+//! |---|---|
+//! | get transactions and typed rows, and acknowledge them | [`Follower`] |
+//! | deliver changes to your own target, exactly once | [`Sink`] and [`SinkRunner`] |
+//! | get lines of JSON | [`LogReader`] |
 //!
 //! ```no_run
-//! let mut reader = binspool::LogReader::open("binspool-data", 0, std::io::stdout())?;
-//! let next_txn = reader.catch_up()?;
+//! use std::time::Duration;
+//!
+//! use binspool::{Change, Follower};
+//!
+//! let mut follower = Follower::consumer("binspool-data", "my-program")?;
+//! while let Some(transaction) = follower.next_transaction(Duration::from_secs(1))? {
+//!     follower.for_each_change(|change| {
+//!         if let Change::Row(mut row) = change {
+//!             println!("{:?} {}: {:?}", row.operation(), row.table(), row.after(0)?);
+//!         }
+//!         Ok::<_, binspool::Error>(())
+//!     })?;
+//!     follower.ack(&transaction)?;
+//! }
 //! # Ok::<(), binspool::Error>(())
 //! ```
 //!
 //! The hidden modules serve the command and the simulator, and may change in any release.
 
+#![deny(missing_docs)]
+
+mod api;
 mod background;
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 mod commands;
-mod crew;
-mod data_dir;
-#[doc(hidden)]
-pub mod directory;
 mod disk_thread;
 #[doc(hidden)]
 pub mod driver;
-mod feed;
+mod entropy;
 mod first_contact;
-mod library;
 mod monitor;
-mod network;
-mod output;
-mod password;
-mod printer;
-mod query;
-mod report;
+mod notices;
 mod requests;
 mod settings;
 mod signals;
 mod sink;
-mod source_url;
-mod text_file;
-mod tls;
 mod watchdog;
 
-pub use library::{Error, LogReader};
+pub use self::api::change::{Change, Effect, Operation, Row, Statement, Transaction};
+pub use self::api::error::Error;
+pub use self::api::follower::Follower;
+pub use self::api::lines::LogReader;
+pub use self::api::sink::{Sink, SinkRunner};
+pub use self::api::value::{Date, Stream, Value};

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use binspool_capture::spool::Request;
+use binspool_io::directory::{Access, Directory};
+use binspool_io::report;
 use binspool_log::disk::Disk;
 use binspool_types::row::TableName;
-
-use crate::directory::{Access, Directory};
-use crate::report;
 
 const NAME: &str = "resnapshot";
 

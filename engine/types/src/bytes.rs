@@ -142,3 +142,13 @@ pub fn fill(buffer: &mut Vec<u8>, size: usize, input: &mut &[u8]) -> bool {
     buffer.extend_from_slice(take_up_to(input, size.saturating_sub(buffer.len())));
     buffer.len() >= size
 }
+
+/// The places of the bits that are set, from the lowest.
+#[inline]
+pub fn set_bits(mut bits: u64) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros().into());
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}

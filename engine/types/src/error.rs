@@ -1,5 +1,7 @@
 //! Why binspool stops, in words for the person on call.
 
+use std::io;
+
 /// What kind of help a failure needs. The discriminant is the process's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -48,3 +50,30 @@ impl Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Malformed(pub &'static str);
+
+/// Why a change could not be read from the log, or passed on.
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    /// A row does not follow its encoding.
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    /// The log could not be read, or the format cannot express a change.
+    #[error(transparent)]
+    Failed(#[from] Error),
+    /// The output refused bytes.
+    #[error(transparent)]
+    Output(io::Error),
+}
+
+impl ChangeError {
+    /// Adds `remedy`, unless the error already has one.
+    pub fn with_remedy(self, remedy: &str) -> Error {
+        match self {
+            Self::Failed(error) => error,
+            why => Error::needs_person(
+                format!("a change cannot be decoded or written: {why}"),
+                remedy,
+            ),
+        }
+    }
+}

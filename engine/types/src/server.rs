@@ -72,6 +72,11 @@ pub struct ServerError {
 }
 
 impl ServerError {
+    /// Whether the account lacks a privilege on a database, a table or a column.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code, 1044 | 1142 | 1143)
+    }
+
     /// Reads what follows the first byte of an error packet.
     pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
         let mut fields = Fields::new(body);

@@ -4,13 +4,14 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, Pump, PumpConfig, Target, Turn};
+use binspool_delivery::{Checkpoint, Sink, SinkDriver, Turn};
+use binspool_formats::Options;
 use binspool_log::disk::{Disk, MemoryDisk};
-use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::read::Delivery;
 use binspool_log::storage::Mark;
 
 use super::recording::lines_of;
-use super::{Destination, MOST_CALM_TURNS};
+use super::{Destination, MOST_CALM_TURNS, driver_config};
 use crate::disk::Directory;
 use crate::plan::Plan;
 use crate::pure;
@@ -22,12 +23,13 @@ use crate::world::Summary;
 
 const PLANS_PER_SINK: u64 = 3;
 
-struct Sink {
+struct EagerSink {
     rng: Rng,
     now: Duration,
-    options: ReadOptions,
+    format: Options,
+    read_size: usize,
     destination: Destination,
-    process: Option<(Pump, Box<dyn Target>)>,
+    process: Option<(SinkDriver, Box<dyn Sink>)>,
     cursors: MemoryDisk,
     crash_odds: u64,
     most_turns: u64,
@@ -50,7 +52,7 @@ pub fn run(plan: &Plan) -> Verdict<Summary> {
     if !suits || !rng.one_in(PLANS_PER_SINK) {
         return pure::run_watched(plan, |_| {}, |_| {});
     }
-    let (mut sink, mut verdict) = (Sink::new(rng), Ok(()));
+    let (mut sink, mut verdict) = (EagerSink::new(rng), Ok(()));
     let summary = pure::run_watched_to_end(
         plan,
         |_| {},
@@ -71,19 +73,17 @@ fn has_begun(log: &mut Directory) -> bool {
     matches!(Mark::read(log), Ok(Some(mark)) if mark.visible.segment != 0)
 }
 
-impl Sink {
+impl EagerSink {
     fn new(mut rng: Rng) -> Self {
         let destination = Destination::choose(&mut rng, None);
         if let Destination::Server(server) = &destination {
-            let manner = &mut server.borrow_mut().manner;
-            (manner.splits_transactions, manner.isolates_statements) = (true, false);
+            let policy = &mut server.borrow_mut().policy;
+            (policy.splits_transactions, policy.isolates_statements) = (true, false);
         }
         Self {
             now: Duration::from_secs(1_700_000_000),
-            options: ReadOptions {
-                read_size: rng.pick(&[64, 1024]),
-                ..ReadOptions::default()
-            },
+            format: Options::default(),
+            read_size: rng.pick(&[64, 1024]),
             destination,
             process: None,
             cursors: MemoryDisk::default(),
@@ -113,22 +113,18 @@ impl Sink {
 
     fn turn(&mut self, log: &mut Directory) -> Verdict<Turn> {
         self.now += self.rng.pause(Duration::from_millis(500));
-        let (pump, target) = self.process.get_or_insert_with(|| {
-            let config = PumpConfig {
-                name: "eager".into(),
-                read: self.options.clone(),
-                delivery: match self.rng.one_in(10) {
-                    true => Delivery::Committed,
-                    false => Delivery::Eager,
-                },
-                filters: 0,
-                writer: u128::from(self.rng.bits()).to_le_bytes(),
+        let (driver, sink) = self.process.get_or_insert_with(|| {
+            let delivery = if self.rng.one_in(10) {
+                Delivery::Committed
+            } else {
+                Delivery::Eager
             };
-            (Pump::new(config), self.destination.target())
+            let config = driver_config(&mut self.rng, &self.format, delivery, self.read_size);
+            (SinkDriver::new(config), self.destination.sink(&self.format))
         });
-        let was_healthy = pump.is_healthy();
+        let was_healthy = driver.is_healthy();
         let cursors = &mut self.cursors;
-        let turn = pump.turn(self.now, &mut Overlay { log, cursors }, &mut **target);
+        let turn = driver.turn(self.now, &mut Overlay { log, cursors }, &mut **sink);
         self.count_paths(was_healthy);
         turn.map_err(|error| Invariant::Progress.broken(format!("the eager sink stops: {error}")))
     }
@@ -177,10 +173,10 @@ impl Sink {
     fn end(&mut self, log: &mut Directory) -> Verdict {
         self.destination.mend();
         for _ in 0..MOST_CALM_TURNS {
-            let is_finishing = self.process.as_mut().map(|(pump, _)| pump.finish());
+            let is_finishing = self.process.as_mut().map(|(driver, _)| driver.finish());
             if matches!(self.turn(log)?, Turn::Idle(_)) && is_finishing.is_some() {
                 self.follow()?;
-                let (kept, expected) = (apply(&self.seen)?, lines_of(log, &self.options));
+                let (kept, expected) = (apply(&self.seen)?, lines_of(log, &self.format));
                 let same = kept.iter().zip(&expected).take_while(|(a, b)| a == b);
                 return match kept == expected {
                     true => Ok(()),

@@ -5,6 +5,8 @@ use std::io;
 use std::rc::Rc;
 
 use binspool_log::disk::Disk;
+use binspool_sinks::file::FileTransport;
+use binspool_types::error::Error;
 
 use crate::disk::FaultyDisk;
 
@@ -71,5 +73,22 @@ impl Disk for Shared {
 
     fn sync_dir(&mut self) -> io::Result<()> {
         self.0.borrow_mut().sync_dir()
+    }
+}
+
+/// The directory, as a process sees it that started after this many power losses.
+pub struct Booted(pub Shared, pub u64);
+
+impl FileTransport for Booted {
+    fn open(&self) -> Option<Box<dyn Disk>> {
+        Some(Box::new(self.0.clone()))
+    }
+
+    fn lock(&self) -> Result<Box<dyn Disk>, Error> {
+        Ok(Box::new(self.0.clone()))
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        Some(self.1.to_string())
     }
 }

@@ -1,4 +1,4 @@
-//! The sinks' level: the core's pump moves a growing log into a model server or onto the faulty disk.
+//! The sinks' level: the sink driver moves a growing log into a model server or onto the faulty disk.
 //!
 //! Processes die, or live on as zombies beside their successors. Acknowledgements are lost and commits
 //! arrive late. The data directory is lost, and another log of the same history takes its place.
@@ -12,14 +12,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{FileTarget, Manner, Pump, PumpConfig, Rotation, Target, Turn};
-use binspool_formats::Format;
+use binspool_delivery::{
+    CommitPolicy, DriverConfig, Sink, SinkDriver, Tracking, Turn, WriterIdentity,
+};
+use binspool_formats::{Format, Options, encoder};
 use binspool_log::read::{Delivery, ReadOptions};
 use binspool_log::storage::LogSizes;
+use binspool_sinks::file::{FileSink, Rotation};
 
-use self::files::Shared;
+use self::files::{Booted, Shared};
 use self::recording::Recording;
-use self::server::{Connection, Flaw, Server};
+use self::server::{Flaw, Server, ServerSink};
 use crate::disk::{DiskFaults, FaultyDisk};
 use crate::plan::Plan;
 use crate::rng::Rng;
@@ -38,8 +41,8 @@ enum Destination {
 }
 
 struct Process {
-    pump: Pump,
-    target: Box<dyn Target>,
+    driver: SinkDriver,
+    sink: Box<dyn Sink>,
     /// Which log it reads.
     log: usize,
 }
@@ -47,7 +50,7 @@ struct Process {
 struct Run {
     rng: Rng,
     now: Duration,
-    options: ReadOptions,
+    format: Options,
     logs: [Recording; 2],
     destination: Destination,
     expected: Vec<u8>,
@@ -84,16 +87,12 @@ impl Run {
             Recording::capture(plan, log_id, Some(sizes))
         };
         let mut logs = [record(1)?, record(2)?];
-        let options = ReadOptions {
-            format: binspool_formats::Options {
-                format: rng.pick(&[Format::Json, Format::Json, Format::Nifi, Format::Debezium]),
-                ..binspool_formats::Options::default()
-            },
-            read_size: 1024,
-            ..ReadOptions::default()
+        let format = Options {
+            format: rng.pick(&[Format::Json, Format::Json, Format::Nifi, Format::Debezium]),
+            ..Options::default()
         };
-        let expected = logs[0].lines(&options);
-        assert!(expected == logs[1].lines(&options), "the logs differ");
+        let expected = logs[0].lines(&format);
+        assert!(expected == logs[1].lines(&format), "the logs differ");
         for log in &mut logs {
             log.grow();
         }
@@ -101,7 +100,7 @@ impl Run {
             destination: Destination::choose(&mut rng, flaw),
             rng,
             now: Duration::from_secs(1_700_000_000),
-            options,
+            format,
             logs,
             expected,
             seen: Some(0),
@@ -148,7 +147,7 @@ impl Run {
         self.destination.mend();
         while self.logs[log].grow() {}
         let mut process = self.start(log);
-        process.pump.finish();
+        process.driver.finish();
         for _ in 0..MOST_CALM_TURNS {
             if let Some(Turn::Idle(_)) = self.turn(&mut process, false)? {
                 self.seen = Some(self.expected.len());
@@ -159,16 +158,10 @@ impl Run {
     }
 
     fn start(&mut self, log: usize) -> Process {
-        let config = PumpConfig {
-            name: "model".into(),
-            read: self.options.clone(),
-            delivery: Delivery::Committed,
-            filters: 0,
-            writer: u128::from(self.rng.bits()).to_le_bytes(),
-        };
+        let config = driver_config(&mut self.rng, &self.format, Delivery::Committed, 1024);
         Process {
-            pump: Pump::new(config),
-            target: self.destination.target(),
+            driver: SinkDriver::new(config),
+            sink: self.destination.sink(&self.format),
             log,
         }
     }
@@ -183,7 +176,7 @@ impl Run {
             server.borrow_mut().deliver_late();
         }
         let log = &mut self.logs[process.log].directory;
-        let turn = match process.pump.turn(self.now, log, &mut *process.target) {
+        let turn = match process.driver.turn(self.now, log, &mut *process.sink) {
             Ok(turn) => Some(turn),
             Err(error) if has_rivals && error.cause.starts_with("another binspool") => None,
             Err(error) => return Err(Invariant::Progress.broken(format!("it stops: {error}"))),
@@ -203,7 +196,7 @@ impl Run {
             Destination::Files(disk, ..) => disk.lines(),
             Destination::Server(server) => {
                 let server = server.borrow();
-                let is_whole = server.manner.splits_transactions || !server.has_split;
+                let is_whole = server.policy.splits_transactions || !server.has_split;
                 (server.lines.clone(), is_whole)
             }
         };
@@ -220,6 +213,31 @@ impl Run {
             return Ok(());
         };
         Err(Invariant::Delivery.broken(wrong))
+    }
+}
+
+/// The config of a new process.
+fn driver_config(
+    rng: &mut Rng,
+    format: &Options,
+    delivery: Delivery,
+    read_size: usize,
+) -> DriverConfig {
+    let identity = WriterIdentity {
+        name: "model".into(),
+        filters: 0,
+        process: u128::from(rng.bits()).to_le_bytes(),
+    };
+    DriverConfig {
+        read: ReadOptions {
+            statements: encoder(format).statements(),
+            read_size,
+            ..ReadOptions::default()
+        },
+        delivery,
+        tracking: Tracking::InTarget(identity),
+        // Mostly one record a turn, so that a fault can come between any two.
+        turn_size: rng.pick(&[1, 1, 1, 8]),
     }
 }
 
@@ -242,7 +260,7 @@ impl Destination {
         }
         let is_database = rng.one_in(2);
         Self::Server(Rc::new(RefCell::new(Server {
-            manner: Manner {
+            policy: CommitPolicy {
                 splits_transactions: !is_database,
                 isolates_statements: is_database,
                 linger: Duration::from_millis(rng.pick(&[0, 100])),
@@ -258,14 +276,17 @@ impl Destination {
         })))
     }
 
-    fn target(&self) -> Box<dyn Target> {
+    fn sink(&self, format: &Options) -> Box<dyn Sink> {
         match self {
-            Self::Server(server) => Box::new(Connection::new(server)),
-            Self::Files(disk, rotation, boot) => Box::new(FileTarget::new(
-                disk.clone(),
-                *rotation,
-                Some(boot.to_string()),
-            )),
+            Self::Server(server) => Box::new(ServerSink {
+                server: Rc::clone(server),
+                format: format.clone(),
+            }),
+            Self::Files(disk, rotation, boot) => Box::new(FileSink {
+                transport: Box::new(Booted(disk.clone(), *boot)),
+                rotation: *rotation,
+                format: format.clone(),
+            }),
         }
     }
 

@@ -1,9 +1,10 @@
 //! A log as capture wrote it, which can be shown growing again.
 
-use binspool_formats::Output;
+use binspool_formats::{Destination, Options, encoder};
 use binspool_log::disk::{self, Disk};
-use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, Reader, Step};
 use binspool_log::storage::{LogSizes, MARK_FILE, Mark};
+use binspool_types::print::Output;
 
 use crate::disk::Directory;
 use crate::plan::{Faults, Plan, Start};
@@ -53,26 +54,30 @@ impl Recording {
     }
 
     /// What `binspool read` prints, which the other levels check against the source.
-    pub fn lines(&self, options: &ReadOptions) -> Vec<u8> {
-        lines_of(&mut self.directory.clone(), options)
+    pub fn lines(&self, format: &Options) -> Vec<u8> {
+        lines_of(&mut self.directory.clone(), format)
     }
 }
 
-pub fn lines_of(directory: &mut Directory, options: &ReadOptions) -> Vec<u8> {
-    let mut lines = Vec::new();
-    let reader = Reader::open(directory, options).expect("the log is sound");
+pub fn lines_of(directory: &mut Directory, format: &Options) -> Vec<u8> {
+    let (mut encoder, out) = (encoder(format), &mut Output::growing());
+    let options = ReadOptions {
+        statements: encoder.statements(),
+        read_size: 1024,
+        ..ReadOptions::default()
+    };
+    let reader = Reader::open(directory, &options).expect("the log is sound");
     let mut reader = reader.expect("there is a log");
-    let mut out = Output::new(Box::new(&mut lines), 4096);
-    while reader.step(directory, &mut out).expect("it renders") == Step::Worked {}
-    out.flush().expect("a vector takes every byte");
-    drop(out);
-    lines
+    let visitor =
+        &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(out));
+    while reader.visit(directory, visitor).expect("it is encoded") == Step::Worked {}
+    out.buffered().to_vec()
 }
 
 #[cfg(test)]
 mod tests {
     use binspool_log::storage::{Repaired, SegmentHeader, repair, segment_name};
-    use binspool_types::change::RenderError;
+    use binspool_types::error::ChangeError;
 
     use super::*;
 
@@ -105,8 +110,8 @@ mod tests {
                 } else {
                     &mut repaired
                 };
-                let result = reader.visit(disk, &mut |changes| {
-                    last_seen = changes.transaction.txn;
+                let result = reader.visit(disk, &mut |entry| {
+                    last_seen = entry.changes.transaction.txn;
                     Ok(())
                 });
                 let goes_on = matches!(result, Ok(Step::Worked | Step::CaughtUp));
@@ -115,7 +120,7 @@ mod tests {
             let is_inside = last_seen >= reader.next_txn().max(1);
             match end.unwrap() {
                 Ok(_) => assert!(!is_inside),
-                Err(RenderError::Failed(error)) => {
+                Err(ChangeError::Failed(error)) => {
                     assert!(
                         is_inside && error.cause.starts_with("a repair has cut"),
                         "{error}"

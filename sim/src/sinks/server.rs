@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, Manner, Target};
-use binspool_log::read::{Changes, Subject};
-use binspool_types::change::RenderError;
-use binspool_types::error::Error;
+use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
+use binspool_formats::{Destination, Encoder, Options, encoder};
+use binspool_log::read::Entry;
+use binspool_types::change::Content;
+use binspool_types::error::{ChangeError, Error};
+use binspool_types::print::Output;
 
 use crate::rng::Rng;
 use crate::story::tell;
@@ -22,7 +24,7 @@ pub enum Flaw {
 }
 
 pub struct Server {
-    pub manner: Manner,
+    pub policy: CommitPolicy,
     pub flaw: Option<Flaw>,
     pub rng: Rng,
     /// One in so many calls fails.
@@ -85,51 +87,73 @@ fn failure(what: &str) -> Error {
     Error::transient(what, "Wait")
 }
 
-pub struct Connection {
+pub struct ServerSink {
+    pub server: Rc<RefCell<Server>>,
+    pub format: Options,
+}
+
+struct Session {
     server: Rc<RefCell<Server>>,
+    encoder: Box<dyn Encoder>,
     open: Transaction,
 }
 
-impl Connection {
-    pub fn new(server: &Rc<RefCell<Server>>) -> Self {
-        Self {
-            server: Rc::clone(server),
-            open: Transaction::default(),
-        }
-    }
-}
-
-impl Target for Connection {
-    fn manner(&self) -> Manner {
-        self.server.borrow().manner
-    }
-
-    fn connect(&mut self) -> Result<Option<Checkpoint>, Error> {
+impl Sink for ServerSink {
+    fn read_checkpoint(&mut self) -> Result<Option<Checkpoint>, Error> {
         self.server.borrow_mut().stored()
     }
 
-    fn take_over(&mut self) -> Result<Option<Checkpoint>, Error> {
+    fn take_over(&mut self) -> Result<Takeover, Error> {
         let server = &mut *self.server.borrow_mut();
         // So that the checkpoint can move between the two readings.
         if server.rng.one_in(2) {
             server.deliver_late();
         }
         server.generation += 1;
-        self.open.generation = server.generation;
-        server.stored()
-    }
-
-    fn write(&mut self, changes: &mut Changes<'_>) -> Result<(), RenderError> {
-        self.open.is_inside = !changes.is_last() && matches!(changes.subject(), Subject::Rows(..));
-        changes.pieces(|piece| {
-            self.open.lines.extend(piece);
-            self.server.borrow_mut().answer()
+        let session = Session {
+            server: Rc::clone(&self.server),
+            encoder: encoder(&self.format),
+            open: Transaction {
+                generation: server.generation,
+                ..Transaction::default()
+            },
+        };
+        Ok(Takeover {
+            session: Box::new(session),
+            checkpoint: server.stored()?,
         })
     }
+}
 
-    fn write_undo(&mut self, line: &str) -> Result<(), Error> {
-        self.open.lines.extend(line.as_bytes());
-        self.server.borrow_mut().answer()
+impl Session {
+    fn send(
+        &mut self,
+        encode: impl FnOnce(&mut dyn Encoder, Destination) -> Result<(), ChangeError>,
+    ) -> Result<(), ChangeError> {
+        let out = &mut Output::growing();
+        encode(&mut *self.encoder, Destination::Lines(out))?;
+        self.open.lines.extend(out.buffered());
+        Ok(self.server.borrow_mut().answer()?)
+    }
+}
+
+impl SinkSession for Session {
+    fn commit_policy(&self) -> CommitPolicy {
+        self.server.borrow().policy
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+        let changes = &mut entry.changes;
+        self.open.is_inside = !changes.ordinal.last && matches!(changes.content, Content::Rows(_));
+        self.send(|encoder, to| encoder.encode(changes, to))
+    }
+
+    fn skip(&mut self, entry: &Entry<'_>) {
+        self.encoder.skip(&entry.changes);
+    }
+
+    fn write_undo(&mut self, txn: u64) -> Result<(), ChangeError> {
+        self.send(|encoder, to| encoder.encode_undo(txn, to))
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
@@ -153,9 +177,5 @@ impl Target for Connection {
                 server.checkpoint = before;
             }
         })
-    }
-
-    fn disconnect(&mut self) {
-        self.open = Transaction::default();
     }
 }

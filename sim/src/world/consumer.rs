@@ -1,9 +1,9 @@
 //! One process that reads the log with the engine's reader, and has its output proofread.
 
-use binspool_formats::Output;
+use binspool_formats::{Destination, Options, encoder};
 use binspool_log::read::{ReadOptions, Reader, Step};
-use binspool_types::change::RenderError;
-use binspool_types::error::Error;
+use binspool_types::error::{ChangeError, Error};
+use binspool_types::print::Output;
 
 use crate::disk::Directory;
 use crate::memory::{Account, charge};
@@ -66,6 +66,7 @@ impl Consumer {
         };
         let result = charge(Account::Reader, || {
             let mut out = Output::new(Box::new(&mut proofreader), self.read_size);
+            let mut encoder = encoder(&Options::default());
             let mut step = || {
                 let Some(reader) = &mut self.reader else {
                     let (from_txn, read_size) = (self.next_txn, self.read_size);
@@ -79,7 +80,9 @@ impl Consumer {
                     )?;
                     return Ok(self.reader.is_some());
                 };
-                let step = reader.step(directory, &mut out)?;
+                let step = reader.visit(directory, &mut |entry| {
+                    encoder.encode(&mut entry.changes, Destination::Lines(&mut out))
+                })?;
                 self.next_txn = reader.next_txn();
                 if step == Step::Reopen {
                     self.reader = None;
@@ -89,7 +92,7 @@ impl Consumer {
             let end = (0..steps)
                 .map(|_| step())
                 .find(|more| !matches!(more, Ok(true)));
-            out.flush().map_err(RenderError::Output)?;
+            out.flush().map_err(ChangeError::Output)?;
             end.unwrap_or(Ok(true))
         });
         proofreader.verdict.map_err(Stop::Wrong)?;
@@ -100,7 +103,7 @@ impl Consumer {
                 wrong("the log ends inside a transaction".into())
             }
             Ok(has_more) => Ok(has_more),
-            Err(RenderError::Failed(error)) => Err(Stop::Complained(error)),
+            Err(ChangeError::Failed(error)) => Err(Stop::Complained(error)),
             Err(other) => wrong(format!("the reader failed: {other}")),
         }
     }

@@ -1,6 +1,6 @@
 //! A slow consumer that crashes, and the fresh readers that check that what it saw is still there.
 
-use binspool_log::storage::{Cursor, Holder, SegmentHeader, segment_name};
+use binspool_log::storage::{Cursor, CursorOwner, SegmentHeader, segment_name};
 use binspool_types::error::Error;
 
 use super::consumer::{Consumer, Stop};
@@ -29,7 +29,7 @@ pub struct Follower {
 
 fn open_cursor(directory: &mut Directory) -> Verdict<Cursor> {
     let log_id = mark(directory).log_id;
-    Cursor::open(directory, log_id, Holder::Consumer("follower".into()))
+    Cursor::open(directory, log_id, CursorOwner::Consumer("follower".into()))
         .map_err(|failure| Invariant::Durability.broken(Error::from(failure).to_string()))
 }
 

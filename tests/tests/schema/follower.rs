@@ -10,7 +10,7 @@ use binspool_mysql::schema::{
     Catalog, CatalogQueries, Fallback, Meaning, Touched, Unresolved, interpret, resolve,
 };
 use binspool_mysql::wire::SESSION_SETTINGS;
-use binspool_tests::{Server, Sql};
+use binspool_tests::{DefaultProbe, Server, Sql};
 use binspool_types::definition::Dialect;
 use binspool_types::filter::Filter;
 use binspool_types::row::{TableLayout, TableName};
@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 pub struct Follower<'a> {
     pub server: &'a Server,
     pub session: Sql,
+    pub probe: DefaultProbe,
     pub dialect: Dialect,
     pub filter: Filter,
     pub catalog: Catalog,
@@ -51,6 +52,7 @@ impl<'a> Follower<'a> {
             filter: Filter::default(),
             catalog: survey(&mut session, dialect),
             session,
+            probe: DefaultProbe::new(server.session()),
             touched: Touched::default(),
             meanings: Vec::new(),
             doubted_labels: Vec::new(),
@@ -163,7 +165,10 @@ pub fn answer(session: &mut Sql, mut queries: CatalogQueries) -> Catalog {
     while let Some(query) = queries.next_query() {
         let (rows, error) = match session.query(&query) {
             Ok(rows) => (rows, None),
-            Err(mysql::Error::MySqlError(error)) => (Vec::new(), Some(error)),
+            // Only the question about a table that does not exist may be refused.
+            Err(mysql::Error::MySqlError(error)) if query.contains("binspool probe") => {
+                (Vec::new(), Some(error))
+            }
             Err(error) => panic!("{error} in: {query}"),
         };
         for row in rows {

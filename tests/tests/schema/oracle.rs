@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use binspool_mysql::schema::{Catalog, Fallback};
 use binspool_mysql::sql::quote_name;
+use binspool_tests::ServerDetails;
 use binspool_types::charset::Charset;
 use binspool_types::definition::Generated;
 use binspool_types::row::{Presence, TableLayout, TableName};
@@ -26,6 +27,10 @@ impl Follower<'_> {
             .map(|row| name(&row[0], &row[1]))
             .collect();
         tables.sort();
+        let details = tables
+            .iter()
+            .map(|it| ServerDetails::read(&mut self.session, it));
+        let details: Vec<_> = details.collect();
         let surveyed = survey(&mut self.session, self.dialect);
         for (source, catalog) in [("followed", self.catalog.clone()), ("surveyed", surveyed)] {
             let known = catalog
@@ -37,9 +42,13 @@ impl Follower<'_> {
                 let stored = &json["databases"]["d"];
                 return Err(format!("{source} {stored}, but the server has {tables:?}"));
             }
-            for table in &tables {
+            for (table, details) in tables.iter().zip(&details) {
                 let expected = self.described_by_server(table);
                 agree(source, &self.described_by(&catalog, table), &expected)?;
+                let definition = catalog.table(table).expect("it is known");
+                details
+                    .compare(&definition, &mut self.probe)
+                    .map_err(|why| format!("{source}: {why}"))?;
             }
         }
         self.check_table_maps(&tables)

@@ -10,6 +10,14 @@ use crate::follower::{Follower, name};
 
 const NAMES: &[&str] = &["a", "b", "c", "d", "e", "f", "A", "`g h`", "é", "É", "a_2"];
 const CHARSETS: &[&str] = &["latin1", "utf8mb4", "utf8", "gbk", "binary"];
+const COLLATIONS: &[&str] = &[
+    "CHARSET latin1 COLLATE latin1_bin",
+    "COLLATE utf8mb4_unicode_ci",
+    "COLLATE utf8_bin",
+    "CHARSET gbk COLLATE gbk_bin",
+    "BINARY",
+];
+const DEFAULTS: &[&str] = &["1", "-0", "'1'", "TRUE", "1.0e0", "b'1'", "NULL", "'x'"];
 const TEXTS: &[&str] = &[
     "CHAR(4)",
     "VARCHAR(2)",
@@ -77,9 +85,38 @@ impl Generator {
         format!("`{}`", index.map_or("a", String::as_str))
     }
 
+    fn old_key(&mut self) -> String {
+        format!(
+            "{}{}",
+            self.pick(&["k", "t_ibfk_", "t_ibfk_"]),
+            self.rng.u8(1..4)
+        )
+    }
+
+    fn charset(&mut self) -> String {
+        match self.rng.bool() {
+            true => format!("CHARSET {}", self.pick(CHARSETS)),
+            false => self.pick(COLLATIONS).into(),
+        }
+    }
+
+    fn default_for(&mut self, data_type: &str) -> &'static str {
+        match data_type.split([' ', '(']).next().unwrap_or_default() {
+            "DATE" => self.pick(&["'2020-02-29'", "DATE '2020-02-29'", "20200229"]),
+            "DATETIME" => self.pick(&["NOW(6)", "'2020-02-29 01:02:03' ON UPDATE LOCALTIME(6)"]),
+            "TIMESTAMP" => self.pick(&["CURRENT_TIMESTAMP ON UPDATE NOW()", "NULL"]),
+            "CHAR" | "VARCHAR" => {
+                self.pick(&["''", "'a' 'b'", "'x'''", "_latin1 X'41'", "N'n'", "7"])
+            }
+            "ENUM" => "'y'",
+            "SET" => "'q,p'",
+            _ => self.pick(DEFAULTS),
+        }
+    }
+
     fn definition(&mut self) -> String {
         let data_type = if self.rng.u8(..3) == 0 {
-            let charset = format!(" CHARSET {}", self.pick(CHARSETS));
+            let charset = format!(" {}", self.charset());
             self.pick(TEXTS).to_owned() + &self.sometimes(3, charset)
         } else {
             self.pick(OTHER_TYPES).to_owned()
@@ -90,7 +127,8 @@ impl Generator {
         } else {
             &not_null
         };
-        data_type + not_null + &self.sometimes(8, " UNIQUE")
+        let default = format!(" DEFAULT {}", self.default_for(&data_type));
+        data_type + not_null + &self.sometimes(3, default) + &self.sometimes(8, " UNIQUE")
     }
 
     fn place(&mut self) -> String {
@@ -113,10 +151,17 @@ impl Generator {
         let name = self.pick(NAMES);
         let name = self.sometimes(3, name);
         if kind == "FOREIGN KEY" {
-            return format!("{kind} ({}) REFERENCES parent (id)", self.old_column());
+            let constraint = format!("CONSTRAINT k{} ", self.rng.u8(..4));
+            let (constraint, column) = (self.sometimes(3, constraint), self.old_column());
+            let rule = self.pick(&[
+                "",
+                "ON DELETE CASCADE",
+                "ON UPDATE SET NULL ON DELETE NO ACTION",
+            ]);
+            return format!("{constraint}{kind} {name} ({column}) REFERENCES parent (id) {rule}");
         }
         let parts: Vec<_> = (0..self.rng.u8(1..3))
-            .map(|_| self.old_column() + &self.sometimes(6, "(2)"))
+            .map(|_| self.old_column() + &self.sometimes(6, "(2)") + &self.sometimes(6, " DESC"))
             .collect();
         format!("{kind} {name} ({})", parts.join(", "))
     }
@@ -124,7 +169,7 @@ impl Generator {
     fn clause(&mut self) -> String {
         let (old, new) = (self.old_column(), self.pick(NAMES));
         let (absent, present) = (self.condition("IF NOT EXISTS"), self.condition("IF EXISTS"));
-        match self.rng.u8(..17) {
+        match self.rng.u8(..20) {
             0..3 => format!("ADD {absent} {new} {}{}", self.definition(), self.place()),
             3..5 => format!("DROP {present} {old}"),
             5..7 => format!(
@@ -141,9 +186,11 @@ impl Generator {
             10..13 => format!("ADD {}", self.index()),
             13 => format!("DROP INDEX {present} {}", self.old_index()),
             14 => format!("RENAME INDEX {} TO {new}", self.old_index()),
-            15 => format!("CHARSET {}", self.pick(CHARSETS)),
-
-            _ => format!("CONVERT TO CHARSET {}", self.pick(CHARSETS)),
+            15 => self.charset(),
+            17 => format!("DROP FOREIGN KEY {present} {}", self.old_key()),
+            18 => format!("ALTER {old} SET DEFAULT {}", self.pick(DEFAULTS)),
+            19 => format!("ALTER {old} DROP DEFAULT"),
+            _ => format!("CONVERT TO {}", self.charset()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use binspool_mysql::fault::Fault;
-use binspool_mysql::literal;
+use binspool_mysql::literal::key as literal;
 use binspool_mysql::position::Position;
 use binspool_mysql::wire::{Reply, Row};
 use binspool_types::charset::Charset;

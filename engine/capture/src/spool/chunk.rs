@@ -6,7 +6,7 @@ use binspool_mysql::binlog::{Origin, RowsStart};
 use binspool_mysql::fault::Fault;
 use binspool_mysql::position::Place;
 use binspool_mysql::schema::CopyPlan;
-use binspool_types::change::{Statement, StatementKind};
+use binspool_types::change::{SchemaChange, Statement, StatementKind};
 use binspool_types::error::Malformed;
 use binspool_types::row::{RowOp, TableName};
 
@@ -139,6 +139,7 @@ impl Spooler {
             sql: String::new(),
             sql_mode: 0,
             session: None,
+            schema: SchemaChange::default(),
             position: self.place().offset,
             timestamp: self.now(),
         };

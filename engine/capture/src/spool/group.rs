@@ -8,7 +8,7 @@ use binspool_log::storage::{
 };
 use binspool_mysql::binlog::Origin;
 use binspool_mysql::position::{Fingerprint, Place};
-use binspool_mysql::schema::{Catalog, SchemaChange, Undo};
+use binspool_mysql::schema::{Catalog, CatalogEdit, Undo};
 use binspool_mysql::signature::{RowsSigner, Signature};
 use binspool_types::gtid::Gtid;
 use binspool_types::xa::XaId;
@@ -65,7 +65,7 @@ pub(super) struct Group {
     recent_savepoints: (VecDeque<(String, FoundSavepoint)>, usize),
     signing: Signing,
     /// Applied to the catalog at once, since `CREATE TABLE ... SELECT` has rows for its new table.
-    schema: Vec<SchemaChange>,
+    schema: Vec<CatalogEdit>,
     undo: Vec<Undo>,
     verified: Verified,
     last_progress: u64,
@@ -204,7 +204,7 @@ impl Group {
         })
     }
 
-    pub fn change_schema(&mut self, changes: Vec<SchemaChange>, catalog: &mut Catalog) {
+    pub fn change_schema(&mut self, changes: Vec<CatalogEdit>, catalog: &mut Catalog) {
         self.undo
             .extend(changes.iter().map(|change| catalog.apply(change.clone())));
         self.schema.extend(changes);
@@ -341,7 +341,7 @@ impl Group {
     /// Like [`Self::take_back`], but temporary tables outlive a rollback.
     pub fn roll_back(&mut self, log: &mut LogWriter) {
         let mut lasting = std::mem::take(&mut self.schema);
-        lasting.retain(SchemaChange::is_about_temporary_table);
+        lasting.retain(CatalogEdit::is_about_temporary_table);
         self.take_back(log);
         self.schema = lasting;
     }

@@ -18,7 +18,7 @@ use binspool_log::storage::{
 use binspool_mysql::binlog::{Event, Handler, Header, Origin, RowsStart, kind};
 use binspool_mysql::fault::Fault;
 use binspool_mysql::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor};
-use binspool_mysql::schema::{Fallback, SchemaChange};
+use binspool_mysql::schema::{CatalogEdit, Fallback};
 use binspool_mysql::signature::RowsSigner;
 use binspool_types::definition::Dialect;
 use binspool_types::error::{Error, Malformed};
@@ -180,7 +180,7 @@ impl Spooler {
     }
 
     /// Stores notes that can wait for a later start, if a transaction is open.
-    pub fn note(&mut self, notes: Vec<SchemaChange>) {
+    pub fn note(&mut self, notes: Vec<CatalogEdit>) {
         if let Some(source) = self
             .source()
             .filter(|_| self.group.is_none() && !notes.is_empty())

@@ -2,9 +2,8 @@
 
 use binspool_log::storage::{Address, Kind, LogWriter, RowsRecord};
 use binspool_mysql::binlog::{Origin, RowsStart};
-use binspool_types::change::RowsHead;
 use binspool_types::error::Malformed;
-use binspool_types::row::{Outline, RowOp, RowShape, RowWalker, TableName};
+use binspool_types::row::{Outline, RowOp, RowShape, RowWalker, RowsHead, TableName};
 
 const ENDS_INSIDE_ROW: Malformed = Malformed("a rows event ends inside a row");
 

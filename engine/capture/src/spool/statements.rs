@@ -123,6 +123,7 @@ impl Spooler {
         let filter = &self.policy.filter;
         let is_about_database = ddl.tables.is_empty();
         ddl.tables.retain(|table| filter.captures(table));
+        ddl.schema.retain(|table| filter.captures(table));
         let mut is_emitted = ddl.applies
             && if is_about_database {
                 filter.captures_database(&ddl.db)
@@ -175,6 +176,7 @@ impl Spooler {
                 sql: ddl.sql,
                 sql_mode: ddl.sql_mode,
                 session: Some(ddl.session),
+                schema: ddl.schema,
                 position: origin.offset,
                 timestamp: origin.header.timestamp,
             };

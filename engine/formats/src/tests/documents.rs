@@ -160,7 +160,7 @@ fn updated(before: &[u8], diffs: &[u8]) -> Result<String, String> {
 }
 
 fn printed(document: &[u8]) -> Result<String, String> {
-    spelled(Format::Json, column("v", JSON), document)
+    encoded(Format::Json, column("v", JSON), document)
         .map(|text| serde_json::from_str(&text).unwrap())
 }
 
@@ -171,7 +171,7 @@ proptest! {
     fn documents_read_back_the_same(value in any_json(), large: bool) {
         let bytes = document(&value, large);
         assert_eq!(serde_json::from_str::<Value>(&printed(&bytes).unwrap()).unwrap(), value);
-        let embedded = spelled(Format::Maxwell, column("v", JSON), &bytes).unwrap();
+        let embedded = encoded(Format::Maxwell, column("v", JSON), &bytes).unwrap();
         assert_eq!(serde_json::from_str::<Value>(&embedded).unwrap(), value);
     }
 

@@ -162,9 +162,8 @@ impl io::Write for Sink<'_> {
     }
 }
 
-fn write_dates(rows: &[u8], allowed: usize) -> (Result<(), RenderError>, Vec<Vec<u8>>) {
-    let mut renderer = Renderer::new(Options::default());
-    let plan = renderer.plan(table(vec![column("v", Encoding::Date)], vec![]));
+fn write_dates(rows: &[u8], allowed: usize) -> (Result<(), ChangeError>, Vec<Vec<u8>>) {
+    let layout = table(vec![column("v", Encoding::Date)], vec![]);
     let head = RowsHead {
         count: rows.len() as u64 / 4,
         ..head(RowOp::Insert)
@@ -177,7 +176,9 @@ fn write_dates(rows: &[u8], allowed: usize) -> (Result<(), RenderError>, Vec<Vec
         }),
         500,
     );
-    let result = renderer.rows(&plan, &head, rows, ONLY_CHANGE, &mut out);
+    let result = with_changes(&layout, &head, rows, None, |changes| {
+        encoder(&Options::default()).encode(changes, Destination::Lines(&mut out))
+    });
     out.flush().unwrap();
     drop(out);
     (result, writes)
@@ -187,7 +188,7 @@ fn write_dates(rows: &[u8], allowed: usize) -> (Result<(), RenderError>, Vec<Vec
 fn the_sink_gets_whole_lines_even_when_a_row_is_bad() {
     let rows = [vec![0; 4 * 50], vec![0, 0xff, 0xff, 0xff]].concat();
     let (result, writes) = write_dates(&rows, usize::MAX);
-    assert!(matches!(result, Err(RenderError::Malformed(_))));
+    assert!(matches!(result, Err(ChangeError::Malformed(_))));
     assert!(writes.len() > 10 && writes.iter().all(|write| write.ends_with(b"}\n")));
     assert_eq!(
         writes
@@ -203,7 +204,7 @@ fn the_sink_gets_whole_lines_even_when_a_row_is_bad() {
 fn a_refusal_ends_the_rows() {
     let (result, writes) = write_dates(&[0; 4 * 50], 2);
     assert!(
-        matches!(result, Err(RenderError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe)
+        matches!(result, Err(ChangeError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe)
     );
     assert_eq!(writes.len(), 2);
 }

@@ -1,12 +1,22 @@
 //! What the tests of the formats share. Those against real servers are in the `tests` package.
 
 mod documents;
+mod keyed;
 mod lines;
 mod properties;
 mod values;
 
+use std::sync::Arc;
+
+use binspool_types::change::{Changes, Content, Ordinal, Transaction};
 use binspool_types::charset::Charset;
-use binspool_types::row::{ColumnLayout, Encoding, Presence, TableName, Width};
+use binspool_types::error::ChangeError;
+use binspool_types::print::Output;
+use binspool_types::row::{
+    ColumnLayout, Encoding, Presence, RowOp, RowsHead, TableLayout, TableName, Width,
+};
+use binspool_types::value::pages::LongRow;
+use binspool_types::value::{RowBuffers, RowData, Rows, TableDecoder};
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
@@ -105,10 +115,37 @@ impl LongRow for Framed<'_> {
         self.bytes.len() as u64
     }
 
-    fn chunk(&mut self, offset: u64) -> Result<&[u8], RenderError> {
+    fn chunk(&mut self, offset: u64) -> Result<&[u8], ChangeError> {
         let end = (offset as usize / self.frame + 1) * self.frame;
         Ok(&self.bytes[offset as usize..end.min(self.bytes.len())])
     }
+}
+
+fn with_changes<T>(
+    layout: &TableLayout,
+    head: &RowsHead,
+    bytes: &[u8],
+    frame: Option<usize>,
+    visit: impl FnOnce(&mut Changes) -> T,
+) -> T {
+    let transaction = &Transaction {
+        txn: 17,
+        file: "binlog.000007".to_owned(),
+        ..Transaction::default()
+    };
+    let (table, mut buffers) = (
+        Arc::new(TableDecoder::new(layout.clone())),
+        RowBuffers::default(),
+    );
+    let mut framed = frame.map(|frame| Framed { bytes, frame });
+    let data = framed
+        .as_mut()
+        .map_or(RowData::InMemory(bytes), |row| RowData::Long(row));
+    visit(&mut Changes {
+        transaction,
+        ordinal: ONLY_CHANGE,
+        content: Content::Rows(Rows::new(&table, head, data, &mut buffers)),
+    })
 }
 
 /// Renders one transaction. With `frame`, the row is a long one in frames of that size.
@@ -119,34 +156,19 @@ fn render(
     bytes: &[u8],
     frame: Option<usize>,
 ) -> Result<String, String> {
-    let mut renderer = Renderer::new(options);
-    let plan = renderer.plan(layout.clone());
     let mut text = Vec::new();
     let mut out = Output::new(Box::new(&mut text), frame.unwrap_or(1 << 16));
-    renderer.begin(&Transaction {
-        txn: 17,
-        file: "binlog.000007".to_owned(),
-        ..Transaction::default()
-    });
-    match frame {
-        Some(frame) => renderer.long_row(
-            &plan,
-            head,
-            &mut Framed { bytes, frame },
-            ONLY_CHANGE,
-            &mut out,
-        ),
-        None => renderer.rows(&plan, head, bytes, ONLY_CHANGE, &mut out),
-    }
+    with_changes(layout, head, bytes, frame, |changes| {
+        encoder(&options).encode(changes, Destination::Lines(&mut out))
+    })
     .map_err(|error| error.to_string())?;
-    renderer.end(&mut out).unwrap();
     out.flush().unwrap();
     drop(out);
     Ok(String::from_utf8(text).unwrap())
 }
 
 /// The text of one value, which both kinds of source must agree on.
-fn spelled(format: Format, column: ColumnLayout, bytes: &[u8]) -> Result<String, String> {
+fn encoded(format: Format, column: ColumnLayout, bytes: &[u8]) -> Result<String, String> {
     let row = [&[0][..], &cell(column.encoding, bytes)].concat();
     let layout = table(vec![column], vec![0]);
     let lines = |frame| {

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn plain(format: Format, encoding: Encoding, bytes: &[u8]) -> String {
-    spelled(format, column("v", encoding), bytes).unwrap()
+    encoded(format, column("v", encoding), bytes).unwrap()
 }
 
 #[test]
@@ -83,18 +83,18 @@ fn floats_have_the_digits_of_java_17() {
 #[test]
 fn members_without_labels_are_numbers_and_unknown_members_are_refused() {
     let mut labelled = column("v", Encoding::Enum { bytes: 1 });
-    assert_eq!(spelled(Format::Json, labelled.clone(), &[2]).unwrap(), "2");
+    assert_eq!(encoded(Format::Json, labelled.clone(), &[2]).unwrap(), "2");
     labelled.labels = vec!["a".to_owned()];
     assert_eq!(
-        spelled(Format::Json, labelled.clone(), &[0]).unwrap(),
+        encoded(Format::Json, labelled.clone(), &[0]).unwrap(),
         "\"\""
     );
     assert_eq!(
-        spelled(Format::Maxwell, labelled.clone(), &[0]).unwrap(),
+        encoded(Format::Maxwell, labelled.clone(), &[0]).unwrap(),
         "null"
     );
     assert!(
-        spelled(Format::Json, labelled, &[2])
+        encoded(Format::Json, labelled, &[2])
             .unwrap_err()
             .contains("lacks")
     );
@@ -104,7 +104,7 @@ fn members_without_labels_are_numbers_and_unknown_members_are_refused() {
 fn char_loses_its_spaces_and_binary_regains_its_zeros() {
     let mut fixed = column("v", Encoding::Char { max_bytes: 8 });
     assert_eq!(
-        spelled(Format::Json, fixed.clone(), b"\x01").unwrap(),
+        encoded(Format::Json, fixed.clone(), b"\x01").unwrap(),
         "\"AQAAAAAAAAA=\""
     );
     for (charset, bytes) in [
@@ -113,7 +113,7 @@ fn char_loses_its_spaces_and_binary_regains_its_zeros() {
     ] {
         fixed.charset = charset;
         assert_eq!(
-            spelled(Format::Json, fixed.clone(), bytes).unwrap(),
+            encoded(Format::Json, fixed.clone(), bytes).unwrap(),
             "\" a\""
         );
     }
@@ -142,7 +142,7 @@ fn compressed_columns_inflate_to_their_stated_length() {
             with_length(0x3f),
             with_length(0x41),
         ] {
-            let error = spelled(Format::Json, column("v", encoding), &damaged).unwrap_err();
+            let error = encoded(Format::Json, column("v", encoding), &damaged).unwrap_err();
             assert_eq!(error, "a compressed column is damaged");
         }
     }
@@ -184,7 +184,7 @@ proptest! {
         assert_eq!(plain(Format::Json, integer.encoding, &signed.to_le_bytes()), signed.to_string());
         integer.unsigned = true;
         let unsigned = bits >> shift;
-        assert_eq!(spelled(Format::Json, integer, &unsigned.to_le_bytes()), Ok(unsigned.to_string()));
+        assert_eq!(encoded(Format::Json, integer, &unsigned.to_le_bytes()), Ok(unsigned.to_string()));
     }
 
     #[test]
@@ -216,7 +216,7 @@ proptest! {
         let mut utf8 = column("v", BLOB);
         utf8.charset = Charset::Utf8mb4;
         for format in [Format::Json, Format::Debezium] {
-            let json = spelled(format, utf8.clone(), text.as_bytes()).unwrap();
+            let json = encoded(format, utf8.clone(), text.as_bytes()).unwrap();
             assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
             assert!(format == Format::Json || !json.contains('😀'));
         }
@@ -242,7 +242,7 @@ fn characters_and_base64_survive_page_edges() {
             ..column("v", BLOB)
         };
         assert!(
-            spelled(Format::Json, long, bytes) == Ok(format!("\"{expected}\"")),
+            encoded(Format::Json, long, bytes) == Ok(format!("\"{expected}\"")),
             "{charset:?}"
         );
     }

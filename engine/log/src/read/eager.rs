@@ -2,10 +2,11 @@
 
 use std::str::FromStr;
 
-use binspool_types::change::RenderError;
+use binspool_types::error::ChangeError;
 
+use super::entry::Entry;
 use super::preview::{Advance, Preview};
-use super::{Changes, Pass, ReadOptions, Reader, Step};
+use super::reader::{Pass, ReadOptions, Reader, Step};
 use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +29,7 @@ impl FromStr for Delivery {
 }
 
 /// After any but `Read`, the sink makes its output and then its new state durable before the next
-/// step. One that starts in the state "ahead" writes an [`undo_line`] first. So an undo is never
+/// step. One that starts in the state "ahead" writes an undo marker first. So an undo is never
 /// missed, and never follows the `last` of its transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EagerStep {
@@ -37,11 +38,11 @@ pub enum EagerStep {
     Ahead(u64),
     /// They are committed, and the reader goes on with this `index`.
     Confirmed(u64),
-    /// They do not count. The sink writes an [`undo_line`] for this `txn`.
+    /// They do not count. The sink writes an undo marker for this `txn`.
     Undone(u64),
 }
 
-/// Lasts as long as the reader that it is used with.
+/// Reads ahead of one reader, and lasts as long as that does.
 pub struct Eager {
     options: ReadOptions,
     preview: Option<Preview>,
@@ -63,8 +64,8 @@ impl Eager {
         reader: &mut Reader,
         disk: &mut dyn Disk,
         may_lead: bool,
-        visitor: &mut impl FnMut(&mut Changes<'_>) -> Result<(), RenderError>,
-    ) -> Result<EagerStep, RenderError> {
+        visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
+    ) -> Result<EagerStep, ChangeError> {
         let is_waiting = matches!(reader.pass, Pass::Between) && reader.next >= reader.mark.visible;
         if let Some(preview) = self.preview.as_mut().filter(|_| is_waiting && may_lead) {
             let advance = preview.advance(disk, visitor);
@@ -77,7 +78,7 @@ impl Eager {
                 _ => return Ok(EagerStep::Read(Step::Worked)),
             }
         }
-        // With a preview it is at most surveying, which hands nothing over.
+        // With a preview it is at most validating, which hands nothing over.
         let step = reader.visit(disk, visitor)?;
         let Some(preview) = &self.preview else {
             if step == Step::CaughtUp && may_lead {
@@ -90,7 +91,7 @@ impl Eager {
         Ok(match (step, reader.pass) {
             (Step::CaughtUp, _) if !may_lead => self.give_up(),
             (Step::Worked, Pass::Between) if !is_waiting => self.give_up(),
-            (Step::Worked, Pass::Render { .. }) => {
+            (Step::Worked, Pass::Emit { .. }) => {
                 let announced = preview.announced();
                 match announced.and_then(|_| preview.hand_back(disk, reader)) {
                     Some(index) => {
@@ -107,17 +108,5 @@ impl Eager {
     fn give_up(&mut self) -> EagerStep {
         let announced = self.preview.take().and_then(|it| it.announced());
         announced.map_or(EagerStep::Read(Step::Worked), EagerStep::Undone)
-    }
-}
-
-/// The marker that takes back all of `txn`. It names no place in the source: a restart forgets that.
-pub fn undo_line(options: &binspool_formats::Options, txn: u64) -> String {
-    const HEAD: &str = r#""op":"undo","before":null,"after":null,"source":{"db":null,"table":null,"server_id":null,"gtid":null,"file":null,"pos":null,"ts_ms":null}"#;
-    let marker = format!(r#"{{{HEAD},"txn":{txn},"index":0,"last":false}}"#);
-    if options.keyed {
-        let topic = binspool_formats::topic_name(&options.name);
-        format!("{{\"topic\":\"{topic}\",\"key\":null,\"value\":{marker}}}\n")
-    } else {
-        marker + "\n"
     }
 }

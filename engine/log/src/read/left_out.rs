@@ -1,8 +1,8 @@
 //! The rows of a snapshot's chunk that its commit leaves out.
 
-use binspool_types::change::{Ordinal, RenderError, RowsHead};
-use binspool_types::error::Malformed;
-use binspool_types::row::{RowShape, TableLayout};
+use binspool_types::change::Ordinal;
+use binspool_types::error::{ChangeError, Malformed};
+use binspool_types::row::{RowShape, RowsHead, TableLayout};
 
 #[derive(Default)]
 pub(super) struct LeftOut {
@@ -32,8 +32,8 @@ impl LeftOut {
         head: &RowsHead,
         mut bytes: &[u8],
         ordinal: Ordinal,
-        mut render: impl FnMut(&RowsHead, &[u8], Ordinal) -> Result<(), RenderError>,
-    ) -> Result<(), RenderError> {
+        mut each: impl FnMut(&RowsHead, &[u8], Ordinal) -> Result<(), ChangeError>,
+    ) -> Result<(), ChangeError> {
         const UNEVEN: Malformed = Malformed("a commit leaves out rows that its chunk lacks");
         let end_index = ordinal.index.wrapping_add(self.kept(head));
         self.shape
@@ -54,7 +54,7 @@ impl LeftOut {
                     count,
                     ..*head
                 };
-                render(&head, run, Ordinal { index, last })?;
+                each(&head, run, Ordinal { index, last })?;
             }
             bytes = &rest[self.shape.whole_rows(rest, 1).1..];
             (first_row, index) = (gap.saturating_add(1), index.wrapping_add(count));

@@ -1,8 +1,8 @@
 //! Random access to a row that spans frames. They lie in one segment and all but the last are full,
 //! so an offset leads to its frame by arithmetic.
 
-use binspool_types::change::{LongRow, RenderError};
-use binspool_types::error::Malformed;
+use binspool_types::error::{ChangeError, Malformed};
+use binspool_types::value::pages::LongRow;
 
 use crate::disk::Disk;
 use crate::storage::{Address, Frame, FrameReader, Kind, LogFailure};
@@ -63,7 +63,7 @@ impl LongRow for LogRow<'_> {
         self.size
     }
 
-    fn chunk(&mut self, offset: u64) -> Result<&[u8], RenderError> {
+    fn chunk(&mut self, offset: u64) -> Result<&[u8], ChangeError> {
         const PAST_END: Malformed = Malformed("a value runs past the end of its row");
         if offset >= self.size {
             return Err(PAST_END.into());

@@ -3,9 +3,11 @@
 //! Capture may cut these bytes and write others at any moment. A frame's CRC chains from all before
 //! it, so while the newest `Progress` record's CRC is in its place, so is all that it vouches for.
 
-use binspool_types::change::{Ordinal, RenderError, Transaction};
+use binspool_types::change::{Ordinal, Transaction};
+use binspool_types::error::ChangeError;
 
-use super::{Changes, Pass, ReadOptions, Reader, is_inside_group, read_begin};
+use super::entry::Entry;
+use super::reader::{Pass, ReadOptions, Reader, is_inside_group, read_begin};
 use crate::disk::Disk;
 use crate::storage::{
     Address, Frame, FrameReader, Kind, LogFailure, RowsRecord, Tail, segment_name,
@@ -16,7 +18,7 @@ const SEARCH_READ_SIZE: usize = 32 << 10;
 const FRAMES_PER_SEARCH: usize = 256;
 
 pub(super) struct Preview {
-    /// Renders for it. Its limit is `verified`, so its windows hold nothing else.
+    /// Decodes and hands over the records. Its limit is `verified`, so its windows hold nothing else.
     reader: Reader,
     search_size: usize,
     /// Where the group's records start.
@@ -47,7 +49,7 @@ pub(super) enum Advance {
     Cut,
 }
 
-enum Found {
+enum Finding {
     Nothing,
     Record,
     Progress(Tail),
@@ -73,7 +75,6 @@ impl Preview {
         (transaction.txn, transaction.gtid) = (mark.next_txn, gtid);
         let mut reader = Reader::at(mark, end.address, options);
         reader.transaction = transaction;
-        reader.renderer.begin(&reader.transaction);
         Some(Self {
             reader,
             search_size,
@@ -96,10 +97,10 @@ impl Preview {
     pub fn advance(
         &mut self,
         disk: &mut dyn Disk,
-        visitor: &mut impl FnMut(&mut Changes<'_>) -> Result<(), RenderError>,
-    ) -> Result<Advance, RenderError> {
+        visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
+    ) -> Result<Advance, ChangeError> {
         let found = if self.next < self.verified.address {
-            self.read(disk).unwrap_or(Found::Nothing)
+            self.read(disk).unwrap_or(Finding::Nothing)
         } else {
             self.search(disk)
         };
@@ -108,25 +109,25 @@ impl Preview {
             return Ok(Advance::Cut);
         }
         match found {
-            Found::Nothing => return Ok(Advance::Waits),
-            Found::Record => {}
-            Found::Progress(end) => {
+            Finding::Nothing => return Ok(Advance::Waits),
+            Finding::Record => {}
+            Finding::Progress(end) => {
                 self.verified = end;
                 self.reader.mark.visible = end.address;
                 self.reader.frames.set_limit(end.address);
             }
-            Found::Successor(..) if !self.is_announced => {
+            Finding::Successor(..) if !self.is_announced => {
                 self.is_announced = true;
                 return Ok(Advance::Announces);
             }
-            Found::Successor(frame, successor) => {
+            Finding::Successor(frame, successor) => {
                 return self.release(disk, &frame, successor, visitor);
             }
         }
         Ok(Advance::Worked)
     }
 
-    fn search(&mut self, disk: &mut dyn Disk) -> Found {
+    fn search(&mut self, disk: &mut dyn Disk) -> Finding {
         if !is_in_place(disk, self.searched) {
             self.searched = self.verified;
         }
@@ -134,27 +135,27 @@ impl Preview {
         for _ in 0..FRAMES_PER_SEARCH {
             let frame = frames.next(disk, self.searched.address).ok();
             let Some(frame) = frame.filter(|frame| is_inside_group(frame.kind)) else {
-                return Found::Nothing;
+                return Finding::Nothing;
             };
             self.searched = frame.end;
             if frame.kind == Kind::Progress && !frame.continues {
-                return Found::Progress(frame.end);
+                return Finding::Progress(frame.end);
             }
         }
-        Found::Record
+        Finding::Record
     }
 
-    fn read(&mut self, disk: &mut dyn Disk) -> Result<Found, LogFailure> {
+    fn read(&mut self, disk: &mut dyn Disk) -> Result<Finding, LogFailure> {
         let frame = self.reader.frames.next(disk, self.next)?;
         if !is_inside_group(frame.kind) {
-            return Ok(Found::Nothing);
+            return Ok(Finding::Nothing);
         }
         self.reader.next = frame.end.address;
         let count = self.count(&frame)?;
         if count > 0 && self.reader.is_emitted(disk, &frame)? {
             // It is read while its line is written, so a cut could leave half a line.
             if frame.kind == Kind::LongRow {
-                return Ok(Found::Nothing);
+                return Ok(Finding::Nothing);
             }
             let this = Held {
                 address: frame.address,
@@ -164,14 +165,14 @@ impl Preview {
                 Some(held) if held.address != this.address => {
                     let before = self.reader.frames.next(disk, held.address)?;
                     self.reader.is_emitted(disk, &before)?;
-                    return Ok(Found::Successor(before, this));
+                    return Ok(Finding::Successor(before, this));
                 }
                 _ => self.held = Some(this),
             }
         }
         self.next = self.reader.next;
         self.next_index = self.next_index.saturating_add(count);
-        Ok(Found::Record)
+        Ok(Finding::Record)
     }
 
     /// How many changes the record holds, emitted or not.
@@ -191,30 +192,30 @@ impl Preview {
         disk: &mut dyn Disk,
         frame: &Frame,
         successor: Held,
-        visitor: &mut impl FnMut(&mut Changes<'_>) -> Result<(), RenderError>,
-    ) -> Result<Advance, RenderError> {
+        visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
+    ) -> Result<Advance, ChangeError> {
         let ordinal = Ordinal {
             index: self.held.map_or(0, |held| held.index),
             last: false,
         };
         let mut is_visited = false;
-        let rendered = self.reader.render(disk, frame, ordinal, &mut |changes| {
+        let emitted = self.reader.emit(disk, frame, ordinal, &mut |entry| {
             is_visited = true;
-            visitor(changes)
+            visitor(entry)
         });
         if !is_visited {
             return Ok(Advance::Waits);
         }
-        rendered?;
+        emitted?;
         self.held = Some(successor);
         Ok(Advance::Worked)
     }
 
-    /// If `committed` is about to render this very group under this number, moves it past what was
+    /// If `committed` is about to emit this very group under this number, moves it past what was
     /// handed over, and returns the `index` that it goes on with.
     pub fn hand_back(&self, disk: &mut dyn Disk, committed: &mut Reader) -> Option<u64> {
         let (held, own) = (self.held?, &self.reader.transaction);
-        let Pass::Render {
+        let Pass::Emit {
             index,
             last_emitted,
             committed_at,

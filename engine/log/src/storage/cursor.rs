@@ -17,12 +17,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 type SoundCopy = (Slot, u64, bool);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Holder {
+pub enum CursorOwner {
     Consumer(String),
     Sink(String),
 }
 
-impl Holder {
+impl CursorOwner {
     /// The stem of its files. Any name makes a safe one.
     pub fn file_stem(&self) -> String {
         match self {
@@ -53,22 +53,26 @@ impl Holder {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    pub holder: Holder,
-    /// The holder has had every transaction with a lower number. Zero means that it has had none.
+    pub owner: CursorOwner,
+    /// The owner has had every transaction with a lower number. Zero means that it has had none.
     pub next_txn: u64,
-    /// The holder may have passed on uncommitted changes numbered `next_txn`.
+    /// The owner may have passed on uncommitted changes numbered `next_txn`.
     pub is_ahead: bool,
     log_id: LogId,
 }
 
 impl Cursor {
-    /// The holder's cursor. One that is new starts at the oldest retained change.
-    pub fn open(disk: &mut dyn Disk, log_id: LogId, holder: Holder) -> Result<Self, LogFailure> {
-        let copies = Self::read(disk, log_id, &holder)?.into_iter().flatten();
+    /// The owner's cursor. One that is new starts at the oldest retained change.
+    pub fn open(
+        disk: &mut dyn Disk,
+        log_id: LogId,
+        owner: CursorOwner,
+    ) -> Result<Self, LogFailure> {
+        let copies = Self::read(disk, log_id, &owner)?.into_iter().flatten();
         // Retention may have gone by a copy that was then lost, but never by more than the higher one.
         if let Some((slot, next_txn, is_ahead)) = copies.max_by_key(|copy| copy.1) {
             let cursor = Self {
-                holder,
+                owner,
                 next_txn,
                 is_ahead,
                 log_id,
@@ -78,41 +82,41 @@ impl Cursor {
             return Ok(cursor);
         }
         let cursor = Self {
-            holder,
+            owner,
             next_txn: 0,
             is_ahead: false,
             log_id,
         };
         disk::replace(
             disk,
-            &cursor.holder.file(),
+            &cursor.owner.file(),
             &block::both_slots(&cursor.encode()),
         )?;
         Ok(cursor)
     }
 
-    /// Every holder with its next transaction, or `None` where its cursor is damaged.
-    pub fn list(disk: &mut dyn Disk, log_id: LogId) -> io::Result<Vec<(Holder, Option<u64>)>> {
+    /// Every owner with its next transaction, or `None` where its cursor is damaged.
+    pub fn list(disk: &mut dyn Disk, log_id: LogId) -> io::Result<Vec<(CursorOwner, Option<u64>)>> {
         let mut cursors = Vec::new();
-        for holder in disk
+        for owner in disk
             .list()?
             .iter()
-            .filter_map(|file| Holder::from_file(file))
+            .filter_map(|file| CursorOwner::from_file(file))
         {
-            match Self::read(disk, log_id, &holder) {
+            match Self::read(disk, log_id, &owner) {
                 // The lower copy is the one that a crash cannot take back.
                 Ok(copies) => cursors
-                    .extend(copies.map(|copies| (holder, copies.iter().map(|copy| copy.1).min()))),
+                    .extend(copies.map(|copies| (owner, copies.iter().map(|copy| copy.1).min()))),
                 Err(LogFailure::Io(error)) => return Err(error),
-                Err(_) => cursors.push((holder, None)),
+                Err(_) => cursors.push((owner, None)),
             }
         }
         cursors.sort();
         Ok(cursors)
     }
 
-    pub fn remove(disk: &mut dyn Disk, holder: &Holder) -> io::Result<()> {
-        disk.remove(&holder.file())?;
+    pub fn remove(disk: &mut dyn Disk, owner: &CursorOwner) -> io::Result<()> {
+        disk.remove(&owner.file())?;
         disk.sync_dir()
     }
 
@@ -139,8 +143,8 @@ impl Cursor {
 
     fn write(&self, disk: &mut dyn Disk, order: [Slot; 2]) -> io::Result<()> {
         for slot in order {
-            disk::write_all(disk, &self.holder.file(), slot.offset(), &self.encode())?;
-            disk.sync(&self.holder.file())?;
+            disk::write_all(disk, &self.owner.file(), slot.offset(), &self.encode())?;
+            disk.sync(&self.owner.file())?;
         }
         Ok(())
     }
@@ -156,9 +160,9 @@ impl Cursor {
     fn read(
         disk: &mut dyn Disk,
         log_id: LogId,
-        holder: &Holder,
+        owner: &CursorOwner,
     ) -> Result<Option<Vec<SoundCopy>>, LogFailure> {
-        let file = holder.file();
+        let file = owner.file();
         let Some(copies) = block::read_slots(disk, &file, MAGIC, |id, mut fields| {
             Ok((id, fields.u64()?, fields.u8()? != 0))
         })?
@@ -176,7 +180,7 @@ impl Cursor {
         if sound.is_empty() {
             return Err(            Error::needs_person(
                 format!("the cursor {file} is damaged, or belongs to another log"),
-                "Remove it with `binspool consumers --remove`; its holder then starts at the oldest retained change, or at --from-txn",
+                "Remove it with `binspool consumers --remove`; its owner then starts at the oldest retained change, or at --from-txn",
             ).into());
         }
         Ok(Some(sound))

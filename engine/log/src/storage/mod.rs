@@ -25,7 +25,7 @@ mod writer;
 pub use address::{Address, Tail};
 pub use block::{FORMAT_VERSION, LogId};
 pub use copies::{Copies, CopyChange, Copying, Scan};
-pub use cursor::{Cursor, Holder};
+pub use cursor::{Cursor, CursorOwner};
 pub use failure::LogFailure;
 pub use frame::{Kind, MAX_PAYLOAD};
 pub use frames::{Frame, FrameReader};

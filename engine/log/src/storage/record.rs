@@ -3,14 +3,13 @@
 //! Decoders ignore trailing bytes and unknown keys, which leaves later releases room.
 
 use binspool_mysql::position::{Fingerprint, Place, SourceCursor};
-use binspool_mysql::schema::{Catalog, SchemaChange};
+use binspool_mysql::schema::{Catalog, CatalogEdit};
 use binspool_mysql::signature::Signature;
 use binspool_types::bytes::{Fields, put_sized, put_varint};
-use binspool_types::change::RowsHead;
-use binspool_types::definition::is_default;
 use binspool_types::error::Malformed;
 use binspool_types::gtid::{Gtid, Source};
-use binspool_types::row::RowOp;
+use binspool_types::row::{RowOp, RowsHead};
+use binspool_types::serde_util::is_default;
 use binspool_types::xa::XaId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -169,7 +168,7 @@ pub struct Commit {
 #[serde(default)]
 pub struct Effects {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub schema: Vec<SchemaChange>,
+    pub schema: Vec<CatalogEdit>,
     /// The group's changes stay invisible until a later commit names them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepares: Option<super::Prepared>,
@@ -296,7 +295,7 @@ impl Commit {
 pub struct Update {
     pub source: SourceCursor,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub schema: Vec<SchemaChange>,
+    pub schema: Vec<CatalogEdit>,
     /// Tables that are set after `schema`. This form is far smaller than a change for each.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tables: Catalog,
@@ -311,7 +310,7 @@ impl Update {
     }
 
     /// No change may drop a table or a database.
-    pub fn with_schema(source: SourceCursor, changes: Vec<SchemaChange>) -> Self {
+    pub fn with_schema(source: SourceCursor, changes: Vec<CatalogEdit>) -> Self {
         let (schema, tables) = Catalog::split_off_tables(changes);
         Self {
             source,
@@ -334,7 +333,7 @@ pub struct Progress {
     pub savepoint: Option<Address>,
     /// The bodies of the current statement's table map events.
     pub table_maps: Vec<Vec<u8>>,
-    pub schema: Vec<SchemaChange>,
+    pub schema: Vec<CatalogEdit>,
     /// A digest of the filters: under others, the transaction is fetched again.
     pub filters: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -211,9 +211,9 @@ fn start_after_deletion(
 
 /// A cursor that has never moved would start at the oldest segment that is left, and miss the rest in silence.
 fn pin_new_cursors(disk: &mut dyn Disk, log_id: LogId) -> Result<(), LogFailure> {
-    for (holder, next_txn) in Cursor::list(disk, log_id)? {
+    for (owner, next_txn) in Cursor::list(disk, log_id)? {
         if next_txn == Some(0) {
-            let mut cursor = Cursor::open(disk, log_id, holder)?;
+            let mut cursor = Cursor::open(disk, log_id, owner)?;
             cursor.save_ahead(disk, cursor.next_txn.max(1), cursor.is_ahead)?;
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Address, Cursor, Holder, LogFailure, Mark, SegmentHeader};
+use super::{Address, Cursor, CursorOwner, LogFailure, Mark, SegmentHeader};
 use crate::disk::Disk;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -124,7 +124,7 @@ impl Review {
         let cursors = Cursor::list(disk, mark.log_id)?;
         let sinks = cursors
             .iter()
-            .filter(|(holder, _)| matches!(holder, Holder::Sink(_)));
+            .filter(|(owner, _)| matches!(owner, CursorOwner::Sink(_)));
         let unmade = (sinks.count() < self.sinks).then_some(0);
         let slowest = cursors
             .iter()

@@ -2,8 +2,8 @@
 
 use binspool_mysql::position::SourceCursor;
 use binspool_mysql::schema::Catalog;
-use binspool_types::definition::is_default;
 use binspool_types::gtid::Gtid;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
 use super::{Commit, Copies, PreparedSet, Update};

@@ -3,9 +3,8 @@
 use binspool_log::storage::{Begin, Commit, FrameReader, Kind, RowsRecord};
 use binspool_mysql::position::Fingerprint;
 use binspool_mysql::signature::Signature;
-use binspool_types::change::RowsHead;
 use binspool_types::gtid::{Gtid, Source};
-use binspool_types::row::RowOp;
+use binspool_types::row::{RowOp, RowsHead};
 
 use super::support::*;
 

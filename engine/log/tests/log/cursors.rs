@@ -1,19 +1,19 @@
 //! Where sinks and consumers go on.
 
-use binspool_log::storage::{Cursor, Holder};
+use binspool_log::storage::{Cursor, CursorOwner};
 
 use super::support::*;
 
 const FILE: &str = "sink-s.cursor";
 
-fn sink() -> Holder {
-    Holder::Sink("s".to_owned())
+fn sink() -> CursorOwner {
+    CursorOwner::Sink("s".to_owned())
 }
 
 #[test]
 fn any_name_makes_a_safe_file_and_lists_as_itself() {
     let mut disk = Log::holding(1, LARGE).disk;
-    let consumer = Holder::Consumer("../a-b_é".to_owned());
+    let consumer = CursorOwner::Consumer("../a-b_é".to_owned());
     assert_eq!(consumer.file_stem(), "consumer-%2E%2E%2Fa-b_%C3%A9");
     assert_eq!(consumer.name(), "../a-b_é");
     Cursor::open(&mut disk, ID, consumer.clone()).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use binspool_log::storage::{
-    Cursor, Effects, Holder, Kind, Outcome, Retention, Verdict, segment_name, summary,
+    Cursor, CursorOwner, Effects, Kind, Outcome, Retention, Verdict, segment_name, summary,
 };
 
 use super::support::*;
@@ -57,7 +57,7 @@ pub fn keeping(bytes: u64) -> Retention {
 }
 
 fn place_cursor(log: &mut Log, name: &str, next_txn: u64) {
-    let cursor = Cursor::open(&mut log.disk, ID, Holder::Consumer(name.to_owned()));
+    let cursor = Cursor::open(&mut log.disk, ID, CursorOwner::Consumer(name.to_owned()));
     cursor.unwrap().save(&mut log.disk, next_txn).unwrap();
 }
 

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use binspool_formats::Output;
 use binspool_log::disk::{Disk, MemoryDisk};
-use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, Reader, Step};
 use binspool_log::storage::{
     Address, Begin, Commit, DiskJob, Effects, Kind, LogFailure, LogId, LogSizes, LogWriter,
     MARK_FILE, Mark, Outcome, Prepared, Progress, Recovered, SegmentHeader, segment_name, segments,
 };
 use binspool_mysql::position::{Place, SourceCursor};
-use binspool_types::change::{Statement, StatementKind};
+use binspool_types::change::{SchemaChange, Statement, StatementKind};
 use binspool_types::error::Error;
 use binspool_types::gtid::Gtid;
 use binspool_types::xa::XaId;
@@ -106,16 +105,13 @@ impl Recorder {
             ..ReadOptions::default()
         };
         let reader = Reader::open(self, &options).map_err(|error| error.cause)?;
-        let (mut reader, mut text) = (reader.unwrap(), Vec::new());
-        let mut out = Output::new(Box::new(&mut text), 256);
-        let mut step = || reader.step(self, &mut out).map_err(|it| it.to_string());
-        while step()? == Step::Worked {}
-        out.flush().unwrap();
-        drop(out);
-        let lines = serde_json::Deserializer::from_slice(&text).into_iter::<serde_json::Value>();
-        Ok(lines
-            .map(|it| it.unwrap()["txn"].as_u64().unwrap())
-            .collect())
+        let (mut reader, mut numbers) = (reader.unwrap(), Vec::new());
+        let visitor = &mut |entry: &mut Entry| {
+            numbers.push(entry.changes.transaction.txn);
+            Ok(())
+        };
+        while reader.visit(self, visitor).map_err(|it| it.to_string())? == Step::Worked {}
+        Ok(numbers)
     }
 
     fn reach(&self, name: &str) -> io::Result<()> {
@@ -274,6 +270,7 @@ impl Log {
             sql: "CREATE DATABASE d".to_owned(),
             sql_mode: 0,
             session: None,
+            schema: SchemaChange::default(),
             position: 0,
             timestamp: 0,
         };

@@ -31,6 +31,11 @@ pub struct Query<'a> {
     pub in_transaction: bool,
     pub sql_mode: u64,
     pub collations: Option<Collations>,
+    /// MySQL 8's `default_collation_for_utf8mb4`.
+    pub utf8mb4_collation: Option<u16>,
+    /// MariaDB's `character_set_collations`: for each character set the id of its usual default
+    /// collation, and then that of the session's, in two bytes each.
+    pub collation_map: &'a [u8],
     /// The increment and the offset, unless both are 1.
     pub auto_increment: Option<[u16; 2]>,
     /// `None` if the event does not say.
@@ -93,7 +98,7 @@ impl<'a> Query<'a> {
         Ok(query)
     }
 
-    fn read_status(&mut self, mut status: Fields<'_>) -> Result<(), Malformed> {
+    fn read_status(&mut self, mut status: Fields<'a>) -> Result<(), Malformed> {
         while !status.is_empty() {
             match status.u8()? {
                 0 => {
@@ -111,6 +116,11 @@ impl<'a> Query<'a> {
                     });
                 }
                 16 => self.explicit_defaults_for_timestamp = Some(status.u8()? != 0),
+                18 => self.utf8mb4_collation = Some(status.u16()?),
+                131 => {
+                    let count = status.u8()?;
+                    self.collation_map = status.take(usize::from(count) * 4)?;
+                }
                 130 => {
                     self.alter_phase = match status.u8()? {
                         flags if flags & 2 != 0 => Some(AlterPhase::Start),
@@ -140,7 +150,7 @@ fn skip_variable(code: u8, status: &mut Fields<'_>) -> Result<bool, Malformed> {
     const TOO_MANY_DATABASES: u8 = 254;
     let length = match code {
         19 | 20 => 1,
-        7 | 8 | 18 => 2,
+        7 | 8 => 2,
         13 | 128 => 3,
         10 => 4,
         9 | 17 | 129 => 8,
@@ -160,7 +170,6 @@ fn skip_variable(code: u8, status: &mut Fields<'_>) -> Result<bool, Malformed> {
             }
             0
         }
-        131 => usize::from(status.u8()?) * 4,
         _ => return Ok(false),
     };
     status.take(length)?;

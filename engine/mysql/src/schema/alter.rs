@@ -5,56 +5,66 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binspool_types::charset::Charset;
 use binspool_types::definition::{
-    Column, Generated, Kind, Table, can_hold, decode_label, fold_case, reaches_past_utf8mb3,
-    same_name,
+    DefaultValue, Generated, Kind, Literal, Table, fold_case, same_name,
 };
+use binspool_types::row::TableName;
 
-use super::indexes;
-use crate::sql::{Action, CharsetChoice, ColumnSpec, Label, Place, Session};
+use super::collations::{TextDefaults, join};
+use super::successor::Successor;
+use super::text_columns::Charsets;
+use super::{foreign_keys, indexes};
+use crate::sql::{Action, ColumnSpec, Place, Session};
 
 /// The servers' limit, which also bounds the work here.
 const MAX_COLUMNS: usize = 4096;
 
-/// A column of the new table.
-pub(super) struct Successor<'a> {
-    /// Its name in the old table; `None` if it is new.
-    pub was: Option<&'a str>,
-    pub column: Column,
+pub(super) struct Altered {
+    pub table: Table,
+    /// For each of its columns, the old column that it was, and whether the statement defines it.
+    pub sources: Vec<(Option<usize>, bool)>,
 }
 
 /// The error says how the statement contradicts `old`.
 pub(super) fn alter(
+    name: &TableName,
     old: &Table,
     actions: &[Action],
-    database_charset: Option<Charset>,
+    database: TextDefaults,
     session: &Session,
-) -> Result<Table, String> {
+) -> Result<Altered, String> {
     if actions.len() > 3 * MAX_COLUMNS {
         return Err("it has too many clauses".into());
     }
-    let chosen = |choice: &CharsetChoice| match *choice {
-        CharsetChoice::Named(charset) => Some(charset),
-        CharsetChoice::Inherited => database_charset,
-    };
     let mut new = Table {
-        charset: old.charset,
         system_versioned: old.system_versioned,
+        engine: old.engine.clone(),
+        is_detailed: old.is_detailed,
         ..Table::default()
     };
     let (mut default, mut conversion) = (None, None);
     for action in actions {
         match action {
-            Action::DefaultCharset(choice) => default = Some(chosen(choice)),
-            Action::ConvertTo(choice) => conversion = Some(chosen(choice)),
+            Action::DefaultCharset(choice) => default = Some(join(default, *choice)),
+            Action::ConvertTo(choice) => conversion = Some(*choice),
             Action::SystemVersioning(on) => new.system_versioned = *on,
+            Action::Engine(engine) => {
+                new.engine = (engine != "innodb").then(|| engine.as_str().into())
+            }
             _ => {}
         }
     }
-    new.charset = default.or(conversion).unwrap_or(old.charset);
+    let current = TextDefaults {
+        charset: old.charset,
+        collation: old.collation,
+    };
+    let [default, conversion] =
+        [default, conversion].map(|choice| Some(current.choose(choice?, database, session)));
+    let default = default.or(conversion).unwrap_or(current);
+    (new.charset, new.collation) = (default.charset, default.collation);
     let charsets = Charsets {
-        default: new.charset,
+        session,
+        default,
         conversion,
         sizes_by_old_column: conversion.is_some() && session.dialect.is_mysql_from(80000),
         longest_varchar: if session.dialect.is_mariadb() {
@@ -70,6 +80,9 @@ pub(super) fn alter(
         successors.sort_by_key(|next| next.was != key);
     }
     follow_inputs(&mut successors);
+    if !session.explicit_defaults_for_timestamp {
+        add_timestamp_defaults(&mut successors);
+    }
     new.columns = successors.iter().map(|next| next.column.clone()).collect();
     if new.columns.len() > MAX_COLUMNS {
         return Err("it makes too many columns".into());
@@ -78,7 +91,49 @@ pub(super) fn alter(
         return Err("it hides the columns of system versioning".into());
     }
     indexes::carry_over(old, &successors, actions, session, &mut new)?;
-    Ok(new)
+    let renamed = |old: &str| {
+        let mut columns = successors.iter();
+        columns
+            .find(|next| next.was.is_some_and(|was| same_name(was, old)))
+            .map(|next| &*next.column.name)
+    };
+    foreign_keys::carry_over(name, old, actions, renamed, &mut new)?;
+    let positions: BTreeMap<_, _> = old.columns.iter().map(|it| &*it.name).zip(0..).collect();
+    let sources = successors.iter().map(|next| {
+        (
+            next.was.and_then(|was| positions.get(was).copied()),
+            next.is_defined,
+        )
+    });
+    Ok(Altered {
+        table: new,
+        sources: sources.collect(),
+    })
+}
+
+/// Without `explicit_defaults_for_timestamp`, a `TIMESTAMP NOT NULL` always has a default, and the first sets itself.
+fn add_timestamp_defaults(columns: &mut [Successor]) {
+    let timestamps = columns
+        .iter_mut()
+        .filter(|next| next.column.kind == Kind::Timestamp);
+    for (
+        nth,
+        Successor {
+            column, is_defined, ..
+        },
+    ) in timestamps.enumerate()
+    {
+        if !column.not_null || column.default.is_some() || column.generated.is_some() {
+            continue;
+        }
+        if nth == 0 && !column.updates_itself {
+            (column.default, column.updates_itself) = (Some(DefaultValue::CurrentTime), true);
+        } else if *is_defined {
+            column.default = Some(DefaultValue::Literal(Literal::Text(
+                "0000-00-00 00:00:00".into(),
+            )));
+        }
+    }
 }
 
 /// Keeps those of each column's inputs that are other columns, under their new names.
@@ -100,6 +155,11 @@ fn follow_inputs(columns: &mut [Successor]) {
             .iter()
             .filter_map(|name| new_names.get(name))
             .collect();
+        let is_renamed = |name: &String| new_names.get(name).is_some_and(|new| new != name);
+        if column.default.is_some() && names.iter().any(is_renamed) {
+            // The server has put the new name into the expression.
+            column.default = Some(DefaultValue::Unknown);
+        }
         let is_kept = !inputs.is_empty() || column.generated == Some(Generated::Expression);
         column.inputs = is_kept.then(|| inputs.into_iter().cloned().collect());
     }
@@ -115,6 +175,7 @@ fn successors<'a>(
         .map(|column| Successor {
             was: Some(&column.name),
             column: charsets.convert(column.clone()),
+            is_defined: false,
         })
         .collect();
     let formerly = |next: &[Successor], name: &str| {
@@ -151,10 +212,15 @@ fn successors<'a>(
                 let position = formerly(&next, column).ok_or_else(|| lacks(column))?;
                 next[position].column.invisible = *invisible;
             }
-            Action::SetDefault { column, inputs } => {
+            Action::SetDefault {
+                column,
+                value,
+                inputs,
+            } => {
                 let changed = formerly(&next, column).map(|position| &mut next[position].column);
                 if let Some(column) = changed.filter(|column| column.generated.is_none()) {
                     column.inputs = Some(inputs.clone());
+                    column.default.clone_from(value);
                 }
             }
             Action::Column {
@@ -164,6 +230,7 @@ fn successors<'a>(
             } => match formerly(&next, name) {
                 Some(position) => {
                     next[position].column = charsets.define(spec, old.column(name));
+                    next[position].is_defined = true;
                     if spec.place.is_some() {
                         placed.push((next[position].was, None, spec));
                     }
@@ -203,7 +270,14 @@ fn successors<'a>(
             Some(Place::After(name)) => now(&next, name).ok_or_else(|| lacks(name))? + 1,
         };
         let column = charsets.define(spec, was.and_then(|name| old.column(name)));
-        next.insert(position, Successor { was, column });
+        next.insert(
+            position,
+            Successor {
+                was,
+                column,
+                is_defined: true,
+            },
+        );
     }
     let mut names = next.iter().map(|next| &next.column.name).enumerate();
     match names.find(|(position, name)| now(&next, name) != Some(*position)) {
@@ -216,110 +290,4 @@ fn defines<'a>(mut actions: impl Iterator<Item = &'a Action>, name: &str) -> boo
     actions.any(
         |action| matches!(action, Action::Column { spec, .. } if same_name(&spec.column.name, name)),
     )
-}
-
-#[derive(Clone, Copy)]
-struct Charsets {
-    default: Option<Charset>,
-    /// The target of `CONVERT TO`, which may itself be unknown.
-    conversion: Option<Option<Charset>>,
-    /// While it converts, MySQL 8 sizes a redefined `TEXT` by what the column held before.
-    sizes_by_old_column: bool,
-    /// In bytes. Outside strict mode, and in a conversion, a longer one becomes a `TEXT`.
-    longest_varchar: u64,
-}
-
-impl Charsets {
-    fn define(self, spec: &ColumnSpec, old: Option<&Column>) -> Column {
-        let mut column = spec.column.clone();
-        if !column.kind.has_charset() {
-            column.charset = None;
-            return column;
-        }
-        column.charset = match (column.charset.or(self.default), self.conversion) {
-            (Some(Charset::Binary), _) => Some(Charset::Binary),
-            (_, Some(target)) => target,
-            (charset, None) => charset,
-        };
-        let charset = column.charset;
-        let mut doubts = Vec::new();
-        let labels = spec.labels.iter().enumerate().map(|(index, label)| {
-            let (text, sure) = stored_label(label, charset);
-            doubts.extend((!sure).then_some(index));
-            match charset {
-                Some(Charset::Binary) => text,
-                _ => text.trim_end_matches(' ').to_owned(),
-            }
-        });
-        column.labels = labels.collect();
-        column.add_doubts(doubts);
-        let resized = old.filter(|_| self.sizes_by_old_column && column.kind != Kind::LongText);
-        let held = resized.map(|old| match old.kind {
-            Kind::Json => u32::MAX.into(),
-            _ => old.capacity().unwrap_or(0),
-        });
-        let characters = column.length.map(u64::from).or(held);
-        fit(&mut column, characters, self.longest_varchar);
-        column
-    }
-
-    /// What `CONVERT TO` makes of a column that the statement does not redefine.
-    fn convert(self, mut column: Column) -> Column {
-        let Some(target) = self.conversion else {
-            return column;
-        };
-        if !column.kind.has_charset() || column.charset == Some(Charset::Binary) {
-            return column;
-        }
-        // A server keeps the labels' bytes, and reads them in the new charset.
-        let keeps_all = column.charset == target
-            || column.charset == Some(Charset::Utf8mb3) && target == Some(Charset::Utf8mb4);
-        let keeps_ascii = [column.charset, target]
-            .iter()
-            .flatten()
-            .all(|it| it.extends_ascii());
-        let survives = |label: &String| keeps_all || keeps_ascii && label.is_ascii();
-        let spoiled = (0..column.labels.len()).filter(|&index| !survives(&column.labels[index]));
-        column.add_doubts(spoiled.collect::<Vec<_>>());
-        let characters = column.capacity();
-        column.charset = target;
-        fit(&mut column, characters, self.longest_varchar);
-        column
-    }
-}
-
-/// What a column of `charset` makes of a label, and whether that is sure.
-fn stored_label(label: &Label, charset: Option<Charset>) -> (String, bool) {
-    match (label, charset) {
-        (Label::Bytes(bytes), _) => (
-            decode_label(bytes, charset),
-            charset.is_some() || bytes.is_ascii(),
-        ),
-        (Label::Text(text), None) => (text.clone(), true),
-        (Label::Printed(text), _) => {
-            // Printing loses only characters that most charsets never had.
-            let is_narrow = |it| it != Charset::Binary && !reaches_past_utf8mb3(it);
-            (text.clone(), charset.is_some_and(is_narrow))
-        }
-        (Label::Text(text), Some(charset)) => {
-            let stored = text.replace(
-                |c: char| !can_hold(charset, c.encode_utf8(&mut [0; 4])),
-                "?",
-            );
-            // What utf8mb3 makes of a longer character depends on the session's charsets.
-            let sure = stored == *text || charset != Charset::Utf8mb3;
-            (stored, sure)
-        }
-    }
-}
-
-/// Picks the `TEXT` that holds so many characters, for a `TEXT` or an overlong `VARCHAR`.
-fn fit(column: &mut Column, characters: Option<u64>, longest_varchar: u64) {
-    let Some(bytes) = characters.map(|count| count * column.bytes_per_character()) else {
-        return;
-    };
-    let overlong = column.kind == Kind::VarChar && bytes > longest_varchar;
-    if overlong || Kind::TEXTS.contains(&column.kind) {
-        (column.kind, column.length) = (Kind::text_for(bytes), None);
-    }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binspool_types::charset::Charset;
-use binspool_types::definition::{Dialect, PackedTable, Table, is_default};
+use binspool_types::charset::{Charset, Collation};
+use binspool_types::definition::{Dialect, PackedTable, Table};
 use binspool_types::row::TableName;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
 use super::exclusion::FormerNames;
@@ -30,6 +31,8 @@ pub(super) struct DatabaseFacts {
     /// What a new table gets; `None` if that is not known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub charset: Option<Charset>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collation: Option<Collation>,
     /// Whether a table that is not here does not exist.
     #[serde(default, skip_serializing_if = "is_default")]
     pub complete: bool,
@@ -63,6 +66,11 @@ impl<T> Belief<T> {
         }
     }
 
+    /// The definition, unless it is only presumed.
+    pub fn known(&self) -> Option<&T> {
+        self.table().filter(|_| !matches!(self, Self::Presumed(_)))
+    }
+
     pub fn try_map<U, E>(&self, map: impl FnOnce(&T) -> Result<U, E>) -> Result<Belief<U>, E> {
         Ok(match self {
             Self::Known(table) => Belief::Known(map(table)?),
@@ -79,7 +87,10 @@ impl Belief {
         match self {
             Self::Unknown(_) => 0,
             Self::Presumed(_) => 1,
-            Self::Known(table) | Self::Supplied(table) => 2 + u8::from(table.unpack().is_certain()),
+            Self::Known(table) | Self::Supplied(table) => {
+                let table = table.unpack();
+                2 + 2 * u8::from(table.is_certain()) + u8::from(table.is_detailed)
+            }
         }
     }
 }
@@ -95,7 +106,7 @@ impl From<Belief> for Entry {
 
 /// One step from a catalog to the next. It holds the outcome, so replaying it needs no parser.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SchemaChange(pub(super) Change);
+pub struct CatalogEdit(pub(super) Change);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,10 +135,11 @@ enum Reversal {
 impl Catalog {
     /// The definition, if it is known.
     pub fn table(&self, name: &TableName) -> Option<Table> {
-        match &self.entry(name)?.belief {
-            Belief::Known(table) | Belief::Supplied(table) => Some(table.unpack()),
-            _ => None,
-        }
+        self.packed(name).map(PackedTable::unpack)
+    }
+
+    pub(super) fn packed(&self, name: &TableName) -> Option<&PackedTable> {
+        self.entry(name)?.belief.known()
     }
 
     /// Whether it has an entry for the table, known or not.
@@ -142,6 +154,19 @@ impl Catalog {
                 db: db.clone(),
                 table: table.clone(),
             })
+        })
+    }
+
+    pub(super) fn names_where(
+        &self,
+        is_wanted: &impl Fn(&Entry) -> bool,
+    ) -> impl Iterator<Item = TableName> {
+        self.databases.iter().flat_map(move |(db, database)| {
+            let tables = database
+                .tables
+                .iter()
+                .filter(move |(_, entry)| is_wanted(entry));
+            tables.map(move |(table, _)| TableName::new(db, table))
         })
     }
 
@@ -162,7 +187,7 @@ impl Catalog {
         self.facts(db).is_some_and(|facts| facts.complete)
     }
 
-    pub fn apply(&mut self, change: SchemaChange) -> Undo {
+    pub fn apply(&mut self, change: CatalogEdit) -> Undo {
         let reverse = |change| Undo(Reversal::Change(change));
         match change.0 {
             Change::SetTable(name, entry) => {
@@ -206,7 +231,7 @@ impl Catalog {
     }
 
     /// Takes the tables that `changes` set into a catalog of their own, for [`Self::set_tables`].
-    pub fn split_off_tables(mut changes: Vec<SchemaChange>) -> (Vec<SchemaChange>, Self) {
+    pub fn split_off_tables(mut changes: Vec<CatalogEdit>) -> (Vec<CatalogEdit>, Self) {
         let mut tables = Self::default();
         for change in changes.extract_if(.., |change| matches!(change.0, Change::SetTable(..))) {
             tables.apply(change);
@@ -239,7 +264,7 @@ impl Catalog {
     /// Changes must be undone in reverse order.
     pub fn undo(&mut self, undo: Undo) {
         match undo.0 {
-            Reversal::Change(change) => drop(self.apply(SchemaChange(change))),
+            Reversal::Change(change) => drop(self.apply(CatalogEdit(change))),
             Reversal::Restore(name, database) => drop(self.databases.insert(name, database)),
             Reversal::Nothing => {}
         }
@@ -247,7 +272,7 @@ impl Catalog {
 
     /// The changes that add what `other` knows and this catalog does not. Both must describe the
     /// same position in the binlog. A definition is replaced only if it left something to guess.
-    pub fn missing_from(&self, other: &Catalog) -> Vec<SchemaChange> {
+    pub fn missing_from(&self, other: &Catalog) -> Vec<CatalogEdit> {
         let mut changes = Vec::new();
         for (db, theirs) in &other.databases {
             let ours = self.facts(db);
@@ -257,6 +282,9 @@ impl Catalog {
             facts.complete |= theirs.facts.complete;
             if ours.is_some() || !may_be_stale {
                 facts.charset = facts.charset.or(theirs.facts.charset);
+                if facts.charset == theirs.facts.charset {
+                    facts.collation = facts.collation.or(theirs.facts.collation);
+                }
             }
             if Some(facts) != ours {
                 changes.push(Change::SetDatabase(db.clone(), facts));
@@ -284,12 +312,12 @@ impl Catalog {
         }
         let notes = other.notes.difference(&self.notes);
         changes.extend(notes.map(|note| Change::SetNote(note.clone(), true)));
-        changes.into_iter().map(SchemaChange).collect()
+        changes.into_iter().map(CatalogEdit).collect()
     }
 
     /// The change that makes a table unknown, so that `missing_from` can replace a definition
     /// that a table map has shown to be wrong.
-    pub fn distrust(&self, name: &TableName, dialect: Dialect, why: &str) -> SchemaChange {
+    pub fn distrust(&self, name: &TableName, dialect: Dialect, why: &str) -> CatalogEdit {
         let name = dialect.stored_table(name);
         let formerly = self.entry(&name).map(|entry| entry.formerly.clone());
         let mut formerly = formerly.unwrap_or_default();
@@ -300,6 +328,6 @@ impl Catalog {
             belief: Belief::Unknown(why.into()),
             formerly,
         };
-        SchemaChange(Change::SetTable(name, entry))
+        CatalogEdit(Change::SetTable(name, entry))
     }
 }

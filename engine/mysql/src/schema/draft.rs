@@ -1,13 +1,15 @@
 //! Works out what one DDL statement does to a catalog, without changing it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
-use binspool_types::definition::{PackedTable, Table};
+use binspool_types::definition::{ForeignKey, PackedTable, Table, same_name};
 use binspool_types::filter::{Filter, originals};
 use binspool_types::row::TableName;
 
-use super::alter::alter;
-use super::catalog::{Belief, Catalog, Change, DatabaseFacts, Entry, SchemaChange};
+use super::alter::{Altered, alter};
+use super::catalog::{Belief, Catalog, CatalogEdit, Change, DatabaseFacts, Entry};
+use super::collations::TextDefaults;
 use crate::sql::{Action, CharsetChoice, Definition, SchemaStatement, Session, Stuck};
 
 pub(super) const NEVER_SEEN: &str = "binspool has seen no definition of it";
@@ -21,6 +23,10 @@ pub(super) struct Draft<'a> {
     /// The tables that differ from the catalog so far; `None` for one that is gone.
     tables: BTreeMap<TableName, Option<Entry>>,
     database_changes: Vec<Change>,
+    /// The name that each renamed table had before the statement.
+    first_names: BTreeMap<TableName, TableName>,
+    /// What [`Altered::sources`] were, if the statement has altered a known table.
+    pub sources: Vec<(Option<usize>, bool)>,
 }
 
 impl<'a> Draft<'a> {
@@ -31,10 +37,12 @@ impl<'a> Draft<'a> {
             session,
             tables: BTreeMap::new(),
             database_changes: Vec::new(),
+            sources: Vec::new(),
+            first_names: BTreeMap::new(),
         }
     }
 
-    pub fn finish(self) -> Vec<SchemaChange> {
+    pub fn finish(self) -> Vec<CatalogEdit> {
         let tables = self.tables.into_iter();
         let tables = tables
             .filter(|(name, entry)| self.catalog.entry(name) != entry.as_ref())
@@ -43,7 +51,7 @@ impl<'a> Draft<'a> {
                 None => Change::DropTable(name),
             });
         let changes = self.database_changes.into_iter().chain(tables);
-        changes.map(SchemaChange).collect()
+        changes.map(CatalogEdit).collect()
     }
 
     pub fn run(&mut self, statement: &SchemaStatement) {
@@ -52,18 +60,28 @@ impl<'a> Draft<'a> {
                 name,
                 if_not_exists,
                 charset,
+                ..
             } => {
                 let is_absent = self.catalog.complete && self.catalog.facts(name).is_none();
                 if !if_not_exists || is_absent {
                     self.database_changes
                         .push(Change::DropDatabase(name.clone()));
-                    let choice = charset.map(|choice| choice.unwrap_or(CharsetChoice::Inherited));
-                    self.set_database(name, choice.ok(), true);
+                    let choice = charset.map(|choice| choice.unwrap_or_default());
+                    self.set_database(
+                        name,
+                        choice.ok().map(|it| (self.server_defaults(), it)),
+                        true,
+                    );
                 }
             }
             SchemaStatement::AlterDatabase { name, charset } => {
                 if let Some(choice) = charset.transpose() {
-                    self.set_database(name, choice.ok(), self.catalog.lists_all_of(name));
+                    let current = self.database_defaults(name);
+                    self.set_database(
+                        name,
+                        choice.ok().map(|it| (current, it)),
+                        self.catalog.lists_all_of(name),
+                    );
                 }
             }
             SchemaStatement::DropDatabase(name) => {
@@ -75,6 +93,7 @@ impl<'a> Draft<'a> {
                 if_not_exists,
                 definition,
                 copies_rows,
+                ..
             } => {
                 let mut entry = match definition {
                     _ if *copies_rows => unknown("its CREATE ... SELECT was logged as text").into(),
@@ -116,6 +135,11 @@ impl<'a> Draft<'a> {
             }
             SchemaStatement::Truncate(_) => {}
         }
+        let renames = std::mem::take(&mut self.first_names).into_iter();
+        let new_names: BTreeMap<_, _> = renames.map(|(now, first)| (first, now)).collect();
+        self.edit_references(&new_names.keys().collect(), |child, key| {
+            key.set_parent(child, &new_names[&key.parent(child)]);
+        });
     }
 
     /// Makes what `statement` may have changed unknown. Exclusions spread to all that it names.
@@ -180,18 +204,100 @@ impl<'a> Draft<'a> {
     pub fn create_without_charset(&mut self, name: &TableName, actions: &[Action]) {
         self.set(
             name,
-            create(actions, DatabaseFacts::default(), self.session).into(),
+            create(name, actions, TextDefaults::default(), self.session).into(),
         );
     }
 
-    /// `None` for the choice means that it could not be read.
-    fn set_database(&mut self, name: &str, choice: Option<CharsetChoice>, complete: bool) {
-        let charset = choice.and_then(|choice| match choice {
-            CharsetChoice::Named(charset) => Some(charset),
-            CharsetChoice::Inherited => self.session.server_charset,
-        });
-        let facts = DatabaseFacts { charset, complete };
+    /// `choice` comes with what it changes. `None` means that it could not be read.
+    fn set_database(
+        &mut self,
+        name: &str,
+        choice: Option<(TextDefaults, CharsetChoice)>,
+        complete: bool,
+    ) {
+        let chosen = choice
+            .map(|(current, choice)| current.choose(choice, self.server_defaults(), self.session));
+        let TextDefaults { charset, collation } = chosen.unwrap_or_default();
+        let facts = DatabaseFacts {
+            charset,
+            collation,
+            complete,
+        };
         (self.database_changes).push(Change::SetDatabase(name.into(), facts));
+    }
+
+    fn server_defaults(&self) -> TextDefaults {
+        TextDefaults {
+            charset: self.session.server_charset,
+            collation: self.session.server_collation,
+        }
+    }
+
+    fn database_defaults(&self, db: &str) -> TextDefaults {
+        let DatabaseFacts {
+            charset, collation, ..
+        } = self.catalog.facts(db).unwrap_or_default();
+        TextDefaults { charset, collation }
+    }
+
+    /// The definition that the table has now, if it is known.
+    pub fn table(&self, name: &TableName) -> Option<&PackedTable> {
+        self.belief(name)?.known()
+    }
+
+    /// The statement changes only details, and may have been meant for a temporary table.
+    pub fn doubt_details(&mut self, name: &TableName) {
+        self.edit(name, |table| table.is_detailed = false);
+    }
+
+    fn edit(&mut self, name: &TableName, edit: impl FnOnce(&mut Table)) {
+        if let Some(entry) = self.find(name).filter(|it| it.belief.table().is_some()) {
+            self.set(name, edited(entry.clone(), edit));
+        }
+    }
+
+    /// Changes each foreign key to one of `parents`, as the server does when these or their columns are renamed.
+    fn edit_references(
+        &mut self,
+        parents: &BTreeSet<&TableName>,
+        edit: impl Fn(&TableName, &mut ForeignKey),
+    ) {
+        /// For more parents than this, unpacking a table costs less than searching it for each.
+        const MOST_SEARCHED: usize = 16;
+        if parents.is_empty() {
+            return;
+        }
+        let may_be_child = |entry: &Entry| {
+            let table = entry
+                .belief
+                .table()
+                .filter(|table| table.has_foreign_keys());
+            table.is_some_and(|table| {
+                parents.len() > MOST_SEARCHED || parents.iter().any(|it| table.may_name(&it.table))
+            })
+        };
+        let drafted = self
+            .tables
+            .iter()
+            .filter(|(_, entry)| entry.as_ref().is_some_and(may_be_child));
+        let drafted = drafted.map(|(name, _)| name.clone());
+        let children: BTreeSet<_> = self
+            .catalog
+            .names_where(&may_be_child)
+            .chain(drafted)
+            .collect();
+        for child in children {
+            self.edit(&child, |table| {
+                let keys = table.foreign_keys.iter_mut();
+                keys.filter(|key| parents.contains(&key.parent(&child)))
+                    .for_each(|key| edit(&child, key));
+            });
+        }
+    }
+
+    /// `CREATE TABLE ... LIKE` copies no foreign key.
+    fn like(&self, model: &TableName) -> Entry {
+        edited(self.copy_of(model), |table| table.foreign_keys.clear())
     }
 
     fn find(&self, name: &TableName) -> Option<&Entry> {
@@ -222,29 +328,48 @@ impl<'a> Draft<'a> {
     }
 
     fn rename(&mut self, from: &TableName, to: &TableName) {
-        let entry = self.copy_of(from);
+        let mut entry = self.copy_of(from);
+        if from.db != to.db {
+            let keep_parent = |key: &mut ForeignKey| key.set_parent(to, &key.parent(from));
+            entry = edited(entry, |table| {
+                table.foreign_keys.iter_mut().for_each(keep_parent)
+            });
+        }
         self.tables.insert(from.clone(), None);
         self.set(to, entry);
+        let first_name = self
+            .first_names
+            .remove(from)
+            .unwrap_or_else(|| from.clone());
+        self.first_names.insert(to.clone(), first_name);
     }
 
     fn create(&self, name: &TableName, definition: &Definition) -> Entry {
         match definition {
-            Definition::Like(model) => self.copy_of(model),
-            Definition::Actions(actions) => {
-                let facts = self.catalog.facts(&name.db).unwrap_or_default();
-                create(actions, facts, self.session).into()
-            }
+            Definition::Like(model) => self.like(model),
+            Definition::Actions(actions) => create(
+                name,
+                actions,
+                self.database_defaults(&name.db),
+                self.session,
+            )
+            .into(),
         }
     }
 
     /// MySQL logs `CREATE TABLE IF NOT EXISTS` whether or not it made the table; MariaDB only if it did.
     fn create_if_absent(&mut self, name: &TableName, mut entry: Entry) {
+        let plain = |table: &PackedTable| table.unpack().without_details();
         match self.belief(name) {
             None if self.catalog.lists_all_of(&name.db) => return self.set(name, entry),
             Some(Belief::Known(_)) => return,
             _ if self.session.dialect.is_mariadb_from(100_100) => return self.set(name, entry),
             Some(Belief::Presumed(_)) => return,
-            Some(Belief::Supplied(table)) if entry.belief.table() == Some(table) => return,
+            Some(Belief::Supplied(table))
+                if entry.belief.table().map(plain) == Some(plain(table)) =>
+            {
+                return;
+            }
             _ => {}
         }
         if let Some(table) = entry.belief.table() {
@@ -262,17 +387,37 @@ impl<'a> Draft<'a> {
         entry.pin_computed_columns(self.filter, name, actions);
         entry.formerly.follow(self.filter, name, actions);
         entry.formerly.outdated.clear();
-        let charset = self.catalog.facts(&name.db).and_then(|facts| facts.charset);
-        let altered = (entry.belief).try_map(|table| {
-            alter(&table.unpack(), actions, charset, self.session).map(PackedTable::new)
+        let (database, mut renamed) = (self.database_defaults(&name.db), Vec::new());
+        let altered = entry.belief.try_map(|packed| {
+            let old = packed.unpack();
+            let Altered { table, sources } = alter(name, &old, actions, database, self.session)?;
+            let kept = sources
+                .iter()
+                .zip(&table.columns)
+                .filter_map(|(&(was, _), column)| Some([&old.columns[was?].name, &column.name]));
+            renamed.extend(
+                kept.filter(|[was, now]| was != now)
+                    .map(|names| names.map(ToString::to_string)),
+            );
+            self.sources = sources;
+            Ok::<_, String>(PackedTable::new(table))
         });
         entry.belief = altered.unwrap_or_else(|how| contradicted("ALTER TABLE", &how));
         self.set(name, entry);
+        if !renamed.is_empty() {
+            self.edit_references(&[name].into(), |_, key| {
+                for column in &mut key.parent_columns {
+                    if let Some([_, now]) = renamed.iter().find(|[was, _]| same_name(was, column)) {
+                        column.clone_from(now);
+                    }
+                }
+            });
+        }
         let mut new_name = None;
         for action in actions {
             match action {
                 Action::RenameTo(to) => new_name = Some(to),
-                Action::SplitOff(table) => self.set(table, self.copy_of(name)),
+                Action::SplitOff(table) => self.set(table, self.like(name)),
                 Action::Absorb(table) => drop(self.tables.insert(table.clone(), None)),
                 _ => {}
             }
@@ -283,13 +428,30 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn create(actions: &[Action], database: DatabaseFacts, session: &Session) -> Belief {
+fn edited(mut entry: Entry, edit: impl FnOnce(&mut Table)) -> Entry {
+    let Ok(belief) = entry.belief.try_map(|packed| {
+        let mut table = packed.unpack();
+        edit(&mut table);
+        Ok::<_, Infallible>(PackedTable::new(table))
+    });
+    entry.belief = belief;
+    entry
+}
+
+fn create(
+    name: &TableName,
+    actions: &[Action],
+    database: TextDefaults,
+    session: &Session,
+) -> Belief {
     let empty = Table {
         charset: database.charset,
+        collation: database.collation,
+        is_detailed: true,
         ..Table::default()
     };
-    match alter(&empty, actions, database.charset, session) {
-        Ok(table) => Belief::Known(PackedTable::new(table)),
+    match alter(name, &empty, actions, database, session) {
+        Ok(altered) => Belief::Known(PackedTable::new(altered.table)),
         Err(how) => contradicted("CREATE TABLE", &how),
     }
 }

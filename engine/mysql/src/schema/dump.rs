@@ -6,7 +6,7 @@ use binspool_types::definition::{Dialect, PackedTable};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 
-use super::catalog::{Belief, Catalog, Change, SchemaChange};
+use super::catalog::{Belief, Catalog, CatalogEdit, Change};
 use super::draft::Draft;
 use super::notes::{Note, TableNote};
 use crate::sql::{
@@ -51,7 +51,7 @@ impl Loader {
         let filter = Filter::default();
         let mut draft = Draft::new(&self.catalog, &filter, session);
         change(&mut draft);
-        for SchemaChange(mut change) in draft.finish() {
+        for CatalogEdit(mut change) in draft.finish() {
             if let Change::SetTable(_, entry) = &mut change
                 && let Belief::Known(table) = &mut entry.belief
             {
@@ -60,22 +60,19 @@ impl Loader {
                     None => drop(self.shapes.insert(table.clone())),
                 }
             }
-            self.catalog.apply(SchemaChange(change));
+            self.catalog.apply(CatalogEdit(change));
         }
     }
 }
 
 /// A table whose statement cannot be read is unknown; the others still serve.
-pub fn load_dump(sql: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0x1f, 0x8b, ..] = sql {
-        return Err(Error::usage(
-            "the schema file is compressed or in UTF-16",
-            "Give it as plain UTF-8 text, which mysqldump's --result-file writes",
-        ));
-    }
+pub fn load_dump(file: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
+    // Bytes that are no text are no error: a dump has each routine in its own character set.
+    let (text, _, has_replacements) = encoding_rs::UTF_8.decode(file);
+    let sql = text.as_bytes();
     let mut script = Script {
         sql,
-        rest: sql.strip_prefix(b"\xef\xbb\xbf").unwrap_or(sql),
+        rest: sql,
         delimiter: b";",
     };
     let mut db = database_in_header(sql).unwrap_or_default();
@@ -84,7 +81,10 @@ pub fn load_dump(sql: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
         .iter()
         .any(|mark| memchr::memmem::find(sql, mark.as_bytes()).is_some());
     while let Some(text) = script.next_statement(dialect)? {
-        let session = Session::of_printout(&db, dialect);
+        let session = Session {
+            has_replacements,
+            ..Session::of_printout(&db, dialect)
+        };
         let mut parser = Parser::new(text, &session);
         if parser.eat("USE") {
             db = parser.name().unwrap_or_default();
@@ -121,7 +121,10 @@ pub fn load_dump(sql: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
     let mut catalog = loader.catalog;
     if catalog.databases.is_empty() {
         let cause = "the schema file defines no table or database";
-        return Err(Error::usage(cause, HOW_TO_DUMP));
+        return Err(Error::usage(
+            cause,
+            format!("{HOW_TO_DUMP}, and give it uncompressed, with LF or CRLF line ends"),
+        ));
     }
     // A dump may have been asked for only some tables.
     for database in catalog.databases.values_mut() {
@@ -183,7 +186,7 @@ impl<'a> Script<'a> {
         let line = before.split(|&byte| byte == b'\n').count();
         Error::usage(
             format!("the schema file has a quote or a comment that is still open at line {line}"),
-            "Check that the file is whole",
+            "Check that the file is whole, and not compressed",
         )
     }
 }

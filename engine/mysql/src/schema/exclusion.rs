@@ -2,10 +2,11 @@
 //!
 //! Former names are stored rather than a flag, so that removing the pattern ends the exclusion.
 
-use binspool_types::definition::{Column, Generated, fold_case, is_default, same_name};
+use binspool_types::definition::{Column, Generated, fold_case, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::{Filter, Pattern};
 use binspool_types::row::TableName;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Entry};

@@ -1,10 +1,10 @@
 //! Follows a table's indexes through `ALTER TABLE`, naming and ordering them as a server does.
 
 use binspool_types::definition::{
-    Dialect, Index, IndexKind, Kind, PRIMARY, Part, Table, same_name,
+    Dialect, ForeignKey, ForeignKeyName, Index, IndexKind, Kind, PRIMARY, Part, Table, same_name,
 };
 
-use super::alter::Successor;
+use super::successor::Successor;
 use crate::sql::{Action, IndexSpec, Session};
 
 /// Twice the servers' limit, which leaves room for those that foreign keys turn out not to need.
@@ -114,7 +114,10 @@ fn survivors(
             Action::DropConstraint { name, or_unique } => {
                 let count = constraints.len();
                 constraints.retain(|constraint| !same_name(constraint, name));
-                let is_index = *or_unique && constraints.len() == count;
+                let is_key = |key: &ForeignKey| matches!(&key.name, ForeignKeyName::Given(given) if same_name(given, name));
+                let is_index = *or_unique
+                    && constraints.len() == count
+                    && !old.foreign_keys.iter().any(is_key);
                 find(name, false).filter(|&at| is_index && old.indexes[at].is_unique())
             }
             Action::RenameIndex { from, to } => {
@@ -212,7 +215,12 @@ fn without_needless(indexes: Vec<Index>) -> Vec<Index> {
     let serves = |index: &Index, needed: &Index| {
         needed.kind == IndexKind::ForForeignKey
             && index.kind <= IndexKind::ForForeignKey
-            && index.parts.starts_with(&needed.parts)
+            && index.parts.len() >= needed.parts.len()
+            && index
+                .parts
+                .iter()
+                .zip(&needed.parts)
+                .all(|(it, part)| (&it.column, it.prefix) == (&part.column, part.prefix))
     };
     let mut kept: Vec<Index> = Vec::new();
     for index in indexes {

@@ -1,12 +1,13 @@
 //! What a query event means to capture.
 
-use binspool_types::change::{DdlSession, StatementKind};
+use binspool_types::change::{DdlSession, SchemaChange, StatementKind};
 use binspool_types::charset::Charset;
 use binspool_types::definition::Dialect;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
-use super::catalog::{Catalog, SchemaChange};
+use super::catalog::{Catalog, CatalogEdit};
+use super::describe::describe;
 use super::draft::{Draft, unknown};
 use super::fate::{Fate, fates};
 use super::notes::Note;
@@ -21,7 +22,7 @@ pub enum Meaning {
     Plain(Plain),
     Ddl(Ddl),
     /// Nothing to emit, but something for the catalog to remember.
-    Notes(Vec<SchemaChange>),
+    Notes(Vec<CatalogEdit>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +37,9 @@ pub struct Ddl {
     /// The one to read `sql` under.
     pub sql_mode: u64,
     pub session: DdlSession,
-    pub changes: Vec<SchemaChange>,
+    pub changes: Vec<CatalogEdit>,
+    /// What the log's readers are told, about captured tables and others.
+    pub schema: SchemaChange,
     /// What becomes of the rows of whole tables, in order.
     pub fates: Vec<Fate>,
     /// `CREATE ... SELECT` logged as text, so that its rows are not in the binlog.
@@ -135,11 +138,19 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             }
             None => {
                 fates_of_tables = fates(statement, catalog);
-                draft.run(statement);
+                match statement {
+                    SchemaStatement::AlterTable {
+                        name,
+                        actions: Ok(actions),
+                        ..
+                    } if may_be_temporary && !actions.is_empty() => draft.doubt_details(name),
+                    _ => draft.run(statement),
+                }
                 notes.extend(catalog.follow_tables(statement));
             }
         },
     }
+    let schema = statement.as_ref().map(|it| describe(it, catalog, &draft));
     let mut changes = draft.finish();
     notes.extend(catalog.new_matches(&changes, filter));
     changes.extend(notes);
@@ -161,6 +172,7 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             rounds_fractions: dialect.rounds_fractions(query.sql_mode),
         },
         changes,
+        schema: schema.unwrap_or_default(),
         fates: fates_of_tables,
         copies_rows: matches!(
             statement,

@@ -6,7 +6,7 @@ use binspool_types::definition::fold_case;
 use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, Change, SchemaChange};
+use super::catalog::{Catalog, CatalogEdit, Change};
 use crate::sql::{Action, ObjectStatement, SchemaStatement};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,11 +39,11 @@ pub struct SessionId {
     pub thread_id: u32,
 }
 
-pub(super) fn set(note: Note, is_set: bool) -> SchemaChange {
-    SchemaChange(Change::SetNote(note, is_set))
+pub(super) fn set(note: Note, is_set: bool) -> CatalogEdit {
+    CatalogEdit(Change::SetNote(note, is_set))
 }
 
-impl SchemaChange {
+impl CatalogEdit {
     pub fn is_about_temporary_table(&self) -> bool {
         matches!(self.0, Change::SetNote(Note::Temporary(..), _))
     }
@@ -104,13 +104,13 @@ impl Catalog {
     }
 
     /// Notes that `session` is newer than the log, unless an older one of its server is known to be.
-    pub fn note_new_session(&self, session: SessionId) -> Option<SchemaChange> {
+    pub fn note_new_session(&self, session: SessionId) -> Option<CatalogEdit> {
         let is_first = self.first_session_of(session.server_id).is_none();
         is_first.then(|| set(Note::SessionsFrom(session), true))
     }
 
     /// A restart has ended all sessions of the server, and numbers the next ones from the start.
-    pub fn note_restart(&self, server_id: u32) -> Vec<SchemaChange> {
+    pub fn note_restart(&self, server_id: u32) -> Vec<CatalogEdit> {
         let first = Note::SessionsFrom(SessionId {
             server_id,
             thread_id: 0,
@@ -128,7 +128,7 @@ impl Catalog {
         &self,
         statement: ObjectStatement,
         session: SessionId,
-    ) -> Vec<SchemaChange> {
+    ) -> Vec<CatalogEdit> {
         use ObjectStatement::*;
         let temporary = |name| Note::Temporary(session, name);
         let view = |name| Note::Table(name, TableNote::View);
@@ -160,7 +160,7 @@ impl Catalog {
     }
 
     /// A table's notes go where it goes.
-    pub(super) fn follow_tables(&self, statement: &SchemaStatement) -> Vec<SchemaChange> {
+    pub(super) fn follow_tables(&self, statement: &SchemaStatement) -> Vec<CatalogEdit> {
         let mut names = statement.tables();
         if let SchemaStatement::DropDatabase(db) = statement {
             names.extend(self.notes_in(db).map(|(table, _)| table.clone()));

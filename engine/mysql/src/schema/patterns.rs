@@ -5,7 +5,7 @@ use binspool_types::error::Error;
 use binspool_types::filter::{Filter, Pattern};
 use binspool_types::row::TableName;
 
-use super::catalog::{Catalog, Change, Entry, SchemaChange};
+use super::catalog::{Catalog, CatalogEdit, Change, Entry};
 use super::notes::{self, Note};
 
 const NEAREST_NAMES: usize = 3;
@@ -27,7 +27,7 @@ impl Catalog {
     }
 
     /// The change by which a pattern stays valid, whatever DDL comes.
-    pub fn note_match(pattern: &Pattern) -> SchemaChange {
+    pub fn note_match(pattern: &Pattern) -> CatalogEdit {
         notes::set(Note::Matched(pattern.key()), true)
     }
 
@@ -85,11 +85,7 @@ impl Catalog {
     }
 
     /// Notes the patterns that first match a table that `changes` set.
-    pub(super) fn new_matches(
-        &self,
-        changes: &[SchemaChange],
-        filter: &Filter,
-    ) -> Vec<SchemaChange> {
+    pub(super) fn new_matches(&self, changes: &[CatalogEdit], filter: &Filter) -> Vec<CatalogEdit> {
         let is_matched = |pattern: &&Pattern| {
             let mut changes = changes.iter();
             changes.any(|change| matches!(&change.0, Change::SetTable(name, entry) if entry.is_matched_by(pattern, name)))

@@ -1,12 +1,11 @@
 //! Joins a table map with the table's definition, and checks that they agree.
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::{
-    Column, Dialect, Generated, Kind, PackedTable, Table, is_default, same_name,
-};
+use binspool_types::definition::{Column, Dialect, Generated, Kind, PackedTable, Table, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::serde_util::is_default;
 
 use super::catalog::{Belief, Catalog};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};

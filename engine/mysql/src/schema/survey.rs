@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use binspool_types::charset::Charset;
+use binspool_types::charset::{Charset, Collation};
 use binspool_types::definition::{Column, Dialect, Doubts, Kind, PackedTable, fold_case};
 use binspool_types::error::Error;
 use binspool_types::filter::{Filter, SYSTEM_SCHEMAS};
 use binspool_types::row::TableName;
 
-use super::catalog::{Belief, Catalog, Change, DatabaseFacts, SchemaChange};
+use super::catalog::{Belief, Catalog, CatalogEdit, Change, DatabaseFacts};
 use super::draft::unknown;
 use super::dump::Loader;
 use super::notes::{Note, TableNote};
@@ -19,8 +19,6 @@ use crate::sql::{Parser, SchemaStatement, Session, Statement, quote_name, quote_
 const INTERRUPTIONS: [u16; 3] = [1053, 1317, 1927];
 
 const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
-
-const ACCESS_DENIED: [u16; 2] = [1044, 1142];
 
 /// No database or table is expected to have this name.
 const ABSENT: &str = "binspool probe";
@@ -96,7 +94,7 @@ impl CatalogQueries {
     /// Reads only these tables, into a catalog that has the others.
     pub fn again(mut self, mut catalog: Catalog, names: &BTreeSet<TableName>) -> Self {
         for name in names {
-            catalog.apply(SchemaChange(Change::DropTable(name.clone())));
+            catalog.apply(CatalogEdit(Change::DropTable(name.clone())));
         }
         self.loader.catalog = catalog;
         self.steps = names.iter().cloned().map(Step::Definition).collect();
@@ -107,7 +105,7 @@ impl CatalogQueries {
         self.labels.clear();
         Some(match self.steps.front()? {
             Step::Databases => {
-                "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"
+                "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA"
                     .into()
             }
             Step::Tables => self.tables.query(),
@@ -141,11 +139,16 @@ impl CatalogQueries {
                 let name = text(first);
                 let facts = DatabaseFacts {
                     charset: Charset::from_name(&text(second)),
+                    collation: row
+                        .get(2)
+                        .copied()
+                        .flatten()
+                        .and_then(|name| Collation::from_name(&text(name))),
                     complete: !is_skipped(&name),
                 };
                 let catalog = &mut self.loader.catalog;
                 let name = self.dialect.stored_name(&name);
-                catalog.apply(SchemaChange(Change::SetDatabase(name, facts)));
+                catalog.apply(CatalogEdit(Change::SetDatabase(name, facts)));
             }
             Some(Step::Tables) => {
                 let name = TableName {
@@ -209,7 +212,8 @@ impl CatalogQueries {
                 "Try again, and check the server's log if it persists",
             ));
         }
-        let is_denied = error.is_some_and(|(code, _)| ACCESS_DENIED.contains(&code));
+        // Any other answer than "no such table" proves nothing.
+        let is_denied = !error.is_some_and(|(code, _)| NO_SUCH_TABLE.contains(&code));
         let catalog = &mut self.loader.catalog;
         match (self.steps.pop_front(), error) {
             (Some(Step::Sight(None)), _) if is_denied => {
@@ -225,7 +229,7 @@ impl CatalogQueries {
                     complete: false,
                     ..catalog.facts(&db).unwrap_or_default()
                 };
-                catalog.apply(SchemaChange(Change::SetDatabase(db, facts)));
+                catalog.apply(CatalogEdit(Change::SetDatabase(db, facts)));
             }
             (Some(Step::Definition(_)), Some((code, _))) if NO_SUCH_TABLE.contains(&code) => {}
             (Some(Step::Definition(name)), _)
@@ -242,7 +246,7 @@ impl CatalogQueries {
 
     fn set_unknown(&mut self, name: &TableName, why: &str) {
         let change = Change::SetTable(self.dialect.stored_table(name), unknown(why).into());
-        self.loader.catalog.apply(SchemaChange(change));
+        self.loader.catalog.apply(CatalogEdit(change));
     }
 
     pub fn finish(self) -> Catalog {
@@ -305,7 +309,7 @@ impl CatalogQueries {
         });
         column.doubtful_labels = Doubts::Labels(doubts);
         let change = Change::SetTable(stored, Belief::Known(PackedTable::new(table)).into());
-        self.loader.catalog.apply(SchemaChange(change));
+        self.loader.catalog.apply(CatalogEdit(change));
     }
 }
 

@@ -3,7 +3,7 @@
 use binspool_types::charset::Charset;
 use binspool_types::row::TableName;
 
-use crate::literal;
+use crate::literal::key as literal;
 
 const NAMES: &str = "CAST(TABLE_SCHEMA AS BINARY), CAST(TABLE_NAME AS BINARY)";
 

@@ -4,7 +4,7 @@
 
 use binspool_types::row::TableName;
 
-use super::catalog::{Catalog, SchemaChange};
+use super::catalog::{Catalog, CatalogEdit};
 use super::notes::{self, Note, SessionId};
 use crate::binlog::query::Query;
 use crate::sql::{Definition, SchemaStatement};
@@ -38,7 +38,7 @@ impl<'a> Temporaries<'a> {
     pub fn take_out_of(
         &self,
         statement: &mut SchemaStatement,
-        notes: &mut Vec<SchemaChange>,
+        notes: &mut Vec<CatalogEdit>,
     ) -> bool {
         let mut rename = |from: &TableName, to: &TableName| {
             for (name, is_set) in [(from, false), (to, true)] {

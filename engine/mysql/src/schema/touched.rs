@@ -91,7 +91,7 @@ impl Catalog {
                     entry.belief = unknown(DDL_BETWEEN);
                 }
             } else if touched.altered_databases.contains(name) {
-                database.facts.charset = None;
+                (database.facts.charset, database.facts.collation) = (None, None);
             }
         }
     }

@@ -1,9 +1,12 @@
 //! `ALTER TABLE`.
 
+use std::collections::BTreeSet;
+
+use binspool_types::change::Unlogged;
 use binspool_types::definition::PRIMARY;
 use binspool_types::row::TableName;
 
-use super::ast::{Action, CharsetChoice, SchemaStatement};
+use super::ast::{Action, CharsetChoice, CharsetName, SchemaStatement};
 use super::parser::{Parsed, Parser};
 
 /// Clauses that change nothing that binspool tracks.
@@ -24,8 +27,21 @@ const PLAIN_CLAUSES: &[&str] = &[
     "DROP PERIOD FOR SYSTEM_TIME",
 ];
 
+/// Clauses that take rows away or bring some in, and log none.
+const ROW_CLAUSES: &[(&str, Unlogged)] = &[
+    ("DROP PARTITION", Unlogged::RemovedPartition),
+    ("TRUNCATE PARTITION", Unlogged::RemovedPartition),
+    ("CONVERT PARTITION", Unlogged::RemovedPartition),
+    ("EXCHANGE PARTITION", Unlogged::ExchangedPartition),
+    ("CONVERT TABLE", Unlogged::ImportedRows),
+    ("DISCARD TABLESPACE", Unlogged::ImportedRows),
+    ("DISCARD PARTITION", Unlogged::ImportedRows),
+    ("IMPORT TABLESPACE", Unlogged::ImportedRows),
+    ("IMPORT PARTITION", Unlogged::ImportedRows),
+];
+
 impl Parser<'_> {
-    pub(super) fn alter_table(&mut self) -> Parsed<SchemaStatement> {
+    pub(super) fn alter_table(&mut self, ignores: bool) -> Parsed<SchemaStatement> {
         self.eat("IF EXISTS");
         let name = self.table_name()?;
         self.skip_wait();
@@ -33,6 +49,10 @@ impl Parser<'_> {
             name,
             others: self.other_tables(),
             renamed_columns: self.renamed_columns(),
+            unlogged: self
+                .unlogged()
+                .chain(ignores.then_some(Unlogged::IgnoredRows))
+                .collect(),
             actions: self.alterations(),
         })
     }
@@ -67,6 +87,22 @@ impl Parser<'_> {
             }
         }
         pairs
+    }
+
+    /// What its clauses do to rows, found without parsing them.
+    fn unlogged(&self) -> impl Iterator<Item = Unlogged> + use<> {
+        let (mut scan, mut found) = (*self, BTreeSet::new());
+        loop {
+            let mut clauses = ROW_CLAUSES.iter();
+            found.extend(
+                clauses
+                    .find(|(phrase, _)| scan.at(phrase))
+                    .map(|&(_, cause)| cause),
+            );
+            if scan.skip().is_err() {
+                return found.into_iter();
+            }
+        }
     }
 
     fn eat_table_rename(&mut self) -> bool {
@@ -112,7 +148,7 @@ impl Parser<'_> {
         } else if self.at_any(&["CHANGE", "MODIFY"]) {
             return self.change(actions);
         } else if self.eat("DROP") {
-            self.drop_item()?
+            self.drop_item(actions)?
         } else if self.eat_table_rename() {
             Action::RenameTo(self.table_name()?)
         } else if self.eat("RENAME") {
@@ -120,7 +156,10 @@ impl Parser<'_> {
         } else if self.eat("CONVERT TO") {
             let mut choice = None;
             while self.charset_option(&mut choice)? {}
-            Action::ConvertTo(choice.unwrap_or(CharsetChoice::Inherited))
+            Action::ConvertTo(choice.unwrap_or(CharsetChoice {
+                charset: Some(CharsetName::Inherited),
+                collation: None,
+            }))
         } else if self.eat("ORDER BY") {
             self.list(Self::skip_sort_key)?;
             return Ok(());
@@ -139,7 +178,14 @@ impl Parser<'_> {
             let start = *self;
             self.skip_item().ok()?;
             let inputs = start.names_up_to(self);
-            return Some(Action::SetDefault { column, inputs });
+            let value = (!start.at_item_end())
+                .then(|| start.default_up_to(self))
+                .flatten();
+            return Some(Action::SetDefault {
+                column,
+                value,
+                inputs,
+            });
         }
         let invisible = self.at("SET INVISIBLE");
         (invisible || self.at("SET VISIBLE")).then_some(Action::SetInvisible { column, invisible })
@@ -177,8 +223,8 @@ impl Parser<'_> {
         self.column(name, Some(old_name), if_exists, actions)
     }
 
-    fn drop_item(&mut self) -> Parsed<Action> {
-        let or_unique = self.at("CONSTRAINT");
+    fn drop_item(&mut self, actions: &mut Vec<Action>) -> Parsed<Action> {
+        let (or_unique, is_foreign) = (self.at("CONSTRAINT"), self.at("FOREIGN"));
         Ok(if self.eat("SYSTEM VERSIONING") {
             Action::SystemVersioning(false)
         } else if self.eat_any(&["PRIMARY KEY", "CONSTRAINT PRIMARY KEY"]) {
@@ -192,8 +238,14 @@ impl Parser<'_> {
                 name: self.column_name()?,
             }
         } else if self.eat_any(&["CONSTRAINT", "FOREIGN KEY", "CHECK"]) {
-            self.eat("IF EXISTS");
+            let must_exist = !self.eat("IF EXISTS") && is_foreign;
             let name = self.column_name()?;
+            if is_foreign || or_unique {
+                actions.push(Action::DropForeignKey {
+                    name: name.clone(),
+                    must_exist,
+                });
+            }
             Action::DropConstraint { name, or_unique }
         } else if self.eat_any(&["PERIOD FOR", "PERIOD IF EXISTS FOR"]) {
             Action::DropPeriod(self.name()?)

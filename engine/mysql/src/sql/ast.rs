@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use binspool_types::change::StatementKind;
-use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Index};
+use binspool_types::change::{StatementKind, Unlogged};
+use binspool_types::charset::{Charset, Collation};
+use binspool_types::definition::{Column, DefaultValue, ForeignKey, Index};
 use binspool_types::row::TableName;
 use binspool_types::xa::XaId;
 
@@ -56,6 +56,7 @@ pub enum SchemaStatement {
     CreateDatabase {
         name: String,
         if_not_exists: bool,
+        replaces: bool,
         charset: Parsed<Option<CharsetChoice>>,
     },
     AlterDatabase {
@@ -66,6 +67,7 @@ pub enum SchemaStatement {
     CreateTable {
         name: TableName,
         if_not_exists: bool,
+        replaces: bool,
         definition: Parsed<Definition>,
         /// `CREATE ... SELECT`.
         copies_rows: bool,
@@ -79,6 +81,8 @@ pub enum SchemaStatement {
         others: Vec<TableName>,
         /// Old and new names, whether or not the actions could be read.
         renamed_columns: Vec<[String; 2]>,
+        /// What it does to rows, whether or not the actions could be read.
+        unlogged: Vec<Unlogged>,
     },
     RenameTables {
         pairs: Vec<[TableName; 2]>,
@@ -113,14 +117,19 @@ impl SchemaStatement {
         distinct.cloned().collect()
     }
 
+    /// Whether it may change more than details, which have no bearing on reading rows.
     pub fn may_change_definitions(&self) -> bool {
         match self {
             Self::Truncate(_) => false,
             Self::AlterTable { actions, .. } => {
-                let is_constant = |action: &Action| matches!(action, Action::SetDefault { inputs, .. } if inputs.is_empty());
+                let is_detail = |action: &Action| match action {
+                    Action::SetDefault { inputs, .. } => inputs.is_empty(),
+                    Action::Engine(_) => true,
+                    _ => false,
+                };
                 !actions
                     .as_ref()
-                    .is_ok_and(|actions| actions.iter().all(is_constant))
+                    .is_ok_and(|actions| actions.iter().all(is_detail))
             }
             Self::AlterDatabase { charset, .. } => !matches!(charset, Ok(None)),
             _ => true,
@@ -134,11 +143,28 @@ pub enum Definition {
     Actions(Vec<Action>),
 }
 
+/// What `CHARACTER SET` and `COLLATE` say together.
+#[derive(Clone, Copy, Default)]
+pub struct CharsetChoice {
+    pub charset: Option<CharsetName>,
+    pub collation: Option<CollationName>,
+}
+
 #[derive(Clone, Copy)]
-pub enum CharsetChoice {
+pub enum CharsetName {
     Named(Charset),
     /// `DEFAULT`: the database's for a table, the server's for a database.
     Inherited,
+}
+
+#[derive(Clone, Copy)]
+pub enum CollationName {
+    /// `None` for a name that binspool does not know.
+    Exact(Option<Collation>),
+    /// The end of a name that fits several character sets: `bin` for the word `BINARY`, or one of
+    /// MariaDB's such as `uca1400_ai_ci`.
+    Suffix(&'static str),
+    Default,
 }
 
 pub enum Action {
@@ -164,6 +190,7 @@ pub enum Action {
     },
     SetDefault {
         column: String,
+        value: Option<DefaultValue>,
         /// The names that the new default holds.
         inputs: Vec<String>,
     },
@@ -183,7 +210,17 @@ pub enum Action {
         /// `DROP CONSTRAINT` drops a unique index too, where nothing else has the name.
         or_unique: bool,
     },
+    /// The key's name is empty if the server is to choose one.
+    AddForeignKey {
+        key: ForeignKey,
+        if_not_exists: bool,
+    },
+    DropForeignKey {
+        name: String,
+        must_exist: bool,
+    },
     DropPeriod(String),
+    Engine(String),
     DefaultCharset(CharsetChoice),
     ConvertTo(CharsetChoice),
     SystemVersioning(bool),
@@ -198,6 +235,7 @@ pub struct ColumnSpec {
     /// Its charset is set only if the statement gives one, and it has no labels yet.
     pub column: Column,
     pub labels: Vec<Label>,
+    pub collation: Option<CollationName>,
     pub place: Option<Place>,
 }
 

@@ -1,16 +1,17 @@
 //! A column's definition: its type and the attributes that follow.
 
-use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Generated, Index, IndexKind, Kind, Part, same_name};
+use binspool_types::charset::{Charset, Collation};
+use binspool_types::definition::{
+    Column, ForeignKey, Generated, Index, IndexKind, Kind, Part, same_name,
+};
 
-use super::ast::{Action, CharsetChoice, ColumnSpec, IndexSpec, Place};
+use super::ast::{Action, CharsetChoice, CharsetName, CollationName, ColumnSpec, IndexSpec, Place};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
 /// Attributes that change nothing in a row's encoding or meaning.
 const PLAIN_WORDS: &[&str] = &[
     "SIGNED",
-    "BINARY",
     "VISIBLE",
     "VIRTUAL",
     "STORED",
@@ -40,6 +41,7 @@ const PLAIN_OPTIONS: &[&str] = &[
 struct Extras {
     null: Option<bool>,
     keys: Vec<(IndexKind, String)>,
+    foreign_keys: Vec<ForeignKey>,
     constraint: String,
     versioned: bool,
 }
@@ -61,6 +63,7 @@ impl Parser<'_> {
             ColumnSpec {
                 column,
                 labels: Vec::new(),
+                collation: None,
                 place: None,
             }
         } else {
@@ -71,13 +74,16 @@ impl Parser<'_> {
                 spec.place = Some(Place::First);
             } else if self.eat("AFTER") {
                 spec.place = Some(Place::After(self.name()?));
-            } else if !self.type_attribute(&mut spec.column)?
+            } else if !self.type_attribute(&mut spec)?
                 && !self.key_attribute(&mut spec.column, &mut extras)?
             {
                 let mut attribute = *self;
                 self.plain_attribute()?;
                 if attribute.eat("DEFAULT") {
+                    spec.column.default = attribute.default_up_to(self);
                     spec.column.inputs = Some(attribute.names_up_to(self));
+                } else if attribute.at("ON UPDATE") {
+                    spec.column.updates_itself = true;
                 }
             }
         }
@@ -96,6 +102,15 @@ impl Parser<'_> {
             conditional,
         });
         actions.extend(self.inline_indexes(&name, extras.keys, conditional));
+        actions.extend(
+            extras
+                .foreign_keys
+                .into_iter()
+                .map(|key| Action::AddForeignKey {
+                    key,
+                    if_not_exists: conditional,
+                }),
+        );
         if extras.versioned {
             actions.push(Action::SystemVersioning(true));
         }
@@ -122,12 +137,14 @@ impl Parser<'_> {
         })
     }
 
-    fn type_attribute(&mut self, column: &mut Column) -> Parsed<bool> {
-        let mut choice = None;
+    fn type_attribute(&mut self, spec: &mut ColumnSpec) -> Parsed<bool> {
+        let (column, mut choice) = (&mut spec.column, None);
         if self.eat("UNSIGNED") {
             column.unsigned = true;
         } else if self.eat("ZEROFILL") {
             (column.unsigned, column.zerofill) = (true, true);
+        } else if self.eat("BINARY") {
+            spec.collation = spec.collation.or(Some(CollationName::Suffix("bin")));
         } else if self.eat("ASCII") {
             column.charset = Some(Charset::Latin1);
         } else if self.eat("UNICODE") {
@@ -149,8 +166,11 @@ impl Parser<'_> {
             column.inputs = Some(expression.names_up_to(self));
         } else if self.at("DEFAULT") || !self.charset_option(&mut choice)? {
             return Ok(false);
-        } else if let Some(CharsetChoice::Named(charset)) = choice {
-            column.charset = column.charset.or(Some(charset));
+        } else if let Some(CharsetChoice { charset, collation }) = choice {
+            if let Some(CharsetName::Named(charset)) = charset {
+                column.charset = column.charset.or(Some(charset));
+            }
+            spec.collation = collation.or(spec.collation);
         }
         Ok(true)
     }
@@ -181,11 +201,12 @@ impl Parser<'_> {
             column.json |= self.session.dialect.is_mariadb() && self.at_json_check(&column.name);
             self.skip_parentheses()?;
         } else if self.eat("REFERENCES") {
-            self.references()?;
+            let name = std::mem::take(&mut extras.constraint);
+            let key = self.references(name.clone(), vec![column.name.to_string()])?;
             // Older servers read the clause and ignore it.
             let dialect = self.session.dialect;
             if dialect.is_mysql_from(90000) || dialect.is_mariadb_from(100_500) {
-                let name = std::mem::take(&mut extras.constraint);
+                extras.foreign_keys.push(key);
                 extras.keys.push((IndexKind::ForForeignKey, name));
             }
         } else {
@@ -200,29 +221,6 @@ impl Parser<'_> {
         check.eat("( JSON_VALID (")
             && check.name().is_ok_and(|name| same_name(&name, column))
             && check.eat(") )")
-    }
-
-    fn references(&mut self) -> Parsed<()> {
-        self.table_name()?;
-        if self.at("(") {
-            self.skip()?;
-        }
-        loop {
-            let mut rule = *self;
-            let found = rule.eat("MATCH") && rule.eat_any(&["FULL", "PARTIAL", "SIMPLE"])
-                || rule.eat_any(&["ON DELETE", "ON UPDATE"])
-                    && rule.eat_any(&[
-                        "RESTRICT",
-                        "CASCADE",
-                        "SET NULL",
-                        "SET DEFAULT",
-                        "NO ACTION",
-                    ]);
-            if !found {
-                return Ok(());
-            }
-            *self = rule;
-        }
     }
 
     fn plain_attribute(&mut self) -> Parsed<()> {
@@ -290,23 +288,35 @@ impl Parser<'_> {
         }
         option.eat("=");
         *self = option;
+        let choice = choice.get_or_insert_default();
         if self.eat("DEFAULT") {
-            if !is_collation {
-                *choice = choice.or(Some(CharsetChoice::Inherited));
+            match is_collation {
+                true => choice.collation = Some(CollationName::Default),
+                false => choice.charset = choice.charset.or(Some(CharsetName::Inherited)),
             }
             return Ok(true);
         }
         let name = self.name_or_text()?.to_ascii_lowercase();
-        let charset = match is_collation {
-            // MariaDB's collations that fit any Unicode charset.
-            true if name.starts_with("uca") => return Ok(true),
-            true => Charset::from_collation_name(&name),
-            false => Charset::from_name(&name),
+        // MariaDB's collations that fit any Unicode charset.
+        if is_collation && name.starts_with("uca") {
+            let known = Collation::with_suffix(Charset::Utf8mb4, &name);
+            choice.collation = Some(known.map_or(CollationName::Exact(None), |it| {
+                CollationName::Suffix(it.suffix())
+            }));
+            return Ok(true);
+        }
+        let charset = if is_collation {
+            Charset::from_collation_name(&name)
+        } else {
+            Charset::from_name(&name)
         };
         let Some(charset) = charset else {
             return option.stuck();
         };
-        *choice = Some(CharsetChoice::Named(charset));
+        choice.charset = Some(CharsetName::Named(charset));
+        if is_collation {
+            choice.collation = Some(CollationName::Exact(Collation::from_name(&name)));
+        }
         Ok(true)
     }
 }

@@ -16,7 +16,6 @@ const PLAIN_OPTIONS: &[&str] = &[
     "DATA DIRECTORY",
     "DELAY_KEY_WRITE",
     "ENCRYPTION",
-    "ENGINE",
     "ENGINE_ATTRIBUTE",
     "INDEX DIRECTORY",
     "INSERT_METHOD",
@@ -33,7 +32,6 @@ const PLAIN_OPTIONS: &[&str] = &[
     "STATS_AUTO_RECALC",
     "STATS_PERSISTENT",
     "STATS_SAMPLE_PAGES",
-    "STORAGE ENGINE",
     "STORAGE",
     "TABLESPACE",
     "TABLE_CHECKSUM",
@@ -49,6 +47,7 @@ impl Parser<'_> {
         Ok(SchemaStatement::CreateTable {
             name,
             if_not_exists,
+            replaces: false,
             // Only the server knows a query's columns.
             definition: query.map_or_else(|| self.definition(), |query| query.stuck()),
             copies_rows: query.is_some(),
@@ -106,6 +105,9 @@ impl Parser<'_> {
         loop {
             if self.eat("WITH SYSTEM VERSIONING") {
                 actions.push(Action::SystemVersioning(true));
+            } else if self.eat_any(&["ENGINE", "STORAGE ENGINE"]) {
+                self.eat("=");
+                actions.push(Action::Engine(self.name_or_text()?.to_ascii_lowercase()));
             } else if !self.charset_option(&mut charset)? {
                 self.plain_table_option()?;
             }
@@ -129,6 +131,7 @@ impl Parser<'_> {
     pub(super) fn create_sequence(&mut self) -> Parsed<SchemaStatement> {
         Ok(SchemaStatement::CreateTable {
             if_not_exists: self.eat("IF NOT EXISTS"),
+            replaces: false,
             name: self.table_name()?,
             definition: self.sequence_definition(),
             copies_rows: false,
@@ -145,6 +148,7 @@ impl Parser<'_> {
             }),
             others: Vec::new(),
             renamed_columns: Vec::new(),
+            unlogged: Vec::new(),
         })
     }
 

@@ -3,7 +3,7 @@
 use binspool_types::charset::Charset;
 use binspool_types::definition::{Column, Kind, can_hold};
 
-use super::ast::{ColumnSpec, Label};
+use super::ast::{CollationName, ColumnSpec, Label};
 use super::lexer::TokenKind;
 use super::parser::{Mode, Parsed, Parser};
 
@@ -66,6 +66,7 @@ impl Parser<'_> {
         let mut spec = ColumnSpec {
             column: Column::new(&name, kind),
             labels: Vec::new(),
+            collation: None,
             place: None,
         };
         let column = &mut spec.column;
@@ -86,6 +87,7 @@ impl Parser<'_> {
             column.kind = Kind::LongText;
             column.charset = Some(Charset::Utf8mb4);
             column.json = true;
+            spec.collation = Some(CollationName::Suffix("bin"));
         }
         Ok(spec)
     }

@@ -1,12 +1,17 @@
 //! Indexes, constraints and periods.
 
-use binspool_types::definition::{Index, IndexKind, Part};
+use binspool_types::definition::{Index, IndexKind, Part, SearchKind};
 
 use super::ast::{Action, IndexSpec, SchemaStatement};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
 const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];
+const SEARCHES: &[(&str, SearchKind)] = &[
+    ("FULLTEXT", SearchKind::FullText),
+    ("SPATIAL", SearchKind::Spatial),
+    ("VECTOR", SearchKind::Vector),
+];
 
 impl Parser<'_> {
     /// Whether an item of a table's definition is something other than a column.
@@ -43,11 +48,33 @@ impl Parser<'_> {
         let mut spec = self.index_head()?;
         spec.if_not_exists |= if_not_exists;
         let index = &mut spec.index;
-        let constraint_wins = index.kind == IndexKind::ForForeignKey && !constraint.is_empty();
+        let is_foreign = index.kind == IndexKind::ForForeignKey;
+        // Only MariaDB, and MySQL 8.0 before 8.0.16, name a foreign key after its index.
+        let dialect = self.session.dialect;
+        let takes_index_name =
+            dialect.is_mariadb() || dialect.is_mysql_from(80000) && !dialect.is_mysql_from(80016);
+        let key_name = if constraint.is_empty() && takes_index_name {
+            index.name.to_string()
+        } else {
+            constraint.clone()
+        };
+        let constraint_wins = is_foreign && !constraint.is_empty();
         if index.name.is_empty() || constraint_wins {
             index.name = constraint.into();
         }
-        self.index_body(&mut spec)?;
+        if is_foreign {
+            self.list_in_parentheses(|parser| parser.index_part(&mut spec))?;
+            self.expect("REFERENCES")?;
+            let columns = spec.index.parts.iter().map(|part| part.column.to_string());
+            let key = self.references(key_name, columns.collect())?;
+            actions.push(Action::AddForeignKey {
+                key,
+                if_not_exists: spec.if_not_exists,
+            });
+            self.skip_item()?;
+        } else {
+            self.index_body(&mut spec)?;
+        }
         actions.push(Action::AddIndex(spec));
         Ok(())
     }
@@ -68,6 +95,7 @@ impl Parser<'_> {
             actions,
             others: Vec::new(),
             renamed_columns: Vec::new(),
+            unlogged: Vec::new(),
         })
     }
 
@@ -82,19 +110,24 @@ impl Parser<'_> {
             actions: Ok(vec![action]),
             others: Vec::new(),
             renamed_columns: Vec::new(),
+            unlogged: Vec::new(),
         })
     }
 
     /// From the kind of index to its name and method.
     fn index_head(&mut self) -> Parsed<IndexSpec> {
-        let kind = if self.eat("PRIMARY") {
+        let search = SEARCHES
+            .iter()
+            .find(|(word, _)| self.eat(word))
+            .map(|&(_, search)| search);
+        let kind = if search.is_some() {
+            IndexKind::Search
+        } else if self.eat("PRIMARY") {
             IndexKind::Primary
         } else if self.eat("UNIQUE") {
             IndexKind::Unique
         } else if self.eat("FOREIGN") {
             IndexKind::ForForeignKey
-        } else if self.eat_any(&["FULLTEXT", "SPATIAL", "VECTOR"]) {
-            IndexKind::Search
         } else {
             IndexKind::Plain
         };
@@ -102,7 +135,10 @@ impl Parser<'_> {
         let if_not_exists = self.eat("IF NOT EXISTS");
         let unnamed = self.at_any(&["(", "USING", "TYPE BTREE", "TYPE HASH", "TYPE RTREE"]);
         let name = if unnamed { String::new() } else { self.name()? };
-        let mut index = Index::new(&name, kind, Vec::new());
+        let mut index = Index {
+            search,
+            ..Index::new(&name, kind, Vec::new())
+        };
         self.index_method(&mut index);
         Ok(IndexSpec {
             index,
@@ -135,7 +171,9 @@ impl Parser<'_> {
     fn index_part(&mut self, spec: &mut IndexSpec) -> Parsed<()> {
         let mut part = Part::whole("");
         if self.token.kind == TokenKind::Symbol {
+            let start = *self;
             self.skip_parentheses()?;
+            part.expression = start.text_up_to(self).map(Into::into);
         } else {
             part.column = self.name()?.into();
         }
@@ -147,7 +185,11 @@ impl Parser<'_> {
             part.prefix = Some(self.number()?);
             self.expect(")")?;
         }
-        self.eat_any(&["ASC", "DESC"]);
+        // Older servers read the word and ignore it.
+        let dialect = self.session.dialect;
+        part.descending =
+            self.eat("DESC") && (dialect.is_mysql_from(80000) || dialect.is_mariadb_from(100_800));
+        self.eat("ASC");
         spec.index.parts.push(part);
         Ok(())
     }

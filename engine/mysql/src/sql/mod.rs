@@ -9,7 +9,9 @@ mod ast;
 mod column;
 mod create_table;
 mod data_type;
+mod default;
 mod dml;
+mod foreign_key;
 mod index;
 mod lexer;
 mod mask;
@@ -21,8 +23,8 @@ use binspool_types::row::TableName;
 
 pub use ast::Plain;
 pub use ast::{
-    Action, CharsetChoice, ColumnSpec, Definition, IndexSpec, Label, ObjectStatement, Place,
-    SchemaStatement, Statement,
+    Action, CharsetChoice, CharsetName, CollationName, ColumnSpec, Definition, IndexSpec, Label,
+    ObjectStatement, Place, SchemaStatement, Statement,
 };
 pub use lexer::{Lexer, TokenKind};
 pub use mask::without_secrets;

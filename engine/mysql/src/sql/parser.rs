@@ -1,6 +1,6 @@
 //! The parser's place in a statement, and the small steps that every grammar rule takes.
 
-use binspool_types::charset::Charset;
+use binspool_types::charset::{Charset, Collation};
 use binspool_types::definition::{Dialect, fold_case};
 use binspool_types::row::TableName;
 
@@ -29,11 +29,17 @@ pub struct Session<'a> {
     /// What string literals pass through on their way to a column.
     pub connection_charset: Option<Charset>,
     pub server_charset: Option<Charset>,
+    pub server_collation: Option<Collation>,
+    /// These two are those of [`Query`]. A printout has neither.
+    pub utf8mb4_collation: Option<u16>,
+    pub collation_map: Option<&'a [u8]>,
     pub explicit_defaults_for_timestamp: bool,
     /// Whether the server printed the text, and so lost the characters that utf8mb3 lacks.
     pub printed: bool,
     /// Whether the indexes stand in the order that the server holds them in.
     pub indexes_are_ordered: bool,
+    /// Whether U+FFFD may stand for bytes that were lost before the text got here.
+    pub has_replacements: bool,
 }
 
 impl<'a> Session<'a> {
@@ -51,11 +57,15 @@ impl<'a> Session<'a> {
             }),
             connection_charset: ids.and_then(|ids| charset(ids.connection)),
             server_charset: ids.and_then(|ids| charset(ids.server)),
+            server_collation: ids.and_then(|ids| Collation::from_id(ids.server)),
+            utf8mb4_collation: query.utf8mb4_collation,
+            collation_map: Some(query.collation_map),
             explicit_defaults_for_timestamp: query
                 .explicit_defaults_for_timestamp
                 .unwrap_or(dialect.is_mysql_from(80000)),
             printed,
             indexes_are_ordered: false,
+            has_replacements: false,
         }
     }
 
@@ -68,9 +78,13 @@ impl<'a> Session<'a> {
             charset: Charset::Utf8mb4,
             connection_charset: None,
             server_charset: None,
+            server_collation: None,
+            utf8mb4_collation: None,
+            collation_map: None,
             explicit_defaults_for_timestamp: true,
             printed: true,
             indexes_are_ordered: true,
+            has_replacements: false,
         }
     }
 
@@ -81,6 +95,35 @@ impl<'a> Session<'a> {
             _ => true,
         };
         exists && self.sql_mode >> mode as u8 & 1 == 1
+    }
+
+    /// What `charset` gets if no collation is named.
+    pub fn default_collation(&self, charset: Charset) -> Option<Collation> {
+        let mut pairs = self
+            .collation_map
+            .unwrap_or_default()
+            .as_chunks::<4>()
+            .0
+            .iter();
+        let is_its = |&&[low, high, ..]: &&[u8; 4]| {
+            Charset::from_collation_id(u16::from_le_bytes([low, high]).into()) == Some(charset)
+        };
+        if let Some(&[.., low, high]) = pairs.find(is_its) {
+            return Collation::from_id(u16::from_le_bytes([low, high]));
+        }
+        let has_uca_defaults =
+            self.collation_map.is_none() && self.dialect.is_mariadb_from(110_500);
+        let uca = has_uca_defaults
+            .then(|| Collation::with_suffix(charset, "uca1400_ai_ci"))
+            .flatten();
+        match (charset, self.utf8mb4_collation) {
+            _ if uca.is_some() => uca,
+            (Charset::Utf8mb4, Some(id)) => Collation::from_id(id),
+            (Charset::Utf8mb4, None) if !self.dialect.is_mysql_from(80000) => {
+                Some(Collation::UTF8MB4_GENERAL_CI)
+            }
+            _ => Collation::mysql_default(charset),
+        }
     }
 
     pub fn hides_ascii_in_characters(&self) -> bool {
@@ -106,7 +149,7 @@ impl<'a> Session<'a> {
         let text = self.decode(bytes);
         let marks = bytes.iter().filter(|&&byte| byte == b'?').count();
         let lossy = text.matches('?').count() > marks || text.contains(char::REPLACEMENT_CHARACTER);
-        (!lossy || text.as_bytes() == bytes).then_some(text)
+        (!lossy || text.as_bytes() == bytes && !self.has_replacements).then_some(text)
     }
 }
 
@@ -327,6 +370,12 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// The text from here up to `end`. `None` if a byte of it has no character.
+    pub fn text_up_to(&self, end: &Self) -> Option<String> {
+        let bytes = self.lexer.sql.get(self.token.start..end.token.start)?;
+        self.session.decode_exactly(bytes.trim_ascii_end())
     }
 
     /// The words from here up to `end` that may be columns' names, case-folded.

@@ -3,7 +3,7 @@
 use binspool_types::change::StatementKind;
 use binspool_types::xa::XaId;
 
-use super::ast::{Plain, SchemaStatement, Statement};
+use super::ast::{CharsetChoice, Plain, SchemaStatement, Statement};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
@@ -144,12 +144,29 @@ impl Parser<'_> {
     fn create(&mut self) -> Statement {
         let or_replace = self.eat("OR REPLACE");
         self.eat_any(&["ONLINE", "OFFLINE"]);
+        let note_replace = |mut statement| {
+            if let SchemaStatement::CreateTable { replaces, .. }
+            | SchemaStatement::CreateDatabase { replaces, .. } = &mut statement
+            {
+                *replaces = or_replace;
+            }
+            statement
+        };
         if self.eat("TABLE") {
-            Statement::Schema(StatementKind::CreateTable, self.create_table())
+            Statement::Schema(
+                StatementKind::CreateTable,
+                self.create_table().map(note_replace),
+            )
         } else if self.eat("SEQUENCE") {
-            Statement::Schema(StatementKind::CreateTable, self.create_sequence())
+            Statement::Schema(
+                StatementKind::CreateTable,
+                self.create_sequence().map(note_replace),
+            )
         } else if self.eat_any(&["DATABASE", "SCHEMA"]) {
-            Statement::Schema(StatementKind::CreateDatabase, self.create_database())
+            Statement::Schema(
+                StatementKind::CreateDatabase,
+                self.create_database().map(note_replace),
+            )
         } else if self.at("INDEX")
             || self.at_any(&["UNIQUE", "FULLTEXT", "SPATIAL INDEX", "VECTOR"])
         {
@@ -160,9 +177,13 @@ impl Parser<'_> {
     }
 
     fn alter(&mut self) -> Statement {
-        while self.eat_any(&["ONLINE", "OFFLINE", "IGNORE"]) {}
+        let mut ignores = false;
+        while self.at_any(&["ONLINE", "OFFLINE", "IGNORE"]) {
+            ignores |= self.at("IGNORE");
+            self.advance();
+        }
         if self.eat("TABLE") {
-            Statement::Schema(StatementKind::AlterTable, self.alter_table())
+            Statement::Schema(StatementKind::AlterTable, self.alter_table(ignores))
         } else if self.eat("SEQUENCE") {
             Statement::Schema(StatementKind::AlterTable, self.alter_sequence())
         } else if self.eat_any(&["DATABASE", "SCHEMA"]) {
@@ -204,6 +225,7 @@ impl Parser<'_> {
     fn create_database(&mut self) -> Parsed<SchemaStatement> {
         Ok(SchemaStatement::CreateDatabase {
             if_not_exists: self.eat("IF NOT EXISTS"),
+            replaces: false,
             name: self.database_name()?,
             charset: self.database_options(),
         })
@@ -224,7 +246,7 @@ impl Parser<'_> {
         Ok(SchemaStatement::AlterDatabase { name, charset })
     }
 
-    fn database_options(&mut self) -> Parsed<Option<super::CharsetChoice>> {
+    fn database_options(&mut self) -> Parsed<Option<CharsetChoice>> {
         let mut choice = None;
         while !self.at_end() {
             if !self.charset_option(&mut choice)? {

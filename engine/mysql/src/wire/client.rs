@@ -1,22 +1,26 @@
 //! A connection up to its dump: the login, queries with small results, and selects that stream.
 
+use std::collections::VecDeque;
+
 use binspool_types::bytes::Fields;
 use binspool_types::error::{Error, Malformed};
 use binspool_types::server::{Role, ServerError, ServerVersion};
 
 use super::dump::{Dump, DumpRequest};
 use super::login::{Credentials, Login, LoginStep, Tls};
-use super::packet::{EOF, ERR, Next, OK, PacketReader, protocol_fault};
+use super::packet::{EOF, ERR, Next, OK, Packet, PacketReader, packets, protocol_fault};
 use crate::fault::Fault;
 
 /// The largest message outside the dump: a table's definition or a GTID set.
 const MAX_MESSAGE: usize = 4 << 20;
 /// The most cells that a row of a result may have.
 const MAX_COLUMNS: usize = 4096;
+const COM_QUIT: u8 = 0x01;
 const COM_QUERY: u8 = 0x03;
 const COM_STMT_PREPARE: u8 = 0x16;
 const COM_STMT_EXECUTE: u8 = 0x17;
 const COM_STMT_CLOSE: u8 = 0x19;
+const COM_SET_OPTION: u8 = 0x1b;
 const NULL_CELL: u8 = 0xfb;
 
 pub type Row = Vec<Option<Vec<u8>>>;
@@ -29,8 +33,18 @@ pub enum Reply {
     Row(Row),
     /// A select has these columns. Its rows come from [`Client::next_rows`].
     Columns(Vec<ResultColumn>),
+    /// One statement of a query has succeeded. See [`Client::queue_query`].
+    Completed(Completion),
     /// The query is over.
     Done(Result<(), ServerError>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    /// For an update, how many rows it found. Otherwise how many it changed.
+    pub count: u64,
+    /// Whether the query has more statements.
+    pub has_more: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,11 +73,15 @@ pub struct Client {
     /// A row that is too large to keep is left out of its result, and is no error.
     pub skips_large_rows: bool,
     is_skipping: bool,
+    /// The sequence number that the answer to each queued query starts with.
+    queued: VecDeque<u8>,
+    reports_statements: bool,
 }
 
 enum Expecting {
     Login(Box<Login>),
     Nothing,
+    Acknowledgement,
     ResultHead,
     Columns,
     Rows,
@@ -87,12 +105,44 @@ impl Client {
             statement: None,
             skips_large_rows: false,
             is_skipping: false,
+            queued: VecDeque::new(),
+            reports_statements: false,
         }
     }
 
     pub fn query(&mut self, sql: &str, out: &mut Vec<u8>) {
         self.send(COM_QUERY, sql, out);
-        self.expecting = Expecting::ResultHead;
+        (self.expecting, self.reports_statements) = (Expecting::ResultHead, false);
+    }
+
+    /// Returns the packets of a query that may be sent while earlier queued ones are unanswered.
+    /// Each statement gets a [`Reply::Completed`], until one gets a [`Reply::Done`] with its error.
+    pub fn queue_query<'a>(&mut self, sql: &'a [u8]) -> Vec<Packet<'a>> {
+        let packets: Vec<_> = packets(&[COM_QUERY], sql, 0).collect();
+        self.queued.push_back(packets.len() as u8);
+        self.start_queued();
+        packets
+    }
+
+    /// Chooses whether a query may hold several statements. No query may be unanswered.
+    pub fn allow_several_statements(&mut self, allow: bool, out: &mut Vec<u8>) {
+        self.packets
+            .write_command(&[COM_SET_OPTION, u8::from(!allow), 0], out);
+        self.expecting = Expecting::Acknowledgement;
+    }
+
+    /// Without this, the server logs an aborted connection.
+    pub fn quit(&mut self, out: &mut Vec<u8>) {
+        self.packets.write_command(&[COM_QUIT], out);
+    }
+
+    fn start_queued(&mut self) {
+        if let Expecting::Nothing = self.expecting
+            && let Some(sequence) = self.queued.pop_front()
+        {
+            self.packets.expect_sequence(sequence);
+            (self.expecting, self.reports_statements) = (Expecting::ResultHead, true);
+        }
     }
 
     /// Runs it as a prepared statement: only those give exact numbers, and say first which cells are NULL.
@@ -230,10 +280,12 @@ impl Client {
                 Expecting::Nothing,
                 Some(Reply::Done(Err(ServerError::parse(error)?))),
             ),
+            (Expecting::Acknowledgement, _) => (Expecting::Nothing, Some(Reply::Done(Ok(())))),
             (Expecting::ResultHead, [OK, body @ ..]) => {
                 let mut fields = Fields::new(body);
-                let (_affected_rows, _insert_id) = (fields.packed()?, fields.packed()?);
-                end_of_result(fields.u16()?)
+                let (affected, _insert_id, status) =
+                    (fields.packed()?, fields.packed()?, fields.u16()?);
+                self.end_of_result(rows_matched(fields.rest()).unwrap_or(affected), status)
             }
             (Expecting::Prepared, _) => {
                 self.statement = Some(Fields::new(message.get(1..).unwrap_or_default()).u32()?);
@@ -266,22 +318,39 @@ impl Client {
             (Expecting::Columns, _) if is_eof => (Expecting::Rows, None),
             (Expecting::ResultHead | Expecting::Columns, _) => (Expecting::Columns, None),
             (Expecting::Rows, _) if is_eof => {
-                end_of_result(Fields::new(message.get(3..).unwrap_or_default()).u16()?)
+                self.end_of_result(0, Fields::new(message.get(3..).unwrap_or_default()).u16()?)
             }
             (Expecting::Rows, _) => (Expecting::Rows, Some(Reply::Row(parse_row(message)?))),
         };
         self.expecting = next;
+        self.start_queued();
         Ok(reply)
+    }
+
+    /// Unless the query was queued, the results of a compound statement count as one.
+    fn end_of_result(&self, count: u64, status: u16) -> (Expecting, Option<Reply>) {
+        const MORE_RESULTS: u16 = 0x08;
+        let has_more = status & MORE_RESULTS != 0;
+        let reply = match self.reports_statements {
+            true => Some(Reply::Completed(Completion { count, has_more })),
+            false => (!has_more).then_some(Reply::Done(Ok(()))),
+        };
+        (
+            if has_more {
+                Expecting::ResultHead
+            } else {
+                Expecting::Nothing
+            },
+            reply,
+        )
     }
 }
 
-/// A compound statement gives several results, which count as one.
-fn end_of_result(status: u16) -> (Expecting, Option<Reply>) {
-    const MORE_RESULTS: u16 = 0x08;
-    match status & MORE_RESULTS {
-        0 => (Expecting::Nothing, Some(Reply::Done(Ok(())))),
-        _ => (Expecting::ResultHead, None),
-    }
+/// Rows that an update found with their new values are counted only in an OK packet's text.
+fn rows_matched(text: &[u8]) -> Option<u64> {
+    let text = String::from_utf8_lossy(text);
+    let (_, rest) = text.split_once("Rows matched: ")?;
+    rest.split(' ').next()?.parse().ok()
 }
 
 fn parse_column(message: &[u8]) -> Result<ResultColumn, Malformed> {
@@ -309,4 +378,42 @@ fn parse_row(message: &[u8]) -> Result<Row, Malformed> {
         });
     }
     Ok(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queued_queries_are_answered_statement_by_statement() {
+        let mut client = Client::new(Credentials::default(), Tls::Off);
+        client.expecting = Expecting::Nothing;
+        assert_eq!(client.queue_query(b"a;b").len(), 1);
+        // With its command byte it fills one packet, which an empty one must follow.
+        assert_eq!(client.queue_query(&vec![b' '; 0xff_fffe]).len(), 2);
+        let mut answers = Vec::new();
+        for (sequence, message) in [
+            (1, &b"\0\x01\0\x08\0\0\0Rows matched: 3  Changed: 1"[..]),
+            (2, b"\xff\x26\x04no"),
+            (2, b"\0\x05\0\0\0\0\0"),
+        ] {
+            answers.extend([message.len() as u8, 0, 0, sequence].iter().chain(message));
+        }
+        let mut input = &answers[..];
+        let replies: Vec<_> =
+            std::iter::from_fn(|| client.receive(&mut input, &mut Vec::new()).unwrap()).collect();
+        let completed = |count, has_more| Reply::Completed(Completion { count, has_more });
+        let refusal = ServerError {
+            code: 1062,
+            message: "no".into(),
+        };
+        assert_eq!(
+            replies,
+            [
+                completed(3, true),
+                Reply::Done(Err(refusal)),
+                completed(5, false)
+            ]
+        );
+    }
 }

@@ -4,11 +4,13 @@ mod client;
 mod dump;
 mod login;
 mod packet;
+mod result;
 mod server_key;
 mod settings;
 
-pub use client::{Client, Reply, ResultColumn, Row, RowsStep};
+pub use client::{Client, Completion, Reply, ResultColumn, Row, RowsStep};
 pub use dump::{Dump, DumpRequest, DumpStart};
 pub use login::{Credentials, Tls, no_tls_offered};
-pub use packet::{Next, PacketReader};
+pub use packet::{Next, Packet, PacketReader};
+pub use result::QueryResult;
 pub use settings::{END_TRANSACTION, SESSION_SETTINGS};

@@ -1,6 +1,6 @@
 //! Packets: how the protocol cuts messages into pieces of at most 16 MiB.
 
-use binspool_types::bytes::{fill, little_endian};
+use binspool_types::bytes::{fill, little_endian, take_up_to};
 use binspool_types::error::Malformed;
 
 use crate::fault::Fault;
@@ -73,14 +73,39 @@ impl PacketReader {
 
     /// Appends the next message of the current exchange.
     pub fn write(&mut self, message: &[u8], out: &mut Vec<u8>) {
-        for start in (0..=message.len()).step_by(MAX_PAYLOAD) {
-            let payload = &message[start..message.len().min(start + MAX_PAYLOAD)];
-            out.extend(&(payload.len() as u32).to_le_bytes()[..3]);
-            out.push(self.sequence);
-            out.extend(payload);
+        for Packet { head, body } in packets(&[], message, self.sequence) {
+            out.extend(head.iter().chain(body));
             self.sequence = self.sequence.wrapping_add(1);
         }
     }
+
+    pub fn expect_sequence(&mut self, sequence: u8) {
+        self.sequence = sequence;
+    }
+}
+
+/// The bytes to send, in two parts, so that a large body is not copied.
+pub struct Packet<'a> {
+    pub head: Vec<u8>,
+    pub body: &'a [u8],
+}
+
+/// Cuts the message that `prefix` and `body` make up into packets, numbered from `sequence`.
+pub fn packets<'a>(
+    mut prefix: &[u8],
+    mut body: &'a [u8],
+    sequence: u8,
+) -> impl Iterator<Item = Packet<'a>> {
+    (0..=(prefix.len() + body.len()) / MAX_PAYLOAD).map(move |nth| {
+        let prefix = std::mem::take(&mut prefix);
+        let body = take_up_to(&mut body, MAX_PAYLOAD - prefix.len());
+        let header =
+            (prefix.len() + body.len()) as u32 | u32::from(sequence.wrapping_add(nth as u8)) << 24;
+        Packet {
+            head: [&header.to_le_bytes(), prefix].concat(),
+            body,
+        }
+    })
 }
 
 /// A reply that makes no sense costs the connection, nothing more.

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use binspool_log::storage::{Holder, LogFailure, Mark};
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::{cursor_file, data_dir};
+use binspool_log::storage::{CursorOwner, LogFailure, Mark};
 use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::directory::{Access, Directory, blame};
-use crate::{data_dir, feed};
 
 #[derive(Args)]
 pub struct Options {
@@ -26,14 +26,10 @@ pub fn run(Options { dir, name, txn }: Options) -> Result<(), Error> {
     let failed = |failure: LogFailure| blame(&dir, failure.into());
     let mark = Mark::read(&mut Directory::new(&dir, Access::Read)).map_err(failed)?;
     let mark = mark.ok_or(LogFailure::NoMark).map_err(failed)?;
-    let holder = Holder::Consumer(name);
-    if !dir.join(holder.file()).exists() {
+    let owner = CursorOwner::Consumer(name);
+    if !dir.join(owner.file()).exists() {
         return Err(Error::usage(
-            format!(
-                "{} has no consumer named {:?}",
-                dir.display(),
-                holder.name()
-            ),
+            format!("{} has no consumer named {:?}", dir.display(), owner.name()),
             "`binspool consumers` lists them, and `binspool read --consumer` makes one",
         ));
     }
@@ -46,7 +42,7 @@ pub fn run(Options { dir, name, txn }: Options) -> Result<(), Error> {
             "Give the `txn` of a line that the consumer has read",
         ));
     }
-    feed::advance(&dir, mark.log_id, &holder, txn + 1)
+    cursor_file::advance(&dir, mark.log_id, &owner, txn + 1)
         .map(drop)
         .map_err(failed)
 }

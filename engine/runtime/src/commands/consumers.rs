@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use binspool_log::storage::{Cursor, Holder, LogFailure, Mark};
+use binspool_io::data_dir;
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::stdout::print_text;
+use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
 use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::data_dir;
-use crate::directory::{Access, Directory, blame};
-use crate::output::print_text;
 
 #[derive(Args)]
 pub struct Options {
@@ -33,34 +33,34 @@ pub fn run(Options { dir, remove }: Options) -> Result<(), Error> {
         return print_text(
             &cursors
                 .iter()
-                .map(|(holder, next_txn)| line(holder, *next_txn))
+                .map(|(owner, next_txn)| line(owner, *next_txn))
                 .collect::<String>(),
         );
     };
     // Consumers are listed first, so of two with one name the sink goes second.
-    let (holder, _) = cursors
+    let (owner, _) = cursors
         .iter()
-        .find(|(holder, _)| holder.name() == name)
+        .find(|(owner, _)| owner.name() == name)
         .ok_or_else(|| {
             Error::usage(
                 format!("{} has no consumer or sink named {name:?}", dir.display()),
                 "`binspool consumers` lists them",
             )
         })?;
-    let _lock = data_dir::claim_cursor(&dir, holder)?;
-    Cursor::remove(&mut disk, holder).map_err(|error| failed(error.into()))
+    let _lock = data_dir::claim_cursor(&dir, owner)?;
+    Cursor::remove(&mut disk, owner).map_err(|error| failed(error.into()))
 }
 
 /// Name, kind and next transaction, with tabs between.
-fn line(holder: &Holder, next_txn: Option<u64>) -> String {
-    let kind = if matches!(holder, Holder::Sink(_)) {
+fn line(owner: &CursorOwner, next_txn: Option<u64>) -> String {
+    let kind = if matches!(owner, CursorOwner::Sink(_)) {
         "sink"
     } else {
         "consumer"
     };
     format!(
         "{}\t{kind}\t{}\n",
-        holder.name(),
+        owner.name(),
         next_txn.map_or("damaged".to_owned(), |txn| txn.to_string())
     )
 }

@@ -8,18 +8,19 @@ use std::path::{Path, PathBuf};
 use binspool_capture::capture::Limits;
 use binspool_capture::decode::{DecodeOptions, Decoder};
 use binspool_capture::notice::Notice;
+use binspool_io::directory::{Access, Directory};
+use binspool_io::flag::Flag;
+use binspool_io::report;
 use binspool_log::disk::Disk;
-use binspool_log::read::ReadOptions;
 use binspool_log::storage::{LogFailure, segment_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use clap::Args;
 
 use super::options::{BinlogOptions, FormatOptions, TableOptions};
-use crate::background::{Flag, Worker};
-use crate::directory::{Access, Directory};
-use crate::printer::{Printed, Printer};
-use crate::{report, signals};
+use crate::background::Worker;
+use crate::signals;
+use crate::sink::{PrintJob, Printed, Printer};
 
 const READ_SIZE: usize = 1 << 20;
 
@@ -58,10 +59,6 @@ pub fn run(
         schema_file: binlog.schema_file()?,
         limits: Limits::default(),
     };
-    let read = ReadOptions {
-        format: format.into(),
-        ..ReadOptions::default()
-    };
     signals::block_on(async |mut signals| {
         let scratch = tempfile::Builder::new()
             .prefix("binspool-decode-")
@@ -76,10 +73,10 @@ pub fn run(
         let worker = Worker::spawn(move |stop| {
             let mut directory = Directory::new(&path, Access::Scratch);
             let decoder = Decoder::new(&mut directory, decode)?;
-            let mut job = Job {
+            let mut job = DecodeJob {
                 decoder,
                 directory,
-                printer: Printer::to_stdout(&path, read)?,
+                printer: PrintJob::new(&path, format.into()).printer(None, stop)?,
                 stop,
                 oldest_segment: 1,
                 warned: BTreeSet::new(),
@@ -89,22 +86,22 @@ pub fn run(
                     break;
                 }
             }
-            Ok(())
+            job.printer.close()
         });
         worker.join(signals.received()).await
     })
 }
 
-struct Job<'a> {
+struct DecodeJob<'a> {
     decoder: Decoder,
     directory: Directory,
-    printer: Printer<'a>,
+    printer: Printer,
     stop: &'a Flag,
     oldest_segment: u64,
     warned: BTreeSet<TableName>,
 }
 
-impl Job<'_> {
+impl DecodeJob<'_> {
     fn decode(&mut self, path: &Path) -> Result<Printed, Error> {
         let unreadable = |error: io::Error| {
             let severity = if error.kind() == io::ErrorKind::NotFound {
@@ -157,10 +154,10 @@ impl Job<'_> {
     fn deliver(&mut self) -> Result<Printed, Error> {
         for notice in self.decoder.notices() {
             if !matches!(&notice, Notice::Unnamed(table, _) if !self.warned.insert(table.clone())) {
-                report::notice(&notice);
+                crate::notices::report(&notice);
             }
         }
-        let printed = self.printer.print(|_| self.stop.is_set())?;
+        let printed = self.printer.print(|| self.stop.is_set())?;
         while printed == Printed::Everything
             && self.oldest_segment < self.decoder.oldest_needed_segment()
         {

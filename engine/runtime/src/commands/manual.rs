@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
+use binspool_io::stdout::print_text;
 use binspool_types::error::Error;
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
-
-use crate::output::print_text;
 
 pub fn completions(shell: Shell, mut cli: Command) -> Result<(), Error> {
     let mut script = Vec::new();

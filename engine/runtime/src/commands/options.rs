@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use binspool_capture::spool::OnStatement;
 use binspool_formats::{DecimalMode, Format};
+use binspool_io::text_file::unreadable;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use clap::Args;
-
-use crate::text_file::unreadable;
 
 pub const DEFAULT_DIR: &str = "./binspool-data";
 

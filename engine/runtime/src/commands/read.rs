@@ -4,22 +4,21 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use binspool_log::read::{Delivery, ReadOptions};
-use binspool_log::storage::Holder;
+use binspool_io::data_dir::{has_log, require_log};
+use binspool_io::flag::Flag;
+use binspool_io::{cursor_file, report};
+use binspool_log::storage::CursorOwner;
 use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::{DEFAULT_DIR, FormatOptions, TableOptions};
-use crate::background::{Flag, Worker};
-use crate::data_dir::{has_log, require_log};
-use crate::feed::{Ack, Feed};
-use crate::{report, signals};
+use crate::background::Worker;
+use crate::signals;
+use crate::sink::PrintJob;
 
 /// A follower looks often while changes flow, and less often the longer none has come.
 const SHORTEST_WAIT: Duration = Duration::from_micros(250);
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
-/// Escaped, a name must still fit in a file's.
-const MAX_CONSUMER_NAME: usize = 64;
 
 #[derive(Args)]
 pub struct Options {
@@ -33,7 +32,7 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     from_txn: Option<u64>,
     /// Go on where this name left off, and keep retention from deleting what it has not read
-    #[arg(long, value_name = "NAME", value_parser = parse_consumer)]
+    #[arg(long, value_name = "NAME", value_parser = cursor_file::parse_name)]
     consumer: Option<String>,
     /// What moves the consumer: auto, as its lines leave the pipe, or manual, only `binspool ack`
     #[arg(
@@ -51,13 +50,11 @@ pub struct Options {
     format: FormatOptions,
 }
 
-fn parse_consumer(name: &str) -> Result<String, String> {
-    if name.is_empty() || name.len() > MAX_CONSUMER_NAME || name.contains(char::is_control) {
-        return Err(format!(
-            "expected 1 to {MAX_CONSUMER_NAME} bytes of printable text"
-        ));
-    }
-    Ok(name.to_owned())
+/// What moves a consumer's cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Ack {
+    Auto,
+    Manual,
 }
 
 pub fn run(
@@ -71,11 +68,12 @@ pub fn run(
         format,
     }: Options,
 ) -> Result<(), Error> {
-    let options = ReadOptions {
-        format: format.into(),
+    let job = PrintJob {
         filter: tables.reader_filter()?,
         from_txn: from_txn.unwrap_or(0),
-        ..ReadOptions::default()
+        owner: consumer.map(CursorOwner::Consumer),
+        acks: ack == Ack::Auto,
+        ..PrintJob::new(&dir, format.into())
     };
     signals::block_on(async |mut signals| {
         let finish = Flag::default();
@@ -90,16 +88,7 @@ pub fn run(
         }
         let worker = Worker::spawn(move |stop| {
             let mut wait = SHORTEST_WAIT;
-            Feed {
-                delivery: Delivery::Committed,
-                path: &dir,
-                options,
-                holder: consumer.map(Holder::Consumer),
-                ack,
-                finish: &finish,
-                stop,
-            }
-            .run(|has_printed| {
+            job.run(&finish, stop, |has_printed| {
                 wait = if has_printed {
                     SHORTEST_WAIT
                 } else {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::{data_dir, report};
 use binspool_log::read::ReadOptions;
 use binspool_log::storage::{self, Repaired};
 use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::directory::{Access, Directory, blame};
-use crate::{data_dir, report};
 
 #[derive(Args)]
 pub struct Options {

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use binspool_capture::snapshot;
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::{data_dir, report};
 use binspool_log::storage::{self, LogFailure};
 use binspool_mysql::schema::Catalog;
 use binspool_types::error::Error;
@@ -11,8 +13,7 @@ use binspool_types::row::TableName;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::directory::{Access, Directory, blame};
-use crate::{data_dir, monitor, report, requests};
+use crate::{monitor, requests};
 
 #[derive(Args)]
 pub struct Options {

@@ -2,35 +2,39 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::thread::Thread;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use binspool_capture::capture::{Config, EndPoint, StartPoint, Status};
 use binspool_capture::notice::Notice;
 use binspool_capture::snapshot;
 use binspool_capture::spool::Request;
+use binspool_io::directory::{Access, Directory};
+use binspool_io::flag::Flag;
+use binspool_io::host::Host;
+use binspool_io::network::{Protocol, Tcp};
+use binspool_io::report::{self, LogFormat};
+use binspool_io::url::ServerUrl;
+use binspool_io::{data_dir, units};
 use binspool_log::read::Delivery;
-use binspool_log::storage::{Mark, Retention};
+use binspool_log::storage::{CursorOwner, Mark, Retention};
+use binspool_sinks::{RunOptions, Sinks};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use clap::Args;
 
 use super::options::{BinlogOptions, DEFAULT_DIR, FormatOptions, TableOptions};
 use super::source::SourceOptions;
-use crate::background::{Flag, Worker};
-use crate::data_dir;
-use crate::directory::{Access, Directory};
+use crate::background::Worker;
 use crate::disk_thread::DiskThread;
 use crate::driver::{self, Alarm, Observer};
-use crate::first_contact::{self, Protocol};
+use crate::entropy::entropy;
+use crate::first_contact;
 use crate::monitor::{self, Monitor};
-use crate::network::Tcp;
-use crate::report::{self, LogFormat};
 use crate::requests::Requests;
-use crate::settings::{Settings, units};
+use crate::settings::Settings;
 use crate::signals::{self, Signals};
-use crate::sink::{self, Fleet, Sinks};
-use crate::source_url::{Host, SourceUrl};
+use crate::sink::{self, PrintJob, SinkThreads};
 use crate::watchdog::Watchdog;
 
 #[derive(Args)]
@@ -72,7 +76,7 @@ pub struct Options {
     retention: RetentionOptions,
     /// Serve /metrics and /healthz at this address, such as 127.0.0.1:9474
     #[arg(long, value_name = "ADDR", help_heading = "Monitoring")]
-    metrics: Option<monitor::Address>,
+    metrics: Option<monitor::ListenAddress>,
     /// How messages on standard error are written: plain or json
     #[arg(
         long,
@@ -136,11 +140,11 @@ struct RetentionOptions {
 /// The options, once they are known to make sense.
 pub struct Plan {
     pub config: Config,
-    pub url: SourceUrl,
+    pub url: ServerUrl,
     pub network: Tcp,
     pub dir: PathBuf,
     pub sinks: Sinks,
-    metrics: Option<monitor::Address>,
+    metrics: Option<monitor::ListenAddress>,
 }
 
 impl Options {
@@ -148,7 +152,7 @@ impl Options {
         let url = self.source.resolve(settings)?;
         let filter = self.tables.filter(&self.exclude_column)?;
         let snapshot = self.snapshot.of(&filter)?;
-        let run = sink::Run {
+        let run = RunOptions {
             format: self.format.into(),
             delivery: self.delivery,
             snapshot: snapshot.tables.clone(),
@@ -188,17 +192,6 @@ impl Options {
     }
 }
 
-fn entropy() -> Result<[u8; 16], Error> {
-    let mut entropy = [0; 16];
-    getrandom::fill(&mut entropy).map_err(|error| {
-        Error::transient(
-            format!("the system gives no random bytes: {error}"),
-            "Allow the getrandom call",
-        )
-    })?;
-    Ok(entropy)
-}
-
 pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
     let mut plan = options.plan(settings)?;
     signals::block_on(async |mut signals| {
@@ -227,14 +220,23 @@ pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
 
 async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<(), Error> {
     let capture_ended = Flag::default();
-    let mut sink = plan.sinks.stdout.map(|format| {
-        let (dir, capture_ended) = (plan.dir.clone(), capture_ended.clone());
-        let delivery = plan.sinks.delivery;
-        Worker::spawn(move |stop| sink::stdout::run(&dir, format, delivery, &capture_ended, stop))
+    let mut sink = plan.sinks.stdout.map(|(format, delivery)| {
+        let job = PrintJob {
+            owner: Some(CursorOwner::Sink("stdout".into())),
+            delivery,
+            ..PrintJob::new(&plan.dir, format)
+        };
+        let capture_ended = capture_ended.clone();
+        // Capture unparks it at each commit.
+        Worker::spawn(move |stop| {
+            job.run(&capture_ended, stop, |_| {
+                thread::park_timeout(Duration::from_millis(500))
+            })
+        })
     });
-    let fleet = Fleet::start(&plan.sinks.others, &plan.dir, &plan.config, monitor);
+    let threads = SinkThreads::start(&plan.sinks.others, &plan.dir, &plan.config, monitor);
     let mut observer = Relay {
-        sinks: fleet
+        sinks: threads
             .threads()
             .chain(sink.as_ref().map(Worker::thread))
             .collect(),
@@ -264,7 +266,7 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
 
     // What was committed before a failure is still delivered.
     capture_ended.set();
-    fleet.capture_ended(captured.is_err());
+    threads.capture_ended(captured.is_err());
     observer.wake_sinks();
     // The end of stdout, as at a closed pipe, ends the run like a signal.
     let mut is_cut_short = is_signalled || sink_result.is_some();
@@ -285,7 +287,7 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
             signals.received().await;
         }
     };
-    captured.and(delivered).and(fleet.join(stop).await)
+    captured.and(delivered).and(threads.join(stop).await)
 }
 
 struct Relay<'a> {
@@ -303,7 +305,7 @@ impl Relay<'_> {
 
 impl Observer for Relay<'_> {
     fn notice(&mut self, notice: &Notice) {
-        report::notice(notice);
+        crate::notices::report(notice);
     }
 
     fn committed(&mut self, mark: &Mark) {

@@ -4,12 +4,12 @@ use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use binspool_io::password::Password;
+use binspool_io::url::ServerUrl;
 use binspool_types::error::Error;
 use clap::Args;
 
-use crate::password::Password;
 use crate::settings::{Layer, Settings};
-use crate::source_url::SourceUrl;
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
@@ -23,8 +23,8 @@ pub struct SourceOptions {
 }
 
 impl SourceOptions {
-    pub fn resolve(&self, settings: &Settings) -> Result<SourceUrl, Error> {
-        let mut url = SourceUrl::parse(&self.source)?;
+    pub fn resolve(&self, settings: &Settings) -> Result<ServerUrl, Error> {
+        let mut url = ServerUrl::of_source(&self.source)?;
         let variable = env::var_os("BINSPOOL_PASSWORD").filter(|value| !value.is_empty());
         let in_url = url.password.as_ref().and(settings.layer("source"));
         let in_file = settings.layer("password-file");

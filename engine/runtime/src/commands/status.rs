@@ -2,18 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::report::printable;
+use binspool_io::stdout::print_text;
+use binspool_io::{data_dir, units};
 use binspool_log::storage::{self, LogFailure};
 use binspool_types::error::Error;
 use clap::Args;
 use serde::Serialize;
 
 use super::options::DEFAULT_DIR;
-use crate::data_dir;
-use crate::directory::{Access, Directory, blame};
 use crate::monitor::{self, Incident, Open, Reader, Snapshot, State};
-use crate::output::print_text;
-use crate::report::printable;
-use crate::settings::units;
 
 /// `run` writes its status several times within this many seconds.
 const STALE_AFTER: u64 = 60;

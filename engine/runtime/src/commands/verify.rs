@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use binspool_io::data_dir::require_log;
+use binspool_io::directory::{Access, Directory, blame};
+use binspool_io::report;
 use binspool_log::read::ReadOptions;
 use binspool_log::storage;
 use binspool_types::error::Error;
 use clap::Args;
 
 use super::options::DEFAULT_DIR;
-use crate::data_dir::require_log;
-use crate::directory::{Access, Directory, blame};
-use crate::report;
 
 #[derive(Args)]
 pub struct Options {

@@ -6,27 +6,33 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use binspool_io::report;
 use binspool_types::error::Error;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::{self, JoinHandle};
 use tokio::time::{sleep, timeout};
 
 use super::{Board, metrics};
-use crate::report;
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct ListenAddress {
     host: String,
     port: u16,
 }
 
-impl FromStr for Address {
+impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -43,7 +49,7 @@ impl FromStr for Address {
     }
 }
 
-pub async fn listen(Address { host, port }: &Address) -> Result<TcpListener, Error> {
+pub async fn listen(ListenAddress { host, port }: &ListenAddress) -> Result<TcpListener, Error> {
     let unavailable = |error: io::Error| {
         // The port may be a predecessor's that is just ending.
         let severity = if error.kind() == io::ErrorKind::AddrInUse {
@@ -82,56 +88,51 @@ pub(super) async fn serve(listener: TcpListener, board: Arc<Board>) {
         {
             oldest.abort();
         }
-        let answer = answer(stream, Arc::clone(&board), Arc::clone(&disk));
+        let answer = serve_client(stream, Arc::clone(&board), Arc::clone(&disk));
         clients.push_back(tokio::spawn(timeout(PATIENCE, answer)));
     }
 }
 
-async fn answer(mut stream: TcpStream, board: Arc<Board>, disk: Arc<Semaphore>) -> io::Result<()> {
-    let request = read_request(&mut stream).await?;
-    let (method, path) = request
-        .as_ref()
-        .map_or(("", ""), |(method, path)| (method, path));
-    let (status, body) = match (method, path.split('?').next().unwrap_or_default()) {
-        ("", _) => ("400 Bad Request", "this is an HTTP/1.1 server\n".to_owned()),
-        ("GET" | "HEAD", "/metrics") => {
-            let permit = disk.acquire_owned().await;
-            let (page, _) = task::spawn_blocking(move || (metrics::render(&board), permit)).await?;
-            ("200 OK", page)
-        }
-        ("GET" | "HEAD", "/healthz") => match board.view().stuck {
-            None => ("200 OK", "ok\n".to_owned()),
-            Some(why) => ("503 Service Unavailable", format!("{why}\n")),
-        },
-        ("GET" | "HEAD", _) => ("404 Not Found", "try /metrics or /healthz\n".to_owned()),
-        _ => ("405 Method Not Allowed", "use GET\n".to_owned()),
-    };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
-         Allow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-        body.len(),
-        if method == "HEAD" { "" } else { &body }
-    );
-    stream.write_all(response.as_bytes()).await?;
-    stream.shutdown().await
+async fn serve_client(
+    stream: TcpStream,
+    board: Arc<Board>,
+    disk: Arc<Semaphore>,
+) -> hyper::Result<()> {
+    let service = service_fn(|request| answer(request, Arc::clone(&board), Arc::clone(&disk)));
+    let mut server = http1::Builder::new();
+    // A client may close its half as soon as it has sent the request.
+    server
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST);
+    server.serve_connection(TokioIo::new(stream), service).await
 }
 
-/// The method and the path, or `None` if it is no request.
-async fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let mut bytes = Vec::with_capacity(1024);
-    while bytes.len() < MAX_REQUEST && stream.read_buf(&mut bytes).await? > 0 {
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&bytes) {
-            Ok(httparse::Status::Partial) => {}
-            Ok(httparse::Status::Complete(_)) => {
-                return Ok(request
-                    .method
-                    .map(str::to_owned)
-                    .zip(request.path.map(str::to_owned)));
-            }
-            Err(_) => break,
+async fn answer(
+    request: Request<Incoming>,
+    board: Arc<Board>,
+    disk: Arc<Semaphore>,
+) -> io::Result<Response<Full<Bytes>>> {
+    let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
+    let (status, body) = match request.uri().path() {
+        _ if !is_get => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned()),
+        "/metrics" => {
+            let permit = disk.acquire_owned().await;
+            let (page, _) = task::spawn_blocking(move || (metrics::render(&board), permit)).await?;
+            (StatusCode::OK, page)
         }
-    }
-    Ok(None)
+        "/healthz" => match board.view().stuck {
+            None => (StatusCode::OK, "ok\n".to_owned()),
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+        },
+        _ => (
+            StatusCode::NOT_FOUND,
+            "try /metrics or /healthz\n".to_owned(),
+        ),
+    };
+    let response = Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .header(ALLOW, "GET, HEAD");
+    response.body(body.into()).map_err(io::Error::other)
 }

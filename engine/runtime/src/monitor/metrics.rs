@@ -1,10 +1,10 @@
 //! The metrics, in Prometheus's text format. One whose value is not known has no sample.
 
+use binspool_io::directory::{Access, Directory};
 use binspool_log::storage::Mark;
 
 use super::tracker::{Open, State};
 use super::{Board, Reader, SinkState, SinkView, Snapshot, free_bytes, readers};
-use crate::directory::{Access, Directory};
 
 pub fn render(board: &Board) -> String {
     let view = board.view();

@@ -17,10 +17,13 @@ use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use binspool_capture::capture::{Config, Risks, Status};
+use binspool_io::flag::Flag;
+use binspool_io::network::Tcp;
+use binspool_io::report;
 use binspool_types::error::Error;
 use tokio::net::TcpListener;
 
-pub use self::http::{Address, listen};
+pub use self::http::{ListenAddress, listen};
 use self::progress::Progress;
 pub use self::readers::{Reader, readers};
 pub use self::sinks::{SinkGauge, SinkState, SinkView};
@@ -29,9 +32,7 @@ use self::status_file::StatusFile;
 pub use self::status_file::read as read_status_file;
 use self::tracker::Tracker;
 pub use self::tracker::{Incident, Open, State, View};
-use crate::background::{Flag, Worker};
-use crate::network::Tcp;
-use crate::report;
+use crate::background::Worker;
 
 const REDRAW: Duration = Duration::from_millis(250);
 

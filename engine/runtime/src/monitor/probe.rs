@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use binspool_capture::capture::Risks;
+use binspool_io::mysql::Connection;
+use binspool_io::network::Tcp;
 use binspool_mysql::position::ENCRYPTION_HEADER;
 use tokio::time::sleep;
 
 use super::tracker::{Listing, State};
 use super::{Board, lock};
-use crate::network::Tcp;
-use crate::query::Connection;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use binspool_io::units;
+
 use super::tracker::{State, View};
-use crate::settings::units;
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 const LARGE_TRANSACTION: u64 = 4 << 20;

@@ -3,7 +3,7 @@
 use std::io;
 
 use binspool_log::disk::Disk;
-use binspool_log::storage::{Cursor, Holder, Mark};
+use binspool_log::storage::{Cursor, CursorOwner, Mark};
 use serde::Serialize;
 
 use super::{Incident, SinkState, SinkView};
@@ -34,10 +34,10 @@ impl Reader {
 
 pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<Reader>> {
     let cursors = Cursor::list(disk, mark.log_id)?.into_iter();
-    let readers = cursors.map(|(holder, next_txn)| {
-        let (kind, name) = match holder {
-            Holder::Sink(name) => ("sink", name),
-            Holder::Consumer(name) => ("consumer", name),
+    let readers = cursors.map(|(owner, next_txn)| {
+        let (kind, name) = match owner {
+            CursorOwner::Sink(name) => ("sink", name),
+            CursorOwner::Consumer(name) => ("consumer", name),
         };
         let next_txn = next_txn.map(|txn| txn.max(1));
         Reader {

@@ -2,11 +2,10 @@
 
 use binspool_capture::notice::Rows;
 use binspool_capture::snapshot::Progress;
+use binspool_io::report::printable;
+use binspool_io::units;
 use binspool_log::storage::Copies;
 use serde::{Deserialize, Serialize};
-
-use crate::report::printable;
-use crate::settings::units;
 
 /// Its JSON is offered to users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

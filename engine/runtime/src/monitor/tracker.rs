@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use binspool_capture::capture::{Activity, Status};
+use binspool_io::units;
 use binspool_mysql::position::{Position, compare_files};
 use serde::{Deserialize, Serialize};
 
 use super::{Now, SinkView, Snapshot};
-use crate::settings::units;
 
 /// Longer than it takes to give up on a silent link and connect again.
 const STUCK_AFTER: Duration = Duration::from_secs(60);

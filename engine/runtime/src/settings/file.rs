@@ -4,16 +4,19 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
+use binspool_io::password::mask_password;
+use binspool_io::text_file;
 use binspool_types::error::Error;
 use clap::Command;
 use toml::de::{DeTable, DeValue};
 
 use super::{CONFIG, Layer, Setting, nearest_key, normal_key, option};
-use crate::source_url::mask_password;
-use crate::text_file;
 
 pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
-    let mut text = plain_spaces(&text_file::read_text("--config", path)?);
+    // TOML has no line end that is a lone carriage return.
+    let mut text = text_file::read("--config", path)?
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let place = |text: &str, span: Range<usize>| {
         let line = text_file::line_at(text.as_bytes(), span.start);
         format!("line {line} of {}", path.display())
@@ -26,7 +29,7 @@ pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
                 place(&text, error.span().unwrap_or_default()),
                 error.message().trim().replace('\n', ", ")
             ),
-            r#"Write each key once, with text in straight quotes, as in retain-time = "7d" or include = ["shop.*"]"#,
+            r#"Write each key once, with plain spaces and with text in straight quotes, as in retain-time = "7d" or include = ["shop.*"]"#,
         )
     })?;
 
@@ -69,15 +72,6 @@ pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
         });
     }
     Ok(settings)
-}
-
-/// A line that was copied from a web page may have no-break spaces around its key.
-fn plain_spaces(text: &str) -> String {
-    let lines = text.split_inclusive('\n').map(|line| {
-        let (start, rest) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
-        start.replace('\u{a0}', " ") + rest
-    });
-    lines.collect()
 }
 
 /// TOML knows `true` but not `True`. The parser says where such a word stands outside a string.

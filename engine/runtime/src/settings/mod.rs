@@ -1,7 +1,6 @@
 //! Options from `BINSPOOL_*` variables and `--config`, turned into flags, so that one parser reads all three.
 
 mod file;
-pub mod units;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -9,11 +8,10 @@ use std::error::Error as _;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use binspool_io::password::mask_password;
 use binspool_types::error::Error;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, value_parser};
-
-use crate::source_url::mask_password;
 
 const CONFIG: &str = "config";
 const DIR: &str = "dir";

@@ -72,7 +72,6 @@ fn a_file_reads_the_same_however_it_was_saved() {
         clean.replace("= true", "= True # yes").into(),
         clean.replace("= true", "= \" Yes \"").into(),
         clean.replace("exclude-column", "Exclude_Column").into(),
-        clean.replace(" = ", "\u{a0}=\u{a0}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
     ] {
@@ -118,6 +117,7 @@ fn errors_name_the_line_and_never_a_password() {
             &b"\nsorce = 'mysql://u:secret@h'"[..],
             r#""sorce" in line 2 of FILE is unknown. The nearest known key is "source""#,
         ),
+        ("keyed\u{a0}= true".as_bytes(), "with plain spaces"),
         (b"password = 'secret'", r#"key is "password-file""#),
         (b"source = mysql://u:secret@h", "line 1 of FILE is not TOML"),
         (

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use binspool_capture::capture::{Config, StartPoint};
 use binspool_delivery::Resumption;
+use binspool_io::directory::{self, Access, Directory};
+use binspool_io::report;
 use binspool_log::storage::{self, Mark};
+use binspool_sinks::SinkSpec;
 use binspool_types::error::Error;
 
-use super::{Sink, blame};
-use crate::directory::{self, Access, Directory};
-use crate::report;
-
 /// Does nothing once the log has begun. The caller owns the directory.
-pub async fn resume(sinks: &[Arc<Sink>], dir: &Path, config: &mut Config) -> Result<(), Error> {
+pub async fn resume(sinks: &[Arc<SinkSpec>], dir: &Path, config: &mut Config) -> Result<(), Error> {
     let mut disk = Directory::new(dir, Access::Write);
     // Damage is for capture to report.
     let has_begun = |disk: &mut Directory| match Mark::read(disk) {
@@ -25,9 +24,9 @@ pub async fn resume(sinks: &[Arc<Sink>], dir: &Path, config: &mut Config) -> Res
     if sinks.is_empty() || has_begun(&mut disk) {
         return Ok(());
     }
-    let ask = |sink: &Arc<Sink>| {
+    let ask = |sink: &Arc<SinkSpec>| {
         let sink = Arc::clone(sink);
-        tokio::task::spawn_blocking(move || sink.destination.target().connect())
+        tokio::task::spawn_blocking(move || sink.connector.sink().read_checkpoint())
     };
     let mut checkpoints = Vec::new();
     for (sink, asked) in sinks.iter().zip(sinks.iter().map(ask).collect::<Vec<_>>()) {
@@ -37,7 +36,7 @@ pub async fn resume(sinks: &[Arc<Sink>], dir: &Path, config: &mut Config) -> Res
                 "warning",
                 &format_args!(
                     "{} The new log starts without regard to its checkpoint.",
-                    blame(&sink.name, error)
+                    sink.blame(error)
                 ),
             ),
         }

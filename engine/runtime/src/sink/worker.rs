@@ -1,27 +1,28 @@
-//! The thread of one sink. It carries out what the core's pump decides.
+//! The thread of one sink. It runs the sink's driver.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
-use binspool_delivery::{Pump, PumpConfig, Turn};
-use binspool_log::storage::{Holder, MARK_FILE};
+use binspool_delivery::{DriverConfig, SinkDriver, Turn};
+use binspool_io::directory::{Access, Directory};
+use binspool_io::flag::Flag;
+use binspool_io::{data_dir, report};
+use binspool_log::storage::{CursorOwner, MARK_FILE};
+use binspool_sinks::SinkSpec;
 use binspool_types::error::{Error, Severity};
 
-use super::{Sink, blame};
-use crate::background::Flag;
-use crate::directory::{Access, Directory};
+use crate::clock::Clock;
 use crate::monitor::{SinkGauge, SinkState};
-use crate::{data_dir, report};
 
 /// How often a failure that goes on is logged again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Job {
-    pub sink: Arc<Sink>,
+pub struct SinkJob {
+    pub sink: Arc<SinkSpec>,
     pub dir: PathBuf,
-    pub config: PumpConfig,
+    pub config: DriverConfig,
     pub gauge: SinkGauge,
     /// Once this is set, the job ends when all is delivered.
     pub capture_ended: Flag,
@@ -29,12 +30,12 @@ pub struct Job {
     pub capture_failed: Flag,
 }
 
-impl Job {
+impl SinkJob {
     /// Capture unparks it at each commit.
     pub fn run(self, stop: &Flag) -> Result<(), Error> {
         self.deliver(stop).map_err(|error| {
             self.gauge.set(SinkState::Stopped, Some(&error));
-            let error = blame(&self.sink.name, error);
+            let error = self.sink.blame(error);
             report::line("warning", &format_args!("{error} This sink has stopped."));
             error
         })
@@ -50,8 +51,8 @@ impl Job {
                 false => thread::park_timeout(Duration::from_millis(50)),
             }
         }
-        let _lock = data_dir::claim_cursor(&self.dir, &Holder::Sink(self.config.name.clone()))?;
-        let (epoch, began) = (UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());
+        let _lock = data_dir::claim_cursor(&self.dir, &CursorOwner::Sink(self.sink.name.clone()))?;
+        let clock = Clock::start();
         let password = || {
             self.sink
                 .server()
@@ -60,11 +61,11 @@ impl Job {
         let start = || {
             (
                 password(),
-                Pump::new(self.config.clone()),
-                self.sink.destination.target(),
+                SinkDriver::new(self.config.clone()),
+                self.sink.connector.sink(),
             )
         };
-        let (mut first_password, mut pump, mut target) = start();
+        let (mut first_password, mut driver, mut sink) = start();
         let mut log = Directory::new(&self.dir, Access::Write);
         let (mut is_healthy, mut logged) = (false, None);
         while !stop.is_set() {
@@ -72,18 +73,17 @@ impl Job {
             log.refresh(now);
             let is_finishing = self.capture_ended.is_set();
             if is_finishing {
-                pump.finish();
+                driver.finish();
             }
-            let turn = match pump.turn(epoch + (now - began), &mut log, &mut *target) {
+            let turn = match driver.turn(clock.at(now), &mut log, &mut *sink) {
                 // A client that is open goes on with the password that it was made with.
                 Err(error) if error.severity == Severity::Usage && password() != first_password => {
-                    target.disconnect();
-                    (first_password, pump, target) = start();
+                    (first_password, driver, sink) = start();
                     continue;
                 }
                 turn => turn?,
             };
-            if !std::mem::replace(&mut is_healthy, pump.is_healthy()) && is_healthy {
+            if !std::mem::replace(&mut is_healthy, driver.is_healthy()) && is_healthy {
                 self.gauge.set(SinkState::Delivering, None);
                 if logged.take().is_some() {
                     let name = &self.sink.name;
@@ -103,14 +103,13 @@ impl Job {
                 }
             }
         }
-        pump.close(&mut log, &mut *target);
-        Ok(())
+        driver.close(&mut log)
     }
 
     fn note_failure(&self, error: Error, logged: &mut Option<Instant>) {
         self.gauge.set(SinkState::Retrying, Some(&error));
         if logged.is_none_or(|at| at.elapsed() >= REMINDER_INTERVAL) {
-            let error = blame(&self.sink.name, error);
+            let error = self.sink.blame(error);
             report::line("warning", &format_args!("{error} Trying again."));
             *logged = Some(Instant::now());
         }

@@ -1,58 +1,129 @@
-//! Which character set each collation number belongs to. The flavors never disagree.
+//! The collations of both flavors, which never disagree on a number.
+
+use std::fmt;
+
+use memchr::memmem;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Charset;
 
-pub fn charset(id: u32) -> Option<Charset> {
-    Some(match id {
-        32 | 64 => Charset::Armscii8,
-        11 | 65 => Charset::Ascii,
-        1 | 84 => Charset::Big5,
-        63 => Charset::Binary,
-        26 | 34 | 44 | 66 | 99 => Charset::Cp1250,
-        14 | 23 | 50..=52 => Charset::Cp1251,
-        57 | 67 => Charset::Cp1256,
-        29 | 58..=59 => Charset::Cp1257,
-        4 | 80 => Charset::Cp850,
-        40 | 81 => Charset::Cp852,
-        36 | 68 => Charset::Cp866,
-        95..=96 => Charset::Cp932,
-        3 | 69 => Charset::Dec8,
-        97..=98 => Charset::Eucjpms,
-        19 | 85 => Charset::Euckr,
-        248..=250 => Charset::Gb18030,
-        24 | 86 => Charset::Gb2312,
-        28 | 87 => Charset::Gbk,
-        92..=93 => Charset::Geostd8,
-        25 | 70 => Charset::Greek,
-        16 | 71 => Charset::Hebrew,
-        6 | 72 => Charset::Hp8,
-        37 | 73 => Charset::Keybcs2,
-        7 | 74 => Charset::Koi8r,
-        22 | 75 => Charset::Koi8u,
-        5 | 8 | 15 | 31 | 47..=49 | 94 => Charset::Latin1,
-        2 | 9 | 21 | 27 | 77 => Charset::Latin2,
-        30 | 78 => Charset::Latin5,
-        20 | 41..=42 | 79 => Charset::Latin7,
-        38 | 43 => Charset::Macce,
-        39 | 53 => Charset::Macroman,
-        13 | 88 => Charset::Sjis,
-        10 | 82 => Charset::Swe7,
-        18 | 89 => Charset::Tis620,
-        35 | 90 | 128..=151 | 159 | 640..=642 => Charset::Ucs2,
-        12 | 91 => Charset::Ujis,
-        54..=55 | 101..=124 | 672..=674 => Charset::Utf16,
-        56 | 62 => Charset::Utf16le,
-        60..=61 | 160..=183 | 736..=738 => Charset::Utf32,
-        33 | 76 | 83 | 192..=215 | 223 | 576..=578 => Charset::Utf8mb3,
-        45..=46 | 224..=247 | 255..=323 | 608..=610 => Charset::Utf8mb4,
-        // MariaDB numbers a NO PAD collation 1024 above the one that pads.
-        1024..2048 => return charset(id - 1024),
-        // MariaDB's UCA 14.0.0 collations have a block for each character set.
-        2048..=2303 => Charset::Utf8mb3,
-        2304..=2559 => Charset::Utf8mb4,
-        2560..=2815 => Charset::Ucs2,
-        2816..=3071 => Charset::Utf16,
-        3072..=3327 => Charset::Utf32,
-        _ => return None,
-    })
+/// `scripts/collation-table` makes it, and says what its lines are.
+const LIST: &str = include_str!("tables/collations.txt");
+
+/// In JSON it is its name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Collation(u16);
+
+impl Collation {
+    pub const UTF8MB4_GENERAL_CI: Self = Self(45);
+
+    pub fn from_id(id: u16) -> Option<Self> {
+        Self(id).find_name().map(|_| Self(id))
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        match name.strip_prefix("utf8_") {
+            Some(rest) => Self::before(&format!(" utf8mb3_{rest}\n")),
+            None => Self::before(&format!(" {name}\n")),
+        }
+    }
+
+    /// What `charset` gets in MySQL 8 unless a collation is named.
+    pub fn mysql_default(charset: Charset) -> Option<Self> {
+        match charset {
+            Charset::Binary => Self::from_name("binary"),
+            _ => Self::before(&format!(" {}_", charset.name())),
+        }
+    }
+
+    /// The collation of `charset` whose name ends in `suffix`, such as `bin`.
+    pub fn with_suffix(charset: Charset, suffix: &str) -> Option<Self> {
+        match charset {
+            Charset::Binary => Self::mysql_default(charset),
+            _ => Self::from_name(&format!("{}_{suffix}", charset.name())),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.find_name().unwrap_or_default()
+    }
+
+    /// Its name without that of its character set.
+    pub fn suffix(self) -> &'static str {
+        self.name().split_once('_').map_or("", |(_, suffix)| suffix)
+    }
+
+    fn find_name(self) -> Option<&'static str> {
+        let start = format!("\n{} ", self.0);
+        let rest = match memmem::find(LIST.as_bytes(), start.as_bytes()) {
+            Some(at) => &LIST[at + start.len()..],
+            None => LIST.strip_prefix(&start[1..])?,
+        };
+        rest.lines().next()
+    }
+
+    /// The number on the first line that has `text` after it.
+    fn before(text: &str) -> Option<Self> {
+        let at = memmem::find(LIST.as_bytes(), text.as_bytes())?;
+        LIST[..at].rsplit('\n').next()?.parse().ok().map(Self)
+    }
+}
+
+impl fmt::Debug for Collation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for Collation {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(self.name()),
+            false => serializer.serialize_u16(self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Collation {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return u16::deserialize(deserializer).map(Self);
+        }
+        let name = String::deserialize(deserializer)?;
+        Self::from_name(&name).ok_or_else(|| de::Error::custom("a collation is not known"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_is_found_by_number_and_name_and_has_the_charset_of_its_number() {
+        for (id, name) in LIST.lines().map(|line| line.split_once(' ').unwrap()) {
+            let collation = Collation::from_id(id.parse().unwrap()).unwrap();
+            assert_eq!(collation.name(), name);
+            assert_eq!(Collation::from_name(name).map(Collation::name), Some(name));
+            assert_eq!(
+                Charset::from_collation_id(collation.0.into()),
+                Charset::from_collation_name(name),
+                "{name}"
+            );
+        }
+        assert_eq!(Collation::from_id(0), None);
+        assert_eq!(
+            Collation::from_name("UTF8_BIN").unwrap().name(),
+            "utf8mb3_bin"
+        );
+        assert_eq!(
+            Collation::mysql_default(Charset::Latin1).unwrap().name(),
+            "latin1_swedish_ci"
+        );
+        assert!(
+            Charset::ALL
+                .iter()
+                .all(|&it| Collation::mysql_default(it).is_some())
+        );
+    }
 }

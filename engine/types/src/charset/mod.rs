@@ -1,7 +1,12 @@
 //! The servers' character sets, and their conversion to UTF-8.
 
 mod collation;
+mod collation_ids;
 mod scheme;
+mod transcode;
+
+pub use self::collation::Collation;
+pub use self::transcode::{Transcoder, Utf8Sink};
 
 use serde::{Deserialize, Serialize};
 
@@ -103,7 +108,7 @@ impl Charset {
     }
 
     pub fn from_collation_id(id: u32) -> Option<Self> {
-        collation::charset(id)
+        collation_ids::charset(id)
     }
 
     /// Servers before MySQL 8 and MariaDB 10.6 know utf8mb3 only by its old name, and all others take that too.

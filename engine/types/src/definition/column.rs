@@ -1,13 +1,13 @@
 //! A column's definition. The log stores it as JSON.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
-use std::mem::replace;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, is_default};
-use crate::charset::Charset;
+use super::Dialect;
+use super::default::DefaultValue;
+use crate::charset::{Charset, Collation};
+use crate::serde_util::is_default;
 
 macro_rules! kinds {
     ($($kind:ident $name:literal,)*) => {
@@ -180,6 +180,15 @@ pub struct Column {
     /// MariaDB's `JSON`, which is text with a check.
     #[serde(default, skip_serializing_if = "is_default")]
     pub json: bool,
+    /// `None` for a type without one, and where it is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collation: Option<Collation>,
+    /// `None` if it has none, or NULL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: Option<DefaultValue>,
+    /// It has `ON UPDATE CURRENT_TIMESTAMP`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updates_itself: bool,
 }
 
 impl Column {
@@ -200,6 +209,9 @@ impl Column {
             auto_increment: false,
             invisible: false,
             json: false,
+            collation: None,
+            default: None,
+            updates_itself: false,
         }
     }
 
@@ -252,16 +264,11 @@ impl Column {
             kind if binary => kind.name().replace("text", "blob"),
             kind => kind.name().to_owned(),
         };
-        let mut separator = '(';
-        for label in &self.labels {
-            text.push(replace(&mut separator, ','));
-            text += &quote_label(label);
-        }
-        for size in self.length.into_iter().chain(self.scale.map(u32::from)) {
-            let _ = write!(text, "{}{size}", replace(&mut separator, ','));
-        }
-        if separator == ',' {
-            text.push(')');
+        let sizes = self.length.into_iter().chain(self.scale.map(u32::from));
+        let labels = self.labels.iter().map(|label| quote_label(label));
+        let arguments: Vec<_> = labels.chain(sizes.map(|size| size.to_string())).collect();
+        if !arguments.is_empty() {
+            text += &format!("({})", arguments.join(","));
         }
         if self.unsigned {
             text += " unsigned";

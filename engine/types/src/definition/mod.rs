@@ -1,17 +1,16 @@
-//! Tables, columns and indexes as a server defines them. `sql` reads them, and `schema` keeps track of them.
+//! Tables, columns and indexes as a server defines them. The catalog keeps track of them.
 
 mod column;
+mod default;
 mod dialect;
+mod foreign_key;
 mod packed;
 mod table;
 
 pub use column::{Column, Doubts, Generated, Kind};
 pub use column::{can_hold, decode_label, reaches_past_utf8mb3};
+pub use default::{DefaultValue, Literal};
 pub use dialect::{Dialect, fold_case, same_name};
+pub use foreign_key::{ForeignKey, ForeignKeyName, ReferenceAction};
 pub use packed::PackedTable;
-pub use table::{Index, IndexKind, PRIMARY, Part, Table};
-
-/// Keeps defaults out of the stored JSON.
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub use table::{Index, IndexKind, PRIMARY, Part, SearchKind, Table};

@@ -5,34 +5,55 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Column, Doubts, Generated, Index, IndexKind, Kind, Part, Table, is_default};
-use crate::charset::Charset;
+use super::{
+    Column, DefaultValue, Doubts, ForeignKey, ForeignKeyName, Generated, Index, IndexKind, Kind,
+    Part, ReferenceAction, SearchKind, Table,
+};
+use crate::charset::{Charset, Collation};
+use crate::serde_util::is_default;
 
 /// In JSON it looks like the [`Table`].
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PackedTable(Arc<[u8]>);
 
-// postcard needs every field, and the definitions' own serde form leaves defaults out.
+// postcard needs every field, and the definitions' own serde form leaves defaults out. The foreign
+// keys come first, so that the first byte tells whether there are any.
 type FlatTable = (
+    Vec<FlatKey>,
     Vec<FlatColumn>,
     Vec<FlatIndex>,
     Vec<String>,
-    Option<Charset>,
-    bool,
+    TextAndEngine,
+    [bool; 2],
 );
-type FlatIndex = (Box<str>, IndexKind, Vec<(Box<str>, Option<u32>)>, bool);
+type TextAndEngine = (Option<Charset>, Option<Collation>, Option<Box<str>>);
+type FlatKey = (
+    ForeignKeyName,
+    [Vec<String>; 2],
+    Option<String>,
+    String,
+    [ReferenceAction; 2],
+);
+type FlatIndex = (Box<str>, IndexKind, Vec<FlatPart>, bool, Option<SearchKind>);
+type FlatPart = (Box<str>, Option<u32>, bool, Option<Box<str>>);
 type FlatColumn = (
-    (Box<str>, Kind, Option<u32>, Option<Charset>),
+    (
+        Box<str>,
+        Kind,
+        Option<u32>,
+        Option<(Option<Charset>, Option<Collation>)>,
+    ),
     Option<Box<RareParts>>,
     u8,
 );
-/// The scale, the labels and those in doubt, and how it is computed. Most columns have none of these.
+/// The scale, the labels and those in doubt, how it is computed, and its default. Most columns have none of these.
 type RareParts = (
     Option<u8>,
     Box<[String]>,
     Vec<usize>,
     Option<Generated>,
     Option<Vec<String>>,
+    Option<DefaultValue>,
 );
 
 impl PackedTable {
@@ -43,24 +64,18 @@ impl PackedTable {
             constraints,
             charset,
             system_versioned,
+            collation,
+            engine,
+            foreign_keys,
+            is_detailed,
         } = table;
-        let flat_index = |Index {
-                              name,
-                              kind,
-                              parts,
-                              hashed,
-                          }| {
-            let parts = parts
-                .into_iter()
-                .map(|Part { column, prefix }| (column, prefix));
-            (name, kind, parts.collect(), hashed)
-        };
         let flat: FlatTable = (
+            foreign_keys.into_iter().map(flatten_key).collect(),
             columns.into_iter().map(flatten).collect(),
-            indexes.into_iter().map(flat_index).collect(),
+            indexes.into_iter().map(flatten_index).collect(),
             constraints,
-            charset,
-            system_versioned,
+            (charset, collation, engine),
+            [system_versioned, is_detailed],
         );
         Self(
             postcard::to_allocvec(&flat)
@@ -70,26 +85,34 @@ impl PackedTable {
     }
 
     pub fn unpack(&self) -> Table {
-        let (columns, indexes, constraints, charset, system_versioned): FlatTable =
-            postcard::from_bytes(&self.0).expect("`new` made these bytes");
-        let index = |(name, kind, parts, hashed): FlatIndex| {
-            let parts = parts
-                .into_iter()
-                .map(|(column, prefix)| Part { column, prefix });
-            Index {
-                name,
-                kind,
-                parts: parts.collect(),
-                hashed,
-            }
-        };
+        let (
+            keys,
+            columns,
+            indexes,
+            constraints,
+            (charset, collation, engine),
+            [system_versioned, is_detailed],
+        ): FlatTable = postcard::from_bytes(&self.0).expect("`new` made these bytes");
         Table {
             columns: columns.into_iter().map(unflatten).collect(),
-            indexes: indexes.into_iter().map(index).collect(),
+            indexes: indexes.into_iter().map(unflatten_index).collect(),
             constraints,
             charset,
             system_versioned,
+            collation,
+            engine,
+            foreign_keys: keys.into_iter().map(unflatten_key).collect(),
+            is_detailed,
         }
+    }
+
+    pub fn has_foreign_keys(&self) -> bool {
+        self.0.first() != Some(&0)
+    }
+
+    /// False if `name` is nowhere in the definition. It unpacks nothing.
+    pub fn may_name(&self, name: &str) -> bool {
+        memchr::memmem::find(&self.0, name.as_bytes()).is_some()
     }
 
     pub fn size(&self) -> usize {
@@ -115,6 +138,9 @@ fn flatten(column: Column) -> FlatColumn {
         auto_increment,
         invisible,
         json,
+        collation,
+        default,
+        updates_itself,
     } = column;
     let flags = [
         unsigned,
@@ -123,21 +149,29 @@ fn flatten(column: Column) -> FlatColumn {
         auto_increment,
         invisible,
         json,
+        updates_itself,
     ];
     let bits = flags
         .into_iter()
         .rfold(0, |bits, flag| bits << 1 | u8::from(flag));
-    let rare = (scale, labels, doubts, generated, inputs);
+    let rare = (scale, labels, doubts, generated, inputs, default);
     (
-        (name, kind, length, charset),
+        (
+            name,
+            kind,
+            length,
+            Some((charset, collation)).filter(|text| !is_default(text)),
+        ),
         (!is_default(&rare)).then(|| rare.into()),
         bits,
     )
 }
 
 fn unflatten(flat: FlatColumn) -> Column {
-    let ((name, kind, length, charset), rare, bits) = flat;
-    let (scale, labels, doubts, generated, inputs) = rare.map(|rare| *rare).unwrap_or_default();
+    let ((name, kind, length, text), rare, bits) = flat;
+    let (charset, collation) = text.unwrap_or_default();
+    let (scale, labels, doubts, generated, inputs, default) =
+        rare.map(|rare| *rare).unwrap_or_default();
     let [
         unsigned,
         zerofill,
@@ -145,6 +179,7 @@ fn unflatten(flat: FlatColumn) -> Column {
         auto_increment,
         invisible,
         json,
+        updates_itself,
     ] = std::array::from_fn(|bit| bits >> bit & 1 == 1);
     Column {
         name,
@@ -162,6 +197,80 @@ fn unflatten(flat: FlatColumn) -> Column {
         auto_increment,
         invisible,
         json,
+        collation,
+        default,
+        updates_itself,
+    }
+}
+
+fn flatten_index(index: Index) -> FlatIndex {
+    let Index {
+        name,
+        kind,
+        parts,
+        hashed,
+        search,
+    } = index;
+    let flatten = |Part {
+                       column,
+                       prefix,
+                       descending,
+                       expression,
+                   }| (column, prefix, descending, expression);
+    (
+        name,
+        kind,
+        parts.into_iter().map(flatten).collect(),
+        hashed,
+        search,
+    )
+}
+
+fn unflatten_index((name, kind, parts, hashed, search): FlatIndex) -> Index {
+    let unflatten = |(column, prefix, descending, expression)| Part {
+        column,
+        prefix,
+        descending,
+        expression,
+    };
+    Index {
+        name,
+        kind,
+        parts: parts.into_iter().map(unflatten).collect(),
+        hashed,
+        search,
+    }
+}
+
+fn flatten_key(key: ForeignKey) -> FlatKey {
+    let ForeignKey {
+        name,
+        columns,
+        parent_db,
+        parent_table,
+        parent_columns,
+        on_delete,
+        on_update,
+    } = key;
+    (
+        name,
+        [columns, parent_columns],
+        parent_db,
+        parent_table,
+        [on_delete, on_update],
+    )
+}
+
+fn unflatten_key(flat: FlatKey) -> ForeignKey {
+    let (name, [columns, parent_columns], parent_db, parent_table, [on_delete, on_update]) = flat;
+    ForeignKey {
+        name,
+        columns,
+        parent_db,
+        parent_table,
+        parent_columns,
+        on_delete,
+        on_update,
     }
 }
 

@@ -5,8 +5,10 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::column::{Column, Generated, Kind};
-use super::{is_default, same_name};
-use crate::charset::Charset;
+use super::foreign_key::ForeignKey;
+use super::same_name;
+use crate::charset::{Charset, Collation};
+use crate::serde_util::is_default;
 
 /// The name of every primary key.
 pub const PRIMARY: &str = "PRIMARY";
@@ -27,6 +29,18 @@ pub struct Table {
     pub charset: Option<Charset>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub system_versioned: bool,
+    /// What a new column gets; `None` if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collation: Option<Collation>,
+    /// In lower case. `None` for InnoDB, and if no statement named one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Whether its defaults, its foreign keys and the details of its indexes are all here. A definition
+    /// from format 1 lacks them, also after later DDL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_detailed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +51,17 @@ pub struct Index {
     /// MariaDB's `UNIQUE ... USING HASH`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hashed: bool,
+    /// Set for [`IndexKind::Search`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub search: Option<SearchKind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SearchKind {
+    FullText,
+    Spatial,
+    Vector,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,6 +84,11 @@ pub struct Part {
     pub column: Box<str>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub prefix: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub descending: bool,
+    /// SQL as the statement had it, with its parentheses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expression: Option<Box<str>>,
 }
 
 impl Index {
@@ -68,6 +98,7 @@ impl Index {
             kind,
             parts,
             hashed: false,
+            search: None,
         }
     }
 
@@ -81,6 +112,8 @@ impl Part {
         Self {
             column: column.into(),
             prefix: None,
+            descending: false,
+            expression: None,
         }
     }
 }
@@ -97,6 +130,27 @@ impl Table {
 
     pub fn is_certain(&self) -> bool {
         self.columns.iter().all(Column::is_certain)
+    }
+
+    /// The definition without what has no bearing on reading its rows, and can be spelled in several ways.
+    #[must_use]
+    pub fn without_details(mut self) -> Self {
+        for column in &mut self.columns {
+            (column.collation, column.default, column.updates_itself) = (None, None, false);
+        }
+        for index in &mut self.indexes {
+            index.search = None;
+            for part in &mut index.parts {
+                (part.descending, part.expression) = (false, None);
+            }
+        }
+        Self {
+            collation: None,
+            engine: None,
+            foreign_keys: Vec::new(),
+            is_detailed: false,
+            ..self
+        }
     }
 
     /// Whether it has what MySQL takes for a generated invisible primary key.

@@ -6,7 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bytes::set_bits;
 use crate::charset::Charset;
+use crate::error::Malformed;
+
+pub const UNKNOWN_MEMBER: Malformed =
+    Malformed("an ENUM or a SET holds a member that its definition lacks");
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
@@ -88,6 +93,30 @@ pub struct ColumnLayout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub special: Option<Special>,
     pub presence: Presence,
+}
+
+impl ColumnLayout {
+    /// The text of an `ENUM` value. The invalid value 0 is empty.
+    pub fn enum_text(&self, number: u64) -> Result<&str, Malformed> {
+        number
+            .checked_sub(1)
+            .map_or(Ok(""), |index| self.label(index))
+    }
+
+    /// The text of a `SET` value. As on the server, an empty label at the front gets no comma.
+    pub fn set_text(&self, bits: u64) -> Result<String, Malformed> {
+        set_bits(bits).try_fold(String::new(), |text, index| {
+            let comma = if text.is_empty() { "" } else { "," };
+            Ok(text + comma + self.label(index)?)
+        })
+    }
+
+    fn label(&self, index: u64) -> Result<&str, Malformed> {
+        let label = usize::try_from(index)
+            .ok()
+            .and_then(|index| self.labels.get(index));
+        label.map(String::as_str).ok_or(UNKNOWN_MEMBER)
+    }
 }
 
 /// What a declared type says beyond its encoding.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::source::{Source, Span};
+use super::table::ColumnDecoders;
 use super::{Result, malformed};
 use crate::bytes::bit;
-use crate::change::RowsHead;
-use crate::row::{Encoding, RowOp, TableLayout, Width};
+use crate::row::{RowOp, RowsHead, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {
@@ -17,12 +17,6 @@ pub enum Cell {
     Value(Span),
     /// Edits to the before image's JSON document.
     Diffs(Span),
-}
-
-/// What it takes to step over a table's rows.
-pub struct RowShape {
-    widths: Vec<Width>,
-    json_columns: Vec<usize>,
 }
 
 /// The cells of the current row, one for each column. The memory is kept from row to row.
@@ -37,8 +31,8 @@ pub struct Images {
 }
 
 /// How far [`Images`] have come through a run of rows.
-pub struct Walk<'a> {
-    shape: &'a RowShape,
+pub struct RunProgress<'a> {
+    columns: &'a ColumnDecoders,
     rest: Span,
     numbers: Range<u64>,
     first: u64,
@@ -51,35 +45,23 @@ struct Image {
     cells: Vec<Cell>,
 }
 
-impl RowShape {
-    pub fn new(layout: &TableLayout) -> Self {
-        let encodings = layout.columns.iter().map(|column| column.encoding);
-        let is_json =
-            |(index, encoding)| matches!(encoding, Encoding::Json { .. }).then_some(index);
-        Self {
-            widths: encodings.clone().map(Encoding::width).collect(),
-            json_columns: encodings.enumerate().filter_map(is_json).collect(),
-        }
-    }
-}
-
 impl Images {
     /// Prepares for rows that fill `size` bytes, of which those before the `first` are not wanted.
     pub fn start<'a>(
         &mut self,
-        shape: &'a RowShape,
+        columns: &'a ColumnDecoders,
         head: &RowsHead,
         size: u64,
         first: u64,
-    ) -> Walk<'a> {
+    ) -> RunProgress<'a> {
         self.partial = head.op == RowOp::PartialUpdate;
         self.paired = self.partial || head.op == RowOp::Update;
-        self.first.start(shape, head.first_columns);
+        self.first.start(columns, head.first_columns);
         if self.paired {
-            self.second.start(shape, head.second_columns);
+            self.second.start(columns, head.second_columns);
         }
-        Walk {
-            shape,
+        RunProgress {
+            columns,
             rest: Span {
                 start: 0,
                 len: size,
@@ -91,13 +73,13 @@ impl Images {
 
     /// Moves to the next row that is wanted, and returns its number.
     #[inline]
-    pub fn next(&mut self, walk: &mut Walk, source: &mut impl Source) -> Result<Option<u64>> {
-        while let Some(nth) = walk.numbers.next() {
-            self.read(walk.shape, source, &mut walk.rest)?;
-            if walk.numbers.is_empty() && walk.rest.len > 0 {
+    pub fn next(&mut self, run: &mut RunProgress, source: &mut impl Source) -> Result<Option<u64>> {
+        while let Some(nth) = run.numbers.next() {
+            self.read(run.columns, source, &mut run.rest)?;
+            if run.numbers.is_empty() && run.rest.len > 0 {
                 return malformed("bytes remain after the last row");
             }
-            if nth >= walk.first {
+            if nth >= run.first {
                 return Ok(Some(nth));
             }
         }
@@ -106,11 +88,16 @@ impl Images {
 
     /// Takes one row off the front of `rest`.
     #[inline]
-    fn read(&mut self, shape: &RowShape, source: &mut impl Source, rest: &mut Span) -> Result {
+    fn read(
+        &mut self,
+        columns: &ColumnDecoders,
+        source: &mut impl Source,
+        rest: &mut Span,
+    ) -> Result {
         self.first.read(source, rest)?;
         self.diffs_alone.clear();
         if self.partial {
-            self.read_partial(shape, source, rest)
+            self.read_partial(columns, source, rest)
         } else if self.paired {
             self.second.read(source, rest)
         } else {
@@ -134,18 +121,18 @@ impl Images {
 
     fn read_partial(
         &mut self,
-        shape: &RowShape,
+        columns: &ColumnDecoders,
         source: &mut impl Source,
         rest: &mut Span,
     ) -> Result {
         // One bit for each JSON column of the table, whether or not the image holds it.
         let diffed = match rest.packed(source)? {
             0 => return self.second.read(source, rest),
-            1 => rest.take(shape.json_columns.len().div_ceil(8) as u64)?,
+            1 => rest.take(columns.json_columns.len().div_ceil(8) as u64)?,
             _ => return malformed("a partial update has unknown value options"),
         };
         self.second.read(source, rest)?;
-        for (nth, &column) in shape.json_columns.iter().enumerate() {
+        for (nth, &column) in columns.json_columns.iter().enumerate() {
             let cell = &mut self.second.cells[column];
             if let Cell::Value(diffs) = *cell
                 && source.word(diffed.start + nth as u64 / 8)? >> (nth % 8) & 1 == 1
@@ -166,13 +153,13 @@ impl Images {
 }
 
 impl Image {
-    fn start(&mut self, shape: &RowShape, columns: &[u8]) {
-        let widths = shape.widths.iter().copied().enumerate();
+    fn start(&mut self, columns: &ColumnDecoders, bitmap: &[u8]) {
+        let widths = columns.widths.iter().copied().enumerate();
         self.present.clear();
         self.present
-            .extend(widths.filter(|&(index, _)| bit(columns, index)));
+            .extend(widths.filter(|&(index, _)| bit(bitmap, index)));
         self.cells.clear();
-        self.cells.resize(shape.widths.len(), Cell::Absent);
+        self.cells.resize(columns.widths.len(), Cell::Absent);
     }
 
     fn read(&mut self, source: &mut impl Source, row: &mut Span) -> Result {

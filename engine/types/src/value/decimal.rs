@@ -18,6 +18,7 @@ pub const POWERS_OF_TEN: [u32; 10] = {
 };
 
 /// Reads a decimal's groups from the most significant on.
+#[derive(Clone, Copy, Debug)]
 pub struct Decimal {
     pub negative: bool,
     rest: Span,
@@ -28,15 +29,12 @@ pub struct Decimal {
 }
 
 #[derive(Clone, Copy)]
-pub struct Group {
+pub struct DigitGroup {
     pub value: u32,
     pub digits: u8,
 }
 
 impl Decimal {
-    /// The most that [`small_unscaled`](Self::small_unscaled) takes.
-    pub const SMALL_DIGITS: u8 = 18;
-
     #[inline(always)]
     pub fn new(source: &mut impl Source, span: Span, precision: u8, scale: u8) -> Result<Self> {
         if scale > precision || precision > MOST_DIGITS {
@@ -52,9 +50,15 @@ impl Decimal {
         })
     }
 
+    /// Whether [`small_unscaled`](Self::small_unscaled) can take it.
+    #[inline(always)]
+    pub fn is_small(&self) -> bool {
+        self.whole_digits + self.fraction_digits <= 18
+    }
+
     /// The next group before the point.
     #[inline(always)]
-    pub fn whole(&mut self, source: &mut impl Source) -> Result<Option<Group>> {
+    pub fn whole(&mut self, source: &mut impl Source) -> Result<Option<DigitGroup>> {
         let Some(others) = self.whole_digits.checked_sub(1) else {
             return Ok(None);
         };
@@ -65,7 +69,7 @@ impl Decimal {
 
     /// The next group after the point, once those before it are read.
     #[inline(always)]
-    pub fn fraction(&mut self, source: &mut impl Source) -> Result<Option<Group>> {
+    pub fn fraction(&mut self, source: &mut impl Source) -> Result<Option<DigitGroup>> {
         let digits = self.fraction_digits.min(9);
         if digits == 0 {
             return Ok(None);
@@ -75,7 +79,7 @@ impl Decimal {
     }
 
     #[inline(always)]
-    fn group(&mut self, source: &mut impl Source, digits: u8) -> Result<Group> {
+    fn group(&mut self, source: &mut impl Source, digits: u8) -> Result<DigitGroup> {
         let width = u64::from(digits.div_ceil(2).min(4));
         let stored = source.big_endian(self.rest.take(width)?)?;
         let inverted = if self.negative { low_bytes(width) } else { 0 };
@@ -84,14 +88,14 @@ impl Decimal {
         if value >= POWERS_OF_TEN[usize::from(digits)] {
             return malformed("a decimal has a digit group out of range");
         }
-        Ok(Group { value, digits })
+        Ok(DigitGroup { value, digits })
     }
 
     /// The value without its point.
     #[inline(always)]
     pub fn small_unscaled(mut self, source: &mut impl Source) -> Result<i64> {
         let mut number = 0;
-        let mut add = |Group { value, digits }| {
+        let mut add = |DigitGroup { value, digits }| {
             number = number * i64::from(POWERS_OF_TEN[usize::from(digits)]) + i64::from(value);
         };
         while let Some(group) = self.whole(source)? {

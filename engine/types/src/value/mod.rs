@@ -1,30 +1,48 @@
 //! The one decoder of rows and their values. It reads by position, so no value is ever held whole.
 
-pub mod cells;
+mod cells;
 pub mod decimal;
-pub mod inflate;
+mod decode;
+mod inflate;
 pub mod json;
-pub mod padding;
+mod padding;
 pub mod pages;
+mod rows;
 pub mod source;
+mod table;
 pub mod temporal;
 
-use crate::change::RenderError;
+pub use self::cells::Cell;
+pub use self::decode::{Binary, Document, Storage, Text, Value, ValueType};
+pub use self::rows::{Row, RowBuffers, RowBytes, RowCursor, RowData, Rows, Side};
+pub use self::table::{ColumnDecoders, Memo, TableDecoder};
+use crate::error::{ChangeError, Error, Malformed};
 
-/// A [`RenderError`] behind a pointer, so that results on the row path fit in registers.
+/// A [`ChangeError`] behind a pointer, so that results on the row path fit in registers.
 #[derive(Debug)]
-pub struct Fault(pub Box<RenderError>);
+pub struct ValueError(Box<ChangeError>);
 
-pub type Result<T = ()> = std::result::Result<T, Fault>;
+pub type Result<T = ()> = std::result::Result<T, ValueError>;
 
-impl<E: Into<RenderError>> From<E> for Fault {
-    #[cold]
-    fn from(error: E) -> Self {
-        Self(Box::new(error.into()))
+macro_rules! boxes {
+    ($($error:ty),*) => {$(
+        impl From<$error> for ValueError {
+            #[cold]
+            fn from(error: $error) -> Self {
+                Self(Box::new(error.into()))
+            }
+        }
+    )*};
+}
+boxes!(ChangeError, Error, Malformed);
+
+impl From<ValueError> for ChangeError {
+    fn from(error: ValueError) -> Self {
+        *error.0
     }
 }
 
 #[cold]
 pub fn malformed<T>(what: &'static str) -> Result<T> {
-    Err(crate::error::Malformed(what).into())
+    Err(Malformed(what).into())
 }

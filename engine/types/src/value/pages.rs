@@ -4,11 +4,19 @@
 
 use super::source::Source;
 use super::{Result, malformed};
-use crate::change::LongRow;
+use crate::error::ChangeError;
 
 const PAGE_BYTES: u64 = 64 << 10;
 const MOST_PAGES: usize = 16;
 const VACANT: u64 = u64::MAX;
+
+/// The bytes of a row that is larger than a frame, read from the log as they are needed.
+pub trait LongRow {
+    fn size(&self) -> u64;
+
+    /// The bytes from `offset` to the end of their frame: at least one, or an error.
+    fn chunk(&mut self, offset: u64) -> std::result::Result<&[u8], ChangeError>;
+}
 
 /// The cache's memory, kept from row to row. The page used last is first.
 #[derive(Default)]

@@ -35,7 +35,7 @@ pub struct DateTime {
 
 /// How a column stores its times.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock {
+pub struct TimeEncoding {
     /// A second's fraction digits.
     digits: u8,
     /// From before MySQL 5.6.4; with digits, MariaDB 5.3's.
@@ -157,7 +157,7 @@ impl DateTime {
     }
 }
 
-impl Clock {
+impl TimeEncoding {
     pub fn new(digits: u8, old: bool) -> Self {
         Self {
             digits: digits.min(6),

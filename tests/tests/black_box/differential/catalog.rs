@@ -1,6 +1,7 @@
 //! The tables as the server has them: `information_schema` and SELECT.
 
-use binspool_tests::{Sql, Version};
+use binspool_tests::{ServerDetails, Sql, Version};
+use binspool_types::row::TableName;
 
 use super::cells::{Cell, Kind};
 use super::{DATABASES, literal, quoted};
@@ -23,6 +24,7 @@ pub struct Table {
     pub name: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
+    pub details: ServerDetails,
 }
 
 pub fn read_tables(sql: &mut Sql, version: Version) -> Vec<Table> {
@@ -35,9 +37,11 @@ pub fn read_tables(sql: &mut Sql, version: Version) -> Vec<Table> {
     ));
     let tables = described.chunk_by(|a, b| a[..2] == b[..2]);
     let read = |described: &[Vec<Option<String>>]| {
+        let [database, name] = [0, 1].map(|index| described[0][index].clone().unwrap());
         let mut table = Table {
-            database: described[0][0].clone().unwrap(),
-            name: described[0][1].clone().unwrap(),
+            details: ServerDetails::read(sql, &TableName::new(&database, &name)),
+            database,
+            name,
             columns: described.iter().map(|row| column(row, version)).collect(),
             rows: Vec::new(),
         };

@@ -153,7 +153,7 @@ impl Author {
             1 => format!("AFTER {}", quoted(&self.pick_ref(&table.columns).name)),
             _ => String::new(),
         };
-        match self.rng.u8(..20) {
+        match self.rng.u8(..24) {
             0..=3 => format!("ADD COLUMN {} {place}", self.new_column()),
             4 => format!("ADD ({}, {})", self.new_column(), self.new_column()),
             5 | 6 => format!("DROP {column}"),
@@ -180,6 +180,16 @@ impl Author {
             18 if self.version.is_mysql() || is_plain(&table.database) && is_plain(&table.name) => {
                 format!("RENAME TO {}", self.new_table_name())
             }
+            19 => format!("ADD INDEX (id DESC, {column})"),
+            20 => format!(
+                "ALTER {column} {}",
+                self.pick(&["SET DEFAULT 1", "DROP DEFAULT"])
+            ),
+            // Each row is its own parent, so that any row can be inserted and none cascades to another.
+            21 | 22 => format!(
+                "ADD FOREIGN KEY (id) REFERENCES {} (id) ON DELETE CASCADE",
+                table.sql_name()
+            ),
             _ => format!("DROP {column}, ADD {column} {} {place}", self.definition()),
         }
     }
@@ -195,9 +205,18 @@ impl Author {
                     self.pick(&["BIGINT AS (id * -3)", "VARCHAR(30) AS (CONCAT('n,', id))"]);
                 format!("{expression} {}", self.pick(&["VIRTUAL", "STORED"]))
             }
-            1..=3 => self.number_type() + self.pick(&["", " NULL", " NOT NULL"]),
-            4 | 5 => self.time_type() + " NULL",
-            6..=9 => self.text_type(),
+            1..=3 => {
+                self.number_type()
+                    + self.pick(&[
+                        "",
+                        " NULL",
+                        " NOT NULL",
+                        " DEFAULT 1",
+                        " NOT NULL DEFAULT TRUE",
+                    ])
+            }
+            4 | 5 => self.time_type() + self.pick(&[" NULL", " NULL", " NULL DEFAULT 20200229"]),
+            6..=9 => self.text_type() + self.pick(&["", "", "", " DEFAULT ''", " DEFAULT '1'"]),
             _ => self.other_type(),
         };
         if self.version != Version::Mysql57 && self.one_in(12) {

@@ -10,17 +10,19 @@ mod copied;
 mod ddl;
 mod dml;
 mod replay;
+mod schema_changes;
 mod sessions;
 mod values;
 
 use std::env;
 use std::ops::Range;
 
-use binspool_tests::{Capture, Server, Sql, Version, announce};
+use binspool_tests::{Capture, DefaultProbe, Server, Sql, Version, announce};
 use fastrand::Rng;
 
 use self::catalog::{Table, read_tables};
 use self::replay::{Round, replay};
+use self::schema_changes::Compared;
 use crate::support::decode_all;
 
 const ROUNDS: usize = 20;
@@ -41,9 +43,11 @@ fn replaying_the_output_equals_select() {
     for version in Version::selected() {
         let server = Server::start(version, &["--sql-mode="]);
         let (mut accepted, mut refused, mut changes, mut copied) = (0, 0, 0, 0);
+        let (mut probe, mut compared) = (DefaultProbe::new(server.session()), Compared::default());
+        let mut undecoded = 0;
         for seed in seeds() {
             let mut author = Author::new(&server, seed);
-            match check_history(&server, &mut author) {
+            match check_history(&server, &mut author, &mut probe, &mut compared) {
                 Ok(counts) => (changes, copied) = (changes + counts.0, copied + counts.1),
                 Err(difference) => {
                     let next = seed + 1;
@@ -58,12 +62,27 @@ fn replaying_the_output_equals_select() {
             }
             accepted += author.accepted;
             refused += author.refused;
+            undecoded += usize::from(author.needs_session_ages);
         }
         announce(&format!(
             "differential on {version}, seeds {:?}: {changes} changes from {accepted} statements; \
              the server refused {refused} more; {copied} rows copied",
             seeds()
         ));
+        let Compared {
+            definitions,
+            defaults,
+            foreign_keys,
+            origins,
+        } = compared;
+        announce(&format!(
+            "  {definitions} definitions with {defaults} defaults and {foreign_keys} foreign keys; {origins} columns traced; \
+ `decode` skipped for {undecoded} seeds, whose files do not tell temporary tables apart"
+        ));
+        assert!(
+            definitions > 0 && defaults > 0 || !failures.is_empty(),
+            "no definition had a default"
+        );
         assert!(
             refused < accepted / 2,
             "the generator writes too much bad SQL"
@@ -79,7 +98,12 @@ fn catch_up(capture: &Capture) -> Result<(), String> {
 }
 
 /// Returns how many changes the history had, and how many rows it left to copy.
-fn check_history(server: &Server, author: &mut Author) -> Result<(usize, usize), String> {
+fn check_history(
+    server: &Server,
+    author: &mut Author,
+    probe: &mut DefaultProbe,
+    compared: &mut Compared,
+) -> Result<(usize, usize), String> {
     author.clear_server(server);
     // One log learns the tables from their DDL, and one from the server, halfway.
     let early = Capture::begin(server, &[]);
@@ -105,6 +129,7 @@ fn check_history(server: &Server, author: &mut Author) -> Result<(usize, usize),
         let read = capture.spawn("read", &[]).finish();
         changes = replay(&read, &rounds[first..]).map_err(|e| format!("{name} log: {e}"))?;
     }
+    schema_changes::compare(&early, &rounds, probe, compared)?;
     if !author.needs_session_ages {
         replay(&decode_all(server, &[]), &rounds).map_err(|e| format!("decode: {e}"))?;
     }

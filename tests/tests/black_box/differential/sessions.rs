@@ -87,7 +87,7 @@ impl Author {
             "CREATE TEMPORARY TABLE marks.work (n INT); {statement}; DROP TEMPORARY TABLE marks.work"
         );
         // Unless the binlog says so, only a session that is newer than the log is known to have meant the real table.
-        let is_atomic = self.version.is_mysql8() && !self.uses_myisam;
+        let is_atomic = self.version.is_mysql8() && self.sql.value("SELECT COUNT(*) FROM information_schema.tables WHERE engine = 'MyISAM' AND table_schema <> 'mysql'") == "0";
         let is_told = is_atomic || self.version >= Version::Mariadb114;
         let older = (!is_told).then(|| {
             let newer = self.sql.another();

@@ -1,9 +1,8 @@
 //! What `check` has found, printed as it is found.
 
+use binspool_io::report::printable;
+use binspool_io::stdout::print_text;
 use binspool_types::error::{Error, Severity};
-
-use crate::output::print_text;
-use crate::report::printable;
 
 #[derive(Default)]
 pub struct Findings {

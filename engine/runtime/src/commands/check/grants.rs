@@ -1,5 +1,6 @@
 //! What the account may do. Each grant is tried, since roles and proxies make `SHOW GRANTS` a poor guide.
 
+use binspool_io::mysql::Connection;
 use binspool_mysql::schema::TableList;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::error::Error;
@@ -8,7 +9,6 @@ use binspool_types::row::TableName;
 use binspool_types::server::ServerError;
 
 use super::findings::Findings;
-use crate::query::Connection;
 
 const DENIED: [u16; 2] = [1045, 1227];
 const TABLE_DENIED: u16 = 1142;

@@ -9,6 +9,10 @@ mod variables;
 use std::path::Path;
 use std::sync::Arc;
 
+use binspool_io::directory::{self, Directory};
+use binspool_io::mysql::Connection;
+use binspool_io::tls::Mode;
+use binspool_io::{data_dir, units};
 use binspool_log::storage::{self, Retention};
 use binspool_types::error::Error;
 use rustix::fs::Access;
@@ -17,11 +21,8 @@ use self::findings::Findings;
 use self::grants::Account;
 use self::variables::Variables;
 use super::run::{Options, Plan};
-use crate::directory::{self, Directory};
-use crate::query::Connection;
-use crate::settings::{Settings, units};
-use crate::tls::Mode;
-use crate::{data_dir, first_contact, monitor, signals};
+use crate::settings::Settings;
+use crate::{first_contact, monitor, signals};
 
 pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
     let plan = options.plan(settings)?;

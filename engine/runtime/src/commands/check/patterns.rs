@@ -1,6 +1,8 @@
 //! Whether each pattern matches something, and whether the server logs what is to be captured.
 
 use binspool_capture::capture::DatabaseFilters;
+use binspool_io::directory::{Access, Directory};
+use binspool_io::mysql::Connection;
 use binspool_log::storage;
 use binspool_mysql::schema::{Catalog, CatalogQueries, Match};
 use binspool_types::definition::Dialect;
@@ -8,8 +10,6 @@ use binspool_types::error::Error;
 
 use super::findings::Findings;
 use crate::commands::run::Plan;
-use crate::directory::{Access, Directory};
-use crate::query::Connection;
 
 pub async fn judge(
     connection: &mut Connection,

@@ -1,12 +1,12 @@
 //! What an index needs of the source in order to converge.
 
+use binspool_io::mysql::Connection;
 use binspool_mysql::sql::quote_table;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
 use super::findings::Findings;
-use crate::query::Connection;
 
 const KEYLESS: &str = "SELECT table_schema, table_name FROM information_schema.tables
     WHERE table_type = 'BASE TABLE' AND (table_schema, table_name) NOT IN (

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use binspool_io::mysql::Connection;
+use binspool_io::units;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Error;
 use binspool_types::server::{Flavor, ServerVersion};
 
 use super::findings::Findings;
-use crate::query::Connection;
-use crate::settings::units;
 
 const DAY: u64 = 86_400;
 /// An outage over a weekend should not lose history.

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::path::{self, Leg};
-use super::{Container, Value};
+use super::{Container, JsonValue};
 use crate::error::Error;
 use crate::value::source::{Source, Span};
 use crate::value::{Result, malformed};
@@ -17,7 +17,7 @@ const BUDGET: u64 = 8 << 20;
 const NO_SUCH_PLACE: &str = "a JSON diff does not fit its document";
 
 pub enum Node {
-    Stored(Value),
+    Stored(JsonValue),
     Edited(Box<Edited>),
 }
 
@@ -35,8 +35,8 @@ pub enum Piece {
 
 #[derive(Clone, Copy)]
 enum Diff {
-    Replace(Value),
-    Insert(Value),
+    Replace(JsonValue),
+    Insert(JsonValue),
     Remove,
 }
 
@@ -78,7 +78,7 @@ impl Stored {
 }
 
 pub fn apply(source: &mut impl Source, document: Span, mut diffs: Span) -> Result<Node> {
-    let mut root = Node::Stored(Value::document(source, document)?);
+    let mut root = Node::Stored(JsonValue::document(source, document)?);
     let mut editor = Editor {
         source,
         budget: BUDGET,
@@ -90,7 +90,7 @@ pub fn apply(source: &mut impl Source, document: Span, mut diffs: Span) -> Resul
             inserts,
         } = Stored::take(editor.source, &mut diffs)?;
         let diff = match value
-            .map(|it| Value::document(editor.source, it))
+            .map(|it| JsonValue::document(editor.source, it))
             .transpose()?
         {
             Some(value) if inserts => Diff::Insert(value),
@@ -125,7 +125,7 @@ impl<S: Source> Editor<'_, S> {
             *node = Node::Stored(value);
             return Ok(());
         };
-        if let Node::Stored(Value::Container(container)) = *node {
+        if let Node::Stored(JsonValue::Container(container)) = *node {
             self.spend(size_of::<Edited>() as u64)?;
             let pieces = vec![Piece::Kept(0..container.count)];
             *node = Node::Edited(Box::new(Edited { container, pieces }));

@@ -12,7 +12,7 @@ pub const MOST_LEVELS: usize = 128;
 const LITERAL: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Value {
+pub enum JsonValue {
     Null,
     Bool(bool),
     Signed(i64),
@@ -34,7 +34,7 @@ pub struct Container {
     span: Span,
 }
 
-impl Value {
+impl JsonValue {
     pub fn document(source: &mut impl Source, mut span: Span) -> Result<Self> {
         // What a NOT NULL column holds when it was given no value.
         if span.len == 0 {
@@ -106,14 +106,14 @@ impl Container {
     }
 
     #[inline]
-    pub fn value(&self, source: &mut impl Source, index: u64) -> Result<Value> {
+    pub fn value(&self, source: &mut impl Source, index: u64) -> Result<JsonValue> {
         let mut entry = self.span.skip(self.value_entry(index))?;
         let kind = entry.uint(source, 1)?;
         let inlined = matches!((kind, self.width), (LITERAL..=6, _) | (7 | 8, 4));
         if !inlined {
             entry = self.span.skip(entry.uint(source, self.width)?)?;
         }
-        Value::read(source, kind, entry)
+        JsonValue::read(source, kind, entry)
     }
 
     #[inline]

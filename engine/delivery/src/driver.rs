@@ -1,0 +1,267 @@
+//! The one loop that moves the log into a sink. The sink's checkpoint is the truth: after any failure
+//! the driver asks for it again, so it never needs to know whether a commit took effect.
+
+use std::time::Duration;
+
+use binspool_log::disk::Disk;
+use binspool_log::read::{Delivery, Eager, EagerStep, ReadOptions, Reader, Step};
+use binspool_log::storage::Mark;
+use binspool_types::backoff::Backoff;
+use binspool_types::change::Content;
+use binspool_types::error::{Error, Severity};
+
+use crate::checkpoint::Checkpoint;
+use crate::sink::{Sink, Takeover};
+use crate::takeover::{TargetWriter, WriterIdentity, undo_earlier};
+use crate::transfer::{IDLE_TIME, Transfer, explain};
+
+const CURSOR_TIME: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff {
+    shortest: Duration::from_millis(100),
+    longest: Duration::from_secs(5),
+};
+
+#[derive(Clone, Debug)]
+pub struct DriverConfig {
+    /// Its `from_txn` does not count: the sink's checkpoint says where to start.
+    pub read: ReadOptions,
+    pub delivery: Delivery,
+    pub tracking: Tracking,
+    /// A turn ends once it has handled this many records and rows. Reading the clock for each would
+    /// show in a profile.
+    pub turn_size: u64,
+}
+
+/// How a sink's checkpoint is tied to the log.
+#[derive(Clone, Debug)]
+pub enum Tracking {
+    /// The checkpoint names the log, the source's position and the writer, so the sink can go on in
+    /// another log and tell a rival. The driver keeps a cursor that holds its history.
+    InTarget(WriterIdentity),
+    /// Only `txn` and `ahead` count, as in a cursor. The sink holds its own history, if it wants to.
+    ByNumber,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Worked,
+    /// There is nothing to do until the log grows or this time has passed.
+    Idle(Duration),
+    /// The next turn is due after this time.
+    Failed(Error, Duration),
+}
+
+pub struct SinkDriver {
+    config: DriverConfig,
+    /// `None` under [`Tracking::ByNumber`].
+    writer: Option<TargetWriter>,
+    cursor_saved_at: Duration,
+    connection: Option<Connected>,
+    goal: Goal,
+    /// Consecutive failures, which set the backoff.
+    failures: u32,
+}
+
+/// What lasts as long as one session of the sink.
+struct Connected {
+    reader: Reader,
+    eager: Eager,
+    transfer: Transfer,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Follow,
+    /// The end of a log that has stopped growing.
+    End,
+    /// The transactions below this number, of a log that may still grow.
+    Before(u64),
+}
+
+impl SinkDriver {
+    pub fn new(config: DriverConfig) -> Self {
+        let writer = match &config.tracking {
+            Tracking::InTarget(identity) => Some(TargetWriter::new(identity.clone())),
+            Tracking::ByNumber => None,
+        };
+        Self {
+            config,
+            writer,
+            cursor_saved_at: Duration::ZERO,
+            connection: None,
+            goal: Goal::Follow,
+            failures: 0,
+        }
+    }
+
+    /// From now on, [`Turn::Idle`] means that the sink has committed all that the log holds.
+    pub fn finish(&mut self) {
+        self.goal = Goal::End;
+    }
+
+    /// The same, but only for the transactions below `end_txn`.
+    pub fn finish_before(&mut self, end_txn: u64) {
+        self.goal = Goal::Before(end_txn);
+    }
+
+    /// Whether the sink has taken changes, or has had them all, since the last failure.
+    pub fn is_healthy(&self) -> bool {
+        self.connection.is_some() && self.failures == 0
+    }
+
+    /// The number of the next transaction that it reads, while it is connected.
+    pub fn next_txn(&self) -> Option<u64> {
+        self.connection.as_ref().map(|it| it.reader.next_txn())
+    }
+
+    /// An error stops the sink for good. `now` is the time since 1970.
+    pub fn turn(
+        &mut self,
+        now: Duration,
+        log: &mut dyn Disk,
+        sink: &mut dyn Sink,
+    ) -> Result<Turn, Error> {
+        self.work(now, log, sink).or_else(|error| {
+            // The first failure is the one that explains.
+            let _ = self.close(log);
+            if error.severity != Severity::Transient {
+                return Err(error);
+            }
+            let backoff = BACKOFF.after(self.failures);
+            self.failures = self.failures.saturating_add(1);
+            Ok(Turn::Failed(error, backoff))
+        })
+    }
+
+    /// Ends the sink's session. A later turn starts another.
+    pub fn close(&mut self, log: &mut dyn Disk) -> Result<(), Error> {
+        self.save_cursor(log);
+        self.connection
+            .take()
+            .map_or(Ok(()), |it| it.transfer.close())
+    }
+
+    fn work(
+        &mut self,
+        now: Duration,
+        log: &mut dyn Disk,
+        sink: &mut dyn Sink,
+    ) -> Result<Turn, Error> {
+        let Some(connection) = &mut self.connection else {
+            self.connection = self.connect(now, log, sink)?;
+            return Ok(if self.connection.is_some() {
+                Turn::Worked
+            } else {
+                Turn::Idle(IDLE_TIME)
+            });
+        };
+        let turn = match connection.read(&self.config, self.goal, now, log)? {
+            Step::Worked => Turn::Worked,
+            Step::CaughtUp => Turn::Idle(connection.transfer.settle(
+                &connection.reader,
+                self.goal != Goal::Follow,
+                now,
+            )?),
+            Step::Reopen => {
+                log.close_files();
+                return self.close(log).map(|()| Turn::Worked);
+            }
+        };
+        if connection.transfer.is_healthy(turn != Turn::Worked) {
+            self.failures = 0;
+        }
+        if now >= self.cursor_saved_at + CURSOR_TIME && self.save_cursor(log) {
+            self.cursor_saved_at = now;
+        }
+        Ok(turn)
+    }
+
+    fn connect(
+        &mut self,
+        now: Duration,
+        log: &mut dyn Disk,
+        sink: &mut dyn Sink,
+    ) -> Result<Option<Connected>, Error> {
+        let (Some(mark), options) = (Mark::read(log)?, &self.config.read) else {
+            return Ok(None);
+        };
+        let connected = match &mut self.writer {
+            Some(writer) => writer.connect(now, log, &mark, options, sink)?,
+            None => {
+                let Takeover {
+                    mut session,
+                    checkpoint,
+                } = sink.take_over()?;
+                let mut checkpoint = checkpoint.unwrap_or_default();
+                undo_earlier(&mut *session, &mut checkpoint, now)?;
+                let options = &ReadOptions {
+                    from_txn: checkpoint.txn,
+                    ..options.clone()
+                };
+                let reader = Reader::with_mark(log, mark, options)?;
+                Some((
+                    reader,
+                    Transfer::new(session, Checkpoint::default(), checkpoint, None, now),
+                ))
+            }
+        };
+        Ok(connected.map(|(reader, transfer)| Connected {
+            reader,
+            eager: Eager::new(options),
+            transfer,
+        }))
+    }
+
+    /// Says whether there was anything to save.
+    fn save_cursor(&mut self, log: &mut dyn Disk) -> bool {
+        let pair = self.writer.as_mut().zip(self.connection.as_ref());
+        pair.is_some_and(|(writer, connection)| writer.save_cursor(log, &connection.transfer))
+    }
+}
+
+impl Connected {
+    /// Reads for one turn.
+    fn read(
+        &mut self,
+        config: &DriverConfig,
+        goal: Goal,
+        now: Duration,
+        log: &mut dyn Disk,
+    ) -> Result<Step, Error> {
+        let Self {
+            reader,
+            eager,
+            transfer,
+        } = self;
+        let mut handled = 0_u64;
+        while handled < config.turn_size {
+            if matches!(goal, Goal::Before(end) if reader.next_txn() >= end)
+                && transfer.has_resumed()
+                && !transfer.is_ahead()
+            {
+                return Ok(Step::CaughtUp);
+            }
+            let may_lead = config.delivery == Delivery::Eager
+                && goal == Goal::Follow
+                && transfer.has_resumed();
+            let step = eager.visit(reader, log, may_lead, &mut |entry| {
+                handled = handled.saturating_add(match &entry.changes.content {
+                    Content::Rows(rows) if rows.encoded().is_some() => rows.head.count,
+                    // A statement or a long row may take any time.
+                    _ => config.turn_size,
+                });
+                transfer.write(entry, now)
+            });
+            transfer.follow(reader);
+            match step.map_err(explain)? {
+                EagerStep::Ahead(txn) => transfer.go_ahead(txn, reader, now)?,
+                EagerStep::Confirmed(index) => transfer.confirm(index, reader, now)?,
+                EagerStep::Undone(txn) => transfer.undo(txn, reader, now)?,
+                EagerStep::Read(Step::Worked) => transfer.commit_if_due(reader, now)?,
+                EagerStep::Read(step) => return Ok(step),
+            }
+            handled = handled.saturating_add(1);
+        }
+        Ok(Step::Worked)
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds where the changes that a target already holds end in the log.
+//!
+//! Numbers tell while the log's digest agrees with the checkpoint's. In another log, and after a
+//! repair that renumbered, the source's GTIDs or positions do.
+
+use binspool_log::read::{Entry, ReplayState};
+use binspool_log::storage::Mark;
+use binspool_types::error::Error;
+
+use crate::checkpoint::{COPY, Checkpoint, START_OVER, SourcePoint, identity};
+
+pub(super) struct ResumeMatcher {
+    stored: Checkpoint,
+    is_same_log: bool,
+    is_same_epoch: bool,
+    has_same_filters: bool,
+    /// The log's digest of the transactions below the checkpoint's, as far as they are read.
+    digest: Option<u64>,
+    /// Once numbers have failed to agree they are not asked again.
+    goes_by_source: bool,
+}
+
+impl ResumeMatcher {
+    pub fn new(stored: Checkpoint, mark: &Mark, filters: u32) -> Self {
+        let is_same_log = stored.is_of(mark.log_id);
+        Self {
+            is_same_log,
+            is_same_epoch: stored.epoch == mark.epoch,
+            has_same_filters: stored.filters == filters,
+            digest: None,
+            goes_by_source: !is_same_log,
+            stored,
+        }
+    }
+
+    /// Where a reader starts.
+    pub fn first_txn(&self) -> u64 {
+        if self.is_same_log { self.stored.txn } else { 0 }
+    }
+
+    /// Whether the checkpoint counts in this log's numbers as they are.
+    pub fn is_current(&self) -> bool {
+        self.is_same_log && self.is_same_epoch
+    }
+
+    /// To be called after each of the reader's steps.
+    pub fn follow(&mut self, replay: &ReplayState) {
+        match replay.state() {
+            Some(state) if state.last_txn < self.stored.txn => self.digest = Some(state.digest),
+            // The sink's `exclude` has left out the rest of the transaction that it held in part.
+            Some(state) if state.last_txn == self.stored.txn && self.is_current() => {
+                self.stored.open = None;
+            }
+            _ => {}
+        }
+    }
+
+    /// The first `index` of this transaction that the target lacks, or `None` if it has them all.
+    pub fn first_lacking(&mut self, entry: &Entry<'_>) -> Result<Option<u64>, Error> {
+        let (transaction, replay) = (entry.changes.transaction, entry.state);
+        self.compare_numbers()?;
+        if !self.goes_by_source && transaction.txn == self.stored.txn {
+            return Ok(Some(self.stored.index));
+        }
+        if self.goes_by_source {
+            let (held, here) = self.points(replay)?;
+            let (is_held, is_next) = match (&held.gtids, &transaction.gtid) {
+                _ if transaction.is_copy => (false, here.covers(held)),
+                (Some(gtids), Some(gtid)) => (gtids.contains(gtid), here.covers(held)),
+                _ if held.server == here.server => {
+                    let (file, offset) = (&here.position.file, transaction.commit_position);
+                    (!held.position.is_reached_at(file, offset), true)
+                }
+                _ => (false, here.covers(held)),
+            };
+            if is_held {
+                return Ok(None);
+            }
+            if !is_next {
+                return Err(self.mismatch());
+            }
+        }
+        match &self.stored.open {
+            None => Ok(Some(0)),
+            Some(_) if self.is_current() => Ok(Some(0)),
+            // Its rows are copied again.
+            Some(open) if open == COPY => Ok(Some(0)),
+            Some(open) if *open != identity(transaction) => Err(self.mismatch()),
+            Some(_) if self.has_same_filters => Ok(Some(self.stored.index)),
+            Some(open) => Err(Error::needs_person(
+                format!("it holds a part of the transaction {open}, captured under other filters"),
+                "Start a new data directory with --include and --exclude as they were, and change them afterwards",
+            )),
+        }
+    }
+
+    /// Whether a reader that has caught up is past all that the target holds.
+    pub fn is_passed(&mut self, replay: &ReplayState) -> Result<bool, Error> {
+        let is_behind = replay
+            .state()
+            .is_some_and(|state| state.next_txn() < self.stored.txn);
+        if self.stored.open.is_some() || is_behind && !self.goes_by_source {
+            return Ok(false);
+        }
+        self.compare_numbers()?;
+        if !self.goes_by_source {
+            return Ok(true);
+        }
+        self.points(replay).map(|(held, here)| here.covers(held))
+    }
+
+    fn compare_numbers(&mut self) -> Result<(), Error> {
+        // A repair keeps a checkpoint, so what lies before the first one has not been renumbered.
+        let digests = self.stored.digest.zip(self.digest);
+        if !self.goes_by_source && digests.is_some_and(|(held, own)| held != own) {
+            if self.is_same_epoch {
+                return Err(self.mismatch());
+            }
+            self.goes_by_source = true;
+        }
+        Ok(())
+    }
+
+    fn points(&self, replay: &ReplayState) -> Result<(&SourcePoint, SourcePoint), Error> {
+        let here = replay.source().map(SourcePoint::from);
+        let points = self.stored.source.as_ref().zip(here);
+        points.ok_or_else(|| self.mismatch())
+    }
+
+    fn mismatch(&self) -> Error {
+        let place = match &self.stored.source {
+            Some(source) => source.to_string(),
+            None => format!("txn {}", self.stored.txn),
+        };
+        Error::needs_person(
+            format!("its checkpoint at {place} is of another history or order than the log holds"),
+            START_OVER,
+        )
+    }
+}
+
+/// Refuses a log that starts after the checkpoint of another log.
+pub(super) fn require_overlap(
+    stored: &Checkpoint,
+    start: Option<&SourcePoint>,
+) -> Result<(), Error> {
+    let why = match (&stored.restart, start) {
+        (Some(restart), Some(start)) if restart.covers(start) => return Ok(()),
+        (Some(restart), Some(start)) => {
+            format!("it needs the changes after {restart}, while this log starts at {start}")
+        }
+        _ => "retention has deleted the records by which the two could be compared".to_owned(),
+    };
+    Err(Error::needs_person(
+        format!("its checkpoint is of another log, and {why}"),
+        format!(
+            "If that is another source's, use another --name or target. If the data directory was lost, start on an empty one while the target is up. Otherwise: {START_OVER}"
+        ),
+    ))
+}

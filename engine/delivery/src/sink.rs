@@ -1,0 +1,70 @@
+//! What a sink implements. The driver decides when each method is called.
+
+use std::time::Duration;
+
+use binspool_log::read::Entry;
+use binspool_types::error::{ChangeError, Error};
+
+use crate::checkpoint::Checkpoint;
+
+/// When a session may be asked to commit.
+#[derive(Clone, Copy, Debug)]
+pub struct CommitPolicy {
+    /// Whether a commit may fall inside a source transaction.
+    pub splits_transactions: bool,
+    /// Whether a statement takes effect at once, so that it needs a commit before and after it.
+    pub isolates_statements: bool,
+    /// The least time between commits while the sink keeps up.
+    pub linger: Duration,
+}
+
+/// One process's way to a target. It outlives its sessions.
+///
+/// After a [`Transient`](binspool_types::error::Severity::Transient) failure here or in a session, the
+/// driver starts over with `read_checkpoint`. Any other failure stops the sink. A call that fails
+/// may have taken effect.
+pub trait Sink {
+    /// Reads the checkpoint without disturbing another writer.
+    fn read_checkpoint(&mut self) -> Result<Option<Checkpoint>, Error>;
+
+    /// Ends every earlier writer's right to commit, and only then reads the checkpoint.
+    fn take_over(&mut self) -> Result<Takeover, Error>;
+}
+
+pub struct Takeover {
+    pub session: Box<dyn SinkSession>,
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// The right to write to a target. Dropping it gives up what is not committed. Times are since 1970.
+pub trait SinkSession {
+    fn commit_policy(&self) -> CommitPolicy;
+
+    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError>;
+
+    /// Shows changes that the target already has, of the transaction that it holds in part.
+    fn skip(&mut self, _entry: &Entry<'_>) {}
+
+    /// Writes the `undo` marker for `txn`. Only a sink that takes eager delivery is ever asked to.
+    fn write_undo(&mut self, _txn: u64) -> Result<(), ChangeError> {
+        Err(Checkpoint::unreadable().into())
+    }
+
+    /// Makes what was written durable, together with `checkpoint`.
+    fn commit(&mut self, checkpoint: &Checkpoint, now: Duration) -> Result<(), Error>;
+
+    /// The log holds nothing more for now.
+    fn caught_up(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether the session has a reason of its own to commit.
+    fn wants_commit(&self, _now: Duration) -> bool {
+        false
+    }
+
+    /// The last call, unless the process dies. It also follows a failure.
+    fn close(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Becomes the writer of a target that keeps its own checkpoint, and holds the log's history for it.
+
+use std::time::Duration;
+
+use binspool_log::disk::Disk;
+use binspool_log::read::{ReadOptions, Reader, SeekFailure, Step};
+use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
+use binspool_types::error::Error;
+
+use crate::checkpoint::{self, Checkpoint, START_OVER, SourcePoint, hex};
+use crate::resume_matcher::{ResumeMatcher, require_overlap};
+use crate::sink::{Sink, SinkSession, Takeover};
+use crate::transfer::{Transfer, explain};
+
+#[derive(Clone, Debug)]
+pub struct WriterIdentity {
+    /// Names the sink's cursor in the data directory.
+    pub name: String,
+    /// The digest of capture's filters.
+    pub filters: u32,
+    /// Random bytes, new for each process.
+    pub process: [u8; 16],
+}
+
+pub struct TargetWriter {
+    identity: WriterIdentity,
+    /// Holds history back. It follows the target's checkpoint.
+    cursor: Option<Cursor>,
+    /// Whether the target has ever acknowledged this process as its writer.
+    has_claimed: bool,
+}
+
+impl TargetWriter {
+    pub fn new(identity: WriterIdentity) -> Self {
+        Self {
+            identity,
+            cursor: None,
+            has_claimed: false,
+        }
+    }
+
+    /// `None` while the log has not begun.
+    pub fn connect(
+        &mut self,
+        now: Duration,
+        log: &mut dyn Disk,
+        mark: &Mark,
+        options: &ReadOptions,
+        sink: &mut dyn Sink,
+    ) -> Result<Option<(Reader, Transfer)>, Error> {
+        // The cursor comes before the target is asked, so that one which is down holds its history too.
+        let owner = CursorOwner::Sink(self.identity.name.clone());
+        let cursor_txn = match &mut self.cursor {
+            Some(cursor) => cursor.next_txn,
+            cursor => {
+                cursor
+                    .insert(Cursor::open(log, mark.log_id, owner)?)
+                    .next_txn
+            }
+        };
+        if mark.visible.segment == 0
+            || mark.first_segment == 1 && log_start(log, options)?.is_none()
+        {
+            return Ok(None);
+        }
+        let template = Checkpoint {
+            version: checkpoint::VERSION,
+            writer: hex(self.identity.process),
+            log: hex(mark.log_id),
+            epoch: mark.epoch,
+            filters: self.identity.filters,
+            ..Checkpoint::default()
+        };
+        // A target that this writer must refuse is not taken from its rightful one.
+        self.accept(sink.read_checkpoint()?, &template, cursor_txn, log, options)?;
+        let Takeover {
+            mut session,
+            checkpoint,
+        } = sink.take_over()?;
+        let stored = self.accept(checkpoint, &template, cursor_txn, log, options)?;
+
+        let matcher = ResumeMatcher::new(stored.clone(), mark, template.filters);
+        let from_txn = matcher.first_txn();
+        // A target that has gone back needs its history held before it is read.
+        if let Some(cursor) = self.cursor.as_mut().filter(|_| from_txn < cursor_txn) {
+            cursor.save(log, from_txn).map_err(LogFailure::from)?;
+        }
+        let reader = reader(log, options, from_txn)?;
+        let mut claim = Checkpoint {
+            writer: template.writer.clone(),
+            ..stored
+        };
+        session.commit(&claim, now)?;
+        self.has_claimed = true;
+        undo_earlier(&mut *session, &mut claim, now)?;
+        let template = Checkpoint {
+            undos: claim.undos,
+            ..template
+        };
+        Ok(Some((
+            reader,
+            Transfer::new(session, template, claim, Some(matcher), now),
+        )))
+    }
+
+    /// Moves the cursor up to the target's checkpoint. Says whether there was anything to save.
+    pub fn save_cursor(&mut self, log: &mut dyn Disk, transfer: &Transfer) -> bool {
+        let txn = transfer.committed().txn;
+        let behind = self
+            .cursor
+            .as_mut()
+            .filter(|it| txn > it.next_txn && transfer.is_in_this_log());
+        // An old cursor only holds history for longer, and the next save tries again.
+        behind.map(|cursor| cursor.save(log, txn)).is_some()
+    }
+
+    /// The checkpoint to go on from, if this writer and this log may.
+    fn accept(
+        &self,
+        stored: Option<Checkpoint>,
+        template: &Checkpoint,
+        cursor_txn: u64,
+        log: &mut dyn Disk,
+        options: &ReadOptions,
+    ) -> Result<Checkpoint, Error> {
+        match stored {
+            Some(stored) if self.has_claimed && stored.writer != template.writer => {
+                Err(Error::needs_person(
+                    "another binspool has taken the target over, or it was restored from a backup",
+                    "Let one binspool write to it under each --name, and start that one again",
+                ))
+            }
+            Some(stored) if stored.log == template.log => Ok(stored),
+            Some(stored) => {
+                require_overlap(&stored, log_start(log, options)?.as_ref()).map(|()| stored)
+            }
+            None if cursor_txn > 1 => Err(Error::needs_person(
+                format!("its checkpoint is gone, though it has had the log up to txn {cursor_txn}"),
+                START_OVER,
+            )),
+            None => {
+                let start = log_start(log, options)?;
+                Ok(Checkpoint {
+                    source: start.clone(),
+                    restart: start,
+                    ..template.clone()
+                })
+            }
+        }
+    }
+}
+
+/// Takes back what an earlier process wrote ahead of the commits, whatever this one's delivery.
+pub fn undo_earlier(
+    session: &mut dyn SinkSession,
+    checkpoint: &mut Checkpoint,
+    now: Duration,
+) -> Result<(), Error> {
+    if let Some(txn) = checkpoint.ahead.take() {
+        session.write_undo(txn).map_err(explain)?;
+        checkpoint.undos = checkpoint.undos.wrapping_add(1);
+        session.commit(checkpoint, now)?;
+    }
+    Ok(())
+}
+
+/// Where the source stood before the oldest retained change, if the log still tells.
+fn log_start(log: &mut dyn Disk, options: &ReadOptions) -> Result<Option<SourcePoint>, Error> {
+    let (mut reader, mut has_changes) = (reader(log, options, 0)?, false);
+    while reader.replay_state().source().is_none() && !has_changes {
+        let step = reader.visit(log, &mut |_| {
+            has_changes = true;
+            Ok(())
+        });
+        if step.map_err(explain)? != Step::Worked {
+            break;
+        }
+    }
+    Ok(reader.replay_state().source().map(SourcePoint::from))
+}
+
+fn reader(log: &mut dyn Disk, options: &ReadOptions, from_txn: u64) -> Result<Reader, Error> {
+    let options = ReadOptions {
+        from_txn,
+        ..options.clone()
+    };
+    let mark = Mark::read(log)?.ok_or(LogFailure::NoMark)?;
+    match Reader::with_mark(log, mark, &options) {
+        Ok(reader) => reader.with_replay_state(log),
+        Err(SeekFailure::Deleted(deleted)) => {
+            Err(Error::needs_person(deleted.to_string(), START_OVER))
+        }
+        Err(SeekFailure::Log(failure)) => Err(failure.into()),
+    }
+}

@@ -1,0 +1,250 @@
+//! One session's writes, and when they are committed.
+
+use std::time::Duration;
+
+use binspool_log::read::{Entry, Reader, ReplayState};
+use binspool_types::change::{Content, Transaction};
+use binspool_types::error::{ChangeError, Error};
+
+use crate::checkpoint::{Checkpoint, SourcePoint, identity};
+use crate::resume_matcher::ResumeMatcher;
+use crate::sink::{CommitPolicy, SinkSession};
+
+/// How long writes may go without a commit, where the target allows one.
+const BATCH_TIME: Duration = Duration::from_secs(1);
+/// How often a checkpoint follows a source that has nothing to deliver.
+const REFRESH_TIME: Duration = Duration::from_secs(60);
+/// The longest that an idle sink waits for its next turn.
+pub const IDLE_TIME: Duration = Duration::from_millis(500);
+
+pub struct Transfer {
+    session: Box<dyn SinkSession>,
+    policy: CommitPolicy,
+    /// What this writer's checkpoints have in common, until it goes ahead or comes back.
+    template: Checkpoint,
+    committed: Checkpoint,
+    committed_at: Duration,
+    /// When the first write since that commit was.
+    written_at: Option<Duration>,
+    /// `None` once the reader is past what the target held.
+    matcher: Option<ResumeMatcher>,
+    /// The transaction that the target held in part, and the first `index` that it lacked.
+    resumed: (u64, u64),
+    /// Whether the target has committed changes in this session.
+    has_advanced: bool,
+}
+
+impl Transfer {
+    /// `committed` is what the target holds, and `template` what this writer's checkpoints share.
+    pub fn new(
+        session: Box<dyn SinkSession>,
+        template: Checkpoint,
+        committed: Checkpoint,
+        matcher: Option<ResumeMatcher>,
+        now: Duration,
+    ) -> Self {
+        Self {
+            policy: session.commit_policy(),
+            session,
+            template,
+            committed,
+            committed_at: now,
+            written_at: None,
+            matcher,
+            resumed: (0, 0),
+            has_advanced: false,
+        }
+    }
+
+    pub fn committed(&self) -> &Checkpoint {
+        &self.committed
+    }
+
+    /// Whether the committed checkpoint counts in this log's numbers.
+    pub fn is_in_this_log(&self) -> bool {
+        self.committed.log == self.template.log
+    }
+
+    /// Whether the reader has passed all that the target held.
+    pub fn has_resumed(&self) -> bool {
+        self.matcher.is_none()
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        self.template.ahead.is_some()
+    }
+
+    /// Whether the target has shown that it takes changes, or needs none.
+    pub fn is_healthy(&self, is_idle: bool) -> bool {
+        self.has_advanced || is_idle && self.written_at.is_none()
+    }
+
+    /// To be called after each of the reader's steps.
+    #[inline]
+    pub fn follow(&mut self, reader: &Reader) {
+        if let Some(matcher) = &mut self.matcher {
+            matcher.follow(reader.replay_state());
+        }
+    }
+
+    /// Uncommitted changes of `txn` follow.
+    pub fn go_ahead(&mut self, txn: u64, reader: &Reader, now: Duration) -> Result<(), Error> {
+        self.template.ahead = Some(txn);
+        self.commit(reader, now)
+    }
+
+    /// The uncommitted changes are now committed, and the reader goes on with `index`.
+    pub fn confirm(&mut self, index: u64, reader: &Reader, now: Duration) -> Result<(), Error> {
+        self.template.ahead = None;
+        self.store(
+            self.within(reader.transaction(), index, reader.replay_state()),
+            now,
+        )
+    }
+
+    /// The uncommitted changes of `txn` do not count.
+    pub fn undo(&mut self, txn: u64, reader: &Reader, now: Duration) -> Result<(), Error> {
+        self.session.write_undo(txn).map_err(explain)?;
+        (self.template.ahead, self.template.undos) = (None, self.template.undos.wrapping_add(1));
+        self.commit(reader, now)
+    }
+
+    #[inline]
+    pub fn commit_if_due(&mut self, reader: &Reader, now: Duration) -> Result<(), Error> {
+        if reader.is_between_transactions() && self.is_due(now) {
+            self.commit(reader, now)?;
+        }
+        Ok(())
+    }
+
+    pub fn close(mut self) -> Result<(), Error> {
+        self.session.close()
+    }
+
+    #[inline]
+    pub fn write(&mut self, entry: &mut Entry<'_>, now: Duration) -> Result<(), ChangeError> {
+        // No checkpoint counts uncommitted changes, since they may be taken back.
+        if self.template.ahead.is_some() {
+            self.written_at.get_or_insert(now);
+            return self.session.write(entry);
+        }
+        let txn = entry.changes.transaction.txn;
+        if let Some(matcher) = &mut self.matcher {
+            let Some(index) = matcher.first_lacking(entry)? else {
+                return Ok(());
+            };
+            let is_current = matcher.is_current();
+            (self.matcher, self.resumed) = (None, (txn, index));
+            if !is_current {
+                self.commit_within(entry, index, now)?;
+            }
+        }
+        if self.resumed.0 == txn && !entry.changes.skip_to(self.resumed.1) {
+            self.session.skip(entry);
+            return Ok(());
+        }
+        let is_isolated = self.policy.isolates_statements
+            && matches!(entry.changes.content, Content::Statement(_));
+        let index = entry.changes.index();
+        if is_isolated || (self.policy.splits_transactions || index == 0) && self.is_due(now) {
+            self.commit_within(entry, index, now)?;
+        }
+        self.written_at.get_or_insert(now);
+        self.session.write(entry)?;
+        if is_isolated {
+            self.commit_within(entry, entry.changes.end_index(), now)?;
+            // So that the transaction's end gets a checkpoint too.
+            self.written_at = Some(now);
+        }
+        Ok(())
+    }
+
+    fn is_due(&self, now: Duration) -> bool {
+        self.written_at
+            .is_some_and(|at| now >= at + BATCH_TIME || self.session.wants_commit(now))
+    }
+
+    /// Commits if that is due, now that the reader has caught up. Returns how long to wait.
+    pub fn settle(
+        &mut self,
+        reader: &Reader,
+        is_finishing: bool,
+        now: Duration,
+    ) -> Result<Duration, Error> {
+        let replay = reader.replay_state();
+        if let Some(matcher) = &mut self.matcher {
+            if !matcher.is_passed(replay)? {
+                return Ok(IDLE_TIME);
+            }
+            if !matcher.is_current() {
+                self.commit(reader, now)?;
+            }
+            self.matcher = None;
+        }
+        self.session.caught_up()?;
+        let has_news = self.written_at.is_some() || reader.next_txn() != self.committed.txn;
+        let pause = if is_finishing || self.session.wants_commit(now) {
+            Duration::ZERO
+        } else if has_news {
+            self.policy.linger
+        } else {
+            REFRESH_TIME
+        };
+        let wait = (self.committed_at + pause).saturating_sub(now);
+        if !wait.is_zero() {
+            return Ok(wait.min(IDLE_TIME));
+        }
+        let has_moved = || replay.source().map(SourcePoint::from) != self.committed.source;
+        if has_news || self.session.wants_commit(now) || has_moved() {
+            self.commit(reader, now)?;
+        }
+        Ok(IDLE_TIME)
+    }
+
+    fn commit(&mut self, reader: &Reader, now: Duration) -> Result<(), Error> {
+        self.store(self.before(reader.next_txn(), reader.replay_state()), now)
+    }
+
+    fn commit_within(&mut self, entry: &Entry<'_>, index: u64, now: Duration) -> Result<(), Error> {
+        let checkpoint = self.within(entry.changes.transaction, index, entry.state);
+        self.store(checkpoint, now)
+    }
+
+    fn within(&self, transaction: &Transaction, index: u64, replay: &ReplayState) -> Checkpoint {
+        Checkpoint {
+            index,
+            open: (index > 0).then(|| identity(transaction)),
+            ..self.before(transaction.txn, replay)
+        }
+    }
+
+    fn before(&self, txn: u64, replay: &ReplayState) -> Checkpoint {
+        let restart = replay.restart().map(SourcePoint::from);
+        let copies = replay.state().map(|state| &state.copies);
+        let copying = copies.into_iter().flat_map(|copies| {
+            let current = copies.current.iter().map(|current| &current.table);
+            current.chain(&copies.requested).cloned()
+        });
+        Checkpoint {
+            txn,
+            digest: replay.state().map(|state| state.digest),
+            source: replay.source().map(SourcePoint::from),
+            // A prepare that lies before this reader's start was known to an earlier one.
+            restart: restart.or_else(|| self.committed.restart.clone()),
+            copied: copies.map_or(0, |copies| copies.done.len() as u64),
+            copying: copying.collect(),
+            ..self.template.clone()
+        }
+    }
+
+    fn store(&mut self, checkpoint: Checkpoint, now: Duration) -> Result<(), Error> {
+        self.session.commit(&checkpoint, now)?;
+        self.has_advanced |= self.written_at.take().is_some();
+        (self.committed, self.committed_at) = (checkpoint, now);
+        Ok(())
+    }
+}
+
+pub fn explain(error: ChangeError) -> Error {
+    error.with_remedy("Try another format")
+}

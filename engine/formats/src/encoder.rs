@@ -1,0 +1,199 @@
+//! The trait that every format is used through, and its one implementation for JSON envelopes.
+
+use std::marker::PhantomData;
+
+use binspool_types::change::{Changes, Content, Ordinal, StatementKinds};
+use binspool_types::error::ChangeError;
+use binspool_types::print::Output;
+use binspool_types::row::RowsHead;
+use binspool_types::value::Result;
+use binspool_types::value::source::Source;
+
+use crate::context::Context;
+use crate::envelope::{Envelope, RowAction, RowChange};
+use crate::json;
+use crate::options::Options;
+use crate::record::{Destination, RecordWriter};
+use crate::row::JsonRow;
+use crate::visit::{RowVisitor, visit_rows};
+
+/// Turns typed changes into records. It must get a transaction's changes in order, and all the
+/// encoders of one reader must have the same options.
+pub trait Encoder {
+    /// The statements that get a record. The reader must leave out the others, so that it can tell
+    /// which change is a transaction's last.
+    fn statements(&self) -> StatementKinds;
+
+    /// Whether a run of rows comes out the same without the runs before it.
+    fn is_stateless(&self) -> bool;
+
+    fn encode(
+        &mut self,
+        changes: &mut Changes,
+        to: Destination,
+    ) -> std::result::Result<(), ChangeError>;
+
+    /// Notes changes that an earlier process wrote, in the transaction that this one resumes.
+    fn skip(&mut self, changes: &Changes);
+
+    /// The marker that takes back all of `txn`, for eager delivery in the `json` format.
+    fn encode_undo(&mut self, txn: u64, to: Destination) -> std::result::Result<(), ChangeError>;
+}
+
+pub struct EnvelopeEncoder<E> {
+    /// Its state lasts for one transaction.
+    envelope: E,
+    context: Context,
+    starts: Vec<usize>,
+    /// The record that is on its way to a [`Destination::Records`].
+    record: Output<'static>,
+}
+
+impl<E: Envelope> EnvelopeEncoder<E> {
+    pub fn new(options: Options) -> Self {
+        Self {
+            envelope: E::default(),
+            context: Context::new(options, E::ESCAPE),
+            starts: Vec::new(),
+            record: Output::growing(),
+        }
+    }
+
+    #[inline]
+    fn enter_transaction(&mut self, changes: &Changes) {
+        if self.context.transaction != *changes.transaction {
+            self.context.begin(changes.transaction);
+            self.envelope = E::default();
+        }
+    }
+}
+
+impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
+    fn statements(&self) -> StatementKinds {
+        E::statements(&self.context.options)
+    }
+
+    fn is_stateless(&self) -> bool {
+        E::IS_STATELESS
+    }
+
+    fn encode(
+        &mut self,
+        changes: &mut Changes,
+        to: Destination,
+    ) -> std::result::Result<(), ChangeError> {
+        self.enter_transaction(changes);
+        let (envelope, context, ordinal) = (&mut self.envelope, &self.context, changes.ordinal);
+        with_writer(to, &mut self.record, &context.options, |records| {
+            match &mut changes.content {
+                Content::Statement(statement) => {
+                    E::statement(context, statement, ordinal, records)?
+                }
+                Content::Rows(rows) => {
+                    let (db, head) = (&rows.table.layout.name.db, rows.head);
+                    if rows.skipped > 0 {
+                        envelope.skip_rows(db);
+                    }
+                    envelope.before_rows(context, db, head, records)?;
+                    let visitor = &mut RowRecords {
+                        envelope: PhantomData::<E>,
+                        context,
+                        head,
+                        ordinal,
+                        records,
+                    };
+                    visit_rows::<E>(rows, &context.options, &mut self.starts, visitor)?;
+                }
+            }
+            if ordinal.last {
+                envelope.after_transaction(context, records)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn skip(&mut self, changes: &Changes) {
+        self.enter_transaction(changes);
+        if let Content::Rows(rows) = &changes.content {
+            self.envelope.skip_rows(&rows.table.layout.name.db);
+        }
+    }
+
+    fn encode_undo(&mut self, txn: u64, to: Destination) -> std::result::Result<(), ChangeError> {
+        with_writer(to, &mut self.record, &self.context.options, |records| {
+            json::undo(&self.context, txn, records)
+        })
+    }
+}
+
+#[inline]
+fn with_writer(
+    to: Destination,
+    record: &mut Output<'static>,
+    options: &Options,
+    write: impl FnOnce(&mut RecordWriter) -> Result,
+) -> std::result::Result<(), ChangeError> {
+    match to {
+        Destination::Lines(out) => {
+            write(&mut RecordWriter::lines(out, options.keyed)).inspect_err(|_| out.abandon_line())
+        }
+        Destination::Records(each) => write(&mut RecordWriter::records(record, each)),
+    }
+    .map_err(ChangeError::from)
+}
+
+/// Writes the records of a run of rows: one for each row, and in a keyed stream a tombstone after a delete.
+struct RowRecords<'a, 'b, 'writer, E> {
+    envelope: PhantomData<E>,
+    context: &'a Context,
+    head: &'a RowsHead<'a>,
+    ordinal: Ordinal,
+    records: &'a mut RecordWriter<'b, 'writer>,
+}
+
+impl<E: Envelope> RowRecords<'_, '_, '_, E> {
+    fn start_keyed(&mut self, row: &mut JsonRow<impl Source>, action: RowAction) -> Result {
+        row.require_key(action.latest())?;
+        self.records.start(&row.table.topic);
+        if !row.columns.key.is_empty() {
+            E::key(row, action.latest(), self.records.out)?;
+        }
+        self.records.end_key();
+        Ok(())
+    }
+}
+
+impl<E: Envelope> RowVisitor for RowRecords<'_, '_, '_, E> {
+    fn splits_key_changes(&self) -> bool {
+        E::SPLITS_KEY_CHANGES || self.records.is_keyed()
+    }
+
+    fn visit(
+        &mut self,
+        row: &mut JsonRow<impl Source>,
+        action: RowAction,
+        is_final: bool,
+    ) -> Result {
+        let (head, number, is_keyed) = (self.head, row.row.number, self.records.is_keyed());
+        let change = RowChange {
+            context: self.context,
+            head,
+            action,
+            row: head.first_row.wrapping_add(number),
+            ordinal: Ordinal {
+                index: self.ordinal.index.wrapping_add(number),
+                last: self.ordinal.last && is_final && number + 1 == head.count,
+            },
+        };
+        if is_keyed {
+            self.start_keyed(row, action)?;
+        }
+        E::row(&change, row, self.records.out)?;
+        self.records.end()?;
+        if is_keyed && action == RowAction::Delete {
+            self.start_keyed(row, action)?;
+            self.records.end()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! What makes a format: the envelope around a row's values, their style, and its statements.
+
+use binspool_types::change::{Ordinal, Statement, StatementKinds};
+use binspool_types::print::{Escape, Output};
+use binspool_types::row::{ColumnLayout, RowsHead, TableLayout, TableName};
+use binspool_types::value::source::Source;
+use binspool_types::value::{Result, Side, ValueType};
+
+use crate::context::Context;
+use crate::options::Options;
+use crate::record::RecordWriter;
+use crate::row::JsonRow;
+use crate::value::Style;
+
+/// A format whose records are JSON.
+pub trait Envelope: Default {
+    const ESCAPE: Escape = Escape::MINIMAL;
+    /// Whether a change of key is a delete and a create in unkeyed lines too.
+    const SPLITS_KEY_CHANGES: bool = false;
+    /// Whether a run of rows comes out the same without the runs before it.
+    const IS_STATELESS: bool = true;
+
+    /// The statements that get a record.
+    fn statements(options: &Options) -> StatementKinds;
+
+    fn style(column: &ColumnLayout, value_type: ValueType, options: &Options) -> Style;
+
+    /// Compiles what comes before a column's value.
+    fn label(_index: usize, column: &ColumnLayout, out: &mut Output) {
+        label(&column.name, out);
+    }
+
+    fn key_label(column: &ColumnLayout, out: &mut Output) {
+        label(&column.name, out);
+    }
+
+    /// Compiles [`TablePlan::heading`](crate::plan::TablePlan::heading).
+    fn table_heading(_name: &TableName, _out: &mut Output) {}
+
+    /// Compiles [`ColumnsPlan::heading`](crate::plan::ColumnsPlan::heading).
+    fn columns_heading(_layout: &TableLayout, _out: &mut Output) {}
+
+    /// Writes a keyed record's key, for a table that has one.
+    fn key(row: &mut JsonRow<impl Source>, side: Side, out: &mut Output) -> Result {
+        row.object(&row.columns.key, side, out)
+    }
+
+    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result;
+
+    fn statement(
+        context: &Context,
+        statement: &Statement,
+        ordinal: Ordinal,
+        records: &mut RecordWriter,
+    ) -> Result;
+
+    /// Notes rows of `db` that an earlier process wrote, in the transaction that this one resumes.
+    fn skip_rows(&mut self, _db: &str) {}
+
+    fn before_rows(
+        &mut self,
+        _context: &Context,
+        _db: &str,
+        _head: &RowsHead,
+        _records: &mut RecordWriter,
+    ) -> Result {
+        Ok(())
+    }
+
+    fn after_transaction(&mut self, _context: &Context, _records: &mut RecordWriter) -> Result {
+        Ok(())
+    }
+}
+
+/// What one record says about a row, beside its values.
+#[derive(Clone, Copy)]
+pub struct RowChange<'a> {
+    pub context: &'a Context,
+    pub head: &'a RowsHead<'a>,
+    pub action: RowAction,
+    /// The row's index within its event.
+    pub row: u64,
+    pub ordinal: Ordinal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RowAction {
+    /// An insert, or the second half of a change of key.
+    Create(Side),
+    Update,
+    Delete,
+    Read,
+}
+
+impl RowAction {
+    pub fn letter(self) -> u8 {
+        match self {
+            Self::Create(_) => b'c',
+            Self::Update => b'u',
+            Self::Delete => b'd',
+            Self::Read => b'r',
+        }
+    }
+
+    pub fn before(self) -> Option<Side> {
+        matches!(self, Self::Update | Self::Delete).then_some(Side::First)
+    }
+
+    pub fn after(self) -> Option<Side> {
+        match self {
+            Self::Create(side) => Some(side),
+            Self::Update => Some(Side::Second),
+            Self::Delete => None,
+            Self::Read => Some(Side::First),
+        }
+    }
+
+    /// All that is known of the row as it is now, or as it was when it was deleted.
+    pub fn latest(self) -> Side {
+        match self {
+            Self::Create(side) => side,
+            Self::Update => Side::Merged,
+            Self::Delete | Self::Read => Side::First,
+        }
+    }
+}
+
+pub fn label(name: &str, out: &mut Output) {
+    out.text(name);
+    out.byte(b':');
+}
+
+pub fn first_table(statement: &Statement) -> Option<&str> {
+    statement.tables.first().map(|name| name.table.as_str())
+}

@@ -1,0 +1,123 @@
+//! Dates and times as each format writes them.
+
+use binspool_types::print::Output;
+use binspool_types::value::decimal::POWERS_OF_TEN;
+use binspool_types::value::temporal::{Date, DateTime, Time};
+
+const DAY_MICROS: i64 = 86_400_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TemporalStyle {
+    /// `"2024-02-29T13:14:15"`, and `Z` after a timestamp.
+    Iso,
+    /// `"2024-02-29 13:14:15"`.
+    Sql,
+    /// Counts since 1970. A date that does not exist is null, or 1970 if the column has no null.
+    Epoch { nullable: bool },
+    /// What Java's date classes print in UTC. A date that does not exist is null.
+    Java,
+}
+
+impl TemporalStyle {
+    #[inline]
+    pub fn date(self, date: Date, out: &mut Output) {
+        match self {
+            Self::Epoch { nullable } => count(date.epoch_day(), nullable, out),
+            Self::Java if date.epoch_day().is_none() => out.fixed(b"null"),
+            _ => {
+                out.byte(b'"');
+                out.date(date);
+                out.byte(b'"');
+            }
+        }
+    }
+
+    #[inline]
+    pub fn time(self, time: Time, digits: u8, out: &mut Output) {
+        if let Self::Epoch { .. } = self {
+            return out.signed(time.total_micros());
+        }
+        out.byte(b'"');
+        out.time(time, if self == Self::Java { 0 } else { digits });
+        out.byte(b'"');
+    }
+
+    #[inline]
+    pub fn date_time(self, moment: DateTime, digits: u8, out: &mut Output) {
+        match self {
+            Self::Iso => text(moment, b'T', digits, false, out),
+            Self::Sql => text(moment, b' ', digits, false, out),
+            Self::Epoch { nullable } => {
+                let unit = if digits <= 3 { 1000 } else { 1 };
+                let micros = |day| day * DAY_MICROS + moment.time.total_micros();
+                count(
+                    moment.date.epoch_day().map(|day| micros(day) / unit),
+                    nullable,
+                    out,
+                );
+            }
+            Self::Java => java_date(moment, out),
+        }
+    }
+
+    #[inline]
+    pub fn timestamp(self, moment: DateTime, digits: u8, out: &mut Output) {
+        let is_zero = moment.date.year == 0;
+        let or_epoch = if is_zero { DateTime::EPOCH } else { moment };
+        match self {
+            Self::Iso => text(moment, b'T', digits, true, out),
+            Self::Sql => text(moment, b' ', digits, false, out),
+            Self::Epoch { nullable: true } if is_zero => out.fixed(b"null"),
+            Self::Epoch { .. } => text(or_epoch, b'T', digits, true, out),
+            Self::Java => {
+                let zeros = |&zeros: &u8| {
+                    moment
+                        .time
+                        .micros
+                        .is_multiple_of(POWERS_OF_TEN[usize::from(zeros)])
+                };
+                text(
+                    or_epoch,
+                    b' ',
+                    6 - (1..6).rfind(zeros).unwrap_or(0),
+                    false,
+                    out,
+                );
+            }
+        }
+    }
+}
+
+fn count(since_epoch: Option<i64>, nullable: bool, out: &mut Output) {
+    match since_epoch {
+        None if nullable => out.fixed(b"null"),
+        count => out.signed(count.unwrap_or(0)),
+    }
+}
+
+#[inline]
+fn text(moment: DateTime, separator: u8, digits: u8, utc: bool, out: &mut Output) {
+    out.byte(b'"');
+    out.date_time(moment, separator, digits);
+    out.prefix(if utc { b"Z\"" } else { b"\" " }, 1 + usize::from(utc));
+}
+
+/// `"Tue Mar 05 14:07:09 UTC 2024"`.
+fn java_date(DateTime { date, time }: DateTime, out: &mut Output) {
+    let Some(day) = date.epoch_day() else {
+        return out.fixed(b"null");
+    };
+    let weekdays = b"Thu Fri Sat Sun Mon Tue Wed ".as_chunks::<4>().0;
+    let months = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec "
+        .as_chunks::<4>()
+        .0;
+    out.byte(b'"');
+    out.fixed(&weekdays[day.rem_euclid(7) as usize]);
+    out.fixed(&months[date.month as usize - 1]);
+    out.padded(date.day, 2);
+    out.byte(b' ');
+    out.time(time, 0);
+    out.fixed(b" UTC ");
+    out.unsigned(date.year.into());
+    out.byte(b'"');
+}

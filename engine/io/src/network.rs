@@ -1,0 +1,230 @@
+//! Real connections to a server: TCP, and TLS on top once the server's greeting has offered it.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use binspool_mysql::wire::{Credentials, Tls, no_tls_offered};
+use binspool_types::error::Error;
+use binspool_types::server::Role;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::host::Host;
+use crate::tls::{self, Mode};
+use crate::url::ServerUrl;
+
+/// The way to a server's hosts, which the simulator replaces.
+pub trait Network {
+    type Stream: AsyncRead + AsyncWrite + Unpin;
+
+    /// Connects to the host with this index.
+    fn connect(&self, host: usize) -> impl Future<Output = io::Result<Self::Stream>>;
+
+    /// How to log in on this connection, if not as the config says.
+    fn login(&self, _stream: &Self::Stream) -> io::Result<Option<(Credentials, Tls)>> {
+        Ok(None)
+    }
+
+    /// Encrypts a connection to that host. An error that wraps an [`Error`] ends the run with it.
+    fn start_tls(
+        &self,
+        _host: usize,
+        _stream: Self::Stream,
+    ) -> impl Future<Output = io::Result<Self::Stream>> {
+        async { Err(io::ErrorKind::Unsupported.into()) }
+    }
+}
+
+/// How TLS starts on a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// After the server's greeting.
+    MySql,
+    /// At once.
+    Tls,
+    /// Never.
+    Plain,
+}
+
+pub struct Tcp {
+    url: ServerUrl,
+}
+
+impl Tcp {
+    /// Fails if a certificate or key that the URL names is unusable.
+    pub fn new(url: &ServerUrl) -> Result<Self, Error> {
+        url.ssl.load()?;
+        Ok(Self { url: url.clone() })
+    }
+
+    pub fn role(&self) -> Role {
+        self.url.ssl.role
+    }
+
+    /// The login knows only that TLS was required, and not that this was for want of an `ssl-mode`.
+    pub fn explain(&self, error: Error) -> Error {
+        match self.url.ssl.mode {
+            Mode::Unchosen if error == no_tls_offered() => {
+                self.url.ssl.unverified("the server offers no TLS")
+            }
+            _ => error,
+        }
+    }
+
+    /// Fails if this connection may not stay without TLS.
+    pub fn allow_plain(&self, host: usize, stream: &Stream) -> io::Result<()> {
+        if self.settings_for(stream)?.mode.verifies() {
+            let why = format!("{} would be reached without TLS", self.url.hosts[host]);
+            return Err(io::Error::other(self.url.ssl.unverified(&why)));
+        }
+        Ok(())
+    }
+
+    fn settings_for(&self, stream: &Stream) -> io::Result<tls::Settings> {
+        Ok(self.url.ssl.for_peer(stream.socket().peer_addr()?.ip()))
+    }
+}
+
+impl Network for Tcp {
+    type Stream = Stream;
+
+    fn login(&self, stream: &Stream) -> io::Result<Option<(Credentials, Tls)>> {
+        let tls = match self.settings_for(stream)?.mode {
+            Mode::Disabled => Tls::Off,
+            Mode::Unchosen => Tls::Unchosen,
+            Mode::Preferred => Tls::IfOffered,
+            Mode::Required | Mode::VerifyCa | Mode::VerifyIdentity => Tls::Required,
+        };
+        Ok(Some((self.url.credentials(), tls)))
+    }
+
+    async fn connect(&self, host: usize) -> io::Result<Stream> {
+        let Host { name, port } = &self.url.hosts[host];
+        let stream = TcpStream::connect((name.as_str(), *port)).await?;
+        stream.set_nodelay(true)?;
+        Ok(Stream::Plain(stream))
+    }
+
+    async fn start_tls(&self, host: usize, stream: Stream) -> io::Result<Stream> {
+        let ssl = self.settings_for(&stream)?;
+        let Stream::Plain(stream) = stream else {
+            return Ok(stream);
+        };
+        let host = &self.url.hosts[host];
+        let refuse = |error: Error| io::Error::other(ssl.unverified(&error.cause));
+        let is_by_default = ssl.mode != self.url.ssl.mode;
+        let name = match ServerName::try_from(host.name.clone()) {
+            Ok(name) => name,
+            // Such as an IPv6 address with a zone.
+            Err(_) => stream.peer_addr()?.ip().into(),
+        };
+        // Loading each time picks up renewed files. Meeting them half renewed is no reason to stop.
+        let config = match ssl.load() {
+            Err(error) if is_by_default && ssl.identity.is_none() => return Err(refuse(error)),
+            config => config.map_err(|error| io::Error::other(error.cause))?,
+        };
+        let peer = Peer {
+            host: host.clone(),
+            role: self.role(),
+        };
+        match TlsConnector::from(config).connect(name, stream).await {
+            Ok(stream) => Ok(Stream::Encrypted(Box::new(stream), peer)),
+            Err(error) => Err(match explained(&error, &peer) {
+                Some(error) if is_by_default => refuse(error),
+                Some(error) => io::Error::other(error),
+                None => failed_handshake(&error),
+            }),
+        }
+    }
+}
+
+fn failed_handshake(error: &io::Error) -> io::Error {
+    let text = match tls_error(error) {
+        // The server's "Bad handshake" comes in the clear. A timeout causes it too, so this does not end the run.
+        Some(rustls::Error::InvalidMessage(_)) => "the server broke off the TLS handshake, \
+            as one does that has neither TLS 1.3 nor TLS 1.2 with an ECDHE cipher in GCM or ChaCha20 \
+            (ssl-mode=disabled connects without TLS)"
+            .to_owned(),
+        _ => format!("the TLS handshake failed: {error}"),
+    };
+    io::Error::new(error.kind(), text)
+}
+
+fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+/// The error that ends the run, if connecting again cannot help.
+fn explained(error: &io::Error, peer: &Peer) -> Option<Error> {
+    tls::explain(tls_error(error)?, &peer.host, peer.role)
+}
+
+/// What a failure of TLS has to name.
+pub struct Peer {
+    host: Host,
+    role: Role,
+}
+
+pub enum Stream {
+    Plain(TcpStream),
+    Encrypted(Box<TlsStream<TcpStream>>, Peer),
+}
+
+impl Stream {
+    pub fn socket(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Encrypted(stream, _) => stream.get_ref().0,
+        }
+    }
+
+    fn writer(self: Pin<&mut Self>) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
+        match self.get_mut() {
+            Self::Plain(stream) => Pin::new(stream),
+            Self::Encrypted(stream, _) => Pin::new(stream),
+        }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (stream, peer) = match self.get_mut() {
+            Self::Plain(stream) => return Pin::new(stream).poll_read(context, buffer),
+            Self::Encrypted(stream, peer) => (Pin::new(stream), peer),
+        };
+        Poll::Ready(match ready!(stream.poll_read(context, buffer)) {
+            // Servers close without TLS's farewell. Packets have lengths, so a cut cannot pass for an end.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            // Under TLS 1.3 the verdict on a client certificate comes after the handshake.
+            result => {
+                result.map_err(|error| explained(&error, peer).map_or(error, io::Error::other))
+            }
+        })
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.writer().poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer().poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer().poll_shutdown(context)
+    }
+}

@@ -1,0 +1,9 @@
+//! The URLs of the source and of sinks.
+//!
+//! No error repeats a part of a URL, since a slip of the pen can put the password anywhere in it.
+
+mod parameters;
+mod server;
+
+pub use self::parameters::Parameters;
+pub use self::server::{Scheme, ServerUrl};

@@ -1,0 +1,114 @@
+//! The state that capture had at a reader's place, without the definitions of tables.
+
+use std::collections::BTreeMap;
+
+use binspool_mysql::position::SourceCursor;
+use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
+use binspool_types::xa::XaId;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::disk::Disk;
+use crate::storage::{Address, Commit, FrameReader, Kind, LogFailure, Mark, SegmentHeader, State};
+
+/// An `Update` record without its definitions.
+#[derive(Deserialize)]
+pub(super) struct SourceUpdate {
+    source: SourceCursor,
+}
+
+#[derive(Debug, Default)]
+pub struct ReplayState {
+    /// `None` until the reader has passed the log's beginning or a checkpoint.
+    state: Option<State>,
+    /// Where the source stood before each prepared XA transaction that the reader has passed.
+    prepared_after: BTreeMap<XaId, SourceCursor>,
+}
+
+impl ReplayState {
+    pub(super) const UNKNOWN: &Self = &Self {
+        state: None,
+        prepared_after: BTreeMap::new(),
+    };
+
+    /// The nearest place at or before `entry` from which the state can be known, else `entry` itself.
+    pub(super) fn start(
+        disk: &mut dyn Disk,
+        frames: &mut FrameReader,
+        mark: &Mark,
+        entry: Address,
+    ) -> Result<(Self, Address), LogFailure> {
+        for segment in (mark.first_segment..=entry.segment).rev() {
+            let start = SegmentHeader::first_frame(segment);
+            let state = (segment == 1).then(State::default);
+            if state.is_some()
+                || start < mark.visible && frames.next(disk, start)?.kind == Kind::Checkpoint
+            {
+                let prepared_after = BTreeMap::new();
+                let replay = Self {
+                    state,
+                    prepared_after,
+                };
+                return Ok((replay, start));
+            }
+        }
+        Ok((Self::default(), entry))
+    }
+
+    pub fn state(&self) -> Option<&State> {
+        self.state.as_ref()
+    }
+
+    pub fn source(&self) -> Option<&SourceCursor> {
+        self.state.as_ref()?.source.as_ref()
+    }
+
+    /// Where a new log would have to start: before the oldest XA transaction that is still prepared.
+    pub fn restart(&self) -> Option<&SourceCursor> {
+        match self.state.as_ref()?.prepared.oldest() {
+            Some((_, id)) => self.prepared_after.get(id),
+            None => self.source(),
+        }
+    }
+
+    /// Whether a copy of the table is under way or still to come, so that a change can be the first
+    /// that is heard of its row. `snapshot` has the tables that this run copies.
+    pub fn may_lack_rows(&self, table: &TableName, snapshot: Option<&Filter>) -> bool {
+        let is_wanted = || snapshot.is_some_and(|tables| tables.captures(table));
+        let Some(State { copies, .. }) = &self.state else {
+            return is_wanted();
+        };
+        let current = copies.current.as_ref();
+        current.is_some_and(|current| current.table == *table)
+            || copies.requested.contains(table)
+            // An unmarked copy is that of a `--snapshot`, which an earlier run may have had.
+            || (current.is_some_and(|it| !it.is_marked) || is_wanted()) && !copies.done.contains(table)
+    }
+
+    pub(super) fn pass_checkpoint(&mut self, state: State<IgnoredAny>) {
+        self.state = Some(state.without_catalog());
+    }
+
+    pub(super) fn pass_update(&mut self, update: SourceUpdate) {
+        if let Some(state) = &mut self.state {
+            state.source = Some(update.source);
+        }
+    }
+
+    #[inline]
+    pub(super) fn pass_commit(&mut self, mut commit: Commit) {
+        let Some(state) = &mut self.state else {
+            return;
+        };
+        let effects = &mut commit.effects;
+        effects.schema.clear();
+        let prepares = effects.prepares.as_ref().map(|prepared| &prepared.id);
+        if let Some(id) = effects.resolves.as_ref().or(prepares) {
+            self.prepared_after.remove(id);
+            self.prepared_after
+                .extend(prepares.cloned().zip(state.source.clone()));
+        }
+        state.apply_commit(commit);
+    }
+}

@@ -1,0 +1,116 @@
+//! What the rows that a table already had hold in each column after `ALTER TABLE`.
+
+use binspool_types::change::{ColumnOrigin, Unlogged};
+use binspool_types::charset::Charset;
+use binspool_types::definition::{Column, DefaultValue, Kind, Literal, Table};
+
+const INTEGERS: [Kind; 5] = [
+    Kind::TinyInt,
+    Kind::SmallInt,
+    Kind::MediumInt,
+    Kind::Int,
+    Kind::BigInt,
+];
+/// Engines that do not hold the rows that they are given.
+const STORELESS: [&str; 4] = ["blackhole", "federated", "merge", "mrg_myisam"];
+
+/// `sources` has, for each column of `after`, its index in `before` and whether the statement defines it.
+pub(super) fn trace(
+    before: &Table,
+    after: &Table,
+    sources: &[(Option<usize>, bool)],
+    unlogged: &mut Vec<Unlogged>,
+) -> Vec<ColumnOrigin> {
+    let is_storeless = |table: &Table| {
+        table
+            .engine
+            .as_deref()
+            .is_some_and(|it| STORELESS.contains(&it))
+    };
+    if before.system_versioned != after.system_versioned
+        || before.engine != after.engine && [before, after].into_iter().any(is_storeless)
+    {
+        unlogged.push(Unlogged::Unknown);
+    }
+    let origin = |(column, &(was, is_defined)): (&Column, &(Option<usize>, bool))| {
+        let origin = match was {
+            _ if is_defined && column.generated.is_some() => ColumnOrigin::Computed,
+            Some(index) => ColumnOrigin::Kept(index),
+            None => of_new_column(column),
+        };
+        match origin {
+            ColumnOrigin::Computed => unlogged.push(Unlogged::ComputedColumn),
+            ColumnOrigin::Kept(index) if !keeps_values(&before.columns[index], column) => {
+                unlogged.push(Unlogged::ConvertedColumn)
+            }
+            _ => {}
+        }
+        origin
+    };
+    after.columns.iter().zip(sources).map(origin).collect()
+}
+
+fn of_new_column(column: &Column) -> ColumnOrigin {
+    let text = |text: &str| ColumnOrigin::Constant(Literal::Text(text.to_owned()));
+    match (&column.default, column.kind) {
+        _ if column.auto_increment => ColumnOrigin::Computed,
+        (Some(DefaultValue::Literal(literal)), _) => ColumnOrigin::Constant(literal.clone()),
+        (Some(_), _) => ColumnOrigin::Computed,
+        (None, _) if !column.not_null => ColumnOrigin::Null,
+        // The implicit default of its type.
+        (None, Kind::Enum) if column.doubts().is_empty() => column
+            .labels
+            .first()
+            .map_or(ColumnOrigin::Computed, |first| text(first)),
+        (None, Kind::Date | Kind::DateTime | Kind::Timestamp) => text("0000-00-00"),
+        (None, Kind::Time) => text("00:00:00"),
+        (
+            None,
+            Kind::Bool | Kind::Decimal | Kind::Float | Kind::Double | Kind::Bit | Kind::Year,
+        ) => zero(),
+        (None, kind) if INTEGERS.contains(&kind) => zero(),
+        (None, kind) if kind.has_charset() && kind != Kind::Enum => text(""),
+        (None, _) => ColumnOrigin::Computed,
+    }
+}
+
+fn zero() -> ColumnOrigin {
+    ColumnOrigin::Constant(Literal::Number("0".to_owned()))
+}
+
+/// Whether each value of `old` is sure to read the same in `new`.
+fn keeps_values(old: &Column, new: &Column) -> bool {
+    let size = |column: &Column| {
+        INTEGERS.iter().position(|&kind| {
+            kind == column.kind || (kind, column.kind) == (Kind::TinyInt, Kind::Bool)
+        })
+    };
+    let is_varying =
+        |column: &Column| column.kind == Kind::VarChar || Kind::TEXTS.contains(&column.kind);
+    let is_same_type = (old.kind, old.length, old.scale) == (new.kind, new.length, new.scale);
+    let fits = match (size(old), size(new)) {
+        (Some(from), Some(to)) if old.unsigned == new.unsigned => from <= to,
+        (Some(from), Some(to)) => old.unsigned && from < to,
+        _ if new.unsigned && !old.unsigned => false,
+        // A `TEXT` counts bytes, so its most characters are of one byte each.
+        _ if is_varying(old) && new.kind == Kind::VarChar && old.kind != Kind::VarChar => {
+            old.capacity()
+                .map(|it| (it + 1) * old.bytes_per_character())
+                <= new.capacity()
+        }
+        _ if Kind::TEXTS.contains(&old.kind) && Kind::TEXTS.contains(&new.kind) => {
+            old.kind <= new.kind
+        }
+        _ if is_varying(old) && is_varying(new) => old.capacity() <= new.capacity(),
+        _ if (old.kind, new.kind) == (Kind::Decimal, Kind::Decimal) => {
+            old.scale == new.scale && old.length <= new.length
+        }
+        _ => is_same_type && new.labels.starts_with(&old.labels),
+    };
+    let has_same_text = old.charset == new.charset
+        || (old.charset, new.charset) == (Some(Charset::Utf8mb3), Some(Charset::Utf8mb4));
+    // NULL becomes the type's zero, and a zero becomes a new number.
+    fits && has_same_text
+        && (old.not_null || !new.not_null)
+        && (old.auto_increment || !new.auto_increment)
+}

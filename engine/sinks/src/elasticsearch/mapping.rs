@@ -1,0 +1,90 @@
+//! What a table, a column and a key become in an index.
+
+use std::borrow::Cow;
+
+use binspool_types::charset::Charset;
+use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+const LONGEST_ID: usize = 512;
+const LONGEST_NAME: usize = 255;
+
+/// Two tables can get one name, so an index also says in its mapping whose it is.
+pub fn index_name(source_name: &str, table: &TableName) -> String {
+    let name = format!("{source_name}.{table}").to_lowercase();
+    let is_allowed = |it: char| it.is_alphanumeric() || matches!(it, '.' | '-');
+    let name = name.replace(|it| !is_allowed(it), "_");
+    let name = name.trim_start_matches(['_', '-', '.']);
+    name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
+}
+
+pub fn properties(layout: &TableLayout) -> Map<String, Value> {
+    let shown = layout
+        .columns
+        .iter()
+        .filter(|it| it.presence == Presence::Shown);
+    shown
+        .map(|column| (column.name.clone(), field(column)))
+        .collect()
+}
+
+fn field(column: &ColumnLayout) -> Value {
+    use Encoding as Is;
+    let is_bytes = column.charset == Charset::Binary && column.special.is_none();
+    let kind = match column.encoding {
+        Is::Int { bytes: 8 } if column.unsigned => "unsigned_long",
+        Is::Bit { bits: 64 } => "unsigned_long",
+        Is::Int { .. } | Is::Bit { .. } | Is::Year => "long",
+        // The document keeps a decimal's every digit.
+        Is::Double | Is::Decimal { .. } => "double",
+        Is::Float | Is::Vector { .. } => "float",
+        Is::Date
+        | Is::DateTime { .. }
+        | Is::Timestamp { .. }
+        | Is::OldDateTime { .. }
+        | Is::OldTimestamp { .. } => {
+            // A zero date stays in the document, and is not indexed.
+            return json!({"type": "date", "ignore_malformed": true});
+        }
+        Is::Geometry { .. } => return json!({"type": "object", "enabled": false}),
+        Is::Json { .. } => "text",
+        _ if column.special == Some(Special::JsonText) => "text",
+        Is::Char { .. } | Is::VarChar { .. } | Is::Blob { .. } if is_bytes => "binary",
+        Is::Blob { .. } => "text",
+        Is::Char { .. }
+        | Is::VarChar { .. }
+        | Is::Enum { .. }
+        | Is::Set { .. }
+        | Is::Time { .. }
+        | Is::OldTime { .. } => return json!({"type": "keyword", "ignore_above": 8191}),
+    };
+    json!({"type": kind})
+}
+
+/// The `_id` for a key's text, which may be empty or too long for one.
+pub fn document_id(key: &str) -> Cow<'_, str> {
+    if (1..=LONGEST_ID).contains(&key.len()) {
+        return key.into();
+    }
+    let digits: String = Sha256::digest(key)
+        .iter()
+        .map(|it| format!("{it:02x}"))
+        .collect();
+    format!("sha256:{digits}").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_always_fit() {
+        assert_eq!(document_id("a\"é"), "a\"é");
+        assert_eq!(
+            document_id(""),
+            "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+        );
+        assert_eq!(document_id(&"x".repeat(513)).len(), 71);
+    }
+}

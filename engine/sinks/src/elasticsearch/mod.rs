@@ -1,0 +1,83 @@
+//! The `elasticsearch://` sink, for OpenSearch too.
+
+mod bulk;
+mod client;
+mod http;
+mod indexes;
+mod mapping;
+mod sink;
+pub mod transport;
+
+use binspool_delivery::Sink;
+use binspool_io::network::Protocol;
+use binspool_io::tls::Mode;
+use binspool_io::url::{Scheme, ServerUrl};
+use binspool_types::error::Error;
+use binspool_types::server::Role;
+
+use self::client::SearchClient;
+pub use self::sink::SearchSink;
+use crate::spec::{Connector, RunOptions, SinkSpec};
+
+struct SearchConnector {
+    url: ServerUrl,
+    source_name: String,
+}
+
+/// Reads what follows `elasticsearch`.
+pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+    parse_with(rest, false, run)
+}
+
+/// Reads what follows `elasticsearch+https`.
+pub fn parse_https(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+    parse_with(rest, true, run)
+}
+
+fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, Error> {
+    let scheme = Scheme {
+        name: "elasticsearch",
+        role: Role::Sink,
+        port: 9200,
+        ssl_mode: has_tls.then_some("verify_identity"),
+    };
+    let (url, parameters) = ServerUrl::parse(&scheme, rest)?;
+    let is_plain = matches!(url.ssl.mode, Mode::Disabled | Mode::Unchosen);
+    if url.ssl.mode == Mode::Preferred
+        || has_tls == is_plain
+        || is_plain && url.ssl.identity.is_some()
+    {
+        return Err(parameters.invalid(
+            "has ssl- parameters that contradict its scheme",
+            "For TLS use elasticsearch+https://, with no ssl-mode or with required, verify_ca or verify_identity",
+        ));
+    }
+    url.ssl.load()?;
+    let name = SinkSpec::server_name(scheme.name, &url.hosts);
+    SinkSpec::copy(
+        name,
+        parameters,
+        SearchConnector {
+            url,
+            source_name: run.format.name.clone(),
+        },
+    )
+}
+
+/// It has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
+impl Connector for SearchConnector {
+    fn sink(&self) -> Box<dyn Sink> {
+        Box::new(SearchSink::new(
+            Box::new(SearchClient::new(&self.url)),
+            self.source_name.clone(),
+        ))
+    }
+
+    fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        Some((&self.url, Protocol::Plain))
+    }
+
+    fn keeps_documents(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,186 @@
+//! What librdkafka reports through its callbacks, and what its errors mean to a user.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use binspool_types::error::{Error, Severity};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+
+/// For each request.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Reports {
+    /// The weight of the records that are sent and not yet answered.
+    pub in_flight: AtomicUsize,
+    /// The first record that failed.
+    undelivered: Mutex<Option<Error>>,
+    /// Why the last connection failed. A request that it fails only times out.
+    complaint: Mutex<String>,
+}
+
+impl Reports {
+    pub fn undelivered(&self) -> Result<(), Error> {
+        lock(&self.undelivered).take().map_or(Ok(()), Err)
+    }
+
+    /// A refusal of the login or of a certificate, which no retry mends.
+    pub fn refused_login(&self) -> Option<Error> {
+        let complaint = lock(&self.complaint);
+        // The connection was lost during the login, before the broker had answered.
+        if complaint.contains("SaslAuthenticateRequest failed") {
+            return None;
+        }
+        let (_, remedy) = [
+            (
+                "SASL authentication error",
+                "Check the user, the password and sasl=",
+            ),
+            (
+                "Unsupported SASL mechanism",
+                "Choose a sasl= that the broker offers",
+            ),
+            (
+                "certificate verify failed",
+                "Check ssl-ca, and that the certificate names the host",
+            ),
+        ]
+        .into_iter()
+        .find(|(sign, _)| complaint.contains(sign))?;
+        Some(Error::usage(
+            format!("the connection is refused: {complaint}"),
+            remedy,
+        ))
+    }
+
+    pub fn explain(&self, doing: &str, error: &KafkaError) -> Error {
+        let complaint = lock(&self.complaint).clone();
+        let mut cause = format!("cannot {doing}: {error}");
+        if !complaint.is_empty() {
+            cause += &format!("; the last report was: {complaint}");
+        }
+        self.refused_login()
+            .unwrap_or_else(|| judge(cause, code(error)))
+    }
+}
+
+pub fn code(error: &KafkaError) -> Option<Code> {
+    match error {
+        KafkaError::Transaction(error) => Some(error.code()),
+        error => error.rdkafka_error_code(),
+    }
+}
+
+/// A fenced producer only tries again: the checkpoint tells whether another writer or a timeout did it.
+pub fn judge(cause: String, code: Option<Code>) -> Error {
+    let remedy = match code {
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+            "Raise the topic's max.message.bytes and the brokers' socket.request.max.bytes, or leave the table out with exclude= in the sink"
+        }
+        Some(
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed,
+        ) => {
+            "Allow the account to use the topics, the transactional id and the group that the manual lists"
+        }
+        Some(Code::InvalidTopic) => {
+            "Kafka refuses a name of over 249 characters, or one that differs from another topic's only in . and _. Leave the table out with exclude= in the sink"
+        }
+        Some(Code::PolicyViolation | Code::InvalidRecord) => {
+            "Create or configure the topic so that it can take this, or leave the table out with exclude= in the sink"
+        }
+        _ => {
+            return Error::transient(
+                cause,
+                "Check the brokers, and the sink's hosts, ssl-mode and sasl",
+            );
+        }
+    };
+    Error::needs_person(cause, remedy)
+}
+
+pub fn refused_record(topic: &str, key: Option<&[u8]>, size: usize, error: &KafkaError) -> Error {
+    let key = String::from_utf8_lossy(key.unwrap_or(b"null"));
+    let cause =
+        format!("the record of {size} bytes for {topic} with the key {key:.300} failed: {error}");
+    judge(cause, code(error))
+}
+
+impl ClientContext for Reports {
+    fn error(&self, error: KafkaError, reason: &str) {
+        // These only sum up, or are no failure.
+        if !matches!(
+            code(&error),
+            Some(Code::AllBrokersDown | Code::PartitionEOF)
+        ) {
+            reason.clone_into(&mut lock(&self.complaint));
+        }
+    }
+}
+
+impl ConsumerContext for Reports {}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, weight: usize) {
+        self.in_flight.fetch_sub(weight, Ordering::Relaxed);
+        if let Err((error, record)) = result {
+            let size = record.payload().map_or(0, <[u8]>::len);
+            let mut first = lock(&self.undelivered);
+            // One refusal purges the other records, which may be reported before it.
+            if first
+                .as_ref()
+                .is_none_or(|it| it.severity == Severity::Transient)
+            {
+                let error = refused_record(record.topic(), record.key(), size, error);
+                if first.is_none() || error.severity != Severity::Transient {
+                    *first = Some(error);
+                }
+            }
+        }
+    }
+}
+
+pub fn unconfigurable(error: KafkaError) -> Error {
+    // The error of a setting holds its value, which may be the password.
+    let why = match error {
+        KafkaError::ClientConfig(_, _, key, _) => format!("it refuses the setting {key}"),
+        error => error.to_string(),
+    };
+    Error::usage(
+        format!("the Kafka client cannot start: {why}"),
+        "Check the sink's URL",
+    )
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_that_was_cut_off_is_not_refused() {
+        let is_refused = |why: &str| {
+            let reports = Reports::default();
+            let error = KafkaError::Global(Code::Authentication);
+            reports.error(error, &format!("SASL authentication error: {why}"));
+            reports.refused_login().is_some()
+        };
+        assert!(is_refused(
+            "Authentication failed: Invalid username or password"
+        ));
+        assert!(!is_refused(
+            "SaslAuthenticateRequest failed: Local: Broker transport failure"
+        ));
+    }
+}

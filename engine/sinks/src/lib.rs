@@ -1,0 +1,18 @@
+//! The sinks. Each has a folder, in which all but the `client` module decides without doing I/O.
+//!
+//! This crate is internal: anything in it may change in any release.
+
+#[cfg(feature = "elasticsearch")]
+pub mod elasticsearch;
+#[cfg(feature = "file")]
+pub mod file;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "mysql")]
+pub mod mysql;
+mod registry;
+mod spec;
+pub mod stdout;
+
+pub use self::registry::Sinks;
+pub use self::spec::{Connector, RunOptions, SinkSpec};

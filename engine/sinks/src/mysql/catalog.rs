@@ -1,0 +1,214 @@
+//! The target's tables. It has a session of its own, since creating one would commit the open transaction.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::sql::{Described, DescribedColumn, TargetTable, create_table};
+use binspool_mysql::literal::quote_text;
+use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::charset::Charset;
+use binspool_types::error::Error;
+use binspool_types::row::{TableLayout, TableName};
+
+use super::session::{SqlSession, is_transient, refusal};
+
+const NO_SUCH_DATABASE: u16 = 1049;
+const NO_SUCH_TABLE: u16 = 1146;
+/// How many tables are remembered before all are forgotten.
+const MOST_TABLES: usize = 2048;
+
+pub struct TargetCatalog {
+    session: SqlSession,
+    /// By the source's name.
+    tables: BTreeMap<TableName, Rc<TargetTable>>,
+}
+
+impl TargetCatalog {
+    pub fn new(mut session: SqlSession) -> Result<Self, Error> {
+        // A parent cannot be created while the open transaction has written to its children.
+        session.execute("SET lock_wait_timeout = 3")?;
+        let tables = BTreeMap::new();
+        Ok(Self { session, tables })
+    }
+
+    pub fn forget(&mut self) {
+        self.tables.clear();
+    }
+
+    pub fn known(&self, layout: &TableLayout) -> Option<Rc<TargetTable>> {
+        let table = self.tables.get(&layout.name);
+        table.filter(|table| table.layout == *layout).cloned()
+    }
+
+    /// Creates the table if it is missing.
+    pub fn load(
+        &mut self,
+        layout: &TableLayout,
+        name: TableName,
+    ) -> Result<Rc<TargetTable>, Error> {
+        if !self.has_table(&name)? {
+            self.require_database(&name.db)?;
+            let sql = create_table(layout, &name, self.session.version);
+            match self.session.attempt(&sql)? {
+                Ok(_) => self
+                    .session
+                    .connection
+                    .report(&format!("created {name} on the target")),
+                Err(error) if is_transient(&error) => return Err(refusal(&error)),
+                Err(error) => {
+                    return Err(Error::needs_person(
+                        format!("the target lacks {name}, and creating it failed with {error}"),
+                        "Create it there",
+                    ));
+                }
+            }
+        }
+        self.require_plain(&name)?;
+        let described = self.describe(&name)?;
+        let table = Rc::new(TargetTable::new(layout, name, &described)?);
+        if self.tables.len() >= MOST_TABLES {
+            self.forget();
+        }
+        self.tables.insert(layout.name.clone(), Rc::clone(&table));
+        Ok(table)
+    }
+
+    pub fn has_table(&mut self, name: &TableName) -> Result<bool, Error> {
+        Ok(self.table_definition(name)?.is_some())
+    }
+
+    pub fn require_database(&mut self, db: &str) -> Result<(), Error> {
+        // Even with IF NOT EXISTS, it would wait for the open transaction.
+        if self.database_definition(db)?.is_none() {
+            let sql = format!(
+                "CREATE DATABASE IF NOT EXISTS {} CHARACTER SET utf8mb4",
+                quote_name(db)
+            );
+            self.session.execute(&sql)?;
+        }
+        Ok(())
+    }
+
+    pub fn table_definition(&mut self, name: &TableName) -> Result<Option<String>, Error> {
+        self.definition(&format!("SHOW CREATE TABLE {}", quote_table(name)))
+    }
+
+    pub fn database_definition(&mut self, db: &str) -> Result<Option<String>, Error> {
+        self.definition(&format!("SHOW CREATE DATABASE {}", quote_name(db)))
+    }
+
+    pub fn execute(&mut self, sql: &str) -> Result<(), Error> {
+        self.session.execute(sql).map(drop)
+    }
+
+    fn definition(&mut self, sql: &str) -> Result<Option<String>, Error> {
+        match self.session.attempt(sql)? {
+            Ok(done) => Ok(done.rows.into_iter().flatten().nth(1).flatten()),
+            Err(error) if matches!(error.code, NO_SUCH_DATABASE | NO_SUCH_TABLE) => Ok(None),
+            Err(error) => Err(refusal(&error)),
+        }
+    }
+
+    /// `sql` ends where the condition on these two columns belongs.
+    fn select<const N: usize>(
+        &mut self,
+        sql: &str,
+        [db, table]: [&str; 2],
+        name: &TableName,
+    ) -> Result<Vec<[Option<String>; N]>, Error> {
+        let [db_name, table_name] = [&name.db, &name.table].map(|name| quote_text(name));
+        let sql = format!("{sql} {db} = {db_name} AND {table} = {table_name}");
+        let rows = self.session.execute(&sql)?.rows;
+        Ok(rows.into_iter().flat_map(<[_; N]>::try_from).collect())
+    }
+
+    fn require_plain(&mut self, name: &TableName) -> Result<(), Error> {
+        let refuse = |what: String, remedy: String| {
+            Err(Error::needs_person(
+                format!("on the target, {name} {what}"),
+                remedy,
+            ))
+        };
+        let sql = "SELECT table_type, engine, transactions FROM information_schema.tables
+                   LEFT JOIN information_schema.engines USING (engine) WHERE";
+        for row in self.select(sql, OWN, name)? {
+            // A view has no engine.
+            let [kind, engine, transactions] = row.map(Option::unwrap_or_default);
+            if kind != "BASE TABLE" {
+                return refuse(
+                    format!("is of the type {kind}"),
+                    "Make it a plain table".into(),
+                );
+            }
+            if transactions != "YES" {
+                return refuse(
+                    format!("has the engine {engine}, in which a crash would repeat rows"),
+                    format!("Run there: ALTER TABLE {} ENGINE=InnoDB", quote_table(name)),
+                );
+            }
+        }
+        let sql = "SELECT trigger_name FROM information_schema.triggers WHERE";
+        let columns = ["event_object_schema", "event_object_table"];
+        match self.select(sql, columns, name)?.first() {
+            Some([Some(trigger)]) => refuse(
+                format!("has the trigger {trigger}, whose changes the binlog holds already"),
+                "Drop it there".into(),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn describe(&mut self, name: &TableName) -> Result<Described, Error> {
+        let mut described = Described::default();
+        let sql = "SELECT column_name, column_type, COALESCE(datetime_precision, numeric_scale),
+                   LOWER(extra), ordinal_position - 1, IFNULL(character_set_name, 'binary'), is_nullable
+                   FROM information_schema.columns WHERE";
+        for [name, declared, digits, extra, index, charset, nullable] in
+            self.select(sql, OWN, name)?
+        {
+            let [name, declared, extra, index, charset, nullable] =
+                [name, declared, extra, index, charset, nullable].map(Option::unwrap_or_default);
+            described.columns.push(DescribedColumn {
+                name,
+                declared,
+                digits: digits.and_then(|digits| digits.parse().ok()),
+                index: index.parse().unwrap_or(usize::MAX),
+                charset: Charset::from_name(&charset),
+                is_nullable: nullable == "YES",
+                is_generated: extra.contains("virtual generated")
+                    || extra.contains("stored generated"),
+                sets_itself: extra.contains("on update"),
+            });
+        }
+        let sql =
+            "SELECT index_name, column_name, non_unique FROM information_schema.statistics WHERE";
+        let (mut keys, mut has_expression) = (BTreeMap::<_, Vec<_>>::new(), false);
+        for [index, column, non_unique] in self.select(sql, OWN, name)? {
+            has_expression |= column.is_none();
+            if non_unique.as_deref() == Some("0") {
+                keys.entry(index)
+                    .or_default()
+                    .push(column.unwrap_or_default());
+            }
+        }
+        let sql = "SELECT engine FROM information_schema.tables WHERE";
+        let is_innodb = self.select(sql, OWN, name)? == [[Some("InnoDB".to_owned())]];
+        described.suits_events =
+            is_innodb && keys.contains_key(&Some("PRIMARY".to_owned())) && !has_expression;
+        described.unique_keys = keys.into_values().collect();
+        let sql = "SELECT k.referenced_column_name, r.update_rule, r.delete_rule
+                   FROM information_schema.referential_constraints r
+                   JOIN information_schema.key_column_usage k ON k.table_schema = r.constraint_schema
+                   AND k.table_name = r.table_name AND k.constraint_name = r.constraint_name WHERE";
+        let columns = ["r.unique_constraint_schema", "r.referenced_table_name"];
+        let cascades = |rule: &str| matches!(rule, "CASCADE" | "SET NULL");
+        for row in self.select(sql, columns, name)? {
+            let [column, on_update, on_delete] = row.map(Option::unwrap_or_default);
+            described.referenced.push((column, cascades(&on_update)));
+            described.deletes_cascade |= cascades(&on_delete);
+        }
+        Ok(described)
+    }
+}
+
+const OWN: [&str; 2] = ["table_schema", "table_name"];

@@ -1,0 +1,89 @@
+//! The `mysql://` sink, for MariaDB too.
+
+mod applier;
+mod catalog;
+mod client;
+mod ddl_runner;
+mod session;
+mod sink;
+mod sql;
+mod store;
+pub mod transport;
+
+use binspool_delivery::Sink;
+use binspool_io::network::Protocol;
+use binspool_io::url::{Scheme, ServerUrl};
+use binspool_types::error::Error;
+use binspool_types::server::Role;
+
+pub use self::applier::ApplyOptions;
+use self::client::SqlClient;
+pub use self::sink::MySqlSink;
+pub use self::sql::Renames;
+use crate::spec::{Connector, RunOptions, SinkSpec};
+
+const SCHEME: Scheme = Scheme {
+    name: "mysql",
+    role: Role::Sink,
+    port: 3306,
+    ssl_mode: None,
+};
+
+struct MySqlConnector {
+    url: ServerUrl,
+    options: ApplyOptions,
+}
+
+/// Reads what follows `mysql`.
+pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+    let (url, mut parameters) = ServerUrl::parse(&SCHEME, rest)?;
+    if url.user.is_empty() || url.hosts.len() > 1 {
+        return Err(parameters.invalid(
+            "needs a user and one host",
+            "Write it as mysql://user[:password]@host[:port]",
+        ));
+    }
+    let renames = Renames::parse(&parameters.take_all("rename")?).map_err(|why| {
+        parameters.invalid(
+            &format!("has a rename that {why}"),
+            "Write each as rename=FROM:TO",
+        )
+    })?;
+    let overwrites = parameters.take("on-drift", |word| match &*word.to_ascii_lowercase() {
+        "stop" => Ok(false),
+        "overwrite" => Ok(true),
+        _ => Err("expected stop or overwrite"),
+    })?;
+    let name = SinkSpec::server_name(SCHEME.name, &url.hosts);
+    let options = ApplyOptions {
+        source_name: run.format.name.clone(),
+        renames,
+        overwrites: overwrites.unwrap_or(false),
+        snapshot: run.snapshot.clone(),
+    };
+    SinkSpec::copy(name, parameters, MySqlConnector { url, options })
+}
+
+impl MySqlConnector {
+    fn new_sink(&self) -> MySqlSink {
+        MySqlSink::new(Box::new(SqlClient(self.url.clone())), self.options.clone())
+    }
+}
+
+impl Connector for MySqlConnector {
+    fn sink(&self) -> Box<dyn Sink> {
+        Box::new(self.new_sink())
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.new_sink().check()
+    }
+
+    fn applies_edits(&self) -> bool {
+        true
+    }
+
+    fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        Some((&self.url, Protocol::MySql))
+    }
+}

@@ -1,0 +1,80 @@
+//! A session on the target, and what its refusals mean.
+
+use binspool_mysql::wire::QueryResult;
+use binspool_types::error::Error;
+use binspool_types::server::{ServerError, ServerVersion};
+
+use super::transport::{SqlConnection, SqlTransport};
+
+/// The server is busy, restarting, read-only or out of space, or has ended the statement.
+const TRANSIENT: [u16; 22] = [
+    1021, 1040, 1041, 1047, 1053, 1114, 1158, 1159, 1160, 1161, 1180, 1205, 1213, 1290, 1317, 1412,
+    1792, 1836, 1927, 1969, 3101, 4031,
+];
+
+pub struct SqlSession {
+    pub connection: Box<dyn SqlConnection>,
+    pub version: ServerVersion,
+}
+
+impl SqlSession {
+    pub fn open(transport: &dyn SqlTransport) -> Result<Self, Error> {
+        let connection = transport.connect()?;
+        let mut session = Self {
+            version: connection.version(),
+            connection,
+        };
+        session.execute(
+            "SET wait_timeout = 2147483, net_write_timeout = 3600, lock_wait_timeout = DEFAULT",
+        )?;
+        Ok(session)
+    }
+
+    pub fn allow_several_statements(&mut self, allow: bool) -> Result<(), Error> {
+        self.connection
+            .allow_several_statements(allow)?
+            .map_err(|error| refusal(&error))
+    }
+
+    /// The last result of statements that the server may refuse.
+    pub fn attempt(&mut self, sql: &str) -> Result<Result<QueryResult, ServerError>, Error> {
+        self.connection.send(sql.as_bytes())?;
+        loop {
+            match self.connection.receive()? {
+                Ok(result) if result.completion.has_more => {}
+                result => return Ok(result),
+            }
+        }
+    }
+
+    pub fn execute(&mut self, sql: &str) -> Result<QueryResult, Error> {
+        self.attempt(sql)?.map_err(|error| refusal(&error))
+    }
+
+    /// The first cell. `None` if it is NULL, or if there is no row.
+    pub fn value(&mut self, sql: &str) -> Result<Option<String>, Error> {
+        Ok(self
+            .execute(sql)?
+            .rows
+            .into_iter()
+            .flatten()
+            .next()
+            .flatten())
+    }
+}
+
+pub fn is_transient(error: &ServerError) -> bool {
+    TRANSIENT.contains(&error.code)
+}
+
+pub fn refusal(error: &ServerError) -> Error {
+    let cause = format!("the target answered with {error}");
+    if is_transient(error) {
+        Error::transient(cause, "Look at the target, if this goes on")
+    } else {
+        Error::needs_person(
+            cause,
+            "Mend what it names. The account needs all privileges on `_binspool` and on the databases that it writes to",
+        )
+    }
+}

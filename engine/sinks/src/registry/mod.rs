@@ -1,0 +1,96 @@
+//! Which sink each URL names.
+
+use std::sync::Arc;
+
+use binspool_formats::Options;
+use binspool_io::url::Parameters;
+use binspool_log::read::Delivery;
+use binspool_types::error::Error;
+
+use crate::spec::{RunOptions, SinkSpec};
+
+/// Reads what follows a URL's scheme.
+type Parse = fn(&str, &RunOptions) -> Result<SinkSpec, Error>;
+
+const SCHEMES: &[(&str, Parse)] = &[
+    #[cfg(feature = "elasticsearch")]
+    ("elasticsearch", crate::elasticsearch::parse),
+    #[cfg(feature = "elasticsearch")]
+    ("elasticsearch+https", crate::elasticsearch::parse_https),
+    #[cfg(feature = "file")]
+    ("file", crate::file::parse),
+    #[cfg(feature = "kafka")]
+    ("kafka", crate::kafka::parse),
+    #[cfg(not(feature = "kafka"))]
+    ("kafka", |_, _| {
+        Err(Error::usage(
+            "this binspool was built without Kafka",
+            "Build it with its default features",
+        ))
+    }),
+    #[cfg(feature = "mysql")]
+    ("mysql", crate::mysql::parse),
+];
+
+#[derive(Default)]
+pub struct Sinks {
+    /// Kept apart, since its end is the end of the run.
+    pub stdout: Option<(Options, Delivery)>,
+    pub others: Vec<Arc<SinkSpec>>,
+}
+
+impl Sinks {
+    pub fn parse(urls: &[String], run: &RunOptions) -> Result<Self, Error> {
+        let mut sinks = Self::default();
+        for url in urls.iter().map(|url| url.trim()) {
+            let (scheme, rest) = url.split_at(url.find([':', '?']).unwrap_or(url.len()));
+            if scheme.eq_ignore_ascii_case("stdout") && !rest.starts_with(':') {
+                sinks.add_stdout(rest, run)?;
+                continue;
+            }
+            let Some((_, parse)) = SCHEMES.iter().find(|it| scheme.eq_ignore_ascii_case(it.0))
+            else {
+                let known: Vec<_> = SCHEMES.iter().map(|(scheme, _)| *scheme).collect();
+                return Err(Error::usage(
+                    "a --sink is of no kind that is supported",
+                    format!(
+                        "Use stdout, or a URL with one of these schemes: {}",
+                        known.join(", ")
+                    ),
+                ));
+            };
+            let sink = parse(rest, run)?;
+            if sinks.others.iter().any(|other| other.name == sink.name) {
+                return Err(twice(&sink.name));
+            }
+            sinks.others.push(Arc::new(sink));
+        }
+        Ok(sinks)
+    }
+
+    /// Whether every sink can apply JSON edits that come without their document.
+    pub fn apply_edits(&self) -> bool {
+        let each = self
+            .others
+            .iter()
+            .all(|sink| sink.connector.applies_edits());
+        each && self.stdout.is_none() && !self.others.is_empty()
+    }
+
+    fn add_stdout(&mut self, rest: &str, run: &RunOptions) -> Result<(), Error> {
+        let mut parameters = Parameters::of_sink("stdout", rest.get(1..).unwrap_or(""));
+        let format = run.format_for(&mut parameters)?;
+        parameters.finish()?;
+        let delivery = run.delivery_in("stdout", format.format)?;
+        self.stdout
+            .replace((format, delivery))
+            .map_or(Ok(()), |_| Err(twice("stdout")))
+    }
+}
+
+fn twice(name: &str) -> Error {
+    Error::usage(format!("the sink {name} is given twice"), "Give it once")
+}
+
+#[cfg(all(test, feature = "file", feature = "mysql"))]
+mod tests;

@@ -1,0 +1,163 @@
+//! A `--sink` once its URL is read: what it wants from the log, and how to reach it.
+
+use binspool_delivery::Sink;
+use binspool_formats::{Format, Options, encoder};
+use binspool_io::host::Host;
+use binspool_io::network::Protocol;
+use binspool_io::url::{Parameters, ServerUrl};
+use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::storage::CursorOwner;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
+
+pub struct SinkSpec {
+    /// What messages and its cursor call it. It holds no account and no parameter, which may change.
+    pub name: String,
+    pub read: ReadOptions,
+    pub delivery: Delivery,
+    pub connector: Box<dyn Connector>,
+}
+
+/// Joins a sink's decisions with its real client.
+pub trait Connector: Send + Sync {
+    /// Makes the sink, on the thread that will drive it. It does not connect yet.
+    fn sink(&self) -> Box<dyn Sink>;
+
+    /// Tries what delivering needs beyond reading the checkpoint, without changing anything.
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        None
+    }
+
+    /// Whether the target can edit a JSON document that the change does not hold.
+    fn applies_edits(&self) -> bool {
+        false
+    }
+
+    /// Whether the target keeps whole rows by their keys, and knows nothing of foreign keys.
+    fn keeps_documents(&self) -> bool {
+        false
+    }
+}
+
+impl SinkSpec {
+    /// A sink that holds tables. `parameters` are those that it has not taken.
+    pub fn copy(
+        name: String,
+        mut parameters: Parameters,
+        connector: impl Connector + 'static,
+    ) -> Result<Self, Error> {
+        let excluded = parameters.take_all("exclude")?;
+        parameters.finish()?;
+        Ok(Self {
+            name: fitting(name),
+            read: ReadOptions {
+                filter: Filter::everything().without("sink's exclude", &excluded)?,
+                ..ReadOptions::default()
+            },
+            delivery: Delivery::Committed,
+            connector: Box::new(connector),
+        })
+    }
+
+    /// A sink that passes changes on in `format`, and so can take eager delivery.
+    pub fn feed(
+        name: String,
+        format: &Options,
+        run: &RunOptions,
+        parameters: Parameters,
+        connector: impl Connector + 'static,
+    ) -> Result<Self, Error> {
+        let mut spec = Self::copy(name, parameters, connector)?;
+        spec.read.statements = encoder(format).statements();
+        spec.delivery = run.delivery_in(&spec.name, format.format)?;
+        Ok(spec)
+    }
+
+    /// The name of a sink that is a server.
+    pub fn server_name(scheme: &str, hosts: &[Host]) -> String {
+        let mut hosts: Vec<_> = hosts.iter().map(Host::to_string).collect();
+        hosts.sort();
+        format!("{scheme}://{}", hosts.join(","))
+    }
+
+    /// The tables that it keeps as documents, of those that are captured.
+    pub fn documents(&self) -> Option<&Filter> {
+        self.connector
+            .keeps_documents()
+            .then_some(&self.read.filter)
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.read.filter
+    }
+
+    pub fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        self.connector.server()
+    }
+
+    /// Puts the sink's name in front of an error about it.
+    pub fn blame(&self, error: Error) -> Error {
+        Error {
+            cause: format!("sink {}: {}", self.name, error.cause),
+            ..error
+        }
+    }
+
+    /// For `binspool check`.
+    pub fn check(&self) -> Result<String, Error> {
+        self.connector.check()?;
+        Ok(match self.connector.sink().read_checkpoint()? {
+            Some(checkpoint) => format!("its checkpoint is at txn {}", checkpoint.txn.max(1)),
+            None => {
+                "it has no checkpoint, and would start at the oldest retained change".to_owned()
+            }
+        })
+    }
+}
+
+/// The options of `run` that bear on its sinks.
+#[derive(Default)]
+pub struct RunOptions {
+    pub format: Options,
+    pub delivery: Delivery,
+    /// The tables that `--snapshot` copies.
+    pub snapshot: Option<Filter>,
+}
+
+impl RunOptions {
+    /// A sink's `format=` beats the run's.
+    pub fn format_for(&self, parameters: &mut Parameters) -> Result<Options, Error> {
+        let format = parameters
+            .take("format", str::parse)?
+            .unwrap_or(self.format.format);
+        Ok(Options {
+            format,
+            ..self.format.clone()
+        })
+    }
+
+    pub(crate) fn delivery_in(&self, sink: &str, format: Format) -> Result<Delivery, Error> {
+        if self.delivery == Delivery::Eager && format != Format::Json {
+            return Err(Error::usage(
+                format!("--delivery eager needs the json format, and the sink {sink} has another"),
+                "Give that sink ?format=json, or use --delivery committed",
+            ));
+        }
+        Ok(self.delivery)
+    }
+}
+
+/// Shortens a name that would not fit in that of its cursor's file, where a byte may take three.
+fn fitting(name: String) -> String {
+    const MAX_ESCAPED: usize = 220;
+    let escaped = |text: &str| CursorOwner::Sink(text.to_owned()).file_stem().len();
+    if escaped(&name) <= MAX_ESCAPED {
+        return name;
+    }
+    let start = &name[..name.floor_char_boundary(MAX_ESCAPED / 3 - 12)];
+    format!("{start}~{:08x}", crc32fast::hash(name.as_bytes()))
+}

@@ -1,0 +1,113 @@
+//! What DDL did, as data, so that no consumer has to read SQL. The log stores it as JSON.
+
+use serde::{Deserialize, Serialize};
+
+use crate::definition::{Literal, PackedTable};
+use crate::row::TableName;
+use crate::serde_util::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SchemaChange {
+    /// In the statement's order. A rename lists each step, also those of tables that are not captured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: Vec<TableChange>,
+    /// MariaDB's `CREATE OR REPLACE`, which first drops the table or the database that it names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: bool,
+}
+
+/// What one statement did to one table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableChange {
+    /// `None` if the statement created the table.
+    #[serde(skip_serializing_if = "is_default")]
+    pub old_name: Option<TableName>,
+    /// `None` if the statement dropped it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub new_name: Option<TableName>,
+    /// The definitions, where they are known and the table is captured. A statement on very many
+    /// tables has them only for its first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before: Option<PackedTable>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<PackedTable>,
+    /// For an `ALTER TABLE` that has both definitions, what the old rows hold in each column of `after`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub columns: Vec<ColumnOrigin>,
+    /// Each way in which the table's rows may have changed without row events. Sorted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unlogged: Vec<Unlogged>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnOrigin {
+    /// The value of the column with this index in `before`.
+    Kept(usize),
+    /// The column is new, and every old row has NULL in it.
+    Null,
+    /// The column is new, and every old row has this value in it.
+    Constant(Literal),
+    /// The server worked out a value for each row, or binspool cannot tell which constant it took.
+    Computed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unlogged {
+    /// A column is [`ColumnOrigin::Computed`].
+    ComputedColumn,
+    /// A column has a type that may not hold each old value as it was.
+    ConvertedColumn,
+    /// `ALTER IGNORE` deletes the rows that break a new key.
+    IgnoredRows,
+    /// Partitions were dropped or truncated, or became a table.
+    RemovedPartition,
+    /// A partition and a table swapped their rows. Running the statement again would undo it.
+    ExchangedPartition,
+    /// The rows of another table or of a query came in, or a tablespace was replaced.
+    ImportedRows,
+    /// binspool could not follow the statement, or did not know the table.
+    Unknown,
+}
+
+impl TableChange {
+    /// The old and the new name, if they differ.
+    pub fn rename(&self) -> Option<[&TableName; 2]> {
+        Some([self.old_name.as_ref()?, self.new_name.as_ref()?]).filter(|[old, new]| old != new)
+    }
+}
+
+impl SchemaChange {
+    /// The old and the new name of each table that it renames, in order.
+    pub fn renames(&self) -> impl Iterator<Item = [&TableName; 2]> {
+        self.tables.iter().filter_map(TableChange::rename)
+    }
+
+    /// Leaves out what concerns only other tables than these. Of a rename, the names stay.
+    pub fn retain(&mut self, is_captured: impl Fn(&TableName) -> bool) {
+        self.tables.retain_mut(|change| {
+            if change
+                .old_name
+                .iter()
+                .chain(&change.new_name)
+                .any(&is_captured)
+            {
+                return true;
+            }
+            let (old_name, new_name) = (change.old_name.take(), change.new_name.take());
+            *change = TableChange {
+                old_name,
+                new_name,
+                ..TableChange::default()
+            };
+            change.rename().is_some()
+        });
+    }
+
+    pub fn has(&self, cause: Unlogged) -> bool {
+        self.tables.iter().any(|it| it.unlogged.contains(&cause))
+    }
+}

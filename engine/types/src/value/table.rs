@@ -1,0 +1,72 @@
+//! What the decoder works out about a table before its first row.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use super::decode::ValueType;
+use crate::row::{Encoding, TableLayout, TableName, Width};
+
+pub struct TableDecoder {
+    pub layout: TableLayout,
+    /// Shared by the tables that have the same columns and key.
+    pub columns: Arc<ColumnDecoders>,
+    pub memo: Memo,
+}
+
+/// Each list is in the order of the layout's columns.
+pub struct ColumnDecoders {
+    pub types: Box<[ValueType]>,
+    pub(super) widths: Box<[Width]>,
+    pub(super) json_columns: Box<[usize]>,
+    pub memo: Memo,
+}
+
+/// Room for what a reader's one consumer compiles for a table. The reader's cache of decoders then
+/// bounds that memory too, and a run of rows needs no second lookup.
+#[derive(Default)]
+pub struct Memo(OnceLock<Box<dyn Any + Send + Sync>>);
+
+impl TableDecoder {
+    pub fn new(layout: TableLayout) -> Self {
+        let encodings = layout.columns.iter().map(|column| column.encoding);
+        let is_json =
+            |(index, encoding)| matches!(encoding, Encoding::Json { .. }).then_some(index);
+        let columns = ColumnDecoders {
+            types: layout.columns.iter().map(ValueType::of).collect(),
+            widths: encodings.clone().map(Encoding::width).collect(),
+            json_columns: encodings.enumerate().filter_map(is_json).collect(),
+            memo: Memo::default(),
+        };
+        Self {
+            layout,
+            columns: Arc::new(columns),
+            memo: Memo::default(),
+        }
+    }
+
+    /// The decoder of another table that has the same columns and key.
+    #[must_use]
+    pub fn for_table(&self, name: TableName) -> Self {
+        let layout = TableLayout {
+            name,
+            columns: Arc::clone(&self.layout.columns),
+            key: self.layout.key.clone(),
+        };
+        Self {
+            layout,
+            columns: Arc::clone(&self.columns),
+            memo: Memo::default(),
+        }
+    }
+}
+
+impl Memo {
+    /// # Panics
+    ///
+    /// If an earlier call stored another type.
+    #[inline]
+    pub fn get_or_init<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        let stored = self.0.get_or_init(|| Box::new(make()));
+        stored.downcast_ref().expect("a reader has one consumer")
+    }
+}
