@@ -8,9 +8,9 @@ use binspool_benches::{WORKLOADS, start_server};
 use binspool_capture::capture::Limits;
 use binspool_capture::decode::{DecodeOptions, Decoder};
 use binspool_capture::spool::OnStatement;
-use binspool_formats::{Destination, Format, Options, encoder};
+use binspool_formats::{Destination, EncoderOptions, Format, encoder};
 use binspool_log::disk::MemoryDisk;
-use binspool_log::read::{Entry, ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
 use binspool_types::filter::Filter;
 use binspool_types::print::Output;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
@@ -49,9 +49,9 @@ impl Write for ByteCounter {
 
 /// Returns the size of the output.
 fn render(disk: &mut MemoryDisk, format: Format) -> u64 {
-    let mut encoder = encoder(&Options {
+    let mut encoder = encoder(&EncoderOptions {
         format,
-        ..Options::default()
+        ..EncoderOptions::default()
     });
     let options = ReadOptions {
         statements: encoder.statements(),
@@ -62,7 +62,7 @@ fn render(disk: &mut MemoryDisk, format: Format) -> u64 {
     let mut out = Output::new(Box::new(&mut counter), READ_SIZE);
     let visitor =
         &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(&mut out));
-    while reader.visit(disk, visitor).unwrap() == Step::Worked {}
+    while reader.visit(disk, visitor).unwrap() == ReadStep::Worked {}
     out.flush().unwrap();
     drop(out);
     counter.0

@@ -2,9 +2,9 @@
 //!
 //! After its settings the input holds six bytes for each column, and then messages behind a byte of length.
 
-use binspool_capture::snapshot::Transcoder;
-use binspool_mysql::fault::Fault;
+use binspool_mysql::chunk::RowTranscoder;
 use binspool_mysql::key::KeyReader;
+use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Client, Credentials, Reply, RowsStep, Tls};
 use binspool_types::bytes::take_up_to;
 use binspool_types::row::{Encoding, Presence, RowOp, RowShape, TableLayout, TableName};
@@ -96,7 +96,7 @@ struct Select<'a> {
     layout: &'a TableLayout,
     client: Client,
     sent: Vec<u8>,
-    transcoder: Option<Transcoder>,
+    transcoder: Option<RowTranscoder>,
     key_reader: KeyReader,
     row: Vec<u8>,
     rows: Vec<Vec<u8>>,
@@ -128,7 +128,7 @@ impl<'a> Select<'a> {
         select
     }
 
-    fn receive(&mut self, mut input: &[u8]) -> Result<(), Fault> {
+    fn receive(&mut self, mut input: &[u8]) -> Result<(), StreamError> {
         loop {
             while let Some(transcoder) = &mut self.transcoder {
                 match self.client.next_rows(&mut input)? {
@@ -151,9 +151,10 @@ impl<'a> Select<'a> {
                 Some(Reply::Columns(columns)) => {
                     let encodings: Vec<_> =
                         self.layout.columns.iter().map(|it| it.encoding).collect();
-                    let transcoder = Transcoder::new(&encodings, &columns);
-                    self.transcoder =
-                        Some(transcoder.map_err(|_| Fault::Link("other types".into()))?);
+                    let transcoder = RowTranscoder::new(&encodings, &columns);
+                    self.transcoder = Some(
+                        transcoder.map_err(|_| StreamError::Connection("other types".into()))?,
+                    );
                 }
                 Some(reply) => self.is_done = reply == Reply::Done(Ok(())),
             }

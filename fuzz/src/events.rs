@@ -3,11 +3,11 @@
 use binspool_capture::capture::Limits;
 use binspool_capture::decode::{DecodeOptions, Decoder};
 use binspool_capture::spool::OnStatement;
-use binspool_formats::{Options, encoder};
+use binspool_formats::{EncoderOptions, encoder};
 use binspool_log::disk::Disk;
 use binspool_log::read::{ReadOptions, Reader};
 use binspool_log::storage::{
-    FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, segment_name,
+    FrameReader, LogId, LogSizes, RecordKind, RowsRecord, SegmentHeader, segment_name,
 };
 use binspool_mysql::binlog::kind;
 use binspool_types::bytes::little_endian;
@@ -89,7 +89,7 @@ fn print(
     pieces: &mut dyn Iterator<Item = &[u8]>,
     decode: DecodeOptions,
     read: &ReadOptions,
-    format: &Options,
+    format: &EncoderOptions,
     trims: bool,
     disk: &mut SmallDisk,
     lines: &mut Lines,
@@ -127,7 +127,7 @@ fn assert_retention_keeps_tables(disk: &mut SmallDisk) {
     let mut next = SegmentHeader::first_frame(1);
     while let Ok(frame) = frames.next(disk, next) {
         next = frame.end.address;
-        if matches!(frame.kind, Kind::Rows | Kind::LongRow) {
+        if matches!(frame.kind, RecordKind::Rows | RecordKind::LongRow) {
             let (rows, _) = RowsRecord::decode(frames.payload(&frame)).expect("it was written");
             let header = SegmentHeader::read(disk, LogId::default(), next.segment);
             assert!(

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use binspool_formats::{Destination, Encoder};
 use binspool_log::disk::Disk;
-use binspool_log::read::{Reader, Step};
+use binspool_log::read::{ReadStep, Reader};
 use binspool_types::error::ChangeError;
 use binspool_types::print::Output;
 use serde::de::IgnoredAny;
@@ -64,8 +64,8 @@ pub fn catch_up(
     encoder: &mut dyn Encoder,
     out: &mut Output<'_>,
 ) -> Result<(), ChangeError> {
-    let mut step = Ok(Step::Worked);
-    while matches!(step, Ok(Step::Worked)) {
+    let mut step = Ok(ReadStep::Worked);
+    while matches!(step, Ok(ReadStep::Worked)) {
         step = reader.visit(disk, &mut |entry| {
             encoder.encode(&mut entry.changes, Destination::Lines(out))
         });

@@ -3,7 +3,8 @@
 //! The input holds the mark's two slots, then the segments, each known by its magic number.
 
 use binspool_capture::notice::Abandonment;
-use binspool_capture::spool::{OnStatement, Policy, Spooler};
+use binspool_capture::spool::{OnStatement, Policy};
+use binspool_capture::transaction::Assembler;
 use binspool_formats::encoder;
 use binspool_log::disk::MemoryDisk;
 use binspool_log::read::{ReadOptions, Reader};
@@ -11,7 +12,7 @@ use binspool_log::storage::{
     Commit, DiskJob, Effects, LogFailure, LogSizes, MARK_FILE, Mark, Outcome, Recovered, Repaired,
     SegmentHeader, repair, segment_name, summary, verify,
 };
-use binspool_mysql::position::Place;
+use binspool_mysql::position::EventBoundary;
 use binspool_mysql::schema::Fallback;
 use binspool_types::bytes::{little_endian, take_up_to};
 use binspool_types::filter::Filter;
@@ -143,9 +144,9 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
         skips_repeats: true,
         copies: None,
     };
-    let mut spooler = Spooler::new(sizes, policy, recovered);
-    spooler.abandon(Abandonment::Torn);
-    spooler.log.commit(Commit {
+    let mut assembler = Assembler::new(sizes, policy, recovered);
+    assembler.abandon(Abandonment::Torn);
+    assembler.spool_mut().log.commit(Commit {
         signature: None,
         txn,
         total_changes: 0,
@@ -153,10 +154,10 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
         xid: None,
         gtid: None,
         repeated: false,
-        place: Place::at(4),
+        place: EventBoundary::at(4),
         effects: Effects::default(),
     });
-    let mut job = spooler.log.take_job(true);
+    let mut job = assembler.spool_mut().log.take_job(true);
     job.run(disk);
     let outcome = job.take_outcome();
     assert!(matches!(outcome, Outcome::Done), "{outcome:?}");

@@ -1,6 +1,6 @@
 //! The first bytes of each input choose sizes, options and cuts.
 
-use binspool_formats::{DecimalMode, Format, Options};
+use binspool_formats::{DecimalMode, EncoderOptions, Format};
 use binspool_types::bytes::take_up_to;
 
 pub const SETTINGS: usize = 8;
@@ -23,13 +23,13 @@ pub fn pick<T: Copy>(choices: &[T], byte: u8) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-pub fn format(byte: u8) -> Options {
+pub fn format(byte: u8) -> EncoderOptions {
     use Format::{Canal, Debezium, Json, Maxwell, Nifi};
-    Options {
+    EncoderOptions {
         format: pick(&[Json, Debezium, Canal, Maxwell, Nifi], byte & 15),
         keyed: flags(byte)[4],
         decimal: pick(&[DecimalMode::Precise, DecimalMode::Text], byte >> 5),
-        ..Options::default()
+        ..EncoderOptions::default()
     }
 }
 

@@ -2,7 +2,9 @@
 
 use binspool_capture::capture::{EndPoint, StartPoint};
 use binspool_mysql::binlog::query::{Collations, Query};
-use binspool_mysql::schema::{Catalog, CatalogQueries, Meaning, Touched, interpret, load_dump};
+use binspool_mysql::schema::{
+    Catalog, CatalogQueries, QueryMeaning, RedefinedNames, interpret, load_dump,
+};
 use binspool_types::definition::Dialect;
 use binspool_types::filter::Filter;
 use binspool_types::gtid::GtidSet;
@@ -63,11 +65,11 @@ pub fn check(input: &[u8]) -> bool {
 /// One statement to a line.
 fn statements(text: &[u8], session: Query<'_>, dialect: Dialect) -> bool {
     let filter = Filter::new(&[], &[], &["d.t.b".to_owned()]).expect("the pattern is sound");
-    let (mut catalog, mut touched) = (Catalog::default(), Touched::default());
+    let (mut catalog, mut touched) = (Catalog::default(), RedefinedNames::default());
     for sql in text.split(|&byte| byte == b'\n') {
         let query = Query { sql, ..session };
         touched.note(&query, dialect);
-        let Meaning::Ddl(ddl) = interpret(&query, dialect, &catalog, &filter) else {
+        let QueryMeaning::Ddl(ddl) = interpret(&query, dialect, &catalog, &filter) else {
             continue;
         };
         let before = catalog.clone();

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use binspool_mysql::binlog::{Event, EventStream, Handler, Origin, Sizes};
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::Fingerprint;
+use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Client, Credentials, Dump, DumpRequest, DumpStart, Reply, Tls};
 use binspool_types::bytes::{little_endian, take_up_to};
 use binspool_types::server::Flavor;
@@ -46,7 +46,7 @@ pub fn check(input: &[u8]) -> bool {
     assert_eq!(summary, cut_summary, "{fault:?} and {cut_fault:?}");
     match (&fault, &cut_fault) {
         // Of two faults in one compressed event, either may be met first.
-        (Some(Fault::Corrupt(_)), Some(Fault::Corrupt(_))) => {}
+        (Some(StreamError::Corrupt(_)), Some(StreamError::Corrupt(_))) => {}
         _ => assert_eq!(fault, cut_fault),
     }
     if let (Some(events), None) = (events, &fault) {
@@ -125,7 +125,7 @@ impl Session {
         }
     }
 
-    pub fn receive(&mut self, mut input: &[u8]) -> Result<(), Fault> {
+    pub fn receive(&mut self, mut input: &[u8]) -> Result<(), StreamError> {
         loop {
             if let Some((dump, events)) = &mut self.dump {
                 self.transcript.calls = 0;
@@ -201,13 +201,13 @@ impl Handler for Transcript {
         self.pause == 0 || self.calls < self.pause.into()
     }
 
-    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
+    fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError> {
         self.calls += 1;
         self.crc.update(&origin.offset.to_le_bytes());
         Ok(!origin.header.timestamp.is_multiple_of(256))
     }
 
-    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault> {
+    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), StreamError> {
         self.calls += usize::from(!matches!(event, Event::RowsData([])));
         match event {
             Event::RowsData(bytes) | Event::TableMap(bytes) => self.crc.update(bytes),
@@ -220,7 +220,7 @@ impl Handler for Transcript {
         Ok(())
     }
 
-    fn verified(&mut self, _: &Origin, event: Fingerprint) -> Result<(), Fault> {
+    fn verified(&mut self, _: &Origin, event: Fingerprint) -> Result<(), StreamError> {
         self.calls += 1;
         self.crc.update(&event.crc.to_le_bytes());
         self.summary.events = (self.summary.events.0 + 1, self.crc.clone().finalize());

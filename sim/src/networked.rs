@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use binspool::driver::{DiskRunner, Observer, drive};
 use binspool_capture::notice::Notice;
-use binspool_capture::spool::Request;
+use binspool_capture::snapshot::Request;
 use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

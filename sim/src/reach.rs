@@ -83,7 +83,7 @@ paths! {
         StartMoved "started after DDL that came meanwhile"
         Located "found its place by GTIDs"
         Scanned "scanned the binlog for DDL"
-        SurveyedAgain "read definitions in mid-stream"
+        DiscoveredAgain "read definitions in mid-stream"
         CutToSavepoint "cut back to a savepoint"
         SearchedForSavepoint "looked for an old savepoint on the disk"
         AbandonedRolledBack "took back a rolled-back transaction"

@@ -107,7 +107,8 @@ impl ServerDetails {
                 None => text(&row[0]).to_owned(),
             },
             collation: row[2].clone(),
-            default: shown[4].clone(),
+            // A generated TIMESTAMP NOT NULL is shown with a zero default, which it cannot use.
+            default: shown[4].clone().filter(|_| text(&row[4]).is_empty()),
             updates_itself: text(&row[3]).to_lowercase().contains("on update"),
         };
         Self {
@@ -122,7 +123,7 @@ impl ServerDetails {
     /// Returns how many defaults it has compared, or the first difference.
     pub fn compare(&self, table: &Table, probe: &mut DefaultProbe) -> Result<usize, String> {
         let name = &self.name;
-        let spelled =
+        let renamed =
             |it: &Option<String>| it.as_ref().map(|it| it.replacen("utf8_", "utf8mb3_", 1));
         let own =
             |it: Option<binspool_types::charset::Collation>| it.map(|it| it.name().to_owned());
@@ -130,7 +131,7 @@ impl ServerDetails {
         agree(
             &format!("the collation of {name}"),
             own(table.collation),
-            spelled(&self.collation),
+            renamed(&self.collation),
         )?;
         agree(
             &format!("the columns of {name}"),
@@ -144,7 +145,7 @@ impl ServerDetails {
                 agree(
                     &subject("the collation"),
                     own(column.collation),
-                    spelled(&server.collation),
+                    renamed(&server.collation),
                 )?;
             }
             agree(
@@ -268,23 +269,18 @@ impl DefaultProbe {
         let value = match value {
             Literal::Number(digits) => digits.clone(),
             Literal::Text(text) => literal(text),
-            Literal::Bytes(bytes) => format!(
-                "X'{}'",
-                bytes
-                    .iter()
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect::<String>()
-            ),
+            Literal::Bytes(bytes) => format!("_binary X'{}'", hex(bytes)),
+            Literal::Bits(bytes) if bytes.is_empty() => "b''".to_owned(),
+            Literal::Bits(bytes) => format!("0x{}", hex(bytes)),
         };
-        let create =
-            format!("CREATE TEMPORARY TABLE mysql.probe (c {declared} NULL DEFAULT {value})");
+        let create = format!("CREATE TABLE mysql.probe (c {declared} NULL DEFAULT {value})");
         if !self.known.contains_key(&create) {
             self.sql
                 .try_execute(&create)
                 .map_err(|error| format!("{error} in {create}"))?;
             let mut rows = self
                 .sql
-                .rows("SHOW COLUMNS FROM mysql.probe; DROP TEMPORARY TABLE mysql.probe");
+                .rows("SHOW COLUMNS FROM mysql.probe; DROP TABLE mysql.probe");
             self.known
                 .insert(create.clone(), rows.remove(0).swap_remove(4));
         }
@@ -309,4 +305,8 @@ fn quoted(name: &str) -> String {
 
 fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

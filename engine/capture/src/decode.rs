@@ -3,9 +3,9 @@
 use binspool_log::disk::Disk;
 use binspool_log::storage::{DiskJob, LogId, Outcome, Update};
 use binspool_mysql::binlog::{EventStream, Handler};
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::{FIRST_EVENT, Position, SourceCursor};
 use binspool_mysql::schema::{self, Fallback};
+use binspool_mysql::stream_error::StreamError;
 use binspool_types::bytes::fill;
 use binspool_types::definition::Dialect;
 use binspool_types::error::{Error, Malformed};
@@ -14,7 +14,8 @@ use binspool_types::server::ServerVersion;
 
 use crate::capture::Limits;
 use crate::notice::{Abandonment, Notice};
-use crate::spool::{OnStatement, Policy, Spooler};
+use crate::spool::{OnStatement, Policy};
+use crate::transaction::Assembler;
 
 const MAGIC: &[u8] = b"\xfebin";
 const ENCRYPTED_MAGIC: &[u8] = b"\xfdbin";
@@ -32,7 +33,7 @@ pub struct DecodeOptions {
 
 pub struct Decoder {
     options: DecodeOptions,
-    spooler: Spooler,
+    assembler: Assembler,
     name: String,
     head: Vec<u8>,
     /// `None` until the file's head has come.
@@ -59,10 +60,10 @@ impl Decoder {
             skips_repeats: false,
             copies: None,
         };
-        let spooler = Spooler::new(options.limits.log, policy, recovered);
+        let assembler = Assembler::new(options.limits.log, policy, recovered);
         Ok(Self {
             options,
-            spooler,
+            assembler,
             name: String::new(),
             head: Vec::new(),
             events: None,
@@ -79,7 +80,7 @@ impl Decoder {
     /// transactions are in the log when it returns, also those before an error.
     pub fn feed(&mut self, disk: &mut dyn Disk, input: &mut &[u8]) -> Result<bool, Error> {
         let result = self.spool(input);
-        let is_stalled = !self.spooler.is_ready();
+        let is_stalled = !self.assembler.is_ready();
         self.flush(disk)?;
         result.map(|()| is_stalled)
     }
@@ -98,17 +99,17 @@ impl Decoder {
                 ));
             }
         };
-        self.spooler.abandon(Abandonment::InputEnded);
+        self.assembler.abandon(Abandonment::InputEnded);
         Ok(is_cut)
     }
 
     pub fn notices(&mut self) -> impl Iterator<Item = Notice> + '_ {
-        self.spooler.notices.drain(..)
+        self.assembler.spool_mut().notices.drain(..)
     }
 
     /// No reader that has caught up needs a segment before this one.
     pub fn oldest_needed_segment(&self) -> u64 {
-        self.spooler.log.oldest_needed_segment()
+        self.assembler.spool().log.oldest_needed_segment()
     }
 
     fn spool(&mut self, input: &mut &[u8]) -> Result<(), Error> {
@@ -121,14 +122,14 @@ impl Decoder {
         let Some(events) = &mut self.events else {
             return Ok(());
         };
-        // The head stays until the stream has taken all of it.
+        // The file's head is kept until the stream has consumed all of it.
         let mut head = self.head.get(MAGIC.len()..).unwrap_or_default();
-        let result = events.feed(&mut head, &mut self.spooler);
+        let result = events.feed(&mut head, &mut self.assembler);
         let unread = head.len();
         self.head.drain(MAGIC.len()..self.head.len() - unread);
         result
-            .and_then(|()| events.feed(input, &mut self.spooler))
-            .map_err(|fault| explain(fault, &events.position()))
+            .and_then(|()| events.feed(input, &mut self.assembler))
+            .map_err(|failure| explain(failure, &events.position()))
     }
 
     fn open_file(&mut self) -> Result<(), Error> {
@@ -148,15 +149,20 @@ impl Decoder {
                 },
             )
         });
-        let schema = given
-            .transpose()?
-            .map(|given| self.spooler.log.state.catalog.missing_from(&given));
+        let schema = given.transpose()?.map(|given| {
+            self.assembler
+                .spool()
+                .log
+                .state
+                .catalog
+                .missing_from(&given)
+        });
         let start = Position {
             file: self.name.clone(),
             offset: FIRST_EVENT,
         };
         let source = SourceCursor::at(String::new(), &start);
-        self.spooler
+        self.assembler
             .update(Update::with_schema(source, schema.unwrap_or_default()));
         self.events = Some(EventStream::of_file(
             self.options.limits.stream_sizes(),
@@ -166,14 +172,14 @@ impl Decoder {
     }
 
     fn flush(&mut self, disk: &mut dyn Disk) -> Result<(), Error> {
-        let mut job = self.spooler.log.take_job(false);
+        let mut job = self.assembler.spool_mut().log.take_job(false);
         job.run(disk);
         match job.take_outcome() {
             Outcome::Failed(failure) => return Err(failure.into()),
-            Outcome::Searched(savepoint) => self.spooler.roll_back_to(savepoint)?,
+            Outcome::Searched(savepoint) => self.assembler.roll_back_to(savepoint)?,
             _ => {}
         }
-        self.spooler.log.recycle(job);
+        self.assembler.spool_mut().log.recycle(job);
         Ok(())
     }
 
@@ -195,20 +201,23 @@ impl Decoder {
     }
 }
 
-fn explain(fault: Fault, at: &Position) -> Error {
+fn explain(failure: StreamError, at: &Position) -> Error {
     let Position { file, offset } = at;
-    match fault {
-        Fault::Fatal(error) | Fault::UnmatchedPattern(error) => error,
-        Fault::UnknownTable(table, why) => Error::needs_person(
+    match failure {
+        StreamError::Fatal(error) | StreamError::UnmatchedPattern(error) => error,
+        StreamError::UnknownTable(table, why) => Error::needs_person(
             format!("the columns of {table} are unknown at {at}: {why}"),
             "Pass --schema with its definition at that point",
         ),
-        Fault::Corrupt(why) => Error::needs_person(
+        StreamError::Corrupt(why) => Error::needs_person(
             format!("{file} is damaged at offset {offset}: {why}"),
             "Get a sound copy of the file, from the server or a backup",
         ),
-        Fault::Link(_) | Fault::Refused(_) | Fault::Diverged(_) | Fault::Unfit(_) => {
-            unreachable!("only a connection has these faults")
+        StreamError::Connection(_)
+        | StreamError::Refused(_)
+        | StreamError::Diverged(_)
+        | StreamError::Unsuitable(_) => {
+            unreachable!("only a connection has these failures")
         }
     }
 }

@@ -7,3 +7,4 @@ pub mod decode;
 pub mod notice;
 pub mod snapshot;
 pub mod spool;
+pub mod transaction;

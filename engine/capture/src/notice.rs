@@ -1,4 +1,4 @@
-//! What capture has to tell while it goes on.
+//! The messages that capture gives while it runs.
 
 use std::fmt;
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub enum Notice {
         to: Position,
     },
     /// Definitions were read from the server.
-    Surveyed(Position),
+    SchemaDiscovered(Position),
     /// The server showed the user no table.
     NoTables,
     /// A pattern, with its option, that matches nothing on the server.
@@ -91,7 +91,7 @@ pub enum Notice {
         table: TableName,
         why: String,
     },
-    /// The log lacks rows of it.
+    /// The log lacks some rows of this XA transaction.
     CopyingAfterXa(XaId),
 }
 
@@ -99,14 +99,14 @@ pub enum Notice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abandonment {
     RolledBack,
-    /// The server crashed as it wrote them.
+    /// The server crashed while it wrote the transaction.
     Torn,
     OtherHistory,
     /// A compressed transaction has no place to resume at.
     Compressed,
     NeedsSchema,
     OtherFilters,
-    /// A snapshot must know where it has moved rows to.
+    /// A snapshot needs the keys that the transaction moved rows to, and a restart has lost them.
     NeedsKeys,
     InputEnded,
 }
@@ -148,9 +148,9 @@ impl Notice {
 }
 
 /// A count with its noun.
-pub struct Rows(pub u64);
+pub struct RowCount(pub u64);
 
-impl fmt::Display for Rows {
+impl fmt::Display for RowCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} row{}", self.0, if self.0 == 1 { "" } else { "s" })
     }
@@ -193,7 +193,7 @@ impl fmt::Display for Notice {
             Self::Scanning { from, to } => {
                 write!(f, "scanning the binlog for DDL from {from} to {to}")
             }
-            Self::Surveyed(at) => write!(f, "read the table definitions that hold at {at}"),
+            Self::SchemaDiscovered(at) => write!(f, "read the table definitions that hold at {at}"),
             Self::Abandoned(why) => {
                 let why = match why {
                     Abandonment::RolledBack => "the server rolled it back",
@@ -223,13 +223,13 @@ Abandonment::InputEnded => "the input ends inside it",
             Self::SearchedForSavepoint => f.write_str("found an old savepoint in the log"),
             Self::Copying { table, rows, estimate } => {
                 write!(f, "copying {table}")?;
-                estimate.iter().try_for_each(|rows| write!(f, ", about {}", Rows(*rows)))?;
+                estimate.iter().try_for_each(|rows| write!(f, ", about {}", RowCount(*rows)))?;
                 match rows {
                     0 => Ok(()),
                     _ => write!(f, ", of which the log has {rows}"),
                 }
             }
-            Self::Copied { table, rows } => write!(f, "copied {table}: {}", Rows(*rows)),
+            Self::Copied { table, rows } => write!(f, "copied {table}: {}", RowCount(*rows)),
             Self::ChunkCommitted { left_out, to_read_again } => write!(
                 f,
                 "committed a chunk without {left_out} rows that have changed; {to_read_again} are to be read again"

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
-use binspool_log::read::{Delivery, Eager, EagerStep, ReadOptions, Reader, Step};
+use binspool_log::read::{Delivery, Eager, EagerStep, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::Mark;
 use binspool_types::backoff::Backoff;
 use binspool_types::change::Content;
@@ -43,7 +43,7 @@ pub enum Tracking {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum DriverStep {
     Worked,
     /// There is nothing to do until the log grows or this time has passed.
     Idle(Duration),
@@ -57,7 +57,7 @@ pub struct SinkDriver {
     writer: Option<TargetWriter>,
     cursor_saved_at: Duration,
     connection: Option<Connected>,
-    goal: Goal,
+    goal: DriverGoal,
     /// Consecutive failures, which set the backoff.
     failures: u32,
 }
@@ -70,7 +70,7 @@ struct Connected {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Goal {
+enum DriverGoal {
     Follow,
     /// The end of a log that has stopped growing.
     End,
@@ -89,19 +89,19 @@ impl SinkDriver {
             writer,
             cursor_saved_at: Duration::ZERO,
             connection: None,
-            goal: Goal::Follow,
+            goal: DriverGoal::Follow,
             failures: 0,
         }
     }
 
-    /// From now on, [`Turn::Idle`] means that the sink has committed all that the log holds.
+    /// From now on, [`DriverStep::Idle`] means that the sink has committed all that the log holds.
     pub fn finish(&mut self) {
-        self.goal = Goal::End;
+        self.goal = DriverGoal::End;
     }
 
     /// The same, but only for the transactions below `end_txn`.
     pub fn finish_before(&mut self, end_txn: u64) {
-        self.goal = Goal::Before(end_txn);
+        self.goal = DriverGoal::Before(end_txn);
     }
 
     /// Whether the sink has taken changes, or has had them all, since the last failure.
@@ -120,7 +120,7 @@ impl SinkDriver {
         now: Duration,
         log: &mut dyn Disk,
         sink: &mut dyn Sink,
-    ) -> Result<Turn, Error> {
+    ) -> Result<DriverStep, Error> {
         self.work(now, log, sink).or_else(|error| {
             // The first failure is the one that explains.
             let _ = self.close(log);
@@ -129,7 +129,7 @@ impl SinkDriver {
             }
             let backoff = BACKOFF.after(self.failures);
             self.failures = self.failures.saturating_add(1);
-            Ok(Turn::Failed(error, backoff))
+            Ok(DriverStep::Failed(error, backoff))
         })
     }
 
@@ -146,28 +146,28 @@ impl SinkDriver {
         now: Duration,
         log: &mut dyn Disk,
         sink: &mut dyn Sink,
-    ) -> Result<Turn, Error> {
+    ) -> Result<DriverStep, Error> {
         let Some(connection) = &mut self.connection else {
             self.connection = self.connect(now, log, sink)?;
             return Ok(if self.connection.is_some() {
-                Turn::Worked
+                DriverStep::Worked
             } else {
-                Turn::Idle(IDLE_TIME)
+                DriverStep::Idle(IDLE_TIME)
             });
         };
         let turn = match connection.read(&self.config, self.goal, now, log)? {
-            Step::Worked => Turn::Worked,
-            Step::CaughtUp => Turn::Idle(connection.transfer.settle(
+            ReadStep::Worked => DriverStep::Worked,
+            ReadStep::CaughtUp => DriverStep::Idle(connection.transfer.settle(
                 &connection.reader,
-                self.goal != Goal::Follow,
+                self.goal != DriverGoal::Follow,
                 now,
             )?),
-            Step::Reopen => {
+            ReadStep::Reopen => {
                 log.close_files();
-                return self.close(log).map(|()| Turn::Worked);
+                return self.close(log).map(|()| DriverStep::Worked);
             }
         };
-        if connection.transfer.is_healthy(turn != Turn::Worked) {
+        if connection.transfer.is_healthy(turn != DriverStep::Worked) {
             self.failures = 0;
         }
         if now >= self.cursor_saved_at + CURSOR_TIME && self.save_cursor(log) {
@@ -224,10 +224,10 @@ impl Connected {
     fn read(
         &mut self,
         config: &DriverConfig,
-        goal: Goal,
+        goal: DriverGoal,
         now: Duration,
         log: &mut dyn Disk,
-    ) -> Result<Step, Error> {
+    ) -> Result<ReadStep, Error> {
         let Self {
             reader,
             eager,
@@ -235,14 +235,14 @@ impl Connected {
         } = self;
         let mut handled = 0_u64;
         while handled < config.turn_size {
-            if matches!(goal, Goal::Before(end) if reader.next_txn() >= end)
+            if matches!(goal, DriverGoal::Before(end) if reader.next_txn() >= end)
                 && transfer.has_resumed()
                 && !transfer.is_ahead()
             {
-                return Ok(Step::CaughtUp);
+                return Ok(ReadStep::CaughtUp);
             }
             let may_lead = config.delivery == Delivery::Eager
-                && goal == Goal::Follow
+                && goal == DriverGoal::Follow
                 && transfer.has_resumed();
             let step = eager.visit(reader, log, may_lead, &mut |entry| {
                 handled = handled.saturating_add(match &entry.changes.content {
@@ -257,11 +257,11 @@ impl Connected {
                 EagerStep::Ahead(txn) => transfer.go_ahead(txn, reader, now)?,
                 EagerStep::Confirmed(index) => transfer.confirm(index, reader, now)?,
                 EagerStep::Undone(txn) => transfer.undo(txn, reader, now)?,
-                EagerStep::Read(Step::Worked) => transfer.commit_if_due(reader, now)?,
+                EagerStep::Read(ReadStep::Worked) => transfer.commit_if_due(reader, now)?,
                 EagerStep::Read(step) => return Ok(step),
             }
             handled = handled.saturating_add(1);
         }
-        Ok(Step::Worked)
+        Ok(ReadStep::Worked)
     }
 }

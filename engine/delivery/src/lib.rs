@@ -11,7 +11,7 @@ mod takeover;
 mod transfer;
 
 pub use self::checkpoint::{Checkpoint, START_OVER, SourcePoint};
-pub use self::driver::{DriverConfig, SinkDriver, Tracking, Turn};
+pub use self::driver::{DriverConfig, DriverStep, SinkDriver, Tracking};
 pub use self::resumption::Resumption;
 pub use self::sink::{CommitPolicy, Sink, SinkSession, Takeover};
 pub use self::takeover::WriterIdentity;

@@ -83,7 +83,7 @@ impl ResumeMatcher {
         match &self.stored.open {
             None => Ok(Some(0)),
             Some(_) if self.is_current() => Ok(Some(0)),
-            // Its rows are copied again.
+            // A snapshot copies these rows again.
             Some(open) if open == COPY => Ok(Some(0)),
             Some(open) if *open != identity(transaction) => Err(self.mismatch()),
             Some(_) if self.has_same_filters => Ok(Some(self.stored.index)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
-use binspool_log::read::{ReadOptions, Reader, SeekFailure, Step};
+use binspool_log::read::{ReadOptions, ReadStep, Reader, SeekFailure};
 use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
 use binspool_types::error::Error;
 
@@ -172,7 +172,7 @@ fn log_start(log: &mut dyn Disk, options: &ReadOptions) -> Result<Option<SourceP
             has_changes = true;
             Ok(())
         });
-        if step.map_err(explain)? != Step::Worked {
+        if step.map_err(explain)? != ReadStep::Worked {
             break;
         }
     }

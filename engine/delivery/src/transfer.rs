@@ -153,7 +153,7 @@ impl Transfer {
         self.session.write(entry)?;
         if is_isolated {
             self.commit_within(entry, entry.changes.end_index(), now)?;
-            // So that the transaction's end gets a checkpoint too.
+            // This gives the transaction's end a checkpoint too.
             self.written_at = Some(now);
         }
         Ok(())

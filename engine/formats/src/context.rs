@@ -6,11 +6,11 @@ use binspool_types::print::{Escape, Output, Snippet};
 use binspool_types::value::Result;
 use serde::Serializer;
 
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::record::{RecordWriter, topic};
 
-pub struct Context {
-    pub options: Options,
+pub struct ChangeContext {
+    pub options: EncoderOptions,
     /// The source's name, as a JSON string.
     pub name: Snippet,
     /// The topic of the records that belong to no table.
@@ -24,8 +24,8 @@ pub struct Context {
     pub origin: Vec<u8>,
 }
 
-impl Context {
-    pub fn new(options: Options, escape: Escape) -> Self {
+impl ChangeContext {
+    pub fn new(options: EncoderOptions, escape: Escape) -> Self {
         let mut context = Self {
             name: Snippet::new(|out| out.string(&options.name, escape)),
             topic: topic(&options.name),

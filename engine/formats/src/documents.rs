@@ -2,12 +2,12 @@
 
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::print::Output;
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, Rows, Side, Value};
 
 use crate::envelope::RowAction;
 use crate::json::Json;
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::plan::Field;
 use crate::row::JsonRow;
 use crate::visit::{RowVisitor, visit_rows};
@@ -25,7 +25,7 @@ type EachDocument<'a> = dyn FnMut(KeyedDocument<'_>) -> std::result::Result<(), 
 
 /// Holds one document whole. A change of key deletes the old document.
 pub struct DocumentEncoder {
-    options: Options,
+    options: EncoderOptions,
     starts: Vec<usize>,
     buffer: Output<'static>,
 }
@@ -38,7 +38,7 @@ struct Documents<'a> {
 impl Default for DocumentEncoder {
     fn default() -> Self {
         Self {
-            options: Options::default(),
+            options: EncoderOptions::default(),
             starts: Vec::new(),
             buffer: Output::growing(),
         }
@@ -66,7 +66,7 @@ impl RowVisitor for Documents<'_> {
         true
     }
 
-    fn visit(&mut self, row: &mut JsonRow<impl Source>, action: RowAction, _: bool) -> Result {
+    fn visit(&mut self, row: &mut JsonRow<impl RowSource>, action: RowAction, _: bool) -> Result {
         let (out, side, key) = (&mut *self.out, action.latest(), &*row.columns.key);
         row.require_key(side)?;
         let mut is_json = true;
@@ -100,7 +100,7 @@ impl RowVisitor for Documents<'_> {
 
 /// Writes a value whose JSON could hold escapes, without them. False for any other value.
 fn write_as_text(
-    row: &mut JsonRow<impl Source>,
+    row: &mut JsonRow<impl RowSource>,
     field: &Field,
     side: Side,
     out: &mut Output,

@@ -7,12 +7,12 @@ use binspool_types::error::ChangeError;
 use binspool_types::print::Output;
 use binspool_types::row::RowsHead;
 use binspool_types::value::Result;
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange};
 use crate::json;
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::record::{Destination, RecordWriter};
 use crate::row::JsonRow;
 use crate::visit::{RowVisitor, visit_rows};
@@ -41,19 +41,19 @@ pub trait Encoder {
 }
 
 pub struct EnvelopeEncoder<E> {
-    /// Its state lasts for one transaction.
+    /// An encoder's state lasts for one transaction.
     envelope: E,
-    context: Context,
+    context: ChangeContext,
     starts: Vec<usize>,
     /// The record that is on its way to a [`Destination::Records`].
     record: Output<'static>,
 }
 
 impl<E: Envelope> EnvelopeEncoder<E> {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: EncoderOptions) -> Self {
         Self {
             envelope: E::default(),
-            context: Context::new(options, E::ESCAPE),
+            context: ChangeContext::new(options, E::ESCAPE),
             starts: Vec::new(),
             record: Output::growing(),
         }
@@ -130,7 +130,7 @@ impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
 fn with_writer(
     to: Destination,
     record: &mut Output<'static>,
-    options: &Options,
+    options: &EncoderOptions,
     write: impl FnOnce(&mut RecordWriter) -> Result,
 ) -> std::result::Result<(), ChangeError> {
     match to {
@@ -145,14 +145,14 @@ fn with_writer(
 /// Writes the records of a run of rows: one for each row, and in a keyed stream a tombstone after a delete.
 struct RowRecords<'a, 'b, 'writer, E> {
     envelope: PhantomData<E>,
-    context: &'a Context,
+    context: &'a ChangeContext,
     head: &'a RowsHead<'a>,
     ordinal: Ordinal,
     records: &'a mut RecordWriter<'b, 'writer>,
 }
 
 impl<E: Envelope> RowRecords<'_, '_, '_, E> {
-    fn start_keyed(&mut self, row: &mut JsonRow<impl Source>, action: RowAction) -> Result {
+    fn start_keyed(&mut self, row: &mut JsonRow<impl RowSource>, action: RowAction) -> Result {
         row.require_key(action.latest())?;
         self.records.start(&row.table.topic);
         if !row.columns.key.is_empty() {
@@ -170,7 +170,7 @@ impl<E: Envelope> RowVisitor for RowRecords<'_, '_, '_, E> {
 
     fn visit(
         &mut self,
-        row: &mut JsonRow<impl Source>,
+        row: &mut JsonRow<impl RowSource>,
         action: RowAction,
         is_final: bool,
     ) -> Result {

@@ -3,11 +3,11 @@
 use binspool_types::change::{Ordinal, Statement, StatementKinds};
 use binspool_types::print::{Escape, Output};
 use binspool_types::row::{ColumnLayout, RowsHead, TableLayout, TableName};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, Side, ValueType};
 
-use crate::context::Context;
-use crate::options::Options;
+use crate::context::ChangeContext;
+use crate::options::EncoderOptions;
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::Style;
@@ -21,9 +21,9 @@ pub trait Envelope: Default {
     const IS_STATELESS: bool = true;
 
     /// The statements that get a record.
-    fn statements(options: &Options) -> StatementKinds;
+    fn statements(options: &EncoderOptions) -> StatementKinds;
 
-    fn style(column: &ColumnLayout, value_type: ValueType, options: &Options) -> Style;
+    fn style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style;
 
     /// Compiles what comes before a column's value.
     fn label(_index: usize, column: &ColumnLayout, out: &mut Output) {
@@ -41,14 +41,14 @@ pub trait Envelope: Default {
     fn columns_heading(_layout: &TableLayout, _out: &mut Output) {}
 
     /// Writes a keyed record's key, for a table that has one.
-    fn key(row: &mut JsonRow<impl Source>, side: Side, out: &mut Output) -> Result {
+    fn key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
         row.object(&row.columns.key, side, out)
     }
 
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result;
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result;
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         ordinal: Ordinal,
         records: &mut RecordWriter,
@@ -59,7 +59,7 @@ pub trait Envelope: Default {
 
     fn before_rows(
         &mut self,
-        _context: &Context,
+        _context: &ChangeContext,
         _db: &str,
         _head: &RowsHead,
         _records: &mut RecordWriter,
@@ -67,7 +67,11 @@ pub trait Envelope: Default {
         Ok(())
     }
 
-    fn after_transaction(&mut self, _context: &Context, _records: &mut RecordWriter) -> Result {
+    fn after_transaction(
+        &mut self,
+        _context: &ChangeContext,
+        _records: &mut RecordWriter,
+    ) -> Result {
         Ok(())
     }
 }
@@ -75,7 +79,7 @@ pub trait Envelope: Default {
 /// What one record says about a row, beside its values.
 #[derive(Clone, Copy)]
 pub struct RowChange<'a> {
-    pub context: &'a Context,
+    pub context: &'a ChangeContext,
     pub head: &'a RowsHead<'a>,
     pub action: RowAction,
     /// The row's index within its event.

@@ -24,10 +24,10 @@ mod visit;
 pub use self::documents::{DocumentEncoder, KeyedDocument};
 pub use self::encoder::Encoder;
 use self::encoder::EnvelopeEncoder;
-pub use self::options::{DecimalMode, Format, Options};
+pub use self::options::{DecimalMode, EncoderOptions, Format};
 pub use self::record::{Destination, Record, topic_name};
 
-pub fn encoder(options: &Options) -> Box<dyn Encoder> {
+pub fn encoder(options: &EncoderOptions) -> Box<dyn Encoder> {
     let options = options.clone();
     match options.format {
         Format::Json => Box::new(EnvelopeEncoder::<json::Json>::new(options)),

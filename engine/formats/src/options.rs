@@ -22,7 +22,7 @@ pub enum DecimalMode {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Options {
+pub struct EncoderOptions {
     pub format: Format,
     /// Whether each line is a Kafka record, with topic, key and value.
     pub keyed: bool,
@@ -31,7 +31,7 @@ pub struct Options {
     pub name: String,
 }
 
-impl Default for Options {
+impl Default for EncoderOptions {
     fn default() -> Self {
         Self {
             format: Format::default(),

@@ -3,7 +3,7 @@
 use binspool_types::error::Error;
 use binspool_types::print::Output;
 use binspool_types::row::TableLayout;
-use binspool_types::value::source::{Source, Span};
+use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::{Cell, Result, Row, Side};
 
 use crate::plan::{ColumnsPlan, Field, TablePlan};
@@ -19,7 +19,7 @@ pub struct JsonRow<'a, S> {
     pub starts: &'a mut [usize],
 }
 
-impl<'a, S: Source> JsonRow<'a, S> {
+impl<'a, S: RowSource> JsonRow<'a, S> {
     pub fn layout(&self) -> &'a TableLayout {
         &self.row.table.layout
     }

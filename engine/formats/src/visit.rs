@@ -2,11 +2,11 @@
 
 use binspool_types::print::Snippet;
 use binspool_types::row::{Presence, RowOp};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, RowCursor, Rows, Side, TableDecoder};
 
 use crate::envelope::{Envelope, RowAction};
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::plan::{ColumnsPlan, Field, TablePlan};
 use crate::record::topic;
 use crate::row::JsonRow;
@@ -19,7 +19,7 @@ pub trait RowVisitor {
     /// `is_final` is false for the delete of such a pair.
     fn visit(
         &mut self,
-        row: &mut JsonRow<impl Source>,
+        row: &mut JsonRow<impl RowSource>,
         action: RowAction,
         is_final: bool,
     ) -> Result;
@@ -29,7 +29,7 @@ pub trait RowVisitor {
 #[inline]
 pub fn visit_rows<E: Envelope>(
     rows: &mut Rows,
-    options: &Options,
+    options: &EncoderOptions,
     starts: &mut Vec<usize>,
     visitor: &mut impl RowVisitor,
 ) -> Result {
@@ -68,7 +68,7 @@ struct RunOfRows<'a> {
 }
 
 impl RunOfRows<'_> {
-    fn visit(self, mut cursor: RowCursor<impl Source>, visitor: &mut impl RowVisitor) -> Result {
+    fn visit(self, mut cursor: RowCursor<impl RowSource>, visitor: &mut impl RowVisitor) -> Result {
         let may_split = self.action == RowAction::Update && visitor.splits_key_changes();
         while let Some(row) = cursor.next_row()? {
             let row = &mut JsonRow {
@@ -92,7 +92,7 @@ impl RunOfRows<'_> {
 }
 
 #[cold]
-fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &Options) -> ColumnsPlan {
+fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -> ColumnsPlan {
     let layout = &decoder.layout;
     let field = |index: usize, is_in_key: bool| {
         let column = layout
@@ -123,7 +123,7 @@ fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &Options) -> Colum
 }
 
 #[cold]
-fn plan_table<E: Envelope>(decoder: &TableDecoder, options: &Options) -> TablePlan {
+fn plan_table<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -> TablePlan {
     let name = &decoder.layout.name;
     TablePlan {
         topic: topic(&format!("{}.{name}", options.name)),

@@ -7,7 +7,7 @@ use binspool_types::error::Error;
 use rustix::net::sockopt;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::network::Stream;
+use crate::network::NetStream;
 
 pub struct EventLoop(Option<Runtime>);
 
@@ -40,7 +40,7 @@ impl Drop for EventLoop {
 }
 
 /// Finds a dead peer within a minute. A statement may take hours, so silence proves nothing.
-pub fn keep_alive(stream: &Stream) -> io::Result<()> {
+pub fn keep_alive(stream: &NetStream) -> io::Result<()> {
     let socket = stream.socket();
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, Duration::from_secs(20))?;

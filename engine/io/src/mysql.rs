@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::FIRST_EVENT;
+use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{
     Client, Completion, DumpRequest, DumpStart, END_TRANSACTION, Packet, QueryResult, Reply,
     SESSION_SETTINGS,
@@ -13,7 +13,7 @@ use binspool_types::error::Error;
 use binspool_types::server::{Flavor, ServerError, ServerVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::network::{Network, Stream, Tcp};
+use crate::network::{NetStream, Network, Tcp};
 
 /// For the login, and for each query.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,7 +31,7 @@ pub struct Connection {
 }
 
 struct Channel {
-    stream: Stream,
+    stream: NetStream,
     client: Client,
     unread: Vec<u8>,
     unsent: Vec<u8>,
@@ -98,14 +98,14 @@ impl Connection {
         self.version
     }
 
-    pub fn stream(&self) -> &Stream {
+    pub fn stream(&self) -> &NetStream {
         &self.channel.stream
     }
 
     /// Sends statements without waiting for the results of earlier ones. This and `receive` have no timeout.
-    pub async fn send(&mut self, sql: &[u8]) -> io::Result<()> {
+    pub async fn send(&mut self, sql: &[u8], statements: usize) -> io::Result<()> {
         let channel = &mut self.channel;
-        for Packet { head, body } in channel.client.queue_query(sql) {
+        for Packet { head, body } in channel.client.queue_query(sql, statements) {
             channel.unsent.extend(head);
             if body.len() <= LARGEST_COPIED {
                 channel.unsent.extend_from_slice(body);
@@ -175,7 +175,7 @@ impl Connection {
     pub async fn try_dump(mut self, file: String) -> Result<Result<(), ServerError>, Error> {
         let request = DumpRequest {
             flavor: self.version.flavor,
-            // It displaces no replica, and the server ends such a dump by itself.
+            // Replica id 0 displaces no replica, and the server ends such a dump by itself.
             replica_id: 0,
             heartbeat: TIMEOUT,
             start: DumpStart::At {
@@ -222,8 +222,8 @@ impl Channel {
             match reply {
                 Ok(Some(reply)) => return Ok(reply),
                 Ok(None) => self.send().await?,
-                Err(Fault::Fatal(error)) => return Err(io::Error::other(error)),
-                Err(Fault::Link(why)) => return Err(io::Error::other(why)),
+                Err(StreamError::Fatal(error)) => return Err(io::Error::other(error)),
+                Err(StreamError::Connection(why)) => return Err(io::Error::other(why)),
                 Err(_) => return Err(unexpected()),
             }
             self.unread.reserve(4096);

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::host::Host;
-use crate::tls::{self, Mode};
+use crate::tls::{self, SslMode};
 use crate::url::ServerUrl;
 
 /// The way to a server's hosts, which the simulator replaces.
@@ -68,7 +68,7 @@ impl Tcp {
     /// The login knows only that TLS was required, and not that this was for want of an `ssl-mode`.
     pub fn explain(&self, error: Error) -> Error {
         match self.url.ssl.mode {
-            Mode::Unchosen if error == no_tls_offered() => {
+            SslMode::Unchosen if error == no_tls_offered() => {
                 self.url.ssl.unverified("the server offers no TLS")
             }
             _ => error,
@@ -76,7 +76,7 @@ impl Tcp {
     }
 
     /// Fails if this connection may not stay without TLS.
-    pub fn allow_plain(&self, host: usize, stream: &Stream) -> io::Result<()> {
+    pub fn allow_plain(&self, host: usize, stream: &NetStream) -> io::Result<()> {
         if self.settings_for(stream)?.mode.verifies() {
             let why = format!("{} would be reached without TLS", self.url.hosts[host]);
             return Err(io::Error::other(self.url.ssl.unverified(&why)));
@@ -84,34 +84,34 @@ impl Tcp {
         Ok(())
     }
 
-    fn settings_for(&self, stream: &Stream) -> io::Result<tls::Settings> {
+    fn settings_for(&self, stream: &NetStream) -> io::Result<tls::TlsSettings> {
         Ok(self.url.ssl.for_peer(stream.socket().peer_addr()?.ip()))
     }
 }
 
 impl Network for Tcp {
-    type Stream = Stream;
+    type Stream = NetStream;
 
-    fn login(&self, stream: &Stream) -> io::Result<Option<(Credentials, Tls)>> {
+    fn login(&self, stream: &NetStream) -> io::Result<Option<(Credentials, Tls)>> {
         let tls = match self.settings_for(stream)?.mode {
-            Mode::Disabled => Tls::Off,
-            Mode::Unchosen => Tls::Unchosen,
-            Mode::Preferred => Tls::IfOffered,
-            Mode::Required | Mode::VerifyCa | Mode::VerifyIdentity => Tls::Required,
+            SslMode::Disabled => Tls::Off,
+            SslMode::Unchosen => Tls::Unchosen,
+            SslMode::Preferred => Tls::IfOffered,
+            SslMode::Required | SslMode::VerifyCa | SslMode::VerifyIdentity => Tls::Required,
         };
         Ok(Some((self.url.credentials(), tls)))
     }
 
-    async fn connect(&self, host: usize) -> io::Result<Stream> {
+    async fn connect(&self, host: usize) -> io::Result<NetStream> {
         let Host { name, port } = &self.url.hosts[host];
         let stream = TcpStream::connect((name.as_str(), *port)).await?;
         stream.set_nodelay(true)?;
-        Ok(Stream::Plain(stream))
+        Ok(NetStream::Plain(stream))
     }
 
-    async fn start_tls(&self, host: usize, stream: Stream) -> io::Result<Stream> {
+    async fn start_tls(&self, host: usize, stream: NetStream) -> io::Result<NetStream> {
         let ssl = self.settings_for(&stream)?;
-        let Stream::Plain(stream) = stream else {
+        let NetStream::Plain(stream) = stream else {
             return Ok(stream);
         };
         let host = &self.url.hosts[host];
@@ -132,7 +132,7 @@ impl Network for Tcp {
             role: self.role(),
         };
         match TlsConnector::from(config).connect(name, stream).await {
-            Ok(stream) => Ok(Stream::Encrypted(Box::new(stream), peer)),
+            Ok(stream) => Ok(NetStream::Encrypted(Box::new(stream), peer)),
             Err(error) => Err(match explained(&error, &peer) {
                 Some(error) if is_by_default => refuse(error),
                 Some(error) => io::Error::other(error),
@@ -169,12 +169,12 @@ pub struct Peer {
     role: Role,
 }
 
-pub enum Stream {
+pub enum NetStream {
     Plain(TcpStream),
     Encrypted(Box<TlsStream<TcpStream>>, Peer),
 }
 
-impl Stream {
+impl NetStream {
     pub fn socket(&self) -> &TcpStream {
         match self {
             Self::Plain(socket) => socket,
@@ -190,7 +190,7 @@ impl Stream {
     }
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for NetStream {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -211,7 +211,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl AsyncWrite for NetStream {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -26,7 +26,7 @@ const UNVERIFIED: &str =
     "With no ssl-mode, a server that is not on loopback must pass verify_identity";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum SslMode {
     /// The URL names none. On loopback any certificate will do, and elsewhere it is `VerifyIdentity`.
     Unchosen,
     Disabled,
@@ -36,34 +36,34 @@ pub enum Mode {
     VerifyIdentity,
 }
 
-impl Mode {
+impl SslMode {
     pub fn verifies(self) -> bool {
         matches!(self, Self::VerifyCa | Self::VerifyIdentity)
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct TlsSettings {
     pub role: Role,
-    pub mode: Mode,
+    pub mode: SslMode,
     /// `None` trusts the system's authorities.
     pub ca: Option<PathBuf>,
-    pub identity: Option<Identity>,
+    pub identity: Option<ClientIdentity>,
     /// The URL as it was given, with its password masked.
     pub url: String,
 }
 
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub struct ClientIdentity {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-impl Settings {
+impl TlsSettings {
     /// What holds for one connection.
     pub fn for_peer(&self, address: IpAddr) -> Self {
         let mode = match self.mode {
-            Mode::Unchosen if !is_loopback(address) => Mode::VerifyIdentity,
+            SslMode::Unchosen if !is_loopback(address) => SslMode::VerifyIdentity,
             mode => mode,
         };
         Self {
@@ -97,7 +97,7 @@ impl Settings {
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             roots: self.mode.verifies().then(|| self.roots()).transpose()?,
-            checks_name: self.mode == Mode::VerifyIdentity,
+            checks_name: self.mode == SslMode::VerifyIdentity,
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
@@ -133,12 +133,12 @@ impl Settings {
     }
 }
 
-/// Whether it comes from [`Settings::unverified`].
+/// Whether it comes from [`TlsSettings::unverified`].
 pub fn is_unverified(error: &Error) -> bool {
     error.cause.ends_with(UNVERIFIED)
 }
 
-impl Identity {
+impl ClientIdentity {
     fn load(&self, provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
         let chain = certificates("ssl-cert", &self.certificate)?;
         let key = read_pem::<PrivateKeyDer<'_>>("ssl-key", &self.key, "unencrypted private key")?

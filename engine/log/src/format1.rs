@@ -1,6 +1,6 @@
 //! What it takes to read format 1, beyond the fields that later formats added with a default.
 
-use binspool_mysql::sql::{self, Parser, SchemaStatement, Session, TokenKind};
+use binspool_mysql::sql::{self, Parser, SchemaStatement, SqlContext, TokenKind};
 use binspool_types::change::{SchemaChange, Statement, StatementKind, TableChange, Unlogged};
 use binspool_types::definition::{Dialect, fold_case};
 use binspool_types::row::TableName;
@@ -35,10 +35,10 @@ fn schema_change(statement: &Statement) -> SchemaChange {
             version: ServerVersion::parse(version),
             lower_case_table_names: 0,
         };
-        Session {
+        SqlContext {
             sql_mode: statement.sql_mode,
             printed: false,
-            ..Session::of_printout(&statement.default_db, dialect)
+            ..SqlContext::of_printout(&statement.default_db, dialect)
         }
     });
     let change = |old_name: Option<&TableName>, new_name: Option<&TableName>| TableChange {
@@ -53,11 +53,16 @@ fn schema_change(statement: &Statement) -> SchemaChange {
     ) {
         (StatementKind::CreateTable, _) => tables.map(|name| change(None, Some(name))).collect(),
         (StatementKind::DropTable, _) => tables.map(|name| change(Some(name), None)).collect(),
-        (_, sql::Statement::Schema(_, Ok(SchemaStatement::RenameTables { pairs, .. }))) => pairs
-            .iter()
-            .map(|[from, to]| change(Some(from), Some(to)))
-            .collect(),
-        (_, sql::Statement::Schema(_, Ok(SchemaStatement::AlterTable { name, others, .. }))) => {
+        (_, sql::ParsedStatement::Schema(_, Ok(SchemaStatement::RenameTables { pairs, .. }))) => {
+            pairs
+                .iter()
+                .map(|[from, to]| change(Some(from), Some(to)))
+                .collect()
+        }
+        (
+            _,
+            sql::ParsedStatement::Schema(_, Ok(SchemaStatement::AlterTable { name, others, .. })),
+        ) => {
             let new_name = others
                 .last()
                 .filter(|_| mentions(statement, &mysql, "RENAME"));
@@ -95,7 +100,7 @@ fn stored(statement: &Statement, name: TableName) -> TableName {
     if is_folded { folded } else { name }
 }
 
-fn mentions(statement: &Statement, session: &Session<'_>, phrase: &str) -> bool {
+fn mentions(statement: &Statement, session: &SqlContext<'_>, phrase: &str) -> bool {
     let mut parser = Parser::new(statement.sql.as_bytes(), session);
     while !parser.at(phrase) {
         if matches!(parser.advance().kind, TokenKind::End | TokenKind::Unclosed) {

@@ -10,14 +10,14 @@ use crate::literal::key as literal;
 
 /// An index holds 3,072 bytes at most, so only a key on a prefix or a hash can have a longer cell.
 const MAX_CELL: usize = 8 << 10;
-/// No literal holds it.
+/// A key cell of this kind has no SQL literal.
 const SEPARATOR: char = ',';
 
 /// The SQL literal of each of a key's cells.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key(String);
 
-/// Stands for a key of any length.
+/// A fixed-size id of a key of any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyId([u8; 16]);
 
@@ -57,22 +57,22 @@ pub struct KeyReader {
     shape: RowShape,
     walker: RowWalker,
     columns: Vec<ColumnLayout>,
-    images: Images,
+    images: KeyImages,
     keys: [Key; 2],
 }
 
 /// The key's cells in each image.
 #[derive(Debug, Default)]
-struct Images([Vec<KeyCell>; 2]);
+struct KeyImages([Vec<KeyCell>; 2]);
 
 #[derive(Debug)]
 struct KeyCell {
-    /// Its place among the cells of its image, if the image holds it.
+    /// The key cell's index among the cells of its image, if the image holds it.
     nth: Option<usize>,
     bytes: Vec<u8>,
 }
 
-impl Visitor for Images {
+impl Visitor for KeyImages {
     #[inline]
     fn value(&mut self, in_second_image: bool, nth: usize, piece: &[u8]) {
         for cell in &mut self.0[usize::from(in_second_image)] {
@@ -98,7 +98,7 @@ impl KeyReader {
         self.walker.reset();
         let columns = key.iter().filter_map(|&index| layout.columns.get(index));
         self.columns = columns.cloned().collect();
-        self.images = Images(present.map(|present| {
+        self.images = KeyImages(present.map(|present| {
             let cell = |&index: &usize| KeyCell {
                 nth: bit(present, index).then(|| (0..index).filter(|&it| bit(present, it)).count()),
                 bytes: Vec::new(),
@@ -122,8 +122,8 @@ impl KeyReader {
                 continue;
             }
             let has_second = self.images.0[1].iter().any(|cell| cell.nth.is_some());
-            let first = self.spell(0)?;
-            let second = if has_second { self.spell(1)? } else { first };
+            let first = self.encode(0)?;
+            let second = if has_second { self.encode(1)? } else { first };
             each([
                 first.then_some(&self.keys[0]),
                 second.then_some(&self.keys[usize::from(has_second)]),
@@ -138,7 +138,7 @@ impl KeyReader {
     }
 
     /// Returns false if the key is too long.
-    fn spell(&mut self, image: usize) -> Result<bool, Malformed> {
+    fn encode(&mut self, image: usize) -> Result<bool, Malformed> {
         let Key(text) = &mut self.keys[image];
         text.clear();
         let cells = self.images.0[image].iter().zip(&self.images.0[0]);

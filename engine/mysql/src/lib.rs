@@ -3,11 +3,12 @@
 //! This crate is internal: anything in it may change in any release.
 
 pub mod binlog;
-pub mod fault;
+pub mod chunk;
 pub mod key;
 pub mod literal;
 pub mod position;
 pub mod schema;
 pub mod signature;
 pub mod sql;
+pub mod stream_error;
 pub mod wire;

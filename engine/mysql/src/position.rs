@@ -1,4 +1,4 @@
-//! Places in a server's binlog.
+//! Positions in a server's binlog.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -62,7 +62,7 @@ pub struct SourceCursor {
     pub file: String,
     /// When the file was created, which tells it from another of the same name.
     pub file_created: Option<u32>,
-    pub place: Place,
+    pub place: EventBoundary,
     pub gtids: GtidSet,
     /// Whether `gtids` alone says what has been read. An anonymous transaction ends that.
     pub gtids_suffice: bool,
@@ -94,7 +94,7 @@ impl SourceCursor {
             server,
             file: position.file.clone(),
             file_created: None,
-            place: Place::at(position.offset),
+            place: EventBoundary::at(position.offset),
             gtids: GtidSet::default(),
             gtids_suffice: false,
             overlap_until: None,
@@ -132,7 +132,7 @@ impl SourceCursor {
 
 /// A boundary between two events of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct EventBoundary {
     pub offset: u64,
     /// The event that ends here, if it was read.
     pub after: Option<Fingerprint>,
@@ -140,7 +140,7 @@ pub struct Place {
     pub seekable: u32,
 }
 
-impl Place {
+impl EventBoundary {
     /// A boundary of which nothing else is known.
     pub fn at(offset: u64) -> Self {
         Self {

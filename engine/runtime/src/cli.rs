@@ -41,11 +41,11 @@ Exit status:
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Capture a server's changes into the log, and feed the sinks
     #[command(after_help = "\
 Examples:
@@ -57,61 +57,61 @@ Examples:
   binspool run --source mysql://capture@db1 --snapshot
   # As a service
   binspool run --config /etc/binspool/binspool.toml")]
-    Run(Box<run::Options>),
+    Run(Box<run::RunArgs>),
     /// Print the log's committed changes, also while `run` runs
     #[command(after_help = "\
 Examples:
   binspool read --follow --include shop.orders
   binspool read --follow --consumer billing
   binspool read --dir /var/lib/binspool --from-txn 1200 --format debezium")]
-    Read(read::Options),
+    Read(read::ReadArgs),
     /// Move a consumer past a transaction, also while it reads
     #[command(after_help = "\
 Examples:
   # Beside: binspool read --follow --consumer billing --ack manual
   binspool ack billing 1200")]
-    Ack(ack::Options),
+    Ack(ack::AckArgs),
     /// Print the changes in binlog files, with no server
     #[command(after_help = "\
 Examples:
   binspool decode binlog.000007 binlog.000008 --schema dump.sql
   zcat binlog.000007.gz | binspool decode -")]
-    Decode(decode::Options),
+    Decode(decode::DecodeArgs),
     /// Show position, lag, size and readers, whether or not `run` runs
     #[command(after_help = "\
 Examples:
   binspool status --config /etc/binspool/binspool.toml
   binspool status --json | jq .lag_seconds")]
-    Status(status::Options),
+    Status(status::StatusArgs),
     /// Try the server and the options of `run`, and print what mends each failure
     #[command(after_help = "\
 Examples:
   binspool check --source mysql://capture@db1 --password-file pw
   binspool check --config /etc/binspool/binspool.toml")]
-    Check(Box<run::Options>),
+    Check(Box<run::RunArgs>),
     /// Check every frame of the log, and change nothing
     #[command(after_help = "\
 Examples:
   binspool verify --dir /var/lib/binspool")]
-    Verify(verify::Options),
+    Verify(verify::VerifyArgs),
     /// Cut a damaged log back to its last sound commit, so that `run` fetches the rest again
     #[command(after_help = "\
 Examples:
   # While `run` is stopped
   binspool repair --dir /var/lib/binspool")]
-    Repair(repair::Options),
+    Repair(repair::RepairArgs),
     /// Have tables copied again, whether or not `run` runs
     #[command(after_help = "\
 Examples:
   binspool resnapshot shop.orders shop.customers
   binspool resnapshot --dir /var/lib/binspool 'shop.*'")]
-    Resnapshot(resnapshot::Options),
+    Resnapshot(resnapshot::ResnapshotArgs),
     /// List the consumers and sinks that hold history back, or remove one
     #[command(after_help = "\
 Examples:
   binspool consumers
   binspool consumers --remove billing")]
-    Consumers(consumers::Options),
+    Consumers(consumers::ConsumersArgs),
     /// Print a shell's completion script
     #[command(after_help = "\
 Examples:
@@ -157,24 +157,24 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(chosen: Command, settings: &Settings) -> Result<(), Error> {
-    if let Command::Run(options) = &chosen {
+fn execute(chosen: CliCommand, settings: &Settings) -> Result<(), Error> {
+    if let CliCommand::Run(options) = &chosen {
         report::set_format(options.log_format);
     }
     warn(settings);
     match chosen {
-        Command::Run(options) => run::run(*options, settings),
-        Command::Read(options) => read::run(options),
-        Command::Ack(options) => ack::run(options),
-        Command::Decode(options) => decode::run(options),
-        Command::Status(options) => status::run(options),
-        Command::Check(options) => check::run(*options, settings),
-        Command::Verify(options) => verify::run(options),
-        Command::Repair(options) => repair::run(options),
-        Command::Resnapshot(options) => resnapshot::run(options),
-        Command::Consumers(options) => consumers::run(options),
-        Command::Completions { shell } => manual::completions(shell, command()),
-        Command::Man => manual::man(command()),
+        CliCommand::Run(options) => run::run(*options, settings),
+        CliCommand::Read(options) => read::run(options),
+        CliCommand::Ack(options) => ack::run(options),
+        CliCommand::Decode(options) => decode::run(options),
+        CliCommand::Status(options) => status::run(options),
+        CliCommand::Check(options) => check::run(*options, settings),
+        CliCommand::Verify(options) => verify::run(options),
+        CliCommand::Repair(options) => repair::run(options),
+        CliCommand::Resnapshot(options) => resnapshot::run(options),
+        CliCommand::Consumers(options) => consumers::run(options),
+        CliCommand::Completions { shell } => manual::completions(shell, command()),
+        CliCommand::Man => manual::man(command()),
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
 use binspool_capture::notice::Notice;
-use binspool_capture::spool::Request;
+use binspool_capture::snapshot::Request;
 use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
 use binspool_types::error::Error;
@@ -72,8 +72,10 @@ pub async fn drive(
             match command {
                 Command::Connect(lane, host) => {
                     let socket = &mut sockets[lane as usize];
-                    (socket.host, socket.state) =
-                        (host, State::Connecting(Box::pin(network.connect(host))));
+                    (socket.host, socket.state) = (
+                        host,
+                        SocketState::Connecting(Box::pin(network.connect(host))),
+                    );
                 }
                 Command::StartTls(lane, request) => {
                     sockets[lane as usize].start_tls(request, network)
@@ -138,20 +140,20 @@ pub async fn drive(
 }
 
 struct Socket<'a, S> {
-    state: State<'a, S>,
+    state: SocketState<'a, S>,
     host: usize,
     buffer: Vec<u8>,
     unread: Range<usize>,
     unsent: Vec<u8>,
 }
 
-enum State<'a, S> {
+enum SocketState<'a, S> {
     Closed,
     Connecting(Pin<Box<dyn Future<Output = io::Result<S>> + 'a>>),
     Open(S),
 }
 
-enum Happened {
+enum SocketEvent {
     Connected,
     Transfer,
 }
@@ -159,7 +161,7 @@ enum Happened {
 impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
     fn new(read_size: usize) -> Self {
         Self {
-            state: State::Closed,
+            state: SocketState::Closed,
             host: 0,
             buffer: vec![0; read_size],
             unread: 0..0,
@@ -169,8 +171,10 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
 
     fn start_tls(&mut self, request: Vec<u8>, network: &'a impl Network<Stream = S>) {
         let host = self.host;
-        if let State::Open(mut stream) = std::mem::replace(&mut self.state, State::Closed) {
-            self.state = State::Connecting(Box::pin(async move {
+        if let SocketState::Open(mut stream) =
+            std::mem::replace(&mut self.state, SocketState::Closed)
+        {
+            self.state = SocketState::Connecting(Box::pin(async move {
                 stream.write_all(&request).await?;
                 network.start_tls(host, stream).await
             }));
@@ -179,14 +183,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
 
     fn report(
         &mut self,
-        event: io::Result<Happened>,
+        event: io::Result<SocketEvent>,
         lane: Lane,
         network: &impl Network<Stream = S>,
         capture: &mut Capture,
         now: Duration,
     ) {
         let reported = event.and_then(|event| {
-            if let (Happened::Connected, State::Open(stream)) = (event, &self.state) {
+            if let (SocketEvent::Connected, SocketState::Open(stream)) = (event, &self.state) {
                 if let Some((credentials, tls)) = network.login(stream)? {
                     capture.set_login(credentials, tls);
                 }
@@ -204,25 +208,25 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
     }
 
     fn close(&mut self) {
-        self.state = State::Closed;
+        self.state = SocketState::Closed;
         self.unread = 0..0;
         self.unsent.clear();
     }
 
     /// Does one thing, or nothing if it is dropped first. The server never speaks while it is being asked.
-    async fn work(&mut self, may_read: bool) -> io::Result<Happened> {
+    async fn work(&mut self, may_read: bool) -> io::Result<SocketEvent> {
         match &mut self.state {
-            State::Connecting(connecting) => {
-                self.state = State::Open(connecting.await?);
-                return Ok(Happened::Connected);
+            SocketState::Connecting(connecting) => {
+                self.state = SocketState::Open(connecting.await?);
+                return Ok(SocketEvent::Connected);
             }
-            State::Open(stream) if !self.unsent.is_empty() => {
+            SocketState::Open(stream) if !self.unsent.is_empty() => {
                 match stream.write(&self.unsent).await? {
                     0 => return Err(io::ErrorKind::WriteZero.into()),
                     count => drop(self.unsent.drain(..count)),
                 }
             }
-            State::Open(stream) if may_read => {
+            SocketState::Open(stream) if may_read => {
                 match flush_and_read(stream, &mut self.buffer).await? {
                     0 => {
                         return Err(io::Error::new(
@@ -233,9 +237,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
                     count => self.unread = 0..count,
                 }
             }
-            State::Open(_) | State::Closed => pending().await,
+            SocketState::Open(_) | SocketState::Closed => pending().await,
         }
-        Ok(Happened::Transfer)
+        Ok(SocketEvent::Transfer)
     }
 }
 

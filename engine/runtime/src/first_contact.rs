@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use binspool_io::mysql::Connection;
 use binspool_io::network::{Network, Protocol, Tcp};
-use binspool_io::tls::{self, Mode};
+use binspool_io::tls::{self, SslMode};
 use binspool_io::url::ServerUrl;
 use binspool_types::error::Error;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 /// A server that does not answer by then must not hold up the start. Each later connection verifies it too.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn verify<'a>(
     servers: impl Iterator<Item = (&'a ServerUrl, Protocol)>,
 ) -> Result<(), Error> {
     let mut tries = JoinSet::new();
-    for (url, protocol) in servers.filter(|(url, _)| url.ssl.mode == Mode::Unchosen) {
+    for (url, protocol) in servers.filter(|(url, _)| url.ssl.mode == SslMode::Unchosen) {
         for host in 0..url.hosts.len() {
-            tries.spawn(timeout(PATIENCE, try_host(url.clone(), host, protocol)));
+            tries.spawn(timeout(TIMEOUT, try_host(url.clone(), host, protocol)));
         }
     }
     let mut errors = tries

@@ -1,6 +1,6 @@
 //! The file `resnapshot`, by which that command reaches `run`: one line of JSON for each request.
 //!
-//! It only grows. The log remembers the last number that it took in, so a crash repeats nothing.
+//! The file only grows. The log remembers the last number that it took in, so a crash repeats nothing.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use binspool_capture::spool::Request;
+use binspool_capture::snapshot::Request;
 use binspool_io::directory::{Access, Directory};
 use binspool_io::report;
 use binspool_log::disk::Disk;

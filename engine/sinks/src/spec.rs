@@ -1,7 +1,7 @@
 //! A `--sink` once its URL is read: what it wants from the log, and how to reach it.
 
 use binspool_delivery::Sink;
-use binspool_formats::{Format, Options, encoder};
+use binspool_formats::{EncoderOptions, Format, encoder};
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
 use binspool_io::url::{Parameters, ServerUrl};
@@ -66,7 +66,7 @@ impl SinkSpec {
     /// A sink that passes changes on in `format`, and so can take eager delivery.
     pub fn feed(
         name: String,
-        format: &Options,
+        format: &EncoderOptions,
         run: &RunOptions,
         parameters: Parameters,
         connector: impl Connector + 'static,
@@ -122,7 +122,7 @@ impl SinkSpec {
 /// The options of `run` that bear on its sinks.
 #[derive(Default)]
 pub struct RunOptions {
-    pub format: Options,
+    pub format: EncoderOptions,
     pub delivery: Delivery,
     /// The tables that `--snapshot` copies.
     pub snapshot: Option<Filter>,
@@ -130,11 +130,11 @@ pub struct RunOptions {
 
 impl RunOptions {
     /// A sink's `format=` beats the run's.
-    pub fn format_for(&self, parameters: &mut Parameters) -> Result<Options, Error> {
+    pub fn format_for(&self, parameters: &mut Parameters) -> Result<EncoderOptions, Error> {
         let format = parameters
             .take("format", str::parse)?
             .unwrap_or(self.format.format);
-        Ok(Options {
+        Ok(EncoderOptions {
             format,
             ..self.format.clone()
         })

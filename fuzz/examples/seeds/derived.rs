@@ -7,7 +7,7 @@ use binspool_fuzz::values::{ENCODINGS, OPS, SPECIALS, encoding};
 use binspool_fuzz::{SETTINGS, log};
 use binspool_log::disk::MemoryDisk;
 use binspool_log::storage::{
-    FrameReader, Kind, LogId, LogSizes, RowsRecord, SegmentHeader, columns,
+    FrameReader, LogId, LogSizes, RecordKind, RowsRecord, SegmentHeader, columns,
 };
 use binspool_types::charset::Charset;
 use binspool_types::filter::Filter;
@@ -57,7 +57,7 @@ fn save_rows(name: &str, disk: &mut MemoryDisk) {
     let (mut next, mut count) = (SegmentHeader::first_frame(1), 0);
     while let Ok(frame) = frames.next(disk, next) {
         next = frame.end.address;
-        if frame.kind != Kind::Rows {
+        if frame.kind != RecordKind::Rows {
             continue;
         }
         let payload = frames.payload(&frame).to_vec();

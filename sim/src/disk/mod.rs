@@ -93,10 +93,10 @@ impl FaultyDisk {
         if self.blown { Err(io_error()) } else { Ok(()) }
     }
 
-    fn strikes(&mut self, odds: u64) -> bool {
-        let strikes = self.rng.one_in(odds);
-        self.failures += u64::from(strikes);
-        strikes
+    fn fails(&mut self, odds: u64) -> bool {
+        let fails = self.rng.one_in(odds);
+        self.failures += u64::from(fails);
+        fails
     }
 
     fn demand_room(&mut self, name: &str) -> io::Result<()> {
@@ -168,7 +168,7 @@ impl Disk for FaultyDisk {
                 return self.store_part(name, offset, bytes);
             }
         }
-        if self.strikes(self.faults.failed_write) {
+        if self.fails(self.faults.failed_write) {
             reached!(Path::FailedWrite, "disk: the next write reports an error");
             return self.store_part(name, offset, bytes).and(Err(io_error()));
         }
@@ -187,7 +187,7 @@ impl Disk for FaultyDisk {
 
     fn sync(&mut self, name: &str) -> io::Result<()> {
         self.burn()?;
-        if self.strikes(self.faults.failed_sync) {
+        if self.fails(self.faults.failed_sync) {
             reached!(Path::FailedSync, "disk: fails to sync {name}");
             self.directory.file(name)?.fail_sync(&mut self.rng);
             return Err(io_error());
@@ -210,7 +210,7 @@ impl Disk for FaultyDisk {
 
     fn sync_dir(&mut self) -> io::Result<()> {
         self.burn()?;
-        if self.strikes(self.faults.failed_sync) {
+        if self.fails(self.faults.failed_sync) {
             reached!(Path::FailedSync, "disk: fails to sync the directory");
             return Err(io_error());
         }

@@ -4,8 +4,8 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, Sink, SinkDriver, Turn};
-use binspool_formats::Options;
+use binspool_delivery::{Checkpoint, DriverStep, Sink, SinkDriver};
+use binspool_formats::EncoderOptions;
 use binspool_log::disk::{Disk, MemoryDisk};
 use binspool_log::read::Delivery;
 use binspool_log::storage::Mark;
@@ -26,7 +26,7 @@ const PLANS_PER_SINK: u64 = 3;
 struct EagerSink {
     rng: Rng,
     now: Duration,
-    format: Options,
+    format: EncoderOptions,
     read_size: usize,
     destination: Destination,
     process: Option<(SinkDriver, Box<dyn Sink>)>,
@@ -82,7 +82,7 @@ impl EagerSink {
         }
         Self {
             now: Duration::from_secs(1_700_000_000),
-            format: Options::default(),
+            format: EncoderOptions::default(),
             read_size: rng.pick(&[64, 1024]),
             destination,
             process: None,
@@ -103,15 +103,15 @@ impl EagerSink {
                 return self.crash();
             }
             match turn {
-                Turn::Worked => {}
-                Turn::Idle(_) => break,
-                Turn::Failed(..) => return self.follow(),
+                DriverStep::Worked => {}
+                DriverStep::Idle(_) => break,
+                DriverStep::Failed(..) => return self.follow(),
             }
         }
         Ok(())
     }
 
-    fn turn(&mut self, log: &mut Directory) -> Verdict<Turn> {
+    fn turn(&mut self, log: &mut Directory) -> Verdict<DriverStep> {
         self.now += self.rng.pause(Duration::from_millis(500));
         let (driver, sink) = self.process.get_or_insert_with(|| {
             let delivery = if self.rng.one_in(10) {
@@ -174,7 +174,7 @@ impl EagerSink {
         self.destination.mend();
         for _ in 0..MOST_CALM_TURNS {
             let is_finishing = self.process.as_mut().map(|(driver, _)| driver.finish());
-            if matches!(self.turn(log)?, Turn::Idle(_)) && is_finishing.is_some() {
+            if matches!(self.turn(log)?, DriverStep::Idle(_)) && is_finishing.is_some() {
                 self.follow()?;
                 let (kept, expected) = (apply(&self.seen)?, lines_of(log, &self.format));
                 let same = kept.iter().zip(&expected).take_while(|(a, b)| a == b);

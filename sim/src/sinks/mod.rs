@@ -13,9 +13,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use binspool_delivery::{
-    CommitPolicy, DriverConfig, Sink, SinkDriver, Tracking, Turn, WriterIdentity,
+    CommitPolicy, DriverConfig, DriverStep, Sink, SinkDriver, Tracking, WriterIdentity,
 };
-use binspool_formats::{Format, Options, encoder};
+use binspool_formats::{EncoderOptions, Format, encoder};
 use binspool_log::read::{Delivery, ReadOptions};
 use binspool_log::storage::LogSizes;
 use binspool_sinks::file::{FileSink, Rotation};
@@ -50,7 +50,7 @@ struct Process {
 struct Run {
     rng: Rng,
     now: Duration,
-    format: Options,
+    format: EncoderOptions,
     logs: [Recording; 2],
     destination: Destination,
     expected: Vec<u8>,
@@ -87,9 +87,9 @@ impl Run {
             Recording::capture(plan, log_id, Some(sizes))
         };
         let mut logs = [record(1)?, record(2)?];
-        let format = Options {
+        let format = EncoderOptions {
             format: rng.pick(&[Format::Json, Format::Json, Format::Nifi, Format::Debezium]),
-            ..Options::default()
+            ..EncoderOptions::default()
         };
         let expected = logs[0].lines(&format);
         assert!(expected == logs[1].lines(&format), "the logs differ");
@@ -149,7 +149,7 @@ impl Run {
         let mut process = self.start(log);
         process.driver.finish();
         for _ in 0..MOST_CALM_TURNS {
-            if let Some(Turn::Idle(_)) = self.turn(&mut process, false)? {
+            if let Some(DriverStep::Idle(_)) = self.turn(&mut process, false)? {
                 self.seen = Some(self.expected.len());
                 return self.check();
             }
@@ -167,7 +167,7 @@ impl Run {
     }
 
     /// `None` if the process has found that another has taken over.
-    fn turn(&mut self, process: &mut Process, has_rivals: bool) -> Verdict<Option<Turn>> {
+    fn turn(&mut self, process: &mut Process, has_rivals: bool) -> Verdict<Option<DriverStep>> {
         self.now += self.rng.pause(Duration::from_secs(4));
         story::set_time(self.now);
         if let Destination::Server(server) = &self.destination
@@ -181,7 +181,7 @@ impl Run {
             Err(error) if has_rivals && error.cause.starts_with("another binspool") => None,
             Err(error) => return Err(Invariant::Progress.broken(format!("it stops: {error}"))),
         };
-        if let Some(Turn::Failed(error, pause)) = &turn {
+        if let Some(DriverStep::Failed(error, pause)) = &turn {
             tell!("binspool: {error} It waits for {pause:?}");
             self.summary.connections += 1;
         }
@@ -219,7 +219,7 @@ impl Run {
 /// The config of a new process.
 fn driver_config(
     rng: &mut Rng,
-    format: &Options,
+    format: &EncoderOptions,
     delivery: Delivery,
     read_size: usize,
 ) -> DriverConfig {
@@ -276,7 +276,7 @@ impl Destination {
         })))
     }
 
-    fn sink(&self, format: &Options) -> Box<dyn Sink> {
+    fn sink(&self, format: &EncoderOptions) -> Box<dyn Sink> {
         match self {
             Self::Server(server) => Box::new(ServerSink {
                 server: Rc::clone(server),

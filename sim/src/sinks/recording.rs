@@ -1,8 +1,8 @@
 //! A log as capture wrote it, which can be shown growing again.
 
-use binspool_formats::{Destination, Options, encoder};
+use binspool_formats::{Destination, EncoderOptions, encoder};
 use binspool_log::disk::{self, Disk};
-use binspool_log::read::{Entry, ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::{LogSizes, MARK_FILE, Mark};
 use binspool_types::print::Output;
 
@@ -54,12 +54,12 @@ impl Recording {
     }
 
     /// What `binspool read` prints, which the other levels check against the source.
-    pub fn lines(&self, format: &Options) -> Vec<u8> {
+    pub fn lines(&self, format: &EncoderOptions) -> Vec<u8> {
         lines_of(&mut self.directory.clone(), format)
     }
 }
 
-pub fn lines_of(directory: &mut Directory, format: &Options) -> Vec<u8> {
+pub fn lines_of(directory: &mut Directory, format: &EncoderOptions) -> Vec<u8> {
     let (mut encoder, out) = (encoder(format), &mut Output::growing());
     let options = ReadOptions {
         statements: encoder.statements(),
@@ -70,7 +70,7 @@ pub fn lines_of(directory: &mut Directory, format: &Options) -> Vec<u8> {
     let mut reader = reader.expect("there is a log");
     let visitor =
         &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(out));
-    while reader.visit(directory, visitor).expect("it is encoded") == Step::Worked {}
+    while reader.visit(directory, visitor).expect("it is encoded") == ReadStep::Worked {}
     out.buffered().to_vec()
 }
 
@@ -114,7 +114,7 @@ mod tests {
                     last_seen = entry.changes.transaction.txn;
                     Ok(())
                 });
-                let goes_on = matches!(result, Ok(Step::Worked | Step::CaughtUp));
+                let goes_on = matches!(result, Ok(ReadStep::Worked | ReadStep::CaughtUp));
                 (!goes_on).then_some(result)
             });
             let is_inside = last_seen >= reader.next_txn().max(1);

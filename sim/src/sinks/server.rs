@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
-use binspool_formats::{Destination, Encoder, Options, encoder};
+use binspool_formats::{Destination, Encoder, EncoderOptions, encoder};
 use binspool_log::read::Entry;
 use binspool_types::change::Content;
 use binspool_types::error::{ChangeError, Error};
@@ -89,7 +89,7 @@ fn failure(what: &str) -> Error {
 
 pub struct ServerSink {
     pub server: Rc<RefCell<Server>>,
-    pub format: Options,
+    pub format: EncoderOptions,
 }
 
 struct Session {

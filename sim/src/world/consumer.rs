@@ -1,7 +1,7 @@
 //! One process that reads the log with the engine's reader, and has its output proofread.
 
-use binspool_formats::{Destination, Options, encoder};
-use binspool_log::read::{ReadOptions, Reader, Step};
+use binspool_formats::{Destination, EncoderOptions, encoder};
+use binspool_log::read::{ReadOptions, ReadStep, Reader};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::print::Output;
 
@@ -66,7 +66,7 @@ impl Consumer {
         };
         let result = charge(Account::Reader, || {
             let mut out = Output::new(Box::new(&mut proofreader), self.read_size);
-            let mut encoder = encoder(&Options::default());
+            let mut encoder = encoder(&EncoderOptions::default());
             let mut step = || {
                 let Some(reader) = &mut self.reader else {
                     let (from_txn, read_size) = (self.next_txn, self.read_size);
@@ -84,10 +84,10 @@ impl Consumer {
                     encoder.encode(&mut entry.changes, Destination::Lines(&mut out))
                 })?;
                 self.next_txn = reader.next_txn();
-                if step == Step::Reopen {
+                if step == ReadStep::Reopen {
                     self.reader = None;
                 }
-                Ok(step != Step::CaughtUp)
+                Ok(step != ReadStep::CaughtUp)
             };
             let end = (0..steps)
                 .map(|_| step())

@@ -86,7 +86,7 @@ struct Life {
     earlier_flips: u64,
     has_requests: bool,
     /// Since the log was last opened.
-    has_surveyed: bool,
+    has_discovered: bool,
 }
 
 pub struct World {
@@ -110,9 +110,9 @@ pub struct World {
     /// How many groups were logged when binspool first ran.
     head_start: usize,
     /// How many groups lay before the position that binspool, with its log newly open, first read the tables at.
-    surveyed: usize,
+    discovered: usize,
     /// Whether DDL ran before the log had begun.
-    raced_survey: bool,
+    raced_discovery: bool,
     /// What the next recovery must come to.
     recovery: Option<Recovery>,
     rot: Option<Rot>,
@@ -153,8 +153,8 @@ impl World {
             unrest_until: schedule::LONGEST_UNREST,
             calm_since: None,
             head_start: source.server().places.len(),
-            surveyed: 0,
-            raced_survey: false,
+            discovered: 0,
+            raced_discovery: false,
             recovery: None,
             rot: None,
             needs_repair: false,

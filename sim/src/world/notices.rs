@@ -22,7 +22,7 @@ impl World {
                 Start::Earliest => 0,
                 Start::Position | Start::Gtids => self.head_start,
                 // "Now" is some moment since the first process started, and binspool has said which.
-                Start::Now => self.surveyed.max(self.head_start),
+                Start::Now => self.discovered.max(self.head_start),
             };
             self.follower.begin(start, &self.source);
             self.first_commit = mark.committed;
@@ -67,22 +67,22 @@ impl World {
                     .into_iter()
                     .filter(|(taken, _)| *taken)
                     .for_each(|(_, path)| count(path));
-                self.life.has_surveyed = false;
+                self.life.has_discovered = false;
                 return self.recovered(open_transaction);
             }
-            Notice::Surveyed(ref at) => {
+            Notice::SchemaDiscovered(ref at) => {
                 let server = self.source.server();
                 let here = (
                     server.file_named(at.file.as_bytes()).unwrap_or(0),
                     at.offset,
                 );
-                if !std::mem::replace(&mut self.life.has_surveyed, true) {
-                    self.surveyed = server
+                if !std::mem::replace(&mut self.life.has_discovered, true) {
+                    self.discovered = server
                         .places
                         .partition_point(|place| (place.file, place.end) <= here);
                 }
                 if self.follower.has_begun() {
-                    Path::SurveyedAgain
+                    Path::DiscoveredAgain
                 } else {
                     return Ok(());
                 }

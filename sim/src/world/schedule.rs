@@ -11,7 +11,7 @@ use crate::verdict::{Invariant, Verdict, Violation};
 /// Faults are lifted after this long, if the run has not ended by then.
 pub(super) const LONGEST_UNREST: Duration = Duration::from_secs(300);
 /// From then on the log has this long to catch up.
-const PATIENCE: Duration = Duration::from_secs(600);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(600);
 /// Longer than the server waits for a client to read.
 const HANG: Duration = Duration::from_secs(3700);
 const LONGEST_LAG: Duration = Duration::from_secs(20);
@@ -22,7 +22,7 @@ impl World {
     pub fn wake_at(&self) -> Duration {
         let deadline = self
             .calm_since
-            .map_or(self.unrest_until, |since| since + PATIENCE);
+            .map_or(self.unrest_until, |since| since + PROGRESS_TIMEOUT);
         self.source_at.min(self.reader_at).min(deadline)
     }
 
@@ -51,8 +51,8 @@ impl World {
         story::set_time(now);
         match self.calm_since {
             None if now >= self.unrest_until => self.lift_faults(),
-            Some(since) if now >= since + PATIENCE => {
-                return Err(self.stuck(&format!("{PATIENCE:?} without a fault")));
+            Some(since) if now >= since + PROGRESS_TIMEOUT => {
+                return Err(self.stuck(&format!("{PROGRESS_TIMEOUT:?} without a fault")));
             }
             _ if self.disk.failures >= MOST_DISK_FAILURES => self.disk.mend(),
             _ => {}
@@ -63,7 +63,7 @@ impl World {
         }
         let steps = self.source_at <= now && self.may_step();
         if steps {
-            self.raced_survey |= !self.follower.has_begun() && self.ddl_is_next();
+            self.raced_discovery |= !self.follower.has_begun() && self.ddl_is_next();
             self.source_at = match self.source.upcoming() {
                 Some(Step::Failover { .. }) => self.after(LONGEST_LAG),
                 _ => self.after(self.pace.server_step),
@@ -111,7 +111,7 @@ impl World {
             // No one can name the columns of rows that lie between the start and DDL that ran before
             // the table's definition was read.
             _ if self.plan.start == Start::Earliest || !self.ddl_is_next() => true,
-            _ if has_begun && !self.raced_survey => true,
+            _ if has_begun && !self.raced_discovery => true,
             _ => self.source.server().places.len() <= delivered.max(self.head_start),
         }
     }

@@ -1,7 +1,7 @@
 //! A snapshot's part in a run: when it is asked for again, and when it is over.
 
 use binspool_capture::snapshot;
-use binspool_capture::spool::Request;
+use binspool_capture::snapshot::Request;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
@@ -12,9 +12,9 @@ use crate::plan::Plan;
 use crate::story::tell;
 use crate::verdict::Verdict;
 
-pub(super) fn options(plan: &Plan) -> snapshot::Options {
+pub(super) fn options(plan: &Plan) -> snapshot::SnapshotConfig {
     let tables = || Filter::only("the plan", &format!("{CAPTURED_DB}.{STOCK}*"));
-    snapshot::Options {
+    snapshot::SnapshotConfig {
         tables: (plan.mix.stock > 0).then(|| tables().expect("the pattern is well-formed")),
         may_lock: true,
         rate: plan.mix.copy_rate,

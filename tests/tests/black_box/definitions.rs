@@ -136,9 +136,9 @@ fn a_column_that_is_added_to_a_versioned_table_keeps_its_values() {
              SET system_versioning_alter_history = KEEP, time_zone = '+00:00';
              ALTER TABLE d.v ADD n INT, ADD at TIMESTAMP(6) NULL; INSERT INTO d.v VALUES (1, 2, '2020-01-01')",
         );
-        let surveyed = Capture::begin(&server, &[]);
+        let discovered = Capture::begin(&server, &[]);
         server.execute("SET time_zone = '+00:00'; INSERT INTO d.v VALUES (3, 4, '2020-01-01')");
-        for capture in [&capture, &surveyed] {
+        for capture in [&capture, &discovered] {
             let change = capture.changes().pop().unwrap();
             assert_eq!(
                 (&change["after"]["id"], &change["after"]["n"]),

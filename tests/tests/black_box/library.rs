@@ -19,6 +19,7 @@ fn example(name: &str, arguments: &[&Path]) -> Finished {
         .with_file_name("examples")
         .join(name);
     Process::spawn(Command::new(binary).args(arguments).stdout(Stdio::piped()))
+        .measured()
         .finish()
         .success()
 }

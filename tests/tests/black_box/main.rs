@@ -9,6 +9,7 @@ mod errors;
 mod filters;
 mod history;
 mod inputs;
+mod layout;
 mod library;
 mod patterns;
 mod points;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use binspool_mysql::binlog::query::Query;
 use binspool_mysql::binlog::table_map::TableMap;
 use binspool_mysql::schema::{
-    Catalog, CatalogQueries, Fallback, Meaning, Touched, Unresolved, interpret, resolve,
+    Catalog, CatalogQueries, Fallback, QueryMeaning, RedefinedNames, Unresolved, interpret, resolve,
 };
 use binspool_mysql::wire::SESSION_SETTINGS;
 use binspool_tests::{DefaultProbe, Server, Sql};
@@ -25,9 +25,9 @@ pub struct Follower<'a> {
     pub dialect: Dialect,
     pub filter: Filter,
     pub catalog: Catalog,
-    pub touched: Touched,
+    pub touched: RedefinedNames,
     /// What `catch_up` last found.
-    pub meanings: Vec<Meaning>,
+    pub meanings: Vec<QueryMeaning>,
     /// Of the last written table: a column, and its labels that may be wrong.
     pub doubted_labels: Vec<(usize, Vec<usize>)>,
     pub maps: Vec<(TableMap, Result<TableLayout, Unresolved>)>,
@@ -50,10 +50,10 @@ impl<'a> Follower<'a> {
             server,
             dialect,
             filter: Filter::default(),
-            catalog: survey(&mut session, dialect),
+            catalog: discover_schema(&mut session, dialect),
             session,
             probe: DefaultProbe::new(server.session()),
-            touched: Touched::default(),
+            touched: RedefinedNames::default(),
             meanings: Vec::new(),
             doubted_labels: Vec::new(),
             maps: Vec::new(),
@@ -129,7 +129,7 @@ impl<'a> Follower<'a> {
         self.in_transaction |= query.sql == b"BEGIN";
         self.touched.note(&query, self.dialect);
         let meaning = interpret(&query, self.dialect, &self.catalog, &self.filter);
-        if let Meaning::Ddl(ddl) = &meaning {
+        if let QueryMeaning::Ddl(ddl) = &meaning {
             let before = self.catalog.clone();
             let changes = ddl.changes.iter();
             let undos: Vec<_> = changes.map(|it| self.catalog.apply(it.clone())).collect();
@@ -143,7 +143,7 @@ impl<'a> Follower<'a> {
             }
             assert_eq!(self.catalog, after, "replaying {}", ddl.sql);
         }
-        if let Meaning::Notes(notes) = &meaning {
+        if let QueryMeaning::Notes(notes) = &meaning {
             through_json(notes)
                 .into_iter()
                 .for_each(|note| drop(self.catalog.apply(note)));
@@ -156,7 +156,7 @@ fn through_json<T: Serialize + DeserializeOwned>(value: &T) -> T {
     serde_json::from_slice(&serde_json::to_vec(value).unwrap()).unwrap()
 }
 
-pub fn survey(session: &mut Sql, dialect: Dialect) -> Catalog {
+pub fn discover_schema(session: &mut Sql, dialect: Dialect) -> Catalog {
     answer(session, CatalogQueries::new(dialect))
 }
 

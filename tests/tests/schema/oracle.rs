@@ -9,7 +9,7 @@ use binspool_types::charset::Charset;
 use binspool_types::definition::Generated;
 use binspool_types::row::{Presence, TableLayout, TableName};
 
-use crate::follower::{Follower, name, survey};
+use crate::follower::{Follower, discover_schema, name};
 
 /// One line for each column, one for each unique index, and one for the key.
 type Description = Vec<String>;
@@ -31,8 +31,11 @@ impl Follower<'_> {
             .iter()
             .map(|it| ServerDetails::read(&mut self.session, it));
         let details: Vec<_> = details.collect();
-        let surveyed = survey(&mut self.session, self.dialect);
-        for (source, catalog) in [("followed", self.catalog.clone()), ("surveyed", surveyed)] {
+        let discovered = discover_schema(&mut self.session, self.dialect);
+        for (source, catalog) in [
+            ("followed", self.catalog.clone()),
+            ("discovered", discovered),
+        ] {
             let known = catalog
                 .table_names()
                 .filter(|it| catalog.table(it).is_some());

@@ -1,13 +1,15 @@
 //! Cases that take more than one line of the corpus.
 
-use binspool_mysql::schema::{Catalog, CatalogQueries, Fallback, Meaning, Unresolved, load_dump};
-use binspool_mysql::sql::Plain;
+use binspool_mysql::schema::{
+    Catalog, CatalogQueries, Fallback, QueryMeaning, Unresolved, load_dump,
+};
+use binspool_mysql::sql::PlainStatement;
 use binspool_tests::{Server, Version};
 use binspool_types::filter::Filter;
 use binspool_types::row::{Encoding, Presence, Special};
 use binspool_types::xa::XaId;
 
-use crate::follower::{Follower, answer, name, survey};
+use crate::follower::{Follower, answer, discover_schema, name};
 
 fn on_each_server(test: impl Fn(&mut Follower)) {
     on(Version::selected(), test);
@@ -142,13 +144,13 @@ fn a_label_is_never_silently_a_question_mark() {
         assert_eq!(labels(follower), "a😀 b? c x 🎉");
 
         // MySQL tells only the labels that some row uses.
-        follower.catalog = survey(&mut follower.session, follower.dialect);
+        follower.catalog = discover_schema(&mut follower.session, follower.dialect);
         follower.run("INSERT INTO d.t VALUES (2, 3)");
         match follower.server.version().is_mariadb() {
             true => assert_eq!(labels(follower), "a😀 b? c x 🎉"),
             false => assert_eq!(follower.doubted_labels, [(0, vec![1]), (1, vec![1])]),
         }
-        follower.catalog = survey(&mut follower.session, follower.dialect);
+        follower.catalog = discover_schema(&mut follower.session, follower.dialect);
         follower.run(insert);
         assert_eq!(labels(follower), "a😀 b? c x 🎉");
 
@@ -236,7 +238,7 @@ fn todays_definitions_serve_only_where_no_ddl_lies_between() {
              DROP TABLE dropped; RENAME TABLE renamed TO other; TRUNCATE truncated;
              ALTER TABLE truncated COMMENT 'x'",
         );
-        past.catalog = survey(&mut follower.session, follower.dialect);
+        past.catalog = discover_schema(&mut follower.session, follower.dialect);
         past.catalog.forget(&follower.touched);
         let known = tables.map(|table| past.catalog.table(&name("d", table)).is_some());
         assert_eq!(known, [true, false, false, false, true]);
@@ -262,7 +264,7 @@ fn ddl_that_missed_the_binlog_is_noticed() {
             ));
             assert!(why_unknown(follower).contains(complaint), "{change}");
         }
-        let today = survey(&mut follower.session, follower.dialect);
+        let today = discover_schema(&mut follower.session, follower.dialect);
         assert_eq!(follower.catalog.missing_from(&today), []);
         let distrust = (follower.catalog).distrust(&name("d", "t"), follower.dialect, "it differs");
         follower.catalog.apply(distrust);
@@ -325,8 +327,8 @@ fn mariadbs_own_columns_are_understood() {
         assert_eq!(layout.key, [0, 4]);
         let specials = [0, 1].map(|at| layout.columns[at].special);
         assert_eq!(specials, [special, Some(Special::JsonText)]);
-        let surveyed = survey(&mut follower.session, follower.dialect);
-        let again = follower.resolve(&follower.maps[0].0, &surveyed, Fallback::None);
+        let discovered = discover_schema(&mut follower.session, follower.dialect);
+        let again = follower.resolve(&follower.maps[0].0, &discovered, Fallback::None);
         assert_eq!(again, Ok(layout));
 
         follower.run("CREATE SEQUENCE d.s; SELECT NEXTVAL(d.s)");
@@ -359,14 +361,14 @@ fn logged_statements_are_classified() {
             Version::Mariadb118 => "s`É",
             _ => "s`e",
         };
-        let savepoint = Meaning::Plain(Plain::Savepoint(name_as_compared.into()));
+        let savepoint = QueryMeaning::Plain(PlainStatement::Savepoint(name_as_compared.into()));
         let tail = match follower.server.version().logs_xa_prepare() {
             true => vec![
                 savepoint,
-                Meaning::Plain(Plain::XaEnd),
-                Meaning::Plain(Plain::XaCommit(id)),
+                QueryMeaning::Plain(PlainStatement::XaEnd),
+                QueryMeaning::Plain(PlainStatement::XaCommit(id)),
             ],
-            false => vec![savepoint, Meaning::Plain(Plain::Commit)],
+            false => vec![savepoint, QueryMeaning::Plain(PlainStatement::Commit)],
         };
         assert!(
             follower.meanings.ends_with(&tail),
@@ -385,11 +387,14 @@ fn logged_statements_are_classified() {
             assert!(
                 follower
                     .meanings
-                    .contains(&Meaning::Plain(Plain::Dml { tables })),
+                    .contains(&QueryMeaning::Plain(PlainStatement::Dml { tables })),
                 "{sql}"
             );
         }
         follower.run("CREATE USER x IDENTIFIED BY 'p'; GRANT SELECT ON d.* TO x; DROP USER x");
-        assert_eq!(follower.meanings, vec![Meaning::Plain(Plain::Other); 3]);
+        assert_eq!(
+            follower.meanings,
+            vec![QueryMeaning::Plain(PlainStatement::Other); 3]
+        );
     });
 }

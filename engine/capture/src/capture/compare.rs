@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use binspool_mysql::binlog::table_map::MapParts;
 use binspool_mysql::binlog::{Event, Handler, Origin, kind};
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::{Fingerprint, Position, SignedTransaction};
 use binspool_mysql::signature::{RowsSigner, Signature};
+use binspool_mysql::stream_error::StreamError;
 use binspool_types::gtid::{Gtid, GtidSet};
 use binspool_types::server::ServerVersion;
 
-use super::facts::Facts;
+use super::facts::ServerFacts;
 use super::history::diverged;
 
 /// No statement maps this many tables of one name.
@@ -24,12 +24,12 @@ pub(super) struct Comparison {
     file: String,
     version: ServerVersion,
     /// `None` until the transaction starts.
-    inside: Option<Inside>,
+    inside: Option<ComparedTransaction>,
     is_done: bool,
 }
 
 #[derive(Default)]
-struct Inside {
+struct ComparedTransaction {
     is_open: bool,
     has_changes: bool,
     /// The maps of the tables that may be the signed one, by table id.
@@ -39,7 +39,7 @@ struct Inside {
 
 impl Comparison {
     /// Also gives the GTIDs to dump after. `None` if the server's binlog no longer has the transaction.
-    pub fn new(last: &SignedTransaction, facts: &Facts) -> Option<(Self, GtidSet)> {
+    pub fn new(last: &SignedTransaction, facts: &ServerFacts) -> Option<(Self, GtidSet)> {
         if facts.purged.contains(&last.gtid) || !facts.executed.contains(&last.gtid) {
             return None;
         }
@@ -86,13 +86,13 @@ impl Comparison {
         Some((comparison, others))
     }
 
-    /// Nothing speaks against the server's history.
+    /// Nothing shows that the server's history differs from the log's.
     pub fn is_done(&self) -> bool {
         self.is_done
     }
 
     /// A replica's filters, or a skipped transaction, leave an empty one, which proves nothing.
-    fn conclude(&mut self) -> Result<(), Fault> {
+    fn conclude(&mut self) -> Result<(), StreamError> {
         if self
             .inside
             .as_ref()
@@ -104,7 +104,7 @@ impl Comparison {
         Ok(())
     }
 
-    fn mismatch(&self) -> Fault {
+    fn mismatch(&self) -> StreamError {
         diverged(&format!(
             "its transaction {} is not the one that the log has under that GTID",
             self.last.gtid
@@ -112,12 +112,12 @@ impl Comparison {
         .into()
     }
 
-    fn seek(&mut self, origin: &Origin, gtid: &Gtid, is_open: bool) -> Result<(), Fault> {
+    fn seek(&mut self, origin: &Origin, gtid: &Gtid, is_open: bool) -> Result<(), StreamError> {
         let wanted = &self.last.gtid;
         if gtid == wanted {
-            self.inside = Some(Inside {
+            self.inside = Some(ComparedTransaction {
                 is_open,
-                ..Inside::default()
+                ..ComparedTransaction::default()
             });
         } else if gtid.domain().is_some()
             && gtid.domain() == wanted.domain()
@@ -140,14 +140,14 @@ impl Handler for Comparison {
         !self.is_done
     }
 
-    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
+    fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError> {
         let event_kind = origin.header.kind;
         Ok(self.inside.is_some()
             || kind::is_between_transactions(event_kind)
             || kind::is_gtid(event_kind))
     }
 
-    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault> {
+    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), StreamError> {
         let (ours, time) = (self.last.signature, origin.header.timestamp);
         let Some(inside) = self.inside.as_mut().filter(|_| !self.is_done) else {
             match event {
@@ -221,7 +221,7 @@ impl Handler for Comparison {
         Ok(())
     }
 
-    fn verified(&mut self, _: &Origin, _: Fingerprint) -> Result<(), Fault> {
+    fn verified(&mut self, _: &Origin, _: Fingerprint) -> Result<(), StreamError> {
         Ok(())
     }
 }

@@ -20,16 +20,16 @@ pub struct Config {
     pub hosts: Vec<String>,
     pub credentials: Credentials,
     pub tls: Tls,
-    /// `None` is `now`, but earns no notice once the log has begun.
+    /// `None` is `now`, but gives no notice once the log has begun.
     pub from: Option<StartPoint>,
     pub until: Option<EndPoint>,
     pub filter: Filter,
-    /// Their patterns are checked against the server's tables too.
+    /// The sinks' filters. Their patterns are checked against the server's tables too.
     pub sink_filters: Vec<Filter>,
     pub on_statement: OnStatement,
     /// There are sinks, and each can apply JSON edits to a document that the binlog lacks.
     pub sinks_apply_edits: bool,
-    pub snapshot: snapshot::Options,
+    pub snapshot: snapshot::SnapshotConfig,
     /// The contents of `--schema`.
     pub schema_file: Option<Vec<u8>>,
     /// Random bytes: the id of a new log, and the source of the id that the dump goes by.
@@ -52,7 +52,7 @@ impl Config {
             sink_filters: Vec::new(),
             on_statement: OnStatement::Stop,
             sinks_apply_edits: false,
-            snapshot: snapshot::Options::default(),
+            snapshot: snapshot::SnapshotConfig::default(),
             schema_file: None,
             entropy,
             retention: Retention::default(),
@@ -84,7 +84,7 @@ pub struct Limits {
     /// How long a connection may stay silent.
     pub silence: Duration,
     pub backoff: Backoff,
-    /// How long what no reader waits for may stay unwritten, and the mark unsynced.
+    /// How long records that no reader waits for may stay unwritten, and the mark unsynced.
     pub settle: Duration,
 }
 

@@ -9,7 +9,7 @@ use binspool_types::server::{Flavor, ServerVersion};
 use super::{Cluster, DatabaseFilters};
 
 #[derive(Clone, Debug)]
-pub(super) struct Facts {
+pub(super) struct ServerFacts {
     pub dialect: Dialect,
     /// MySQL's `server_uuid`, or MariaDB's `server_id`.
     pub server: String,
@@ -17,13 +17,13 @@ pub(super) struct Facts {
     /// A member may lag although it takes writes.
     pub cluster: Option<Cluster>,
     pub has_left_cluster: bool,
-    /// The connection that asked.
+    /// The id of the connection that inspected the server.
     pub session: SessionId,
     pub has_gtids: bool,
     pub read_only: bool,
-    /// As a replica, it logs each change under the origin's time.
+    /// As a replica, the server logs each change under the origin's time.
     pub keeps_origin_time: bool,
-    /// Every transaction in it ends at or before `end`.
+    /// Every transaction in this set ends at or before `end`.
     pub executed: GtidSet,
     /// What lies before the first file.
     pub purged: GtidSet,
@@ -33,7 +33,7 @@ pub(super) struct Facts {
     pub replicated: GtidSet,
     /// Transactions that it may have applied as a replica and left out of its binlog.
     pub unlogged: GtidSet,
-    /// It runs with `log_slave_updates=OFF`.
+    /// The server runs with `log_slave_updates=OFF`.
     pub omits_updates: bool,
     pub database_filters: DatabaseFilters,
     pub files: Vec<String>,
@@ -42,7 +42,7 @@ pub(super) struct Facts {
 
 #[derive(Clone, Debug)]
 pub(super) struct Galera {
-    /// Its host name and its port.
+    /// The node's host name and port.
     pub node: String,
     /// The domain in which all nodes number the cluster's transactions alike, with `wsrep_gtid_mode=ON`.
     pub shared_domain: Option<u32>,
@@ -50,7 +50,7 @@ pub(super) struct Galera {
     pub local_domain: u32,
 }
 
-impl Facts {
+impl ServerFacts {
     pub fn unknown() -> Self {
         Self {
             dialect: Dialect {

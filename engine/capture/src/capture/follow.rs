@@ -1,25 +1,27 @@
 //! The dump that feeds the log. It starts at the last event that was read, to see that it is still the same.
 
 use binspool_mysql::binlog::{Event, Handler, Origin};
-use binspool_mysql::fault::Fault;
-use binspool_mysql::position::{Fingerprint, Place, Position, SourceCursor};
+use binspool_mysql::position::{EventBoundary, Fingerprint, Point, Position, SourceCursor};
+use binspool_mysql::stream_error::StreamError;
 
+use super::config::{Config, EndPoint};
 use crate::notice::Notice;
-use crate::spool::Spooler;
-use binspool_mysql::position::Point;
+use crate::transaction::Assembler;
 
-const OTHER_EVENT: Fault =
-    Fault::Diverged("the last event that was read is no longer in its place");
+const OTHER_EVENT: StreamError =
+    StreamError::Diverged("the last event that was read is no longer in its place");
 
 pub(super) struct Follow {
     file: String,
     file_created: Option<u32>,
-    resume: Place,
+    resume: EventBoundary,
     is_inside_transaction: bool,
-    check: Check,
+    check: HistoryCheck,
     /// A larger last event is compared by its header alone.
     refetch_limit: usize,
     until: Option<Point>,
+    /// `--until end` also waits for snapshots.
+    awaits_snapshots: bool,
     /// Something new came, or a heartbeat said that nothing has.
     pub is_healthy: bool,
     /// The last thing that came was a heartbeat.
@@ -27,11 +29,11 @@ pub(super) struct Follow {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Check {
+enum HistoryCheck {
     File,
     /// Passing over events up to the place to resume at.
     LastEvent,
-    /// The header is the same, and the rest is not worth the wait. The next dump can start after it.
+    /// The header is the same, and the event is too large to fetch again. The next dump starts after it.
     HeaderMatches,
     Passed,
 }
@@ -40,14 +42,14 @@ impl Follow {
     /// `open` is how far an open transaction is verified. Also returns the offset to dump from.
     pub fn new(
         cursor: &SourceCursor,
-        open: Option<Place>,
+        open: Option<EventBoundary>,
         header_matched: bool,
-        refetch_limit: usize,
+        config: &Config,
         until: Option<Point>,
     ) -> (Self, u32) {
         let mut resume = open.unwrap_or(cursor.place);
         if header_matched && let Ok(offset) = u32::try_from(resume.offset) {
-            resume = Place::at(offset.into());
+            resume = EventBoundary::at(offset.into());
         }
         let (file, file_created) = (cursor.file.clone(), cursor.file_created);
         (
@@ -56,9 +58,10 @@ impl Follow {
                 file_created,
                 resume,
                 is_inside_transaction: open.is_some(),
-                check: Check::File,
-                refetch_limit,
+                check: HistoryCheck::File,
+                refetch_limit: config.limits.stream_sizes().piece,
                 until,
+                awaits_snapshots: config.until == Some(EndPoint::End),
                 is_healthy: false,
                 is_idle: false,
             },
@@ -79,82 +82,84 @@ impl Follow {
 
     /// The history is known to be the same.
     pub fn has_passed(&self) -> bool {
-        self.check == Check::Passed
+        self.check == HistoryCheck::Passed
     }
 
     pub fn header_matches(&self) -> bool {
-        self.check == Check::HeaderMatches
+        self.check == HistoryCheck::HeaderMatches
     }
 
     #[inline]
-    pub fn has_arrived(&self, spooler: &Spooler) -> bool {
+    pub fn has_arrived(&self, assembler: &Assembler) -> bool {
         let Some(until) = self
             .until
             .as_ref()
-            .filter(|_| self.has_passed() && spooler.open_place().is_none())
-            .filter(|_| !(spooler.end_awaits_copies && spooler.has_copy_work()))
+            .filter(|_| self.has_passed() && assembler.open_place().is_none())
+            .filter(|_| {
+                !(self.awaits_snapshots && assembler.snapshots().has_work(assembler.spool()))
+            })
         else {
             return false;
         };
-        spooler.source().is_some_and(|source| match until {
+        assembler.source().is_some_and(|source| match until {
             Point::Position(end) => end.is_reached_at(&source.file, source.place.offset),
             Point::Gtids(end) => source.gtids.covers(end),
         })
     }
 }
 
-pub(super) struct Following<'a> {
+pub(super) struct FollowHandler<'a> {
     follow: &'a mut Follow,
-    spooler: &'a mut Spooler,
+    assembler: &'a mut Assembler,
     has_arrived: bool,
 }
 
-impl<'a> Following<'a> {
-    pub fn new(follow: &'a mut Follow, spooler: &'a mut Spooler) -> Self {
+impl<'a> FollowHandler<'a> {
+    pub fn new(follow: &'a mut Follow, assembler: &'a mut Assembler) -> Self {
         Self {
-            has_arrived: follow.has_arrived(spooler),
+            has_arrived: follow.has_arrived(assembler),
             follow,
-            spooler,
+            assembler,
         }
     }
 
-    fn check_file(&mut self, name: &str, created: u32) -> Result<(), Fault> {
+    fn check_file(&mut self, name: &str, created: u32) -> Result<(), StreamError> {
         let follow = &mut *self.follow;
         follow.check = match follow.check {
-            Check::File
+            HistoryCheck::File
                 if name != follow.file
                     || follow.file_created.is_some_and(|known| known != created) =>
             {
-                return Err(Fault::Diverged(
+                return Err(StreamError::Diverged(
                     "its file of the same name was created at another time",
                 ));
             }
-            Check::File if u64::from(follow.resume.seekable) == follow.resume.offset => {
-                Check::Passed
+            HistoryCheck::File if u64::from(follow.resume.seekable) == follow.resume.offset => {
+                HistoryCheck::Passed
             }
-            Check::File => Check::LastEvent,
-            Check::Passed => Check::Passed,
-            Check::LastEvent | Check::HeaderMatches => return Err(OTHER_EVENT),
+            HistoryCheck::File => HistoryCheck::LastEvent,
+            HistoryCheck::Passed => HistoryCheck::Passed,
+            HistoryCheck::LastEvent | HistoryCheck::HeaderMatches => return Err(OTHER_EVENT),
         };
         Ok(())
     }
 }
 
-impl Handler for Following<'_> {
+impl Handler for FollowHandler<'_> {
     #[inline]
     fn is_ready(&self) -> bool {
-        self.spooler.is_ready() && !self.has_arrived && !self.follow.header_matches()
+        self.assembler.is_ready() && !self.has_arrived && !self.follow.header_matches()
     }
 
     #[inline]
-    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
+    fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError> {
         let (follow, header) = (&mut *self.follow, &origin.header);
         follow.is_idle = false;
         if follow.has_passed() {
-            return self.spooler.admit(origin);
+            return self.assembler.admit(origin);
         }
         let end = origin.offset.saturating_add(header.size.into());
-        if follow.check == Check::LastEvent && end >= follow.resume.offset {
+        if follow.check == HistoryCheck::LastEvent && end >= follow.resume.offset {
             let is_same = |last: Fingerprint| {
                 (last.kind, last.size, last.timestamp)
                     == (header.kind, header.size, header.timestamp)
@@ -163,43 +168,45 @@ impl Handler for Following<'_> {
                 return Err(OTHER_EVENT);
             }
             if header.size as usize > follow.refetch_limit && u32::try_from(end).is_ok() {
-                follow.check = Check::HeaderMatches;
+                follow.check = HistoryCheck::HeaderMatches;
             }
         }
         Ok(false)
     }
 
     #[inline]
-    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault> {
+    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), StreamError> {
         match event {
             Event::File { name, created, .. } => {
                 self.check_file(name, created)?;
-                self.spooler.handle(origin, event)?;
-                self.has_arrived = self.follow.has_arrived(self.spooler);
+                self.assembler.handle(origin, event)?;
+                self.has_arrived = self.follow.has_arrived(self.assembler);
                 Ok(())
             }
-            Event::Heartbeat { .. } if self.follow.check == Check::LastEvent => Err(OTHER_EVENT),
+            Event::Heartbeat { .. } if self.follow.check == HistoryCheck::LastEvent => {
+                Err(OTHER_EVENT)
+            }
             Event::Heartbeat { .. } => {
                 (self.follow.is_healthy, self.follow.is_idle) = (true, true);
                 Ok(())
             }
-            _ => self.spooler.handle(origin, event),
+            _ => self.assembler.handle(origin, event),
         }
     }
 
     #[inline]
-    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault> {
+    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), StreamError> {
         let follow = &mut *self.follow;
         if follow.has_passed() {
             follow.is_healthy = true;
-            self.spooler.verified(origin, event)?;
+            self.assembler.verified(origin, event)?;
         } else if origin.offset.saturating_add(event.size.into()) == follow.resume.offset {
             if follow.resume.after.is_some_and(|last| last != event) {
                 return Err(OTHER_EVENT);
             }
-            follow.check = Check::Passed;
+            follow.check = HistoryCheck::Passed;
         }
-        self.has_arrived = follow.has_arrived(self.spooler);
+        self.has_arrived = follow.has_arrived(self.assembler);
         Ok(())
     }
 }

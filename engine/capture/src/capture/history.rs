@@ -1,25 +1,28 @@
 //! Whether a server's binlog continues the log. A server does not check that; it sends whatever lies at a position.
 
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::{SourceCursor, compare_files};
+use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Error;
 use binspool_types::gtid::{Gtid, GtidSet};
 use binspool_types::server::Flavor;
 
-use super::facts::Facts;
+use super::facts::ServerFacts;
 
 const WAYS_OUT: &str = "Point --source at a server that has this history. \
     If none has, capture into a new directory with --snapshot";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum ResumeMethod {
     /// At the cursor's position, whose last event the dump then compares.
     ByPosition,
     /// After these GTIDs, once the last transaction has been compared.
     ByGtids(GtidSet),
 }
 
-pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault> {
+pub(super) fn way_on(
+    cursor: &SourceCursor,
+    facts: &ServerFacts,
+) -> Result<ResumeMethod, StreamError> {
     check_unlogged(cursor, facts)?;
     let by_gtids = cursor.gtids_suffice && facts.has_gtids;
     if !is_same_server(cursor, facts) {
@@ -33,7 +36,7 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
             && cursor.file_created.is_some()
             && facts.has_file(&cursor.file)
         {
-            return Ok(Way::ByPosition);
+            return Ok(ResumeMethod::ByPosition);
         }
         if has_own_gtids {
             return Err(stranger(
@@ -51,10 +54,10 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
             ));
         }
         let ours = gtids_for(cursor, facts)?;
-        return check_gtids(&ours, facts).map(|()| Way::ByGtids(ours));
+        return check_gtids(&ours, facts).map(|()| ResumeMethod::ByGtids(ours));
     }
     if facts.has_file(&cursor.file) {
-        return Ok(Way::ByPosition);
+        return Ok(ResumeMethod::ByPosition);
     }
     if compare_files(&cursor.file, facts.first_file()).is_ge() {
         return Err(diverged(&format!(
@@ -74,7 +77,7 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
     }
     let ours = gtids_for(cursor, facts)?;
     check_gtids(&ours, facts)?;
-    // A GTID proves little. But if our files are gone from this history, so is all that we read from them.
+    // A reset server may reuse GTIDs. If the log's files are gone from its history, so is all that was read from them.
     let mut overlap = cursor.overlap_until.iter();
     let may_remain = overlap.any(|end| compare_files(&end.file, facts.first_file()).is_ge());
     if !may_remain && !facts.purged.covers(&ours) {
@@ -84,17 +87,17 @@ pub(super) fn way_on(cursor: &SourceCursor, facts: &Facts) -> Result<Way, Fault>
         ))
         .into());
     }
-    Ok(Way::ByGtids(ours))
+    Ok(ResumeMethod::ByGtids(ours))
 }
 
 /// A log that has recorded no Galera node goes by the server id alone.
-pub(super) fn is_same_server(cursor: &SourceCursor, facts: &Facts) -> bool {
+pub(super) fn is_same_server(cursor: &SourceCursor, facts: &ServerFacts) -> bool {
     let mut nodes = cursor.node.iter().zip(&facts.galera);
     cursor.server == facts.server && nodes.all(|(node, galera)| *node == galera.node)
 }
 
 /// The log's GTIDs, in the MariaDB domains that mean the same on this server.
-pub(super) fn gtids_for(cursor: &SourceCursor, facts: &Facts) -> Result<GtidSet, Error> {
+pub(super) fn gtids_for(cursor: &SourceCursor, facts: &ServerFacts) -> Result<GtidSet, Error> {
     let mut ours = cursor.gtids.clone();
     let is_same_server = is_same_server(cursor, facts);
     let other_node = facts
@@ -142,7 +145,7 @@ pub(super) fn gtids_for(cursor: &SourceCursor, facts: &Facts) -> Result<GtidSet,
 }
 
 /// Galera nodes that number their transactions apart cannot take over from each other.
-pub(super) fn check_failover(facts: &Facts, hosts: usize) -> Result<(), Error> {
+pub(super) fn check_failover(facts: &ServerFacts, hosts: usize) -> Result<(), Error> {
     match &facts.galera {
         Some(galera) if hosts > 1 && galera.shared_domain.is_none() => Err(Error::usage(
             "--source names several hosts, but the server is a Galera node with wsrep_gtid_mode=OFF, so each node gives a change another GTID",
@@ -153,7 +156,7 @@ pub(super) fn check_failover(facts: &Facts, hosts: usize) -> Result<(), Error> {
 }
 
 /// A server that was a replica for a time, and did not log what it replicated, has a hole in its binlog.
-fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
+fn check_unlogged(cursor: &SourceCursor, facts: &ServerFacts) -> Result<(), Error> {
     let missing = facts.unlogged.without(&cursor.gtids);
     let is_same_server = is_same_server(cursor, facts);
     let is_hole = match facts.flavor() {
@@ -164,7 +167,7 @@ fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
                 && is_same_server
                 && facts.has_file(&cursor.file)
         }
-        // What a domain had before the log first saw it is not missed.
+        // Transactions from before the log first saw their domain do not count as missing.
         Flavor::MariaDb => missing
             .domains()
             .any(|domain| cursor.gtids.latest_in(domain).is_some()),
@@ -181,7 +184,7 @@ fn check_unlogged(cursor: &SourceCursor, facts: &Facts) -> Result<(), Error> {
 }
 
 /// Whether the server has all of `ours`, and still has all that follows.
-pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
+pub(super) fn check_gtids(ours: &GtidSet, facts: &ServerFacts) -> Result<(), StreamError> {
     let mut missing = ours.without(&facts.ever_executed());
     if let Some(replaced) = ours
         .latest()
@@ -199,7 +202,7 @@ pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
         if will_never_have(&missing, ours, facts) {
             return Err(diverged(&format!("it lacks {missing}, and has gone its own way")).into());
         }
-        return Err(Fault::Link(format!(
+        return Err(StreamError::Connection(format!(
             "the server is behind the log: it lacks {missing}"
         )));
     }
@@ -215,7 +218,7 @@ pub(super) fn check_gtids(ours: &GtidSet, facts: &Facts) -> Result<(), Fault> {
     Ok(())
 }
 
-fn shares_nothing(ours: &GtidSet, facts: &Facts) -> bool {
+fn shares_nothing(ours: &GtidSet, facts: &ServerFacts) -> bool {
     let shares_domain = ours
         .domains()
         .any(|domain| facts.executed.latest_in(domain).is_some());
@@ -223,7 +226,7 @@ fn shares_nothing(ours: &GtidSet, facts: &Facts) -> bool {
 }
 
 /// A replica that is behind catches up. A server that takes writes of its own has stopped replicating what it lacks.
-fn will_never_have(missing: &GtidSet, ours: &GtidSet, facts: &Facts) -> bool {
+fn will_never_have(missing: &GtidSet, ours: &GtidSet, facts: &ServerFacts) -> bool {
     let is_own = |gtid: Gtid| matches!(gtid, Gtid::MariaDb { server_id, .. } if server_id.to_string() == facts.server);
     match facts.flavor() {
         _ if facts.cluster.is_some() => false,
@@ -237,7 +240,7 @@ fn will_never_have(missing: &GtidSet, ours: &GtidSet, facts: &Facts) -> bool {
     }
 }
 
-fn stranger(facts: &Facts, detail: &str) -> Fault {
+fn stranger(facts: &ServerFacts, detail: &str) -> StreamError {
     Error::needs_person(
         format!("the source is another server ({}): {detail}", facts.server),
         WAYS_OUT,

@@ -1,16 +1,16 @@
-//! What every connection asks first: which server this is, whether its settings serve, and what its binlog holds.
+//! What every connection asks first: which server this is, whether its settings allow capture, and what its binlog holds.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use binspool_mysql::fault::Fault;
 use binspool_mysql::position::{ENCRYPTION_HEADER, Position};
-use binspool_mysql::wire::{END_TRANSACTION, Row, SESSION_SETTINGS};
+use binspool_mysql::stream_error::StreamError;
+use binspool_mysql::wire::{END_TRANSACTION, ResultRow, SESSION_SETTINGS};
 use binspool_types::error::Error;
 use binspool_types::gtid::Gtid;
 use binspool_types::server::{Flavor, ServerError, ServerVersion};
 
-use super::facts::{Facts, Galera};
+use super::facts::{Galera, ServerFacts};
 use super::{Cluster, DatabaseFilters};
 
 /// A proxy greets with a version of its own, so that is asked for too.
@@ -42,7 +42,7 @@ const ACCESS_DENIED: u16 = 1045;
 const MUST_CHANGE_PASSWORD: u16 = 1820;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Question {
+enum InspectionQuery {
     EndTransaction,
     Settings,
     Variables,
@@ -57,51 +57,51 @@ enum Question {
 }
 
 pub(super) struct Inspection {
-    question: Option<Question>,
+    question: Option<InspectionQuery>,
     variables: BTreeMap<&'static str, String>,
     is_replicating: bool,
     refused_settings: Option<ServerError>,
-    pub facts: Facts,
+    pub facts: ServerFacts,
 }
 
 impl Inspection {
     pub fn new() -> Self {
         Self {
-            question: Some(Question::EndTransaction),
+            question: Some(InspectionQuery::EndTransaction),
             variables: BTreeMap::new(),
             is_replicating: false,
             refused_settings: None,
-            facts: Facts::unknown(),
+            facts: ServerFacts::unknown(),
         }
     }
 
     /// `None` once the facts are complete.
     pub fn query(&self) -> Option<String> {
         Some(match (self.question?, self.facts.flavor()) {
-            (Question::EndTransaction, _) => END_TRANSACTION.into(),
-            (Question::Settings, _) => SESSION_SETTINGS.into(),
-            (Question::Variables, _) => format!(
+            (InspectionQuery::EndTransaction, _) => END_TRANSACTION.into(),
+            (InspectionQuery::Settings, _) => SESSION_SETTINGS.into(),
+            (InspectionQuery::Variables, _) => format!(
                 "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{}')",
                 VARIABLES.join("','")
             ),
-            (Question::Gtids, Flavor::MySql) => {
+            (InspectionQuery::Gtids, Flavor::MySql) => {
                 "SELECT CONNECTION_ID(), @@global.gtid_executed".into()
             }
-            (Question::Gtids, Flavor::MariaDb) => {
+            (InspectionQuery::Gtids, Flavor::MariaDb) => {
                 "SELECT CONNECTION_ID(), @@global.gtid_binlog_pos, @@global.gtid_binlog_state, @@global.gtid_slave_pos".into()
             }
-            (Question::Membership(cluster), _) => cluster.membership_query().into(),
-            (Question::Files, _) => "SHOW BINARY LOGS".into(),
-            (Question::Replicating, Flavor::MariaDb) => {
+            (InspectionQuery::Membership(cluster), _) => cluster.membership_query().into(),
+            (InspectionQuery::Files, _) => "SHOW BINARY LOGS".into(),
+            (InspectionQuery::Replicating, Flavor::MariaDb) => {
                 "SHOW GLOBAL STATUS LIKE 'Slaves_running'".into()
             }
-            (Question::Replicating, _) if self.facts.dialect.version.number < 80022 => {
+            (InspectionQuery::Replicating, _) if self.facts.dialect.version.number < 80022 => {
                 "SHOW SLAVE STATUS".into()
             }
-            (Question::Replicating, _) => "SHOW REPLICA STATUS".into(),
-            (Question::DatabaseFilters, _) => self.facts.dialect.binlog_status_query().into(),
-            (Question::OldestGtids, Flavor::MySql) => "SELECT @@global.gtid_purged".into(),
-            (Question::OldestGtids, Flavor::MariaDb) => {
+            (InspectionQuery::Replicating, _) => "SHOW REPLICA STATUS".into(),
+            (InspectionQuery::DatabaseFilters, _) => self.facts.dialect.binlog_status_query().into(),
+            (InspectionQuery::OldestGtids, Flavor::MySql) => "SELECT @@global.gtid_purged".into(),
+            (InspectionQuery::OldestGtids, Flavor::MariaDb) => {
                 let name = self
                     .facts
                     .first_file()
@@ -115,24 +115,24 @@ impl Inspection {
         })
     }
 
-    pub fn handle_row(&mut self, row: &Row) -> Result<(), Fault> {
+    pub fn handle_row(&mut self, row: &ResultRow) -> Result<(), StreamError> {
         self.read_row(row).ok_or_else(|| {
-            Fault::Link("the server's description of its binlog is unreadable".into())
+            StreamError::Connection("the server's description of its binlog is unreadable".into())
         })
     }
 
-    fn read_row(&mut self, row: &Row) -> Option<()> {
+    fn read_row(&mut self, row: &ResultRow) -> Option<()> {
         let cell = |index: usize| str::from_utf8(row.get(index)?.as_deref()?).ok();
         let facts = &mut self.facts;
         match self.question? {
-            Question::Variables => {
+            InspectionQuery::Variables => {
                 let name = VARIABLES
                     .into_iter()
                     .find(|name| cell(0).is_some_and(|cell| cell.eq_ignore_ascii_case(name)))?;
                 self.variables
                     .insert(name, cell(1).unwrap_or_default().to_owned());
             }
-            Question::Gtids => {
+            InspectionQuery::Gtids => {
                 facts.session.thread_id = cell(0)?.parse::<u64>().ok()? as u32;
                 facts.executed = cell(1)?.parse().ok()?;
                 if facts.flavor() == Flavor::MariaDb {
@@ -143,11 +143,11 @@ impl Inspection {
                     facts.replicated = cell(3).unwrap_or_default().parse().ok()?;
                 }
             }
-            Question::DatabaseFilters => {
+            InspectionQuery::DatabaseFilters => {
                 facts.database_filters =
                     DatabaseFilters::new(cell(2).unwrap_or_default(), cell(3).unwrap_or_default());
             }
-            Question::Files => {
+            InspectionQuery::Files => {
                 let header = if cell(2) == Some("Yes") {
                     ENCRYPTION_HEADER
                 } else {
@@ -161,7 +161,7 @@ impl Inspection {
                 };
                 facts.files.push(file.to_owned());
             }
-            Question::Replicating => {
+            InspectionQuery::Replicating => {
                 const THREADS_RUNNING: [usize; 2] = [10, 11];
                 self.is_replicating |= match facts.flavor() {
                     Flavor::MySql => THREADS_RUNNING
@@ -170,53 +170,64 @@ impl Inspection {
                     Flavor::MariaDb => cell(1) != Some("0"),
                 };
             }
-            Question::Membership(cluster) => {
+            InspectionQuery::Membership(cluster) => {
                 facts.has_left_cluster = cell(1).is_some_and(|cell| cluster.has_left(cell));
             }
-            Question::EndTransaction | Question::Settings => return None,
+            InspectionQuery::EndTransaction | InspectionQuery::Settings => return None,
             // NULL if the file has just been purged. A dump that needs it then fails, and says so.
-            Question::OldestGtids => facts.purged = cell(0).unwrap_or_default().parse().ok()?,
+            InspectionQuery::OldestGtids => {
+                facts.purged = cell(0).unwrap_or_default().parse().ok()?
+            }
         }
         Some(())
     }
 
-    pub fn handle_end(&mut self, result: Result<(), ServerError>, user: &str) -> Result<(), Fault> {
+    pub fn handle_end(
+        &mut self,
+        result: Result<(), ServerError>,
+        user: &str,
+    ) -> Result<(), StreamError> {
         match (self.question, result) {
             // A server that is too old for the settings is refused for its version.
-            (Some(Question::Settings), Err(error)) if UNKNOWN_SETTING.contains(&error.code) => {
+            (Some(InspectionQuery::Settings), Err(error))
+                if UNKNOWN_SETTING.contains(&error.code) =>
+            {
                 self.refused_settings = Some(error);
             }
-            (Some(Question::Membership(_)), _) => {}
+            (Some(InspectionQuery::Membership(_)), _) => {}
             (_, result) => result.map_err(|error| refusal(&error, user))?,
         }
         self.question = match self.question {
-            Some(Question::EndTransaction) => Some(Question::Settings),
-            Some(Question::Settings) => Some(Question::Variables),
-            Some(Question::Variables) => {
+            Some(InspectionQuery::EndTransaction) => Some(InspectionQuery::Settings),
+            Some(InspectionQuery::Settings) => Some(InspectionQuery::Variables),
+            Some(InspectionQuery::Variables) => {
                 self.check_variables()?;
                 Some(
                     self.facts
                         .cluster
-                        .map_or(Question::Gtids, Question::Membership),
+                        .map_or(InspectionQuery::Gtids, InspectionQuery::Membership),
                 )
             }
-            Some(Question::Membership(_)) => Some(Question::Gtids),
-            Some(Question::Gtids) => Some(Question::Files),
-            Some(Question::Files) if self.facts.files.is_empty() => {
-                return Err(Fault::Link("the server lists no binlog file".into()));
+            Some(InspectionQuery::Membership(_)) => Some(InspectionQuery::Gtids),
+            Some(InspectionQuery::Gtids) => Some(InspectionQuery::Files),
+            Some(InspectionQuery::Files) if self.facts.files.is_empty() => {
+                return Err(StreamError::Connection(
+                    "the server lists no binlog file".into(),
+                ));
             }
-            Some(Question::Files) => Some(Question::OldestGtids),
-            Some(Question::OldestGtids) => Some(Question::DatabaseFilters),
-            Some(Question::DatabaseFilters) => {
-                self.facts.omits_updates.then_some(Question::Replicating)
-            }
-            Some(Question::Replicating) if self.is_replicating => {
-                return Err(Fault::Unfit(Error::usage(
+            Some(InspectionQuery::Files) => Some(InspectionQuery::OldestGtids),
+            Some(InspectionQuery::OldestGtids) => Some(InspectionQuery::DatabaseFilters),
+            Some(InspectionQuery::DatabaseFilters) => self
+                .facts
+                .omits_updates
+                .then_some(InspectionQuery::Replicating),
+            Some(InspectionQuery::Replicating) if self.is_replicating => {
+                return Err(StreamError::Unsuitable(Error::usage(
                     "the server is a replica with log_slave_updates=OFF, so its binlog lacks the changes that it replicates",
                     "Restart it with --log-slave-updates (--log-replica-updates from MySQL 8.0.26), or point --source at the primary",
                 )));
             }
-            Some(Question::Replicating) => {
+            Some(InspectionQuery::Replicating) => {
                 self.facts.unlogged = match self.facts.flavor() {
                     Flavor::MySql => self.facts.purged.clone(),
                     Flavor::MariaDb => self.facts.replicated.clone(),
@@ -298,7 +309,7 @@ impl Inspection {
 }
 
 /// What an error on a query or a dump amounts to, where nothing more is known.
-pub(super) fn refusal(error: &ServerError, user: &str) -> Fault {
+pub(super) fn refusal(error: &ServerError, user: &str) -> StreamError {
     let remedy = match error.code {
         NEEDS_PRIVILEGE | ACCESS_DENIED => {
             format!(
@@ -307,7 +318,7 @@ pub(super) fn refusal(error: &ServerError, user: &str) -> Fault {
             )
         }
         MUST_CHANGE_PASSWORD => "Give the account a new password with ALTER USER".to_owned(),
-        _ => return Fault::Link(format!("the server answered with {error}")),
+        _ => return StreamError::Connection(format!("the server answered with {error}")),
     };
     Error::usage(format!("the server refused with {error}"), remedy).into()
 }
@@ -317,9 +328,9 @@ mod tests {
     use super::*;
     use binspool_types::error::Severity;
 
-    fn inspect(engine: &str) -> Result<(), Fault> {
+    fn inspect(engine: &str) -> Result<(), StreamError> {
         let mut inspection = Inspection::new();
-        while inspection.question != Some(Question::Variables) {
+        while inspection.question != Some(InspectionQuery::Variables) {
             inspection.handle_end(Ok(()), "capture")?;
         }
         let query = inspection.query().unwrap();
@@ -339,7 +350,7 @@ mod tests {
     fn a_binlog_in_innodb_is_refused_by_name() {
         assert_eq!(inspect(""), Ok(()));
         for engine in ["innodb", "InnoDB"] {
-            let Err(Fault::Fatal(error)) = inspect(engine) else {
+            let Err(StreamError::Fatal(error)) = inspect(engine) else {
                 panic!("{engine} is not refused");
             };
             assert_eq!(error.severity, Severity::Usage);

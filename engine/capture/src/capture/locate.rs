@@ -2,24 +2,24 @@
 //! With both known, every other dump goes by position.
 
 use binspool_mysql::binlog::{Event, Handler, Origin, kind};
-use binspool_mysql::fault::Fault;
-use binspool_mysql::position::{FIRST_EVENT, Fingerprint, Place, Position, SourceCursor};
+use binspool_mysql::position::{EventBoundary, FIRST_EVENT, Fingerprint, Position, SourceCursor};
+use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Error;
 use binspool_types::gtid::GtidSet;
 use binspool_types::server::Flavor;
 
-use super::facts::Facts;
+use super::facts::ServerFacts;
 
 pub(super) struct Locator {
     cursor: SourceCursor,
-    goal: Goal,
+    goal: LocateTarget,
     /// The current event's header says that it follows the goal. Its checksum has yet to agree.
     is_at_goal: bool,
     is_done: bool,
 }
 
-enum Goal {
-    /// The server skips our transactions: we want the first that it sends, or else this end.
+enum LocateTarget {
+    /// The server skips the log's transactions. The target is the first one that it sends, or else this end.
     FirstUnseen { end: Position },
     /// The file is read from its start.
     Offset {
@@ -31,8 +31,8 @@ enum Goal {
 }
 
 impl Locator {
-    pub fn after(gtids: GtidSet, facts: &Facts) -> Self {
-        // With one MariaDB domain, all of ours lie before the first that is not.
+    pub fn after(gtids: GtidSet, facts: &ServerFacts) -> Self {
+        // With one MariaDB domain, all of the log's transactions lie before the first new one.
         let may_overlap = facts.flavor() == Flavor::MySql || gtids.latest().len() > 1;
         let overlap_until = may_overlap.then(|| facts.end.clone());
         let cursor = SourceCursor {
@@ -42,7 +42,7 @@ impl Locator {
         };
         Self {
             cursor,
-            goal: Goal::FirstUnseen {
+            goal: LocateTarget::FirstUnseen {
                 end: facts.end.clone(),
             },
             is_at_goal: false,
@@ -50,8 +50,8 @@ impl Locator {
         }
     }
 
-    pub fn at(position: &Position, facts: &Facts) -> Self {
-        let goal = Goal::Offset {
+    pub fn at(position: &Position, facts: &ServerFacts) -> Self {
+        let goal = LocateTarget::Offset {
             offset: position.offset,
             is_end: *position == facts.end,
             last_transaction: FIRST_EVENT,
@@ -74,7 +74,7 @@ impl Locator {
         self.is_done.then_some(&self.cursor)
     }
 
-    fn not_a_boundary(&self, offset: u64, last_transaction: u64) -> Fault {
+    fn not_a_boundary(&self, offset: u64, last_transaction: u64) -> StreamError {
         let file = &self.cursor.file;
         Error::usage(
             format!("--from {file}:{offset} is not a position between two transactions"),
@@ -89,16 +89,16 @@ impl Handler for Locator {
         !self.is_done
     }
 
-    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault> {
+    fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError> {
         let event_kind = origin.header.kind;
         let starts_transaction = kind::is_gtid(event_kind) || event_kind == kind::INCIDENT;
         match &mut self.goal {
-            Goal::FirstUnseen { .. } if starts_transaction => {
-                self.cursor.place = Place::at(origin.offset);
+            LocateTarget::FirstUnseen { .. } if starts_transaction => {
+                self.cursor.place = EventBoundary::at(origin.offset);
                 self.is_at_goal = true;
             }
-            Goal::FirstUnseen { .. } => {}
-            Goal::Offset {
+            LocateTarget::FirstUnseen { .. } => {}
+            LocateTarget::Offset {
                 offset,
                 last_transaction,
                 has_previous,
@@ -122,25 +122,27 @@ impl Handler for Locator {
         Ok(!self.is_at_goal && kind::is_between_transactions(event_kind))
     }
 
-    fn handle(&mut self, _: &Origin, event: Event<'_>) -> Result<(), Fault> {
+    fn handle(&mut self, _: &Origin, event: Event<'_>) -> Result<(), StreamError> {
         let cursor = &mut self.cursor;
         match (&mut self.goal, event) {
-            (Goal::FirstUnseen { .. }, Event::File { name, created, .. }) => {
+            (LocateTarget::FirstUnseen { .. }, Event::File { name, created, .. }) => {
                 (cursor.file, cursor.file_created) = (name.to_owned(), Some(created))
             }
-            (Goal::FirstUnseen { end }, Event::Heartbeat { offset })
+            (LocateTarget::FirstUnseen { end }, Event::Heartbeat { offset })
                 if end.is_reached_by_heartbeat(&cursor.file, offset) =>
             {
                 cursor.file_created.take_if(|_| cursor.file != end.file);
-                (cursor.file, cursor.place) = (end.file.clone(), Place::at(end.offset));
+                (cursor.file, cursor.place) = (end.file.clone(), EventBoundary::at(end.offset));
                 self.is_done = true;
             }
-            (Goal::Offset { .. }, Event::File { name, created, .. }) if name == cursor.file => {
+            (LocateTarget::Offset { .. }, Event::File { name, created, .. })
+                if name == cursor.file =>
+            {
                 cursor.file_created = Some(created)
             }
             // The file has ended.
             (
-                &mut Goal::Offset {
+                &mut LocateTarget::Offset {
                     offset,
                     last_transaction,
                     ..
@@ -154,13 +156,13 @@ impl Handler for Locator {
                 }
                 self.is_done = true;
             }
-            (Goal::Offset { has_previous, .. }, Event::PreviousGtids(mut previous)) => {
+            (LocateTarget::Offset { has_previous, .. }, Event::PreviousGtids(mut previous)) => {
                 previous.extend(&cursor.gtids);
                 cursor.gtids = previous;
                 *has_previous = true;
             }
             (
-                Goal::Offset { .. },
+                LocateTarget::Offset { .. },
                 Event::Gtid {
                     gtid: Some(gtid), ..
                 },
@@ -170,9 +172,9 @@ impl Handler for Locator {
         Ok(())
     }
 
-    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault> {
+    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), StreamError> {
         self.is_done |= self.is_at_goal;
-        if let Goal::Offset {
+        if let LocateTarget::Offset {
             offset,
             is_end,
             has_previous,

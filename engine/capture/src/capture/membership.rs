@@ -1,6 +1,6 @@
 //! Whether a member of a cluster still gets the cluster's writes.
 //!
-//! One that has left goes on answering, with a binlog that no longer grows.
+//! A member that has left goes on answering, with a binlog that no longer grows.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cluster {
@@ -9,7 +9,7 @@ pub enum Cluster {
 }
 
 impl Cluster {
-    /// The server may refuse it, which says nothing.
+    /// The server may refuse this query. Membership is then unknown.
     pub fn membership_query(self) -> &'static str {
         match self {
             Self::Galera => "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'",

@@ -5,7 +5,7 @@
 //! 1. Call [`Capture::poll`] until it gives `None`, and carry out each [`Command`].
 //! 2. If it holds received bytes and [`Capture::wants_bytes`], give them to [`Capture::handle_bytes`],
 //!    keep what that leaves, and go to 1.
-//! 3. Wait for the connection to open or fall, for bytes (only while they are wanted), for the disk
+//! 3. Wait for the connection to open or break, for bytes (only while they are wanted), for the disk
 //!    job to end, or for [`Capture::wake_at`], and tell the capture.
 //!
 //! There are two connections, so steps 2 and 3 apply to each [`Lane`].
@@ -14,17 +14,17 @@
 
 mod compare;
 mod config;
-mod copying;
-mod course;
 mod database_filters;
+mod ddl_scan;
 mod facts;
 mod follow;
 mod history;
 mod inspect;
 mod locate;
 mod membership;
-mod scan;
+mod planner;
 mod session;
+mod snapshot_lane;
 mod status;
 mod storage;
 
@@ -33,20 +33,20 @@ use std::time::Duration;
 
 use binspool_log::storage::{DiskJob, Mark};
 use binspool_mysql::binlog::Handler;
-use binspool_mysql::fault::Fault;
+use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::error::Error;
 
 pub use self::config::{Config, EndPoint, Limits, StartPoint};
-use self::course::Course;
 pub use self::database_filters::DatabaseFilters;
 pub use self::membership::Cluster;
-use self::session::{Context, Session, Stage};
+use self::planner::ConnectionPlanner;
+use self::session::{SessionContext, SessionStatus, SourceSession};
 pub use self::status::{Activity, Risks, Status};
-use self::storage::{Change, Storage};
+use self::storage::{Storage, StorageEvent};
 use crate::notice::Notice;
-use crate::snapshot::Copier;
-use crate::spool::{Request, Spooler};
+use crate::snapshot::{Request, Snapshotter};
+use crate::transaction::Assembler;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -73,13 +73,13 @@ pub enum Command {
     Exit(Result<(), Error>),
 }
 
-enum Link {
+enum ConnectionState {
     Down { retry_at: Duration },
     Connecting,
-    Up(Box<Session>),
+    Up(Box<SourceSession>),
 }
 
-enum Run {
+enum RunState {
     Capturing,
     /// Waiting for the disk to finish.
     Ending(Result<(), Error>),
@@ -88,19 +88,19 @@ enum Run {
 
 pub struct Capture {
     config: Config,
-    run: Run,
+    run: RunState,
     commands: VecDeque<Command>,
-    course: Course,
-    copier: Copier,
+    planner: ConnectionPlanner,
+    snapshotter: Snapshotter,
     requests: Vec<Request>,
 
     storage: Storage,
-    /// Only the counters and the last error are kept up.
+    /// Only its counters and its last error are kept current.
     counters: Status,
     last_advanced: Duration,
     is_paused: bool,
 
-    link: Link,
+    link: ConnectionState,
     host: usize,
     link_failures: u32,
     has_logged_in: bool,
@@ -116,16 +116,16 @@ impl Capture {
     pub fn new(config: Config, now: Duration) -> Self {
         Self {
             config,
-            run: Run::Capturing,
+            run: RunState::Capturing,
             commands: VecDeque::new(),
-            course: Course::default(),
-            copier: Copier::default(),
+            planner: ConnectionPlanner::default(),
+            snapshotter: Snapshotter::default(),
             requests: Vec::new(),
             storage: Storage::new(now),
             counters: Status::default(),
             last_advanced: now,
             is_paused: false,
-            link: Link::Down { retry_at: now },
+            link: ConnectionState::Down { retry_at: now },
             host: 0,
             link_failures: 0,
             has_logged_in: false,
@@ -139,7 +139,7 @@ impl Capture {
     pub fn poll(&mut self, now: Duration) -> Option<Command> {
         if self.commands.is_empty() {
             self.drive_link(now);
-            self.drive_copier(now);
+            self.drive_snapshotter(now);
             self.collect_notices();
             self.drive_disk(now);
         }
@@ -153,50 +153,50 @@ impl Capture {
     /// When `poll` will have something to do although no input came.
     pub fn wake_at(&self) -> Option<Duration> {
         let link = match self.link {
-            Link::Down { retry_at } => Some(retry_at).filter(|_| self.may_connect()),
+            ConnectionState::Down { retry_at } => Some(retry_at).filter(|_| self.may_connect()),
             _ if self.is_stalled => None,
-            _ => Some(self.last_heard + self.patience()),
+            _ => Some(self.last_heard + self.silence_timeout()),
         };
         link.into_iter()
-            .chain(self.copier_wake_at())
+            .chain(self.snapshotter_wake_at())
             .chain(
                 self.storage
                     .wake_at(&self.config)
-                    .filter(|_| matches!(self.run, Run::Capturing)),
+                    .filter(|_| matches!(self.run, RunState::Capturing)),
             )
             .min()
     }
 
     pub fn wants_bytes(&self, lane: Lane) -> bool {
-        match (lane, &self.storage.spooler) {
-            (Lane::Binlog, _) => matches!(self.link, Link::Up(_)) && !self.is_stalled,
-            (Lane::Snapshot, spooler) => spooler
+        match (lane, &self.storage.assembler) {
+            (Lane::Binlog, _) => matches!(self.link, ConnectionState::Up(_)) && !self.is_stalled,
+            (Lane::Snapshot, assembler) => assembler
                 .as_ref()
-                .is_some_and(|it| self.copier.wants_bytes(it)),
+                .is_some_and(|it| self.snapshotter.wants_bytes(it.snapshot_has_tail())),
         }
     }
 
-    /// Holds for the connections that open from now on.
+    /// Sets the login for the connections that open from now on.
     pub fn set_login(&mut self, credentials: Credentials, tls: Tls) {
         (self.config.credentials, self.config.tls) = (credentials, tls);
     }
 
     pub fn handle_connected(&mut self, now: Duration, lane: Lane) {
         if lane == Lane::Snapshot {
-            self.copier
+            self.snapshotter
                 .handle_connected(now, &self.config.credentials, self.config.tls);
-        } else if matches!(self.link, Link::Connecting) {
-            self.link = Link::Up(Box::new(Session::new(&self.config)));
+        } else if matches!(self.link, ConnectionState::Connecting) {
+            self.link = ConnectionState::Up(Box::new(SourceSession::new(&self.config)));
             self.last_heard = now;
         }
     }
 
-    /// The connection could not be opened, or has fallen.
+    /// The connection could not be opened, or has broken.
     pub fn handle_disconnected(&mut self, now: Duration, lane: Lane, reason: &str) {
         if lane == Lane::Snapshot {
-            self.handle_copy_fault(now, Fault::Link(reason.to_owned()));
-        } else if !matches!(self.link, Link::Down { .. }) {
-            self.handle_fault(now, Fault::Link(reason.to_owned()));
+            self.handle_snapshot_failure(now, StreamError::Connection(reason.to_owned()));
+        } else if !matches!(self.link, ConnectionState::Down { .. }) {
+            self.handle_failure(now, StreamError::Connection(reason.to_owned()));
         }
     }
 
@@ -204,34 +204,37 @@ impl Capture {
     pub fn handle_bytes(&mut self, now: Duration, lane: Lane, bytes: &[u8]) -> usize {
         match lane {
             Lane::Binlog => self.feed_session(now, bytes),
-            Lane::Snapshot => self.feed_copier(now, bytes),
+            Lane::Snapshot => self.feed_snapshotter(now, bytes),
         }
     }
 
     fn feed_session(&mut self, now: Duration, bytes: &[u8]) -> usize {
-        let (Link::Up(session), Some(spooler)) = (&mut self.link, &mut self.storage.spooler) else {
+        let (ConnectionState::Up(session), Some(assembler)) =
+            (&mut self.link, &mut self.storage.assembler)
+        else {
             return bytes.len();
         };
         let mut input = bytes;
         let status = session.feed(
             &mut input,
-            &mut Context {
+            &mut SessionContext {
                 config: &self.config,
-                course: &mut self.course,
-                spooler,
+                planner: &mut self.planner,
+                assembler,
             },
         );
         self.last_heard = now;
         self.has_logged_in |= session.has_logged_in();
-        self.is_stalled = session.follow().is_some() && !spooler.is_ready();
+        self.is_stalled = session.follow().is_some() && !assembler.is_ready();
         self.counters.received_bytes += (bytes.len() - input.len()) as u64;
         if session.is_advancing() {
             self.last_advanced = now;
         }
         // After a repair, the source's end or the old end of the log must show the same history.
-        let is_at_end =
-            status == Ok(Stage::Arrived) || session.follow().is_some_and(|follow| follow.is_idle);
-        let is_misnumbered = spooler
+        let is_at_end = status == Ok(SessionStatus::Arrived)
+            || session.follow().is_some_and(|follow| follow.is_idle);
+        let is_misnumbered = assembler
+            .spool()
             .log
             .left_to_refetch()
             .is_some_and(|left| left == 0 || is_at_end);
@@ -249,28 +252,30 @@ impl Capture {
         }
         match status {
             _ if is_misnumbered => self.end(now, Err(misnumbered())),
-            Ok(Stage::Working) => {}
-            Ok(Stage::Served) => self.hang_up(now),
-            Ok(Stage::Arrived) => self.end(now, Ok(())),
-            Err(fault) => self.handle_fault(now, fault),
+            Ok(SessionStatus::Working) => {}
+            Ok(SessionStatus::Served) => self.hang_up(now),
+            Ok(SessionStatus::Arrived) => self.end(now, Ok(())),
+            Err(failure) => self.handle_failure(now, failure),
         }
         bytes.len() - input.len()
     }
 
     pub fn handle_disk(&mut self, now: Duration, job: DiskJob) {
         let before = self.storage.published;
-        match self
-            .storage
-            .finish(now, job, !matches!(self.run, Run::Capturing), &self.config)
-        {
-            Ok(Change::None) => {}
-            Ok(Change::Opened(notice)) => {
-                self.course.restart();
+        match self.storage.finish(
+            now,
+            job,
+            !matches!(self.run, RunState::Capturing),
+            &self.config,
+        ) {
+            Ok(StorageEvent::None) => {}
+            Ok(StorageEvent::Opened(notice)) => {
+                self.planner.restart();
                 let requests = std::mem::take(&mut self.requests);
                 self.handle_requests(requests);
                 self.commands.push_back(Command::Notice(notice));
             }
-            Ok(Change::Lost(notice)) => {
+            Ok(StorageEvent::Lost(notice)) => {
                 self.hang_up(now);
                 self.commands.push_back(Command::Notice(notice));
             }
@@ -286,8 +291,8 @@ impl Capture {
 
     /// Ends the run with this error, or an earlier one, once all that is committed is durable.
     pub fn fail(&mut self, now: Duration, error: Error) {
-        if matches!(self.run, Run::Ending(Ok(()))) {
-            self.run = Run::Capturing;
+        if matches!(self.run, RunState::Ending(Ok(()))) {
+            self.run = RunState::Capturing;
         }
         self.end(now, Err(error));
     }
@@ -299,41 +304,45 @@ impl Capture {
 
     fn end(&mut self, now: Duration, result: Result<(), Error>) {
         self.hang_up(now);
-        if matches!(self.run, Run::Capturing) {
-            self.run = Run::Ending(result);
+        if matches!(self.run, RunState::Capturing) {
+            self.run = RunState::Ending(result);
         }
     }
 
     fn may_connect(&self) -> bool {
-        matches!(self.run, Run::Capturing)
+        matches!(self.run, RunState::Capturing)
             && self
                 .storage
-                .spooler
+                .assembler
                 .as_ref()
-                .is_some_and(|spooler| !spooler.is_waiting())
+                .is_some_and(|assembler| !assembler.is_waiting())
     }
 
     fn drive_link(&mut self, now: Duration) {
         match self.link {
-            Link::Down { retry_at } if now >= retry_at && self.may_connect() => {
-                if let Some(spooler) = &mut self.storage.spooler {
-                    spooler.interrupt();
+            ConnectionState::Down { retry_at } if now >= retry_at && self.may_connect() => {
+                if let Some(assembler) = &mut self.storage.assembler {
+                    assembler.interrupt();
                 }
-                self.link = Link::Connecting;
+                self.link = ConnectionState::Connecting;
                 self.last_heard = now;
                 self.commands
                     .push_back(Command::Connect(Lane::Binlog, self.host));
             }
-            Link::Down { .. } => {}
+            ConnectionState::Down { .. } => {}
             _ if self.is_stalled
-                && self.storage.spooler.as_ref().is_some_and(Spooler::is_ready) =>
+                && self
+                    .storage
+                    .assembler
+                    .as_ref()
+                    .is_some_and(Assembler::is_ready) =>
             {
                 self.feed_session(now, &[]);
             }
-            _ if !self.is_stalled && now >= self.last_heard + self.patience() => {
-                let reason = format!("nothing came for {:?}", self.patience());
+            _ if !self.is_stalled && now >= self.last_heard + self.silence_timeout() => {
+                let reason = format!("nothing came for {:?}", self.silence_timeout());
                 self.locate_timeouts += u32::from(self.is_locating());
-                self.handle_fault(now, Fault::Link(reason));
+                self.handle_failure(now, StreamError::Connection(reason));
             }
             _ => {}
         }
@@ -345,7 +354,7 @@ impl Capture {
     }
 
     /// MariaDB sends nothing while it searches a file for a GTID, and each try starts that search over.
-    fn patience(&self) -> Duration {
+    fn silence_timeout(&self) -> Duration {
         let doublings = if self.is_locating() {
             self.locate_timeouts.min(5)
         } else {
@@ -355,22 +364,22 @@ impl Capture {
     }
 
     fn hang_up(&mut self, retry_at: Duration) {
-        self.interrupt_copier();
-        if !matches!(self.link, Link::Down { .. }) {
+        self.interrupt_snapshotter();
+        if !matches!(self.link, ConnectionState::Down { .. }) {
             self.commands.push_back(Command::Disconnect(Lane::Binlog));
         }
-        self.link = Link::Down { retry_at };
+        self.link = ConnectionState::Down { retry_at };
         self.is_stalled = false;
         self.is_announced = false;
     }
 
-    fn handle_fault(&mut self, now: Duration, fault: Fault) {
-        self.interrupt_copier();
-        let Some(spooler) = &mut self.storage.spooler else {
+    fn handle_failure(&mut self, now: Duration, failure: StreamError) {
+        self.interrupt_snapshotter();
+        let Some(assembler) = &mut self.storage.assembler else {
             return;
         };
         let session = match &self.link {
-            Link::Up(session) => Some(session),
+            ConnectionState::Up(session) => Some(session),
             _ => None,
         };
         if session
@@ -378,8 +387,8 @@ impl Capture {
             .is_some_and(|follow| follow.is_healthy)
         {
             (self.link_failures, self.locate_timeouts) = (0, 0);
-            if matches!(fault, Fault::Link(_)) {
-                self.course.forgive();
+            if matches!(failure, StreamError::Connection(_)) {
+                self.planner.reset_failures();
             }
         }
         if session.is_some_and(|session| session.has_read_catalog) {
@@ -390,8 +399,8 @@ impl Capture {
             session.and_then(|session| session.flavor),
         );
         match self
-            .course
-            .handle_fault(fault, dump, flavor, &self.config, spooler)
+            .planner
+            .handle_failure(failure, dump, flavor, &self.config, assembler)
         {
             Ok(None) => self.hang_up(now),
             Ok(Some(reason)) => self.reconnect(now, &reason),
@@ -437,37 +446,37 @@ impl Capture {
             .is_some_and(|mark| mark.committed.segment != 0);
         let follow = self
             .session()
-            .and_then(Session::follow)
+            .and_then(SourceSession::follow)
             .filter(|_| has_begun && !self.is_announced);
         let announcement = follow.and_then(|follow| follow.announcement());
-        let Some(spooler) = &mut self.storage.spooler else {
+        let Some(assembler) = &mut self.storage.assembler else {
             return;
         };
-        if self.is_paused != spooler.log.is_at_max_bytes() {
+        if self.is_paused != assembler.spool().log.is_at_max_bytes() {
             self.is_paused = !self.is_paused;
-            spooler.notices.push_back(if self.is_paused {
+            assembler.notify(if self.is_paused {
                 Notice::Paused
             } else {
                 Notice::Resumed
             });
         }
         self.is_announced |= announcement.is_some();
-        spooler.notices.extend(announcement);
+        assembler.spool_mut().notices.extend(announcement);
         self.commands
-            .extend(spooler.notices.drain(..).map(Command::Notice));
+            .extend(assembler.spool_mut().notices.drain(..).map(Command::Notice));
     }
 
     fn drive_disk(&mut self, now: Duration) {
         let is_ending = match self.run {
-            Run::Capturing => false,
-            Run::Ending(_) => true,
-            Run::Ended => return,
+            RunState::Capturing => false,
+            RunState::Ending(_) => true,
+            RunState::Ended => return,
         };
         if let Some(job) = self.storage.poll(now, is_ending, &self.config) {
             self.commands.push_back(Command::Disk(job));
         } else if is_ending
             && !self.storage.is_writing()
-            && let Run::Ending(result) = std::mem::replace(&mut self.run, Run::Ended)
+            && let RunState::Ending(result) = std::mem::replace(&mut self.run, RunState::Ended)
         {
             self.commands.push_back(Command::Exit(result));
         }
@@ -475,42 +484,47 @@ impl Capture {
 
     pub fn status(&self, now: Duration) -> Status {
         let session = self.session();
-        let activity = match (&self.run, &self.storage.spooler) {
-            (Run::Ending(_) | Run::Ended, _) => Activity::Stopping,
+        let activity = match (&self.run, &self.storage.assembler) {
+            (RunState::Ending(_) | RunState::Ended, _) => Activity::Stopping,
             _ if self.storage.is_full => Activity::DiskFull,
             (_, None) => Activity::Opening,
             _ if self.storage.is_at_max_bytes() => Activity::AtMaxBytes,
-            _ => session.map_or(Activity::Connecting, Session::activity),
+            _ => session.map_or(Activity::Connecting, SourceSession::activity),
         };
         let mut status = Status {
             activity,
             host: self.host,
-            risks: self.course.risks,
+            risks: self.planner.risks,
             is_idle: session
-                .and_then(Session::follow)
+                .and_then(SourceSession::follow)
                 .is_some_and(|follow| follow.is_idle),
             next_txn: self.storage.published.map_or(0, |mark| mark.next_txn),
             since_progress: now.saturating_sub(self.last_advanced),
             ..self.counters.clone()
         };
-        if let Some(spooler) = &self.storage.spooler {
-            status.position = spooler.verified_position();
-            status.gtids = spooler
+        if let Some(assembler) = &self.storage.assembler {
+            status.position = assembler.verified_position();
+            status.gtids = assembler
                 .source()
                 .map(|source| source.gtids.clone())
                 .unwrap_or_default();
-            status.open = spooler.open_transaction(session.map_or(0, Session::bytes_in_event));
-            (status.last_commit_time, status.total_changes) =
-                (spooler.log.state.timestamp, spooler.log.state.total_changes);
-            status.log_bytes = spooler.log.bytes();
-            status.snapshot = self.copier.progress(now, spooler);
+            status.open =
+                assembler.open_transaction(session.map_or(0, SourceSession::bytes_in_event));
+            (status.last_commit_time, status.total_changes) = (
+                assembler.spool().log.state.timestamp,
+                assembler.spool().log.state.total_changes,
+            );
+            status.log_bytes = assembler.spool().log.bytes();
+            status.snapshot =
+                self.snapshotter
+                    .progress(now, assembler.snapshots(), assembler.spool());
         }
         status
     }
 
-    fn session(&self) -> Option<&Session> {
+    fn session(&self) -> Option<&SourceSession> {
         match &self.link {
-            Link::Up(session) => Some(session),
+            ConnectionState::Up(session) => Some(session),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use binspool_types::gtid::GtidSet;
 
 use crate::notice::Notice;
 use crate::snapshot;
-use crate::spool::OpenTransaction;
+use crate::transaction::OpenTransaction;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -23,7 +23,7 @@ pub struct Status {
     pub is_idle: bool,
     pub risks: Risks,
     pub open: Option<OpenTransaction>,
-    pub snapshot: Option<snapshot::Progress>,
+    pub snapshot: Option<snapshot::SnapshotProgress>,
     /// Readers can have every transaction with a lower number.
     pub next_txn: u64,
     /// Over the life of the log. The counters after it are this run's.
@@ -61,7 +61,7 @@ pub enum Activity {
     Opening,
     Connecting,
     Locating,
-    Surveying,
+    DiscoveringSchema,
     Streaming,
     /// Until the filesystem has space.
     DiskFull,

@@ -3,13 +3,16 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_log::storage::{DiskJob, LogFailure, LogSizes, Mark, Outcome, Recovered, Verdict};
+use binspool_log::storage::{
+    DiskJob, LogFailure, LogSizes, Mark, Outcome, Recovered, RetentionDecision,
+};
 use binspool_mysql::schema::Fallback;
 use binspool_types::error::Error;
 
-use super::config::{Config, EndPoint};
+use super::config::Config;
 use crate::notice::Notice;
-use crate::spool::{Policy, Spooler};
+use crate::spool::Policy;
+use crate::transaction::Assembler;
 
 /// This many failures with no success between them end the run, unless the disk is only full.
 const MAX_FAILURES: u32 = 4;
@@ -18,7 +21,7 @@ const SETTLES_PER_REVIEW: u32 = 10;
 
 pub(super) struct Storage {
     /// `None` until the log is open, and again after the disk fails.
-    pub spooler: Option<Spooler>,
+    pub assembler: Option<Assembler>,
     /// The mark as the disk has it.
     pub published: Option<Mark>,
     pub is_full: bool,
@@ -33,7 +36,7 @@ pub(super) struct Storage {
 }
 
 /// What a finished job means for the rest of the capture.
-pub(super) enum Change {
+pub(super) enum StorageEvent {
     None,
     Opened(Notice),
     /// The log is closed, and will be opened anew.
@@ -43,7 +46,7 @@ pub(super) enum Change {
 impl Storage {
     pub fn new(now: Duration) -> Self {
         Self {
-            spooler: None,
+            assembler: None,
             published: None,
             is_full: false,
             is_busy: false,
@@ -56,13 +59,13 @@ impl Storage {
 
     /// A recovery does not count: it can be long, and loses nothing if it never ends.
     pub fn is_writing(&self) -> bool {
-        self.is_busy && self.spooler.is_some()
+        self.is_busy && self.assembler.is_some()
     }
 
     pub fn is_at_max_bytes(&self) -> bool {
-        self.spooler
+        self.assembler
             .as_ref()
-            .is_some_and(|spooler| spooler.log.is_at_max_bytes())
+            .is_some_and(|assembler| assembler.spool().log.is_at_max_bytes())
     }
 
     pub fn wake_at(&self, config: &Config) -> Option<Duration> {
@@ -76,9 +79,10 @@ impl Storage {
     fn review_at(&self, config: &Config) -> Option<Duration> {
         // A job has one outcome, and a search for a savepoint takes it.
         let log = &self
-            .spooler
+            .assembler
             .as_ref()
-            .filter(|spooler| !spooler.is_waiting())?
+            .filter(|assembler| !assembler.is_waiting())?
+            .spool()
             .log;
         let segment = log.mark().visible.segment;
         let interval = match (log.is_at_max_bytes() && segment != 0, log.has_history()) {
@@ -102,10 +106,11 @@ impl Storage {
         let is_review_due = self
             .review_at(config)
             .is_some_and(|at| at == Duration::ZERO || at <= now && !is_ending);
-        let job = match &mut self.spooler {
+        let job = match &mut self.assembler {
             None => (is_due && !is_ending)
                 .then(|| DiskJob::recover(config.entropy, config.limits.log.frame)),
-            Some(Spooler { log, .. }) => {
+            Some(assembler) => {
+                let log = &mut assembler.spool_mut().log;
                 log.clock = config.wall_clock.saturating_add(now.as_secs());
                 if is_review_due {
                     log.review(self.is_full);
@@ -129,38 +134,40 @@ impl Storage {
         mut job: DiskJob,
         is_ending: bool,
         config: &Config,
-    ) -> Result<Change, Error> {
+    ) -> Result<StorageEvent, Error> {
         self.is_busy = false;
         let outcome = job.take_outcome();
-        let Some(spooler) = self
-            .spooler
+        let Some(assembler) = self
+            .assembler
             .as_mut()
             .filter(|_| !matches!(outcome, Outcome::Failed(_)))
         else {
             return match outcome {
                 Outcome::Recovered(recovered) => Ok(self.open(now, *recovered, config)),
                 Outcome::Failed(failure) => self.fail(now, failure, is_ending, config),
-                _ => Ok(Change::None),
+                _ => Ok(StorageEvent::None),
             };
         };
-        // Writing again what a recovery has cut proves nothing.
+        // Writing again what a recovery has cut does not show that the disk works.
         let has_committed = self
             .published
-            .is_some_and(|mark| mark.committed != spooler.log.mark().committed);
-        if has_committed || job.has_written() && spooler.log.bytes() > self.failed_at_bytes {
+            .is_some_and(|mark| mark.committed != assembler.spool().log.mark().committed);
+        if has_committed
+            || job.has_written() && assembler.spool().log.bytes() > self.failed_at_bytes
+        {
             (self.failures, self.is_full) = (0, false);
         }
-        spooler.log.recycle(job);
-        self.published = Some(spooler.log.mark());
+        assembler.spool_mut().log.recycle(job);
+        self.published = Some(assembler.spool().log.mark());
         match outcome {
-            Outcome::Searched(savepoint) => spooler.roll_back_to(savepoint)?,
-            Outcome::Reviewed(verdict) => follow_verdict(spooler, verdict, is_ending)?,
+            Outcome::Searched(savepoint) => assembler.roll_back_to(savepoint)?,
+            Outcome::Reviewed(decision) => apply_retention(assembler, decision, is_ending)?,
             _ => {}
         }
-        Ok(Change::None)
+        Ok(StorageEvent::None)
     }
 
-    fn open(&mut self, now: Duration, recovered: Recovered, config: &Config) -> Change {
+    fn open(&mut self, now: Duration, recovered: Recovered, config: &Config) -> StorageEvent {
         let Recovered {
             cut,
             passed_mark,
@@ -185,22 +192,20 @@ impl Storage {
             segment: config.retention.segment_size(config.limits.log.segment),
             ..config.limits.log
         };
-        let spooler = self.spooler.insert(Spooler::new(sizes, policy, recovered));
-        spooler.log.retention = config.retention;
-        spooler.log.clock = config.wall_clock.saturating_add(now.as_secs());
-        spooler.end_awaits_copies = config.until == Some(EndPoint::End);
-
-        spooler.forget_uncaptured();
-        if let Some(source) = spooler
+        let assembler = self
+            .assembler
+            .insert(Assembler::new(sizes, policy, recovered));
+        assembler.spool_mut().log.retention = config.retention;
+        assembler.spool_mut().log.clock = config.wall_clock.saturating_add(now.as_secs());
+        assembler.snapshot_context().forget_uncaptured();
+        if let Some(source) = assembler
             .source()
             .filter(|_| config.from.is_some() && self.published.is_none())
         {
-            spooler
-                .notices
-                .push_back(Notice::StartIgnored(source.position()));
+            assembler.notify(Notice::StartIgnored(source.position()));
         }
         (self.published, self.reviewed) = (Some(mark), None);
-        Change::Opened(notice)
+        StorageEvent::Opened(notice)
     }
 
     /// After a failed write or sync nothing in memory says what the disk holds, so the log is opened anew.
@@ -210,9 +215,9 @@ impl Storage {
         failure: LogFailure,
         is_ending: bool,
         config: &Config,
-    ) -> Result<Change, Error> {
-        if let Some(spooler) = self.spooler.take() {
-            self.failed_at_bytes = spooler.log.bytes();
+    ) -> Result<StorageEvent, Error> {
+        if let Some(assembler) = self.assembler.take() {
+            self.failed_at_bytes = assembler.spool().log.bytes();
         }
         self.due_at = None;
         self.failures = self.failures.saturating_add(1);
@@ -231,18 +236,22 @@ impl Storage {
             return Err(failure.into());
         }
         self.due_at = Some(now + config.limits.backoff.after(self.failures));
-        Ok(Change::Lost(Notice::DiskFailed {
+        Ok(StorageEvent::Lost(Notice::DiskFailed {
             error: error.to_string(),
             is_full: self.is_full,
         }))
     }
 }
 
-fn follow_verdict(spooler: &mut Spooler, verdict: Verdict, is_ending: bool) -> Result<(), Error> {
-    let unfreeable = spooler.log.follow_verdict(verdict);
-    match unfreeable.zip(spooler.log.retention.max_bytes) {
+fn apply_retention(
+    assembler: &mut Assembler,
+    decision: RetentionDecision,
+    is_ending: bool,
+) -> Result<(), Error> {
+    let unfreeable = assembler.spool_mut().log.apply_retention(decision);
+    match unfreeable.zip(assembler.spool().log.retention.max_bytes) {
         Some((bytes, max)) if bytes >= max && !is_ending => {
-            let size = spooler.open_transaction(0).and_then(|open| open.size);
+            let size = assembler.open_transaction(0).and_then(|open| open.size);
             let size = size
                 .map(|size| format!(", which has {size} bytes of binlog,"))
                 .unwrap_or_default();

@@ -1,245 +1,232 @@
 //! Copies the rows that tables hold into the log, chunk by chunk, while the binlog goes on.
 //!
-//! Every errand has the same course. It begins between two transactions; it asks the server, on a
-//! connection of its own; it then asks where the binlog ends, and concludes once capture has passed
-//! that point. By then the log has every change and all DDL that the answer could reflect.
+//! Every task runs the same way. It begins between two transactions, and queries the server on the
+//! snapshot's own connection. It then asks where the binlog ends, and concludes once capture has
+//! passed that point. By then the log has every change and all DDL that the answer could reflect.
 
-mod conclude;
-mod encode;
-mod errand;
-mod line;
-mod pace;
-mod reading;
+mod chunk_read;
+mod chunk_sizer;
+mod chunk_writer;
+mod config;
+mod connection;
+mod context;
+mod queue;
+mod records;
 mod refusals;
-mod select;
-mod transcode;
+mod schedule;
+mod task;
+mod tracker;
+mod watch;
 
 use std::time::Duration;
 
-use binspool_mysql::fault::Fault;
+use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Credentials, Reply, Tls};
-use binspool_types::backoff::Backoff;
 use binspool_types::error::Malformed;
-use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
-use self::errand::{Errand, Goal, Step};
-use self::line::Line;
-use self::pace::Pace;
-use self::reading::Flow;
+use self::chunk_read::ReadFlow;
+use self::chunk_sizer::ChunkSizer;
+pub use self::config::{SnapshotConfig, SnapshotSettings};
+pub use self::connection::ConnectionAction;
+use self::connection::SnapshotConnection;
+pub use self::context::SnapshotContext;
+pub use self::queue::Request;
+use self::queue::active_copy;
 pub use self::refusals::check_keys;
-pub use self::transcode::Transcoder;
+use self::task::{SnapshotTask, TaskGoal, TaskStep};
+pub use self::tracker::{SnapshotEffects, SnapshotTracker};
 use crate::notice::Notice;
-use crate::spool::Spooler;
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The tables that `--snapshot` copies.
-    pub tables: Option<Filter>,
-    /// Whether rows may be locked where nothing else is safe.
-    pub may_lock: bool,
-    /// Bytes a second.
-    pub rate: Option<u64>,
-}
+use crate::spool::Spool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct SnapshotProgress {
     /// The table that is being copied.
     pub table: Option<TableName>,
     pub rows: u64,
-    /// The server's guess at how many it has.
+    /// The server's estimate of the table's rows.
     pub estimate: Option<u64>,
     pub time_left: Option<Duration>,
-    /// Those that wait, and the one that is being copied.
+    /// The tables that wait, and the one that is being copied.
     pub tables_left: u64,
 }
 
-/// What the copier needs to know beside the log.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub options: &'a Options,
-    pub user: &'a str,
-    /// How long the server may stay silent.
-    pub silence: Duration,
-    /// How long a result may wait for the log's tail.
-    pub patience: Duration,
-    pub backoff: Backoff,
-}
-
-/// What its connection is to do.
-#[derive(Debug)]
-pub enum Action {
-    Connect,
-    Send(Vec<u8>),
-    StartTls(Vec<u8>),
-    Disconnect,
-}
-
 #[derive(Default)]
-pub struct Copier {
-    pub actions: Vec<Action>,
-    line: Option<Line>,
-    errand: Option<Errand>,
-    /// Nothing is asked before this time.
-    resting_until: Duration,
-    /// Errands in a row that came to nothing, and those of them that may never succeed.
-    setbacks: u32,
-    strikes: u32,
+pub struct Snapshotter {
+    pub actions: Vec<ConnectionAction>,
+    connection: Option<SnapshotConnection>,
+    task: Option<SnapshotTask>,
+    /// No query is sent before this time.
+    paused_until: Duration,
+    /// Consecutive tasks that failed or were discarded. It sets the backoff.
+    failed_tasks: u32,
+    /// How many of those failed in a way that a retry may not mend.
+    persistent_failures: u32,
+    /// How many of those timed out.
     timeouts: u32,
-    found: Option<Found>,
+    current_table: Option<CurrentTable>,
 
-    /// Of the server that the last connection reached.
+    /// The `server_id` that the last connection found.
     server_id: u32,
 }
 
 /// What the server has said of the table that is being copied.
-struct Found {
+struct CurrentTable {
     table: TableName,
-    /// Its name in the server's own letter case.
+    /// The table's name in the server's own letter case.
     name: TableName,
     estimate: Option<u64>,
     has_unpadded_chars: bool,
-    pace: Pace,
-    /// When this process took it up, and how many rows were copied by then.
+    sizer: ChunkSizer,
+    /// When this process began to copy the table, and how many rows were copied by then.
     since: (Duration, u64),
 }
 
-impl Copier {
-    /// The dump has ended, so the server may no longer be what the errand has seen of it.
-    pub fn interrupt(&mut self, spooler: Option<&mut Spooler>) {
+impl Snapshotter {
+    /// Drops the current task. After the dump has ended, another server may answer.
+    pub fn interrupt(&mut self, context: Option<&mut SnapshotContext<'_>>) {
         self.hang_up();
-        self.errand = None;
-        if let Some(spooler) = spooler {
-            spooler.end_turn();
-            (spooler.watch.window, spooler.log.waiting_chunk) = (None, None);
+        self.task = None;
+        if let Some(context) = context {
+            context.release_tail();
+            (context.watch.window, context.spool.log.waiting_chunk) = (None, None);
         }
     }
 
     fn hang_up(&mut self) {
-        if self.line.take().is_some() {
+        if self.connection.take().is_some() {
             self.actions.clear();
-            self.actions.push(Action::Disconnect);
+            self.actions.push(ConnectionAction::Disconnect);
         }
     }
 
-    pub fn wake_at(&self, setting: Setting<'_>, spooler: &Spooler) -> Option<Duration> {
-        let asks = self.errand.as_ref().is_none_or(Errand::has_question);
-        match self.deadline(setting, spooler) {
-            None if asks && self.resting_until > Duration::ZERO => Some(self.resting_until),
+    /// `has_tail` says whether the snapshot may append to the log now.
+    pub fn wake_at(&self, settings: SnapshotSettings<'_>, has_tail: bool) -> Option<Duration> {
+        let asks = self.task.as_ref().is_none_or(SnapshotTask::has_query);
+        match self.deadline(settings, has_tail) {
+            None if asks && self.paused_until > Duration::ZERO => Some(self.paused_until),
             deadline => deadline,
         }
     }
 
-    fn deadline(&self, setting: Setting<'_>, spooler: &Spooler) -> Option<Duration> {
-        let since = self.line.as_ref()?.waiting_since?;
-        // A select may have to pass many deleted rows, and each try starts that over.
+    fn deadline(&self, settings: SnapshotSettings<'_>, has_tail: bool) -> Option<Duration> {
+        let since = self.connection.as_ref()?.waiting_since?;
+        // A SELECT may have to scan many deleted rows, and each try starts over, so the timeout doubles.
         Some(
             since
-                + match self.is_blocked(spooler) {
-                    true => setting.patience,
-                    false => setting.silence * (1 << self.timeouts.min(5)),
+                + match self.is_blocked(has_tail) {
+                    true => settings.tail_timeout,
+                    false => settings.silence * (1 << self.timeouts.min(5)),
                 },
         )
     }
 
-    fn is_blocked(&self, spooler: &Spooler) -> bool {
-        self.errand.as_ref().is_some_and(Errand::is_receiving) && !spooler.has_turn()
+    fn is_blocked(&self, has_tail: bool) -> bool {
+        self.task.as_ref().is_some_and(SnapshotTask::is_receiving) && !has_tail
     }
 
-    pub fn wants_bytes(&self, spooler: &Spooler) -> bool {
-        self.line.as_ref().is_some_and(Line::is_open) && !self.is_blocked(spooler)
+    pub fn wants_bytes(&self, has_tail: bool) -> bool {
+        self.connection
+            .as_ref()
+            .is_some_and(SnapshotConnection::is_open)
+            && !self.is_blocked(has_tail)
     }
 
     /// Does what is due. Call it only while the dump feeds the log.
     pub fn drive(
         &mut self,
         now: Duration,
-        setting: Setting<'_>,
-        spooler: &mut Spooler,
-    ) -> Result<(), Fault> {
-        if self.deadline(setting, spooler).is_some_and(|at| now >= at) {
-            if self.is_blocked(spooler) {
-                // The server is holding a read view for it.
-                self.interrupt(Some(spooler));
-                spooler.notices.push_back(Notice::ChunkDiscarded);
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) -> Result<(), StreamError> {
+        if self
+            .deadline(settings, context.has_tail())
+            .is_some_and(|at| now >= at)
+        {
+            if self.is_blocked(context.has_tail()) {
+                // The server holds a read view open for the chunk, so the chunk may not wait long.
+                self.interrupt(Some(context));
+                context.spool.notices.push_back(Notice::ChunkDiscarded);
             } else {
                 self.timeouts += 1;
-                self.fail(now, "the server has not answered".into(), setting, spooler);
+                self.fail(now, "the server has not answered".into(), settings, context);
             }
         }
-        if let Some(errand) = self
-            .errand
-            .take_if(|it| it.is_caught_up(spooler) && spooler.take_turn())
+        if let Some(task) = self
+            .task
+            .take_if(|it| it.is_caught_up(context) && context.acquire_tail())
         {
-            let concluded = self.conclude(errand, now, setting, spooler);
-            spooler.end_turn();
+            let concluded = self.conclude(task, now, settings, context);
+            context.release_tail();
             concluded?;
         }
-        if now < self.resting_until {
+        if now < self.paused_until {
             return Ok(());
         }
-        self.resting_until = Duration::ZERO;
-        // Readers wait for the numbers that a repair has cut, so nothing else may take them.
-        if self.errand.is_none() && spooler.log.left_to_refetch().is_none() {
-            if spooler.has_copy_work() && spooler.take_turn() {
-                self.errand = self
-                    .plan(setting, spooler)
-                    .map(|goal| Errand::begin(goal, spooler));
-                spooler.end_turn();
+        self.paused_until = Duration::ZERO;
+        // After a repair, the transaction numbers that were cut are kept for the refetched transactions.
+        if self.task.is_none() && context.spool.log.left_to_refetch().is_none() {
+            if context.queue.has_work(context.spool) && context.acquire_tail() {
+                self.task = self
+                    .plan(settings, context)
+                    .map(|goal| SnapshotTask::begin(goal, context));
+                context.release_tail();
             }
-            if !spooler.has_copy_work() {
+            if !context.queue.has_work(context.spool) {
                 self.hang_up();
             }
         }
-        self.ask(now, spooler);
+        self.ask(now, context);
         Ok(())
     }
 
-    fn ask(&mut self, now: Duration, spooler: &Spooler) {
-        let Some(errand) = self.errand.as_mut().filter(|it| it.has_question()) else {
+    fn ask(&mut self, now: Duration, context: &SnapshotContext<'_>) {
+        let Some(task) = self.task.as_mut().filter(|it| it.has_query()) else {
             return;
         };
-        match &mut self.line {
+        match &mut self.connection {
             None => {
-                self.line = Some(Line::new(now));
-                self.actions.push(Action::Connect);
+                self.connection = Some(SnapshotConnection::new(now));
+                self.actions.push(ConnectionAction::Connect);
             }
-            Some(line) if line.waiting_since.is_none() => {
-                errand.ask(line, spooler);
-                line.waiting_since = Some(now);
-                self.actions
-                    .push(Action::Send(std::mem::take(&mut line.outbox)));
+            Some(connection) if connection.waiting_since.is_none() => {
+                task.ask(connection, context);
+                connection.waiting_since = Some(now);
+                self.actions.push(ConnectionAction::Send(std::mem::take(
+                    &mut connection.outbox,
+                )));
             }
             Some(_) => {}
         }
     }
 
     pub fn handle_connected(&mut self, now: Duration, credentials: &Credentials, tls: Tls) {
-        if let Some(line) = &mut self.line {
-            line.open(now, credentials, tls);
+        if let Some(connection) = &mut self.connection {
+            connection.open(now, credentials, tls);
         }
     }
 
-    /// The errand is given up, and begun anew after a while.
+    /// Drops the current task, and tries it again after a backoff.
     pub fn fail(
         &mut self,
         now: Duration,
         reason: String,
-        setting: Setting<'_>,
-        spooler: &mut Spooler,
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
     ) {
-        if self.errand.is_some() {
-            let delay = self.back_off(now, setting);
-            spooler
+        if self.task.is_some() {
+            let delay = self.back_off(now, settings);
+            context
+                .spool
                 .notices
                 .push_back(Notice::CopyDelayed { reason, delay });
         }
-        self.interrupt(Some(spooler));
+        self.interrupt(Some(context));
     }
 
-    fn back_off(&mut self, now: Duration, setting: Setting<'_>) -> Duration {
-        let delay = setting.backoff.after(self.setbacks);
-        (self.setbacks, self.resting_until) = (self.setbacks.saturating_add(1), now + delay);
+    fn back_off(&mut self, now: Duration, settings: SnapshotSettings<'_>) -> Duration {
+        let delay = settings.backoff.after(self.failed_tasks);
+        (self.failed_tasks, self.paused_until) = (self.failed_tasks.saturating_add(1), now + delay);
         delay
     }
 
@@ -248,49 +235,54 @@ impl Copier {
         &mut self,
         now: Duration,
         input: &mut &[u8],
-        setting: Setting<'_>,
-        spooler: &mut Spooler,
-    ) -> Result<(), Fault> {
-        while let Some(line) = &mut self.line {
-            line.waiting_since = line.waiting_since.and(Some(now));
-            if let Some(Errand {
-                goal: Goal::Read(reading),
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) -> Result<(), StreamError> {
+        while let Some(connection) = &mut self.connection {
+            connection.waiting_since = connection.waiting_since.and(Some(now));
+            if let Some(SnapshotTask {
+                goal: TaskGoal::Read(reading),
                 step,
-                is_asked,
+                is_sent,
                 ..
-            }) = &mut self.errand
+            }) = &mut self.task
                 && reading.is_receiving()
             {
-                let flow = reading.receive(input, &mut line.client, line.server_id, spooler)?;
+                let flow = reading.receive(
+                    input,
+                    &mut connection.client,
+                    connection.server_id,
+                    context,
+                )?;
                 if reading.bytes > 0 {
                     reading.times.get_or_insert([now; 2])[1] = now;
                 }
-                if flow == Flow::Waiting {
+                if flow == ReadFlow::Waiting {
                     break;
                 }
                 reading.stop_receiving();
                 if reading.failure.is_some() {
-                    spooler.end_turn();
+                    context.release_tail();
                 } else {
-                    spooler.close_chunk()?;
+                    context.chunk.close(context.spool)?;
                 }
-                if flow == Flow::CutShort {
-                    (*step, *is_asked) = (Step::End, false);
+                if flow == ReadFlow::CutShort {
+                    (*step, *is_sent) = (TaskStep::End, false);
                     self.hang_up();
                     break;
                 }
             }
-            let reply = line.receive(input, &mut self.actions, spooler)?;
-            self.server_id = line.server_id;
-            match (reply, &mut self.errand) {
+            let reply = connection.receive(input, &mut self.actions, context.spool)?;
+            self.server_id = connection.server_id;
+            match (reply, &mut self.task) {
                 (None, _) => break,
-                (Some(reply), Some(errand)) if errand.is_asked => {
+                (Some(reply), Some(task)) if task.is_sent => {
                     let is_done = matches!(reply, Reply::Done(_));
-                    let pause = errand.handle(reply, line, setting, spooler)?;
+                    let pause = task.handle(reply, connection, settings, context)?;
                     if is_done {
-                        line.waiting_since = None;
-                        self.resting_until = pause.map_or(Duration::ZERO, |pause| now + pause);
-                    } else if !errand.is_asked {
+                        connection.waiting_since = None;
+                        self.paused_until = pause.map_or(Duration::ZERO, |pause| now + pause);
+                    } else if !task.is_sent {
                         self.hang_up();
                     }
                 }
@@ -301,23 +293,30 @@ impl Copier {
     }
 
     /// `None` if there is nothing to copy.
-    pub fn progress(&self, now: Duration, spooler: &Spooler) -> Option<Progress> {
-        let current = spooler.active_copy();
-        let found = self
-            .found
+    pub fn progress(
+        &self,
+        now: Duration,
+        tracker: &SnapshotTracker,
+        spool: &Spool,
+    ) -> Option<SnapshotProgress> {
+        let current = active_copy(spool);
+        let current_table = self
+            .current_table
             .as_ref()
-            .filter(|found| current.is_some_and(|it| it.table == found.table));
+            .filter(|current_table| current.is_some_and(|it| it.table == current_table.table));
         let rows = current.map_or(0, |it| it.rows);
-        let estimate = found.and_then(|found| found.estimate);
-        let time_left = found.zip(estimate).and_then(|(found, estimate)| {
-            let (since, earlier_rows) = found.since;
-            let left =
-                u128::from(estimate.checked_sub(rows)?) * now.saturating_sub(since).as_millis();
-            let millis = left.checked_div(rows.checked_sub(earlier_rows)?.into())?;
-            Some(Duration::from_millis(millis.try_into().ok()?))
-        });
-        let waiting = spooler.agenda.waiting.len() + spooler.log.state.copies.requested.len();
-        spooler.has_copy_work().then(|| Progress {
+        let estimate = current_table.and_then(|current_table| current_table.estimate);
+        let time_left = current_table
+            .zip(estimate)
+            .and_then(|(current_table, estimate)| {
+                let (since, earlier_rows) = current_table.since;
+                let left =
+                    u128::from(estimate.checked_sub(rows)?) * now.saturating_sub(since).as_millis();
+                let millis = left.checked_div(rows.checked_sub(earlier_rows)?.into())?;
+                Some(Duration::from_millis(millis.try_into().ok()?))
+            });
+        let waiting = tracker.tables_waiting(spool);
+        tracker.has_work(spool).then(|| SnapshotProgress {
             table: current.map(|it| it.table.clone()),
             rows,
             estimate,

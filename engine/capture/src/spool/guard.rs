@@ -1,4 +1,4 @@
-//! Looks into the few rows that binspool might not be able to print right.
+//! Inspects the few rows whose values binspool may not know: doubtful labels, and JSON edits without a document.
 
 use binspool_mysql::binlog::RowsStart;
 use binspool_mysql::schema::LabelDoubt;
@@ -7,7 +7,7 @@ use binspool_types::error::Malformed;
 use binspool_types::row::{Encoding, Outline, Presence, RowOp, RowShape, RowWalker, Visitor};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Objection {
+pub(crate) enum RowProblem {
     /// A row uses a label that is in doubt, for this reason.
     DoubtfulLabel(String),
     /// A row holds edits of a JSON document, and not the document.
@@ -15,7 +15,7 @@ pub(super) enum Objection {
 }
 
 #[derive(Default)]
-pub(super) struct RowGuard {
+pub(crate) struct RowGuard {
     shape: RowShape,
     walker: RowWalker,
     watched: Watched,
@@ -29,7 +29,7 @@ struct Watched {
     /// What has come of the current cell, and of the current row's bitmap of JSON columns.
     value: Vec<u8>,
     json_bitmap: Vec<u8>,
-    objection: Option<Objection>,
+    problem: Option<RowProblem>,
 }
 
 struct DoubtfulCell {
@@ -40,14 +40,14 @@ struct DoubtfulCell {
 }
 
 impl RowGuard {
-    pub fn pass_over(&mut self) {
+    pub fn skip(&mut self) {
         self.watched.cells.clear();
         self.watched.lone_documents.clear();
     }
 
     #[inline]
     pub fn start(&mut self, table: &Outline<'_>, doubts: &[LabelDoubt], rows: &RowsStart<'_>) {
-        self.pass_over();
+        self.skip();
         if doubts.is_empty() && rows.op != RowOp::PartialUpdate {
             return;
         }
@@ -79,9 +79,9 @@ impl RowGuard {
         self.walker.reset();
     }
 
-    /// After an objection, the rest of the event is passed over.
+    /// After an problem, the rest of the event is passed over.
     #[inline]
-    pub fn push(&mut self, mut bytes: &[u8]) -> Result<Option<Objection>, Malformed> {
+    pub fn push(&mut self, mut bytes: &[u8]) -> Result<Option<RowProblem>, Malformed> {
         while !bytes.is_empty() && self.is_watching() {
             if self
                 .walker
@@ -89,9 +89,9 @@ impl RowGuard {
             {
                 self.watched.json_bitmap.clear();
             }
-            if self.watched.objection.is_some() {
-                self.pass_over();
-                return Ok(self.watched.objection.take());
+            if self.watched.problem.is_some() {
+                self.skip();
+                return Ok(self.watched.problem.take());
             }
         }
         Ok(None)
@@ -127,7 +127,7 @@ impl Visitor for Watched {
         };
         self.value.clear();
         if is_used {
-            self.objection = Some(Objection::DoubtfulLabel(cell.doubt.why.clone()));
+            self.problem = Some(RowProblem::DoubtfulLabel(cell.doubt.why.clone()));
         }
     }
 
@@ -138,7 +138,7 @@ impl Visitor for Watched {
             .iter()
             .any(|&nth| bit(&self.json_bitmap, nth))
         {
-            self.objection.get_or_insert(Objection::EditsAlone);
+            self.problem.get_or_insert(RowProblem::EditsAlone);
         }
     }
 }

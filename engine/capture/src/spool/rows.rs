@@ -1,6 +1,6 @@
 //! Cuts one event's rows into frames that end on row boundaries, unless a row is larger than a frame.
 
-use binspool_log::storage::{Address, Kind, LogWriter, RowsRecord};
+use binspool_log::storage::{Address, LogWriter, RecordKind, RowsRecord};
 use binspool_mysql::binlog::{Origin, RowsStart};
 use binspool_types::error::Malformed;
 use binspool_types::row::{Outline, RowOp, RowShape, RowWalker, RowsHead, TableName};
@@ -8,7 +8,7 @@ use binspool_types::row::{Outline, RowOp, RowShape, RowWalker, RowsHead, TableNa
 const ENDS_INSIDE_ROW: Malformed = Malformed("a rows event ends inside a row");
 
 #[derive(Default)]
-pub(super) struct RowSpool {
+pub(crate) struct RowSpool {
     /// See [`RowsHead::needs_edits`].
     pub keeps_edits: bool,
     /// `None` while rows are passed over.
@@ -36,7 +36,7 @@ struct RowsEvent {
 }
 
 impl RowSpool {
-    pub fn pass_over(&mut self) {
+    pub fn skip(&mut self) {
         self.event = None;
     }
 
@@ -141,16 +141,21 @@ impl RowSpool {
                 .encode(&mut self.head);
                 event.rows += head.count;
                 if count > 0 {
-                    log.frame(Kind::Rows, false, &self.head, &window[..size]);
+                    log.frame(RecordKind::Rows, false, &self.head, &window[..size]);
                     rest = &rest[size..];
                     continue;
                 }
-                log.frame(Kind::LongRow, false, &self.head, &[]);
+                log.frame(RecordKind::LongRow, false, &self.head, &[]);
             }
             let mut unread = window;
             self.is_in_long_row = !self.long_row.walk(&self.shape, &mut unread, &mut ())?;
             let size = window.len() - unread.len();
-            log.frame(Kind::RowData, self.is_in_long_row, &[], &window[..size]);
+            log.frame(
+                RecordKind::RowData,
+                self.is_in_long_row,
+                &[],
+                &window[..size],
+            );
             rest = &rest[size..];
         }
         let written = self.stage.len() - rest.len();

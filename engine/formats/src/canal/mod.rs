@@ -4,13 +4,13 @@ use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::charset::Charset;
 use binspool_types::print::Output;
 use binspool_types::row::{ColumnLayout, Presence, TableLayout};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Cell, Result, ValueType};
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange, first_table, label};
 use crate::jdbc;
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::plan::Field;
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
@@ -20,12 +20,12 @@ use crate::value::{MemberStyle, Style};
 pub struct Canal;
 
 impl Envelope for Canal {
-    fn statements(_: &Options) -> StatementKinds {
+    fn statements(_: &EncoderOptions) -> StatementKinds {
         StatementKinds::FROM_SOURCE
     }
 
     /// Every value is a string.
-    fn style(_: &ColumnLayout, value_type: ValueType, _: &Options) -> Style {
+    fn style(_: &ColumnLayout, value_type: ValueType, _: &EncoderOptions) -> Style {
         use ValueType::{Bit, Decimal, Double, Enum, Float, Int, Set, UInt, Vector, Year};
         Style {
             is_quoted: matches!(
@@ -54,7 +54,7 @@ impl Envelope for Canal {
     }
 
     #[inline]
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result {
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
         let (table, plan, side) = (row.layout(), row.columns, change.action.latest());
         out.fixed(b"{\"data\":[");
         row.image(Some(side), out)?;
@@ -93,7 +93,7 @@ impl Envelope for Canal {
     }
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         _: Ordinal,
         records: &mut RecordWriter,
@@ -135,7 +135,7 @@ fn key_names(layout: &TableLayout, key: &[Field], out: &mut Output) {
     out.bytes(if key.is_empty() { b"null" } else { b"]" });
 }
 
-fn origin(context: &Context, db: &str, timestamp: u32, out: &mut Output) {
+fn origin(context: &ChangeContext, db: &str, timestamp: u32, out: &mut Output) {
     out.fixed(b",\"database\":");
     out.text(db);
     out.fixed(b",\"es\":");

@@ -3,12 +3,12 @@
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{DocumentStyle, Escape, Output};
 use binspool_types::row::{ColumnLayout, Encoding, Special, TableName};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, ValueType};
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange, first_table};
-use crate::options::{DecimalMode, Options};
+use crate::options::{DecimalMode, EncoderOptions};
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{BitStyle, GeometryStyle, Style, TemporalStyle};
@@ -23,8 +23,8 @@ impl Envelope for Debezium {
     };
     const SPLITS_KEY_CHANGES: bool = true;
 
-    /// Its consumers expect rows alone, so statements need a topic of their own.
-    fn statements(options: &Options) -> StatementKinds {
+    /// This format's consumers expect rows alone, so statements need a topic of their own.
+    fn statements(options: &EncoderOptions) -> StatementKinds {
         if options.keyed {
             StatementKinds::FROM_SOURCE
         } else {
@@ -32,7 +32,7 @@ impl Envelope for Debezium {
         }
     }
 
-    fn style(column: &ColumnLayout, value_type: ValueType, options: &Options) -> Style {
+    fn style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style {
         let is = |special| column.special == Some(special);
         let is_unscaled = options.decimal == DecimalMode::Precise;
         Style {
@@ -64,7 +64,7 @@ impl Envelope for Debezium {
     }
 
     #[inline]
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result {
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
         out.byte(b'{');
         row.before_and_after(change.action.before(), change.action.after(), out)?;
         out.byte(b',');
@@ -82,7 +82,7 @@ impl Envelope for Debezium {
     }
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         _: Ordinal,
         records: &mut RecordWriter,
@@ -158,7 +158,7 @@ impl Seconds {
 }
 
 impl<Db: Fn(&mut Output), Table: Fn(&mut Output)> SourceObject<Db, Table> {
-    fn write(&self, context: &Context, out: &mut Output) {
+    fn write(&self, context: &ChangeContext, out: &mut Output) {
         out.fixed(b"\"source\":{\"version\":\"3.6.3.Final\",\"connector\":\"mysql\",\"name\":");
         out.snippet(&context.name);
         out.fixed(b",\"ts_ms\":");

@@ -3,12 +3,12 @@
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{Notation, Output};
 use binspool_types::row::{ColumnLayout, TableName};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, ValueType};
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowChange, first_table};
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{GeometryStyle, Style, TemporalStyle};
@@ -17,11 +17,11 @@ use crate::value::{GeometryStyle, Style, TemporalStyle};
 pub struct Json;
 
 impl Envelope for Json {
-    fn statements(_: &Options) -> StatementKinds {
+    fn statements(_: &EncoderOptions) -> StatementKinds {
         StatementKinds::ALL
     }
 
-    fn style(_: &ColumnLayout, value_type: ValueType, _: &Options) -> Style {
+    fn style(_: &ColumnLayout, value_type: ValueType, _: &EncoderOptions) -> Style {
         Style {
             is_quoted: matches!(value_type, ValueType::Decimal { .. }),
             notation: Notation::Shortest,
@@ -38,7 +38,7 @@ impl Envelope for Json {
     }
 
     #[inline]
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result {
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
         out.fixed(b"{\"op\":\"");
         out.byte(change.action.letter());
         out.fixed(b"\",");
@@ -55,7 +55,7 @@ impl Envelope for Json {
     }
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         ordinal: Ordinal,
         records: &mut RecordWriter,
@@ -87,7 +87,7 @@ impl Envelope for Json {
 }
 
 /// The marker names no closing in the source, since a restart forgets that.
-pub fn undo(context: &Context, txn: u64, records: &mut RecordWriter) -> Result {
+pub fn undo(context: &ChangeContext, txn: u64, records: &mut RecordWriter) -> Result {
     context.notice(records, |out| {
         out.bytes(br#"{"op":"undo","before":null,"after":null,"source":{"db":null,"table":null,"#);
         out.bytes(br#""server_id":null,"gtid":null,"file":null,"pos":null,"ts_ms":null},"txn":"#);
@@ -104,7 +104,13 @@ fn heading(db: &str, table: Option<&str>, out: &mut Output) {
     out.byte(b',');
 }
 
-fn closing(context: &Context, position: u64, timestamp: u32, ordinal: Ordinal, out: &mut Output) {
+fn closing(
+    context: &ChangeContext,
+    position: u64,
+    timestamp: u32,
+    ordinal: Ordinal,
+    out: &mut Output,
+) {
     out.bytes(&context.origin);
     out.unsigned(position);
     out.fixed(b",\"ts_ms\":");

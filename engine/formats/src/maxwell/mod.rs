@@ -3,12 +3,12 @@
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{DocumentStyle, Output};
 use binspool_types::row::{ColumnLayout, TableName};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, Side, ValueType};
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange, first_table, label};
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{GeometryStyle, MemberStyle, Style};
@@ -17,8 +17,8 @@ use crate::value::{GeometryStyle, MemberStyle, Style};
 pub struct Maxwell;
 
 impl Envelope for Maxwell {
-    /// Its consumers expect rows alone, so statements need a topic of their own.
-    fn statements(options: &Options) -> StatementKinds {
+    /// This format's consumers expect rows alone, so statements need a topic of their own.
+    fn statements(options: &EncoderOptions) -> StatementKinds {
         if options.keyed {
             StatementKinds::FROM_SOURCE
         } else {
@@ -26,7 +26,7 @@ impl Envelope for Maxwell {
         }
     }
 
-    fn style(_: &ColumnLayout, _: ValueType, _: &Options) -> Style {
+    fn style(_: &ColumnLayout, _: ValueType, _: &EncoderOptions) -> Style {
         Style {
             members: MemberStyle::Array,
             document: DocumentStyle {
@@ -46,7 +46,7 @@ impl Envelope for Maxwell {
         heading(&name.db, Some(&name.table), out);
     }
 
-    fn key(row: &mut JsonRow<impl Source>, side: Side, out: &mut Output) -> Result {
+    fn key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
         out.snippet(&row.table.heading);
         row.fields(&row.columns.key, side, true, out)?;
         out.byte(b'}');
@@ -54,7 +54,7 @@ impl Envelope for Maxwell {
     }
 
     #[inline]
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result {
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
         out.snippet(&row.table.heading);
         out.fixed(b",\"type\":");
         out.text(match change.action {
@@ -89,7 +89,7 @@ impl Envelope for Maxwell {
     }
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         _: Ordinal,
         records: &mut RecordWriter,

@@ -4,13 +4,13 @@ use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds, 
 use binspool_types::charset::Charset;
 use binspool_types::print::Output;
 use binspool_types::row::{ColumnLayout, RowsHead, TableName};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{Cell, Result, Side, ValueType};
 
-use crate::context::Context;
+use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange};
 use crate::jdbc;
-use crate::options::Options;
+use crate::options::EncoderOptions;
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{BitStyle, MemberStyle, Style, TemporalStyle};
@@ -25,14 +25,14 @@ pub struct Nifi {
 impl Envelope for Nifi {
     const IS_STATELESS: bool = false;
 
-    fn statements(_: &Options) -> StatementKinds {
+    fn statements(_: &EncoderOptions) -> StatementKinds {
         use StatementKind::{AlterDatabase, CreateDatabase, CreateIndex, DropIndex};
         [CreateDatabase, AlterDatabase, CreateIndex, DropIndex]
             .into_iter()
             .fold(StatementKinds::FROM_SOURCE, StatementKinds::without)
     }
 
-    fn style(_: &ColumnLayout, _: ValueType, _: &Options) -> Style {
+    fn style(_: &ColumnLayout, _: ValueType, _: &EncoderOptions) -> Style {
         Style {
             bits: BitStyle::Positions,
             temporal: TemporalStyle::Java,
@@ -64,7 +64,7 @@ impl Envelope for Nifi {
 
     fn before_rows(
         &mut self,
-        context: &Context,
+        context: &ChangeContext,
         db: &str,
         head: &RowsHead,
         records: &mut RecordWriter,
@@ -83,7 +83,7 @@ impl Envelope for Nifi {
         )
     }
 
-    fn after_transaction(&mut self, context: &Context, records: &mut RecordWriter) -> Result {
+    fn after_transaction(&mut self, context: &ChangeContext, records: &mut RecordWriter) -> Result {
         let Transaction {
             timestamp,
             commit_position,
@@ -95,7 +95,7 @@ impl Envelope for Nifi {
     }
 
     #[inline]
-    fn row(change: &RowChange, row: &mut JsonRow<impl Source>, out: &mut Output) -> Result {
+    fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
         let kind = match change.action {
             RowAction::Create(_) | RowAction::Read => "insert",
             RowAction::Update => "update",
@@ -126,7 +126,7 @@ impl Envelope for Nifi {
     }
 
     fn statement(
-        context: &Context,
+        context: &ChangeContext,
         statement: &Statement,
         _: Ordinal,
         records: &mut RecordWriter,
@@ -141,7 +141,7 @@ impl Envelope for Nifi {
     }
 }
 
-fn opening(context: &Context, kind: &str, timestamp: u32, position: u64, out: &mut Output) {
+fn opening(context: &ChangeContext, kind: &str, timestamp: u32, position: u64, out: &mut Output) {
     out.fixed(b"{\"type\":");
     out.text(kind);
     out.fixed(b",\"timestamp\":");
@@ -155,7 +155,7 @@ fn opening(context: &Context, kind: &str, timestamp: u32, position: u64, out: &m
 
 /// Writes a `begin` or a `commit`.
 fn bracket(
-    context: &Context,
+    context: &ChangeContext,
     kind: &str,
     db: &str,
     timestamp: u32,

@@ -147,7 +147,7 @@ fn updated(before: &[u8], diffs: &[u8]) -> Result<String, String> {
     ]
     .concat();
     let line = render(
-        Options::default(),
+        EncoderOptions::default(),
         &table(vec![column("v", JSON)], vec![]),
         &head,
         &row,
@@ -194,7 +194,7 @@ fn a_diff_without_its_document_is_left_out() {
     };
     let row = [vec![1, 1, 0], cell(JSON, &diff(2, "$.a", None))].concat();
     let layout = table(vec![column("v", JSON)], vec![]);
-    let line = render(Options::default(), &layout, &minimal, &row, None).unwrap();
+    let line = render(EncoderOptions::default(), &layout, &minimal, &row, None).unwrap();
     assert!(
         line.starts_with(r#"{"op":"u","before":{},"after":{},"#),
         "{line}"

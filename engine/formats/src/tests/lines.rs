@@ -11,7 +11,12 @@ fn bytes_table(names: &[&str]) -> TableLayout {
     table(names.iter().map(byte).collect(), vec![0])
 }
 
-fn records(options: Options, layout: &TableLayout, head: &RowsHead, rows: &[u8]) -> Vec<Value> {
+fn records(
+    options: EncoderOptions,
+    layout: &TableLayout,
+    head: &RowsHead,
+    rows: &[u8],
+) -> Vec<Value> {
     let text = render(options, layout, head, rows, None).unwrap();
     text.lines()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -25,7 +30,7 @@ fn json_numbers_its_changes_and_marks_the_last() {
         ..head(RowOp::Update)
     };
     let text = render(
-        Options::default(),
+        EncoderOptions::default(),
         &bytes_table(&["id", "n"]),
         &two,
         &[0, 1, 2, 2, 1, 0, 3, 4, 0, 5, 4],
@@ -135,7 +140,12 @@ fn null_bits_reach_past_one_word() {
     let names: Vec<_> = (0..70).map(|n| n.to_string()).collect();
     let layout = bytes_table(&names.iter().map(String::as_str).collect::<Vec<_>>());
     let row = [&[0xff; 8][..], &[0xfd, 42]].concat();
-    let after = &records(Options::default(), &layout, &head(RowOp::Insert), &row)[0]["after"];
+    let after = &records(
+        EncoderOptions::default(),
+        &layout,
+        &head(RowOp::Insert),
+        &row,
+    )[0]["after"];
     assert_eq!(
         [&after["64"], &after["65"], &after["66"]],
         [&Value::Null, &json!(42), &Value::Null]
@@ -177,7 +187,7 @@ fn write_dates(rows: &[u8], allowed: usize) -> (Result<(), ChangeError>, Vec<Vec
         500,
     );
     let result = with_changes(&layout, &head, rows, None, |changes| {
-        encoder(&Options::default()).encode(changes, Destination::Lines(&mut out))
+        encoder(&EncoderOptions::default()).encode(changes, Destination::Lines(&mut out))
     });
     out.flush().unwrap();
     drop(out);

@@ -89,11 +89,11 @@ fn head(op: RowOp) -> RowsHead<'static> {
     }
 }
 
-fn options(format: Format, keyed: bool) -> Options {
-    Options {
+fn options(format: Format, keyed: bool) -> EncoderOptions {
+    EncoderOptions {
         format,
         keyed,
-        ..Options::default()
+        ..EncoderOptions::default()
     }
 }
 
@@ -150,7 +150,7 @@ fn with_changes<T>(
 
 /// Renders one transaction. With `frame`, the row is a long one in frames of that size.
 fn render(
-    options: Options,
+    options: EncoderOptions,
     layout: &TableLayout,
     head: &RowsHead,
     bytes: &[u8],

@@ -5,8 +5,8 @@ use binspool_types::print::base64::{self, Base64Stream};
 use binspool_types::print::string::{self, StringStream};
 use binspool_types::print::{Output, float, integer, json};
 use binspool_types::row::ColumnLayout;
-use binspool_types::value::source::{Source, Span};
-use binspool_types::value::{Binary, Document, Result, Row, Storage, Value, ValueType};
+use binspool_types::value::source::{RowSource, Span};
+use binspool_types::value::{Binary, Document, Result, Row, StoredForm, Value, ValueType};
 
 use super::geometry;
 use super::members::{Labels, bit_positions};
@@ -37,7 +37,7 @@ impl ValueEncoder {
     }
 
     #[inline(always)]
-    pub fn encode<S: Source>(&self, row: &mut Row<S>, cell: Span, out: &mut Output) -> Result {
+    pub fn encode<S: RowSource>(&self, row: &mut Row<S>, cell: Span, out: &mut Output) -> Result {
         let is_quoted = self.style.is_quoted;
         if is_quoted {
             out.byte(b'"');
@@ -55,7 +55,7 @@ impl ValueEncoder {
     }
 
     #[inline(always)]
-    fn value<S: Source>(&self, value: Value, row: &mut Row<S>, out: &mut Output) -> Result {
+    fn value<S: RowSource>(&self, value: Value, row: &mut Row<S>, out: &mut Output) -> Result {
         let style = &self.style;
         match value {
             Value::Int(number) if style.is_boolean => out.boolean(number != 0),
@@ -117,7 +117,7 @@ impl ValueEncoder {
     #[inline]
     pub fn document(
         &self,
-        row: &mut Row<impl Source>,
+        row: &mut Row<impl RowSource>,
         document: Document,
         out: &mut Output,
     ) -> Result {
@@ -138,13 +138,13 @@ impl ValueEncoder {
     #[inline(always)]
     fn text(
         &self,
-        row: &mut Row<impl Source>,
+        row: &mut Row<impl RowSource>,
         bytes: Binary,
         charset: Charset,
         out: &mut Output,
     ) -> Result {
         out.byte(b'"');
-        if bytes.storage == Storage::Plain {
+        if bytes.storage == StoredForm::Plain {
             string::span(row.source, bytes.span, charset, self.style.escape, out)?;
         } else {
             let mut text = StringStream::new(charset, self.style.escape);
@@ -155,14 +155,14 @@ impl ValueEncoder {
         Ok(())
     }
 
-    fn bytes(&self, row: &mut Row<impl Source>, bytes: Binary, out: &mut Output) -> Result {
+    fn bytes(&self, row: &mut Row<impl RowSource>, bytes: Binary, out: &mut Output) -> Result {
         if let Some(charset) = self.style.bytes_as {
             return self.text(row, bytes, charset, out);
         }
         out.byte(b'"');
         match bytes.storage {
-            Storage::Plain => base64::span(row.source, bytes.span, out)?,
-            Storage::ZeroPadded(length) if bytes.span.len >= length.into() => {
+            StoredForm::Plain => base64::span(row.source, bytes.span, out)?,
+            StoredForm::ZeroPadded(length) if bytes.span.len >= length.into() => {
                 base64::span(row.source, bytes.span, out)?
             }
             _ => {
@@ -175,7 +175,7 @@ impl ValueEncoder {
         Ok(())
     }
 
-    fn vector(&self, source: &mut impl Source, mut cell: Span, out: &mut Output) -> Result {
+    fn vector(&self, source: &mut impl RowSource, mut cell: Span, out: &mut Output) -> Result {
         // Changing a column's type can leave bytes that are no floats.
         if !cell.len.is_multiple_of(4) {
             let quotes = usize::from(!self.style.is_quoted);

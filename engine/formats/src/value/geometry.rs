@@ -1,7 +1,7 @@
 //! Geometry, which is stored as an SRID and then WKB.
 
 use binspool_types::print::{Notation, Output, base64, float};
-use binspool_types::value::source::{Source, Span};
+use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::{Result, malformed};
 
 /// Keeps recursion over damaged bytes shallow.
@@ -14,7 +14,7 @@ const COLLECTION: u64 = 7;
 
 /// `{"wkb":…,"srid":…}`, after `"x"` and `"y"` if they are wanted.
 pub fn wkb(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     mut cell: Span,
     with_coordinates: bool,
     out: &mut Output,
@@ -43,7 +43,7 @@ pub fn wkb(
 }
 
 /// Well-known text, as JTS writes it: `"LINESTRING (0 0, 1 0.5)"`.
-pub fn wkt(source: &mut impl Source, mut cell: Span, out: &mut Output) -> Result {
+pub fn wkt(source: &mut impl RowSource, mut cell: Span, out: &mut Output) -> Result {
     take_srid(source, &mut cell)?;
     out.byte(b'"');
     if cell.len > 0 {
@@ -54,7 +54,7 @@ pub fn wkt(source: &mut impl Source, mut cell: Span, out: &mut Output) -> Result
 }
 
 /// A NOT NULL column that was given no value is empty.
-fn take_srid(source: &mut impl Source, cell: &mut Span) -> Result<u64> {
+fn take_srid(source: &mut impl RowSource, cell: &mut Span) -> Result<u64> {
     if cell.len == 0 {
         Ok(0)
     } else {
@@ -68,7 +68,7 @@ struct WkbReader<'a, S> {
     big_endian: bool,
 }
 
-impl<'a, S: Source> WkbReader<'a, S> {
+impl<'a, S: RowSource> WkbReader<'a, S> {
     fn new(source: &'a mut S, rest: Span) -> Self {
         Self {
             source,

@@ -6,4 +6,4 @@ mod parameters;
 mod server;
 
 pub use self::parameters::Parameters;
-pub use self::server::{Scheme, ServerUrl};
+pub use self::server::{ServerUrl, UrlScheme};

@@ -11,10 +11,10 @@ use percent_encoding::percent_decode_str;
 use super::parameters::{Parameters, normalise};
 use crate::host::Host;
 use crate::password::{Password, mask_password};
-use crate::tls::{Identity, Mode, Settings};
+use crate::tls::{ClientIdentity, SslMode, TlsSettings};
 
 /// What a URL's scheme implies.
-pub struct Scheme {
+pub struct UrlScheme {
     pub name: &'static str,
     pub role: Role,
     pub port: u16,
@@ -27,13 +27,13 @@ pub struct ServerUrl {
     pub user: String,
     pub password: Option<Password>,
     pub hosts: Vec<Host>,
-    pub ssl: Settings,
+    pub ssl: TlsSettings,
 }
 
 impl ServerUrl {
     /// Reads `--source`.
     pub fn of_source(url: &str) -> Result<Self, Error> {
-        const MYSQL: Scheme = Scheme {
+        const MYSQL: UrlScheme = UrlScheme {
             name: "mysql",
             role: Role::Source,
             port: 3306,
@@ -63,7 +63,7 @@ impl ServerUrl {
     }
 
     /// Reads what follows the scheme. The parameters are those that remain.
-    pub fn parse(scheme: &Scheme, rest: &str) -> Result<(Self, Parameters), Error> {
+    pub fn parse(scheme: &UrlScheme, rest: &str) -> Result<(Self, Parameters), Error> {
         let (name, is_source) = (scheme.name, scheme.role == Role::Source);
         let subject = if is_source {
             "the --source URL".to_owned()
@@ -172,18 +172,18 @@ fn ssl_settings(
     url: &str,
     mode: Option<&str>,
     [ca, certificate, key]: [Option<PathBuf>; 3],
-) -> Result<Settings, Error> {
+) -> Result<TlsSettings, Error> {
     let invalid = |what: &str, remedy: &str| {
         Error::usage(format!("the {} URL {what}", role.option()), remedy)
     };
     let mode = match mode.map(normalise).as_deref() {
-        None if ca.is_some() => Mode::VerifyCa,
-        Some("disabled") => Mode::Disabled,
-        None => Mode::Unchosen,
-        Some("preferred") => Mode::Preferred,
-        Some("required") => Mode::Required,
-        Some("verify-ca") => Mode::VerifyCa,
-        Some("verify-identity") => Mode::VerifyIdentity,
+        None if ca.is_some() => SslMode::VerifyCa,
+        Some("disabled") => SslMode::Disabled,
+        None => SslMode::Unchosen,
+        Some("preferred") => SslMode::Preferred,
+        Some("required") => SslMode::Required,
+        Some("verify-ca") => SslMode::VerifyCa,
+        Some("verify-identity") => SslMode::VerifyIdentity,
         Some(_) => {
             return Err(invalid(
                 "has an unknown ssl-mode",
@@ -199,13 +199,13 @@ fn ssl_settings(
     }
     let identity = match (certificate, key) {
         (None, None) => None,
-        _ if mode == Mode::Disabled => {
+        _ if mode == SslMode::Disabled => {
             return Err(invalid(
                 "gives a client certificate, but ssl-mode=disabled",
                 "Choose another ssl-mode, or leave ssl-cert and ssl-key out",
             ));
         }
-        (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
+        (Some(certificate), Some(key)) => Some(ClientIdentity { certificate, key }),
         _ => {
             return Err(invalid(
                 "gives only one of ssl-cert and ssl-key",
@@ -213,7 +213,7 @@ fn ssl_settings(
             ));
         }
     };
-    Ok(Settings {
+    Ok(TlsSettings {
         role,
         mode,
         ca,
@@ -254,20 +254,20 @@ mod tests {
         }
     }
 
-    fn settings(parameters: &str) -> Result<Settings, Error> {
+    fn settings(parameters: &str) -> Result<TlsSettings, Error> {
         ServerUrl::of_source(&format!("mysql://u@h/?{parameters}")).map(|url| url.ssl)
     }
 
     #[test]
     fn reads_the_mode_in_any_spelling() {
         for (parameters, mode) in [
-            ("", Mode::Unchosen),
-            ("ssl-mode=DISABLED", Mode::Disabled),
-            ("ssl-mode=preferred", Mode::Preferred),
-            ("SSL_MODE=Required&", Mode::Required),
-            ("ssl-mode=VERIFY_CA", Mode::VerifyCa),
-            ("ssl-mode=verify-identity", Mode::VerifyIdentity),
-            ("ssl-ca=ca.pem", Mode::VerifyCa),
+            ("", SslMode::Unchosen),
+            ("ssl-mode=DISABLED", SslMode::Disabled),
+            ("ssl-mode=preferred", SslMode::Preferred),
+            ("SSL_MODE=Required&", SslMode::Required),
+            ("ssl-mode=VERIFY_CA", SslMode::VerifyCa),
+            ("ssl-mode=verify-identity", SslMode::VerifyIdentity),
+            ("ssl-ca=ca.pem", SslMode::VerifyCa),
         ] {
             assert_eq!(settings(parameters).unwrap().mode, mode, "{parameters}");
         }
@@ -276,7 +276,7 @@ mod tests {
     #[test]
     fn keeps_the_spelling_of_paths() {
         let ssl = settings("ssl_ca=/My_CA%40%26+.pem&ssl-cert=C&ssl-key=K=").unwrap();
-        let Identity { certificate, key } = ssl.identity.unwrap();
+        let ClientIdentity { certificate, key } = ssl.identity.unwrap();
         assert_eq!(
             [ssl.ca.unwrap(), certificate, key],
             ["/My_CA@&+.pem", "C", "K="].map(PathBuf::from)

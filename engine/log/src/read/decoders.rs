@@ -9,7 +9,7 @@ use binspool_types::row::{TableLayout, TableName};
 use binspool_types::value::TableDecoder;
 
 use crate::disk::Disk;
-use crate::storage::{Address, FrameReader, Kind, LogFailure, LogId, RowsRecord, columns};
+use crate::storage::{Address, FrameReader, LogFailure, LogId, RecordKind, RowsRecord, columns};
 
 /// Roughly how much the decoders may take before they are dropped: enough for 20,000 tables of a few shapes.
 const CACHE_BYTES: usize = 20 << 20;
@@ -20,7 +20,7 @@ const BYTES_PER_TABLE: usize = 128;
 const READ_SIZE: usize = 8 << 10;
 
 pub(super) struct DecoderCache {
-    /// Its own window, so that a look back does not move the reader's.
+    /// The cache has its own window, so that a look back does not move the reader's.
     frames: FrameReader,
     /// The index of the decoder of some table that has the columns at each address.
     models: BTreeMap<Address, usize>,
@@ -141,10 +141,10 @@ impl DecoderCache {
         name: Option<TableName>,
     ) -> Result<TableLayout, LogFailure> {
         let Some(name) = name else {
-            let frame = self.frames.expect(disk, address, Kind::Table)?;
+            let frame = self.frames.expect(disk, address, RecordKind::Table)?;
             return Ok(self.frames.json(disk, &frame)?.0);
         };
-        let frame = self.frames.expect(disk, address, Kind::Columns)?;
+        let frame = self.frames.expect(disk, address, RecordKind::Columns)?;
         let (bytes, _) = self.frames.record(disk, &frame)?;
         columns::decode(bytes, name).map_err(LogFailure::at(address))
     }

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use binspool_types::error::ChangeError;
 
 use super::entry::Entry;
-use super::preview::{Advance, Preview};
-use super::reader::{Pass, ReadOptions, Reader, Step};
+use super::preview::{Preview, PreviewStep};
+use super::reader::{Pass, ReadOptions, ReadStep, Reader};
 use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,12 +33,12 @@ impl FromStr for Delivery {
 /// missed, and never follows the `last` of its transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EagerStep {
-    Read(Step),
+    Read(ReadStep),
     /// The sink is ahead from now on: uncommitted changes with this `txn` follow.
     Ahead(u64),
-    /// They are committed, and the reader goes on with this `index`.
+    /// The changes that were handed over are committed, and the reader goes on with this `index`.
     Confirmed(u64),
-    /// They do not count. The sink writes an undo marker for this `txn`.
+    /// The changes that were handed over are void. The sink writes an undo marker for this `txn`.
     Undone(u64),
 }
 
@@ -72,26 +72,30 @@ impl Eager {
             // A rollback removes segments, and others take their names.
             disk.close_files();
             match (advance?, preview.announced()) {
-                (Advance::Waits, _) => {}
-                (Advance::Cut, _) => return Ok(self.give_up()),
-                (Advance::Announces, Some(txn)) => return Ok(EagerStep::Ahead(txn)),
-                _ => return Ok(EagerStep::Read(Step::Worked)),
+                (PreviewStep::Waits, _) => {}
+                (PreviewStep::Cut, _) => return Ok(self.give_up()),
+                (PreviewStep::Announces, Some(txn)) => return Ok(EagerStep::Ahead(txn)),
+                _ => return Ok(EagerStep::Read(ReadStep::Worked)),
             }
         }
         // With a preview it is at most validating, which hands nothing over.
         let step = reader.visit(disk, visitor)?;
         let Some(preview) = &self.preview else {
-            if step == Step::CaughtUp && may_lead {
+            if step == ReadStep::CaughtUp && may_lead {
                 self.preview = Preview::open(disk, reader, &self.options);
                 disk.close_files();
             }
             let has_begun = self.preview.is_some();
-            return Ok(EagerStep::Read(if has_begun { Step::Worked } else { step }));
+            return Ok(EagerStep::Read(if has_begun {
+                ReadStep::Worked
+            } else {
+                step
+            }));
         };
         Ok(match (step, reader.pass) {
-            (Step::CaughtUp, _) if !may_lead => self.give_up(),
-            (Step::Worked, Pass::Between) if !is_waiting => self.give_up(),
-            (Step::Worked, Pass::Emit { .. }) => {
+            (ReadStep::CaughtUp, _) if !may_lead => self.give_up(),
+            (ReadStep::Worked, Pass::Between) if !is_waiting => self.give_up(),
+            (ReadStep::Worked, Pass::Emit { .. }) => {
                 let announced = preview.announced();
                 match announced.and_then(|_| preview.hand_back(disk, reader)) {
                     Some(index) => {
@@ -107,6 +111,6 @@ impl Eager {
 
     fn give_up(&mut self) -> EagerStep {
         let announced = self.preview.take().and_then(|it| it.announced());
-        announced.map_or(EagerStep::Read(Step::Worked), EagerStep::Undone)
+        announced.map_or(EagerStep::Read(ReadStep::Worked), EagerStep::Undone)
     }
 }

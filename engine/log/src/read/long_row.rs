@@ -5,7 +5,7 @@ use binspool_types::error::{ChangeError, Malformed};
 use binspool_types::value::pages::LongRow;
 
 use crate::disk::Disk;
-use crate::storage::{Address, Frame, FrameReader, Kind, LogFailure};
+use crate::storage::{Address, Frame, FrameReader, LogFailure, RecordKind};
 
 pub(super) struct LogRow<'a> {
     disk: &'a mut dyn Disk,
@@ -24,11 +24,11 @@ impl<'a> LogRow<'a> {
         frames: &'a mut FrameReader,
         address: Address,
     ) -> Result<Self, LogFailure> {
-        let first = frames.expect(disk, address, Kind::RowData)?;
+        let first = frames.expect(disk, address, RecordKind::RowData)?;
         let frame_size = frames.payload(&first).len() as u64;
         let (mut last, mut start) = (first.clone(), 0);
         while last.continues && last.span() == first.span() {
-            last = frames.expect(disk, last.end.address, Kind::RowData)?;
+            last = frames.expect(disk, last.end.address, RecordKind::RowData)?;
             start += frame_size;
         }
         if frame_size == 0
@@ -72,7 +72,8 @@ impl LongRow for LogRow<'_> {
             let index = offset / self.frame_size;
             let address = self.first.address.plus(index * self.first.span());
             self.current = (
-                self.frames.expect(self.disk, address, Kind::RowData)?,
+                self.frames
+                    .expect(self.disk, address, RecordKind::RowData)?,
                 index * self.frame_size,
             );
         }

@@ -14,6 +14,6 @@ mod seek;
 pub use self::batch::RowBatch;
 pub use self::eager::{Delivery, Eager, EagerStep};
 pub use self::entry::Entry;
-pub use self::reader::{ReadOptions, Reader, Step};
+pub use self::reader::{ReadOptions, ReadStep, Reader};
 pub use self::replay_state::ReplayState;
 pub use self::seek::SeekFailure;

@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::reader::{Pass, ReadOptions, Reader, is_inside_group, read_begin};
 use crate::disk::Disk;
 use crate::storage::{
-    Address, Frame, FrameReader, Kind, LogFailure, RowsRecord, Tail, segment_name,
+    Address, Frame, FrameReader, LogFailure, RecordKind, RowsRecord, Tail, segment_name,
 };
 
 /// Small, since a search starts with an empty window each time.
@@ -30,22 +30,22 @@ pub(super) struct Preview {
     next: Address,
     next_index: u64,
     /// The newest record that is emitted. It waits for another, since it may be the last.
-    held: Option<Held>,
+    held: Option<HeldRecord>,
     is_announced: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Held {
+struct HeldRecord {
     address: Address,
     index: u64,
 }
 
-pub(super) enum Advance {
+pub(super) enum PreviewStep {
     Worked,
     /// The next step hands over its first changes.
     Announces,
     Waits,
-    /// What it has read is no longer in the log.
+    /// What the preview has read is no longer in the log.
     Cut,
 }
 
@@ -54,7 +54,7 @@ enum Finding {
     Record,
     Progress(Tail),
     /// A record that is emitted, and that lets the one before it go.
-    Successor(Frame, Held),
+    Successor(Frame, HeldRecord),
 }
 
 impl Preview {
@@ -69,7 +69,7 @@ impl Preview {
         }
         let search_size = options.read_size.min(SEARCH_READ_SIZE);
         let mut frames = FrameReader::new(mark.log_id, search_size);
-        let frame = frames.expect(disk, mark.visible, Kind::Begin).ok()?;
+        let frame = frames.expect(disk, mark.visible, RecordKind::Begin).ok()?;
         let mut transaction = Transaction::default();
         let (gtid, end) = read_begin(disk, &mut frames, &frame, &mut transaction).ok()?;
         (transaction.txn, transaction.gtid) = (mark.next_txn, gtid);
@@ -98,18 +98,18 @@ impl Preview {
         &mut self,
         disk: &mut dyn Disk,
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
-    ) -> Result<Advance, ChangeError> {
+    ) -> Result<PreviewStep, ChangeError> {
         let found = if self.next < self.verified.address {
             self.read(disk).unwrap_or(Finding::Nothing)
         } else {
             self.search(disk)
         };
-        // Only after the reading, so that it vouches for what was read.
+        // This check comes after the read, so that it covers the bytes that were read.
         if !is_in_place(disk, self.verified) {
-            return Ok(Advance::Cut);
+            return Ok(PreviewStep::Cut);
         }
         match found {
-            Finding::Nothing => return Ok(Advance::Waits),
+            Finding::Nothing => return Ok(PreviewStep::Waits),
             Finding::Record => {}
             Finding::Progress(end) => {
                 self.verified = end;
@@ -118,13 +118,13 @@ impl Preview {
             }
             Finding::Successor(..) if !self.is_announced => {
                 self.is_announced = true;
-                return Ok(Advance::Announces);
+                return Ok(PreviewStep::Announces);
             }
             Finding::Successor(frame, successor) => {
                 return self.release(disk, &frame, successor, visitor);
             }
         }
-        Ok(Advance::Worked)
+        Ok(PreviewStep::Worked)
     }
 
     fn search(&mut self, disk: &mut dyn Disk) -> Finding {
@@ -138,7 +138,7 @@ impl Preview {
                 return Finding::Nothing;
             };
             self.searched = frame.end;
-            if frame.kind == Kind::Progress && !frame.continues {
+            if frame.kind == RecordKind::Progress && !frame.continues {
                 return Finding::Progress(frame.end);
             }
         }
@@ -153,11 +153,11 @@ impl Preview {
         self.reader.next = frame.end.address;
         let count = self.count(&frame)?;
         if count > 0 && self.reader.is_emitted(disk, &frame)? {
-            // It is read while its line is written, so a cut could leave half a line.
-            if frame.kind == Kind::LongRow {
+            // A long row is read while its line is written, so a cut could leave half a line.
+            if frame.kind == RecordKind::LongRow {
                 return Ok(Finding::Nothing);
             }
-            let this = Held {
+            let this = HeldRecord {
                 address: frame.address,
                 index: self.next_index,
             };
@@ -178,10 +178,12 @@ impl Preview {
     /// How many changes the record holds, emitted or not.
     fn count(&self, frame: &Frame) -> Result<u64, LogFailure> {
         match frame.kind {
-            Kind::Statement => Ok(1),
-            Kind::Rows | Kind::LongRow => RowsRecord::decode(self.reader.frames.payload(frame))
-                .map(|(record, _)| record.head.count)
-                .map_err(LogFailure::at(frame.address)),
+            RecordKind::Statement => Ok(1),
+            RecordKind::Rows | RecordKind::LongRow => {
+                RowsRecord::decode(self.reader.frames.payload(frame))
+                    .map(|(record, _)| record.head.count)
+                    .map_err(LogFailure::at(frame.address))
+            }
             _ => Ok(0),
         }
     }
@@ -191,9 +193,9 @@ impl Preview {
         &mut self,
         disk: &mut dyn Disk,
         frame: &Frame,
-        successor: Held,
+        successor: HeldRecord,
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
-    ) -> Result<Advance, ChangeError> {
+    ) -> Result<PreviewStep, ChangeError> {
         let ordinal = Ordinal {
             index: self.held.map_or(0, |held| held.index),
             last: false,
@@ -204,11 +206,11 @@ impl Preview {
             visitor(entry)
         });
         if !is_visited {
-            return Ok(Advance::Waits);
+            return Ok(PreviewStep::Waits);
         }
         emitted?;
         self.held = Some(successor);
-        Ok(Advance::Worked)
+        Ok(PreviewStep::Worked)
     }
 
     /// If `committed` is about to emit this very group under this number, moves it past what was

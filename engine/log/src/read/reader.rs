@@ -19,8 +19,8 @@ use super::seek::{Deleted, SeekFailure, seek};
 use crate::disk::Disk;
 use crate::format1;
 use crate::storage::{
-    Address, Begin, Commit, Frame, FrameReader, Kind, LogFailure, Mark, RowsRecord, SegmentHeader,
-    Tail,
+    Address, Begin, Commit, Frame, FrameReader, LogFailure, Mark, RecordKind, RowsRecord,
+    SegmentHeader, Tail,
 };
 
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Default for ReadOptions {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ReadStep {
     /// There may be more.
     Worked,
     /// All that is committed has been handed over. A later step looks for more.
@@ -171,19 +171,19 @@ impl Reader {
         &mut self,
         disk: &mut dyn Disk,
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
-    ) -> Result<Step, ChangeError> {
+    ) -> Result<ReadStep, ChangeError> {
         if matches!(self.pass, Pass::Between) && self.next >= self.mark.visible {
             return Ok(self.look_for_more(disk)?);
         }
         match self.handle_record(disk, visitor) {
-            Ok(()) => Ok(Step::Worked),
+            Ok(()) => Ok(ReadStep::Worked),
             Err(ChangeError::Failed(error)) => Ok(self.explain(disk, error)?),
             Err(error) => Err(error),
         }
     }
 
     /// Files that retention or a repair has changed under this reader are not damaged.
-    fn explain(&mut self, disk: &mut dyn Disk, error: Error) -> Result<Step, Error> {
+    fn explain(&mut self, disk: &mut dyn Disk, error: Error) -> Result<ReadStep, Error> {
         let Ok(Some(mark)) = Mark::read(disk) else {
             return Err(error);
         };
@@ -202,7 +202,7 @@ impl Reader {
         }
         if !self.has_handed_over {
             self.pass = Pass::Between;
-            return Ok(Step::Reopen);
+            return Ok(ReadStep::Reopen);
         }
         if mark.epoch == self.mark.epoch {
             return Err(error);
@@ -225,14 +225,24 @@ impl Reader {
         let frame = self.frames.next(disk, self.next)?;
         self.next = frame.end.address;
         match (self.pass, frame.kind) {
-            (Pass::Between, Kind::Begin) => self.begin(disk, &frame, None)?,
-            (Pass::Between | Pass::Validate { .. }, Kind::Commit) => self.commit(disk, &frame)?,
-            (Pass::Between, Kind::Update | Kind::Checkpoint) => self.note(disk, &frame)?,
-            (_, Kind::Optional) => {}
+            (Pass::Between, RecordKind::Begin) => self.begin(disk, &frame, None)?,
+            (Pass::Between | Pass::Validate { .. }, RecordKind::Commit) => {
+                self.commit(disk, &frame)?
+            }
+            (Pass::Between, RecordKind::Update | RecordKind::Checkpoint) => {
+                self.note(disk, &frame)?
+            }
+            (_, RecordKind::Optional) => {}
             (Pass::Between, _) => return Err(frame.misplaced().into()),
             (_, kind) if !is_inside_group(kind) => return Err(frame.misplaced().into()),
-            (_, Kind::Table | Kind::Columns | Kind::RowData | Kind::Savepoint | Kind::Progress) => {
-            }
+            (
+                _,
+                RecordKind::Table
+                | RecordKind::Columns
+                | RecordKind::RowData
+                | RecordKind::Savepoint
+                | RecordKind::Progress,
+            ) => {}
             (
                 Pass::Validate {
                     first,
@@ -274,7 +284,7 @@ impl Reader {
         Ok(())
     }
 
-    fn look_for_more(&mut self, disk: &mut dyn Disk) -> Result<Step, Error> {
+    fn look_for_more(&mut self, disk: &mut dyn Disk) -> Result<ReadStep, Error> {
         let mark = Mark::read(disk)?.filter(|mark| mark.log_id == self.mark.log_id);
         let mark = mark.ok_or_else(|| {
             Error::needs_person(
@@ -283,16 +293,16 @@ impl Reader {
             )
         })?;
         if mark.epoch != self.mark.epoch {
-            return Ok(Step::Reopen);
+            return Ok(ReadStep::Reopen);
         }
         if mark.visible > self.mark.visible {
             self.mark = mark;
             self.frames.set_limit(mark.visible);
         }
         Ok(if self.next < self.mark.visible {
-            Step::Worked
+            ReadStep::Worked
         } else {
-            Step::CaughtUp
+            ReadStep::CaughtUp
         })
     }
 
@@ -301,7 +311,7 @@ impl Reader {
         let Some(replay) = &mut self.replay else {
             return Ok(());
         };
-        let end = if frame.kind == Kind::Update {
+        let end = if frame.kind == RecordKind::Update {
             let (update, end) = self.frames.json(disk, frame)?;
             replay.pass_update(update);
             end
@@ -372,7 +382,7 @@ impl Reader {
         }
         match changes_at {
             Some(prepared) => {
-                let begin = self.frames.expect(disk, prepared, Kind::Begin)?;
+                let begin = self.frames.expect(disk, prepared, RecordKind::Begin)?;
                 self.begin(disk, &begin, Some(end.address))?;
             }
             None => self.start_emitting(end.address),
@@ -417,7 +427,7 @@ impl Reader {
         disk: &mut dyn Disk,
         frame: &Frame,
     ) -> Result<bool, LogFailure> {
-        if frame.kind == Kind::Statement {
+        if frame.kind == RecordKind::Statement {
             return Ok(self.statement(disk, frame)?.is_some());
         }
         let (record, _) = RowsRecord::decode(self.frames.payload(frame))
@@ -431,7 +441,7 @@ impl Reader {
             .is_some())
     }
 
-    /// `None` if the options leaves it out.
+    /// `None` if the options leave the statement out.
     fn statement(
         &mut self,
         disk: &mut dyn Disk,
@@ -463,7 +473,7 @@ impl Reader {
         ordinal: Ordinal,
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
     ) -> Result<u64, ChangeError> {
-        if frame.kind == Kind::Statement {
+        if frame.kind == RecordKind::Statement {
             if let Some(statement) = self.statement(disk, frame)? {
                 self.has_handed_over = true;
                 let changes = Changes {
@@ -511,7 +521,7 @@ impl Reader {
                 ordinal,
                 |head, run, ordinal| hand_over_rows(head, RowData::InMemory(run), ordinal),
             )?;
-        } else if frame.kind == Kind::Rows {
+        } else if frame.kind == RecordKind::Rows {
             hand_over_rows(&record.head, RowData::InMemory(bytes), ordinal)?;
         } else {
             // Reading the row moves the window that the head lies in.
@@ -540,9 +550,13 @@ pub(super) fn read_begin(
     Ok((gtid, end))
 }
 
-pub(super) fn is_inside_group(kind: Kind) -> bool {
+pub(super) fn is_inside_group(kind: RecordKind) -> bool {
     !matches!(
         kind,
-        Kind::Begin | Kind::Commit | Kind::Update | Kind::Checkpoint | Kind::SegmentEnd
+        RecordKind::Begin
+            | RecordKind::Commit
+            | RecordKind::Update
+            | RecordKind::Checkpoint
+            | RecordKind::SegmentEnd
     )
 }

@@ -10,7 +10,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::disk::Disk;
-use crate::storage::{Address, Commit, FrameReader, Kind, LogFailure, Mark, SegmentHeader, State};
+use crate::storage::{
+    Address, Commit, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
+};
 
 /// An `Update` record without its definitions.
 #[derive(Deserialize)]
@@ -21,7 +23,7 @@ pub(super) struct SourceUpdate {
 #[derive(Debug, Default)]
 pub struct ReplayState {
     /// `None` until the reader has passed the log's beginning or a checkpoint.
-    state: Option<State>,
+    state: Option<LogState>,
     /// Where the source stood before each prepared XA transaction that the reader has passed.
     prepared_after: BTreeMap<XaId, SourceCursor>,
 }
@@ -41,9 +43,9 @@ impl ReplayState {
     ) -> Result<(Self, Address), LogFailure> {
         for segment in (mark.first_segment..=entry.segment).rev() {
             let start = SegmentHeader::first_frame(segment);
-            let state = (segment == 1).then(State::default);
+            let state = (segment == 1).then(LogState::default);
             if state.is_some()
-                || start < mark.visible && frames.next(disk, start)?.kind == Kind::Checkpoint
+                || start < mark.visible && frames.next(disk, start)?.kind == RecordKind::Checkpoint
             {
                 let prepared_after = BTreeMap::new();
                 let replay = Self {
@@ -56,7 +58,7 @@ impl ReplayState {
         Ok((Self::default(), entry))
     }
 
-    pub fn state(&self) -> Option<&State> {
+    pub fn state(&self) -> Option<&LogState> {
         self.state.as_ref()
     }
 
@@ -76,7 +78,7 @@ impl ReplayState {
     /// that is heard of its row. `snapshot` has the tables that this run copies.
     pub fn may_lack_rows(&self, table: &TableName, snapshot: Option<&Filter>) -> bool {
         let is_wanted = || snapshot.is_some_and(|tables| tables.captures(table));
-        let Some(State { copies, .. }) = &self.state else {
+        let Some(LogState { copies, .. }) = &self.state else {
             return is_wanted();
         };
         let current = copies.current.as_ref();
@@ -86,7 +88,7 @@ impl ReplayState {
             || (current.is_some_and(|it| !it.is_marked) || is_wanted()) && !copies.done.contains(table)
     }
 
-    pub(super) fn pass_checkpoint(&mut self, state: State<IgnoredAny>) {
+    pub(super) fn pass_checkpoint(&mut self, state: LogState<IgnoredAny>) {
         self.state = Some(state.without_catalog());
     }
 

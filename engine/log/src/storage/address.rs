@@ -1,4 +1,4 @@
-//! Places in the log.
+//! Addresses in the log, and the names of its segments.
 
 use std::fmt;
 
@@ -6,7 +6,22 @@ use binspool_types::bytes::{Fields, put_varint};
 use binspool_types::error::Malformed;
 use serde::{Deserialize, Serialize};
 
-use super::segment::segment_name;
+const EXTENSION: &str = ".seg";
+const NAME_DIGITS: usize = 12;
+
+pub fn segment_name(segment: u64) -> String {
+    format!("{segment:0NAME_DIGITS$}{EXTENSION}")
+}
+
+pub(super) fn parse_segment_name(name: &str) -> Option<u64> {
+    let digits = name
+        .strip_suffix(EXTENSION)
+        .filter(|digits| digits.len() == NAME_DIGITS)?;
+    digits
+        .bytes()
+        .all(|digit| digit.is_ascii_digit())
+        .then(|| digits.parse().ok())?
+}
 
 /// A byte of a segment. Segments count from 1, so the default comes before every frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use binspool_mysql::chunk::Scan;
 use binspool_mysql::key::Key;
 use binspool_types::charset::Charset;
 use binspool_types::row::TableName;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Copies {
-    /// The log has had every row of these.
+    /// The tables that the log has had every row of.
     pub done: BTreeSet<TableName>,
     pub current: Option<Copying>,
     /// What `resnapshot` has asked for, and no copy has begun for since.
@@ -30,15 +31,6 @@ pub struct Copying {
     /// Rows that the log has had only parts of.
     pub to_read_again: BTreeSet<Key>,
     pub rows: u64,
-}
-
-/// The part of the table that is still to be read in key order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scan {
-    pub after: Option<Key>,
-    /// The highest key at some moment of the copy. Rows above it come by the binlog.
-    pub up_to: Option<Key>,
-    pub is_over: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +71,7 @@ impl Copies {
         self.done.is_empty() && self.current.is_none() && self.requested.is_empty()
     }
 
-    /// Every table that it knows something of.
+    /// Every table that is copied, being copied or requested.
     pub fn tables(&self) -> impl Iterator<Item = &TableName> {
         let current = self.current.iter().map(|current| &current.table);
         self.done.iter().chain(current).chain(&self.requested)

@@ -13,7 +13,7 @@ const MAGIC: &[u8; 8] = b"BINSCURS";
 const EXTENSION: &str = ".cursor";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// Where it lies, its `next_txn` and its `is_ahead`.
+/// Where the copy lies, its `next_txn` and its `is_ahead`.
 type SoundCopy = (Slot, u64, bool);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub enum CursorOwner {
 }
 
 impl CursorOwner {
-    /// The stem of its files. Any name makes a safe one.
+    /// The stem of the cursor's file names. It is safe for any owner's name.
     pub fn file_stem(&self) -> String {
         match self {
             Self::Consumer(name) => format!("consumer-{}", utf8_percent_encode(name, ESCAPED)),

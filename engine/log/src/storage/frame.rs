@@ -14,7 +14,7 @@ pub(super) const CONTINUES: u8 = 0x80;
 const FIRST_OPTIONAL_KIND: u8 = 0x40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RecordKind {
     Begin = 1,
     /// Only format 1 wrote it: a table's name and columns, as JSON.
     Table = 2,
@@ -33,7 +33,7 @@ pub enum Kind {
     Optional = FIRST_OPTIONAL_KIND as isize,
 }
 
-impl Kind {
+impl RecordKind {
     pub(super) fn from_byte(byte: u8) -> Option<Self> {
         Some(match byte & !CONTINUES {
             1 => Self::Begin,

@@ -7,7 +7,7 @@ use binspool_types::bytes::little_endian;
 use binspool_types::error::Malformed;
 use serde::de::DeserializeOwned;
 
-use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, Kind, MAX_PAYLOAD, frame_crc};
+use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, MAX_PAYLOAD, RecordKind, frame_crc};
 use super::record::{from_json, read_json};
 use super::{Address, LogFailure, LogId, SegmentHeader, Tail, segment_name};
 use crate::disk::Disk;
@@ -15,7 +15,7 @@ use crate::disk::Disk;
 /// A frame whose CRC is right. Its payload is in the reader's window until the next read.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    pub kind: Kind,
+    pub kind: RecordKind,
     /// The next frame belongs to the same record.
     pub continues: bool,
     pub address: Address,
@@ -67,7 +67,7 @@ impl FrameReader {
             SegmentHeader::read(disk, self.log_id, 1)?;
         }
         let frame = self.read(disk, address)?;
-        if frame.kind != Kind::SegmentEnd {
+        if frame.kind != RecordKind::SegmentEnd {
             return Ok(frame);
         }
         let segment = address.segment.saturating_add(1);
@@ -114,7 +114,7 @@ impl FrameReader {
         }
         let payload_start = start + CRC_SIZE + HEAD_SIZE;
         Ok(Frame {
-            kind: Kind::from_byte(covered[3])
+            kind: RecordKind::from_byte(covered[3])
                 .ok_or_else(|| unsound("a frame is of an unknown kind"))?,
             continues: covered[3] & CONTINUES != 0,
             address,
@@ -215,7 +215,8 @@ impl FrameReader {
             let value = from_json(self.payload(first)).map_err(LogFailure::at(first.address))?;
             return Ok((value, first.end));
         }
-        // A checkpoint can be as large as the schema, so its frames are not joined.
+        // A checkpoint can be as large as the schema, so its frames are not joined, and it needs the memory.
+        self.joined = Vec::new();
         let mut record = RecordBytes {
             frames: self,
             disk,
@@ -234,7 +235,7 @@ impl FrameReader {
         &mut self,
         disk: &mut dyn Disk,
         address: Address,
-        kind: Kind,
+        kind: RecordKind,
     ) -> Result<Frame, LogFailure> {
         let frame = self.next(disk, address)?;
         if frame.kind != kind {

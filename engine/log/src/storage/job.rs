@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 
 use super::block::Slot;
-use super::retention::Review;
+use super::retention::RetentionReview;
 use super::{
-    Address, FoundSavepoint, LogFailure, LogId, MARK_FILE, Mark, Recovered, Verdict, recovery,
-    savepoint, segment_name,
+    Address, FoundSavepoint, LogFailure, LogId, MARK_FILE, Mark, Recovered, RetentionDecision,
+    recovery, savepoint, segment_name,
 };
 use crate::disk::{self, Disk};
 
@@ -29,7 +29,7 @@ pub(super) enum Op {
     SyncDirectory,
     WriteMark(Mark, Slot),
     SyncMark,
-    Review(Review),
+    Review(RetentionReview),
     FindSavepoint {
         log_id: LogId,
         newest: Address,
@@ -51,7 +51,7 @@ pub enum Outcome {
     Done,
     Recovered(Box<Recovered>),
     Searched(Option<FoundSavepoint>),
-    Reviewed(Verdict),
+    Reviewed(RetentionDecision),
     Failed(LogFailure),
 }
 

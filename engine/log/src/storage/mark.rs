@@ -6,7 +6,9 @@ use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 
 use super::block::{self, Slot};
-use super::{Address, FrameReader, Kind, LogFailure, LogId, SegmentHeader, State, segments};
+use super::{
+    Address, FrameReader, LogFailure, LogId, LogState, RecordKind, SegmentHeader, segments,
+};
 use crate::disk::{self, Disk};
 
 pub const MARK_FILE: &str = "mark";
@@ -66,7 +68,7 @@ impl Mark {
     /// The log now ends at `end`, between transactions. What was fetched again becomes visible all
     /// at once, when it has proved to be the same transactions under the same numbers.
     #[inline]
-    pub(super) fn advance(&mut self, end: Address, state: &State) {
+    pub(super) fn advance(&mut self, end: Address, state: &LogState) {
         self.committed = end;
         if !self.is_refetching || (state.next_txn(), state.digest) == (self.next_txn, self.digest) {
             (self.visible, self.next_txn, self.digest, self.is_refetching) =
@@ -92,7 +94,11 @@ impl Mark {
         let mut frames = FrameReader::new(self.log_id, SegmentHeader::SIZE);
         let newest_first = segments(disk)?.into_iter().rev();
         for segment in newest_first.filter(|&segment| segment <= self.visible.segment) {
-            match frames.expect(disk, SegmentHeader::first_frame(segment), Kind::Checkpoint) {
+            match frames.expect(
+                disk,
+                SegmentHeader::first_frame(segment),
+                RecordKind::Checkpoint,
+            ) {
                 Err(LogFailure::Unsound(..)) => {}
                 found => return Ok(found?.address),
             }

@@ -10,10 +10,10 @@ use super::Address;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prepared {
     pub id: XaId,
-    /// Its `Begin`, if it has changes.
+    /// The transaction's `Begin` record, if it has changes.
     pub begin: Option<Address>,
     pub changes: u64,
-    /// It may change a key with a partial row image.
+    /// The transaction may change a key with a partial row image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves_parts: bool,
     /// A digest of the filters, if they may have kept some of its rows out.
@@ -26,7 +26,7 @@ pub struct Prepared {
 #[serde(from = "Vec<Prepared>", into = "Vec<Prepared>")]
 pub struct PreparedSet {
     by_id: BTreeMap<XaId, Prepared>,
-    /// Those that have changes, in the log's order.
+    /// The prepared transactions that have changes, in the log's order.
     by_address: BTreeSet<(Address, XaId)>,
 }
 
@@ -39,7 +39,7 @@ impl PreparedSet {
         self.by_id.get(id)
     }
 
-    /// The first that has changes, and where they begin.
+    /// The first prepared transaction that has changes, and where they begin.
     pub fn oldest(&self) -> Option<&(Address, XaId)> {
         self.by_address.first()
     }

@@ -2,12 +2,12 @@
 //!
 //! Decoders ignore trailing bytes and unknown keys, which leaves later releases room.
 
-use binspool_mysql::position::{Fingerprint, Place, SourceCursor};
+use binspool_mysql::position::{EventBoundary, Fingerprint, SourceCursor};
 use binspool_mysql::schema::{Catalog, CatalogEdit};
 use binspool_mysql::signature::Signature;
 use binspool_types::bytes::{Fields, put_sized, put_varint};
 use binspool_types::error::Malformed;
-use binspool_types::gtid::{Gtid, Source};
+use binspool_types::gtid::{Gtid, GtidSource};
 use binspool_types::row::{RowOp, RowsHead};
 use binspool_types::serde_util::is_default;
 use binspool_types::xa::XaId;
@@ -149,16 +149,16 @@ impl<'a> RowsRecord<'a> {
 /// Ends a source transaction. One that left nothing in the log has no `Begin`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Commit {
-    /// Zero if it makes no change visible.
+    /// Zero if the commit makes no change visible.
     pub txn: u64,
     /// How many changes the log has made visible, these included.
     pub total_changes: u64,
     pub timestamp: u32,
     pub xid: Option<u64>,
     pub gtid: Option<Gtid>,
-    /// It is no new transaction of the source: the log held it already, or a snapshot made it.
+    /// The group is no new transaction of the source: the log held it already, or a snapshot made it.
     pub repeated: bool,
-    pub place: Place,
+    pub place: EventBoundary,
     pub signature: Option<Signature>,
     pub effects: Effects,
 }
@@ -247,7 +247,7 @@ impl Commit {
         let flags = fields.u8()?;
         let has = |flag| flags & flag != 0;
         let (txn, total_changes, timestamp) = (fields.varint()?, fields.varint()?, small(fields)?);
-        let mut place = Place {
+        let mut place = EventBoundary {
             offset: fields.varint()?,
             seekable: small(fields)?,
             after: None,
@@ -327,8 +327,8 @@ impl Update {
 
 /// Says that the open group is verified up to here, and holds what it takes to go on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    pub place: Place,
+pub struct ProgressRecord {
+    pub place: EventBoundary,
     pub changes: u64,
     pub savepoint: Option<Address>,
     /// The bodies of the current statement's table map events.
@@ -338,7 +338,7 @@ pub struct Progress {
     pub filters: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyChange>,
-    /// It may have changed a key with a partial row image.
+    /// The group may have changed a key with a partial row image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves_parts: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -375,7 +375,7 @@ fn read_gtid(fields: &mut Fields<'_>) -> Result<Option<Gtid>, Malformed> {
     Ok(match fields.u8()? {
         0 => None,
         1 => Some(Gtid::MySql {
-            source: Source::new(fields.array()?, fields.sized()?)?,
+            source: GtidSource::new(fields.array()?, fields.sized()?)?,
             number: fields.varint()?,
         }),
         2 => Some(Gtid::MariaDb {

@@ -13,12 +13,12 @@ use std::ops::Range;
 
 use binspool_types::error::{Error, Malformed};
 
+use super::address::parse_segment_name;
 use super::block::Slot;
 use super::replay::Replay;
 use super::retention::SegmentSizes;
-use super::segment::parse_segment_name;
 use super::{
-    Address, LogFailure, LogId, MARK_FILE, Mark, OpenGroup, SegmentHeader, State, Tail,
+    Address, LogFailure, LogId, LogState, MARK_FILE, Mark, OpenGroup, SegmentHeader, Tail,
     segment_name, segments,
 };
 use crate::disk::{self, Disk};
@@ -28,7 +28,7 @@ const HARMLESS_FILES: [&str; 3] = ["lock", "mark.new", "lost+found"];
 
 #[derive(Debug)]
 pub struct Recovered {
-    pub state: State,
+    pub state: LogState,
     /// A transaction that can go on from its last progress record.
     pub open: Option<OpenGroup>,
     pub mark: Mark,

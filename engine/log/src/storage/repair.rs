@@ -11,7 +11,7 @@ use super::{Address, Cursor, LogFailure, LogId, Mark, SegmentHeader, segment_nam
 use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verified {
+pub struct VerifyReport {
     pub segments: u64,
     pub next_txn: u64,
     /// The other copy serves, and the next `run` writes both anew.
@@ -36,7 +36,7 @@ pub enum Repaired {
 }
 
 /// Checks every retained frame up to the mark. Capture may run meanwhile.
-pub fn verify(disk: &mut dyn Disk, read_size: usize) -> Result<Verified, LogFailure> {
+pub fn verify(disk: &mut dyn Disk, read_size: usize) -> Result<VerifyReport, LogFailure> {
     loop {
         let mark = Mark::read(disk)?.ok_or(LogFailure::NoMark)?;
         let checked =
@@ -49,7 +49,7 @@ pub fn verify(disk: &mut dyn Disk, read_size: usize) -> Result<Verified, LogFail
                 Mark::read_copies(disk)
                     .map(|copies| copies.into_iter().flatten().any(|copy| copy.is_none()))
             };
-            return Ok(Verified {
+            return Ok(VerifyReport {
                 segments: mark
                     .committed
                     .segment

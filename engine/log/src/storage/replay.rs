@@ -3,8 +3,8 @@
 use binspool_types::gtid::Gtid;
 
 use super::{
-    Address, Begin, Commit, Frame, FrameReader, Kind, LogFailure, Mark, Progress, SegmentHeader,
-    State, Tail,
+    Address, Begin, Commit, Frame, FrameReader, LogFailure, LogState, Mark, ProgressRecord,
+    RecordKind, SegmentHeader, Tail,
 };
 use crate::disk::Disk;
 
@@ -16,12 +16,12 @@ pub struct OpenGroup {
     /// Where it starts in the binlog.
     pub offset: u64,
     pub gtid: Option<Gtid>,
-    pub progress: Progress,
+    pub progress: ProgressRecord,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Replay {
-    pub state: State,
+    pub state: LogState,
     /// The end of the last record after which no group was open.
     pub boundary: Tail,
     /// A group after that, as of its last progress record, and where that record ends.
@@ -77,7 +77,7 @@ impl Replay {
         let unsound = LogFailure::at(frame.address);
         self.since_checkpoint += frame.span();
         let end = match (frame.kind, &self.begin) {
-            (Kind::Checkpoint, None) => {
+            (RecordKind::Checkpoint, None) => {
                 let (state, end) = frames.json(disk, frame)?;
                 (self.state, self.has_state) = (state, true);
                 self.mark.checkpoint = frame.address;
@@ -86,24 +86,24 @@ impl Replay {
                 end
             }
             _ if !self.has_state => return Ok(frame.end),
-            (Kind::Update, None) => {
+            (RecordKind::Update, None) => {
                 let (update, end) = frames.json(disk, frame)?;
                 self.state.apply_update(update);
                 end
             }
-            (Kind::Commit, _) => {
+            (RecordKind::Commit, _) => {
                 let (bytes, end) = frames.record(disk, frame)?;
                 self.state
                     .apply_commit(Commit::decode(bytes).map_err(unsound)?);
                 end
             }
-            (Kind::Begin, None) => {
+            (RecordKind::Begin, None) => {
                 let (bytes, end) = frames.record(disk, frame)?;
                 let (begin, gtid) = Begin::decode(bytes).map_err(unsound)?;
                 self.begin = Some((frame.address, begin.offset, gtid));
                 return Ok(end);
             }
-            (Kind::Progress, Some((begin, offset, gtid))) => {
+            (RecordKind::Progress, Some((begin, offset, gtid))) => {
                 let (progress, end) = frames.json(disk, frame)?;
                 self.open = Some((
                     OpenGroup {
@@ -118,16 +118,16 @@ impl Replay {
                 return Ok(end);
             }
             (
-                Kind::Table
-                | Kind::Columns
-                | Kind::Rows
-                | Kind::LongRow
-                | Kind::RowData
-                | Kind::Statement
-                | Kind::Savepoint,
+                RecordKind::Table
+                | RecordKind::Columns
+                | RecordKind::Rows
+                | RecordKind::LongRow
+                | RecordKind::RowData
+                | RecordKind::Statement
+                | RecordKind::Savepoint,
                 Some(_),
             )
-            | (Kind::Optional, _) => {
+            | (RecordKind::Optional, _) => {
                 return Ok(frame.end);
             }
             _ => return Err(frame.misplaced()),

@@ -95,7 +95,7 @@ impl SegmentSizes {
 
 /// A question for the disk: how far may the history's start move?
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Review {
+pub(super) struct RetentionReview {
     pub mark: Mark,
     /// By size, the history may start here.
     pub by_size: u64,
@@ -107,7 +107,7 @@ pub(super) struct Review {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct RetentionDecision {
     pub(super) first_segment: u64,
     /// The segments before this one can be removed.
     pub(super) keep_from: u64,
@@ -117,8 +117,8 @@ pub struct Verdict {
     pub(super) committed: Address,
 }
 
-impl Review {
-    pub fn run(&self, disk: &mut dyn Disk) -> Result<Verdict, LogFailure> {
+impl RetentionReview {
+    pub fn run(&self, disk: &mut dyn Disk) -> Result<RetentionDecision, LogFailure> {
         let mark = &self.mark;
         // A damaged cursor holds everything.
         let cursors = Cursor::list(disk, mark.log_id)?;
@@ -146,7 +146,7 @@ impl Review {
         let last = SegmentHeader::read(disk, mark.log_id, mark.visible.segment)?;
         let checkpoint = mark.visible_checkpoint(disk)?;
         let needed = |header: SegmentHeader| header.oldest_needed.min(checkpoint.segment);
-        Ok(Verdict {
+        Ok(RetentionDecision {
             first_segment: first.segment,
             keep_from: needed(first),
             floor: needed(last),

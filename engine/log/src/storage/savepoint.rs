@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, FrameReader, Kind, LogFailure, LogId, Tail};
+use super::{Address, FrameReader, LogFailure, LogId, RecordKind, Tail};
 use crate::disk::Disk;
 
 const READ_SIZE: usize = 512;
@@ -32,7 +32,7 @@ pub(super) fn find(
     let mut frames = FrameReader::new(log_id, READ_SIZE);
     let mut next = Some(newest);
     while let Some(address) = next {
-        let frame = frames.expect(disk, address, Kind::Savepoint)?;
+        let frame = frames.expect(disk, address, RecordKind::Savepoint)?;
         let (savepoint, end): (Savepoint, _) = frames.json(disk, &frame)?;
         if savepoint.name == name {
             return Ok(Some(FoundSavepoint {

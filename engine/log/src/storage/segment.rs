@@ -1,30 +1,15 @@
-//! Segment files: their names and their headers.
+//! Segment files and their headers.
 
 use std::io;
 
 use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 
+use super::address::{parse_segment_name, segment_name};
 use super::{Address, LogFailure, LogId, block};
 use crate::disk::Disk;
 
 const MAGIC: &[u8; 8] = b"BINSPOOL";
-const EXTENSION: &str = ".seg";
-const NAME_DIGITS: usize = 12;
-
-pub fn segment_name(segment: u64) -> String {
-    format!("{segment:0NAME_DIGITS$}{EXTENSION}")
-}
-
-pub(super) fn parse_segment_name(name: &str) -> Option<u64> {
-    let digits = name
-        .strip_suffix(EXTENSION)
-        .filter(|digits| digits.len() == NAME_DIGITS)?;
-    digits
-        .bytes()
-        .all(|digit| digit.is_ascii_digit())
-        .then(|| digits.parse().ok())?
-}
 
 /// The numbers of the segments that exist, rising.
 pub fn segments(disk: &mut dyn Disk) -> io::Result<Vec<u64>> {

@@ -10,17 +10,17 @@ use super::{Commit, Copies, PreparedSet, Update};
 
 /// A reader that needs no definitions passes over them, with `IgnoredAny` for `C`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct State<C = Catalog> {
+pub struct LogState<C = Catalog> {
     pub last_txn: u64,
     pub total_changes: u64,
-    /// Of which transactions got which numbers, so that a history fetched again can be compared.
+    /// A digest of which transactions got which numbers, so that a history fetched again can be compared.
     pub digest: u64,
     /// The source's time at the last commit, in seconds since 1970.
     pub timestamp: u32,
     /// `None` until the log has begun.
     pub source: Option<SourceCursor>,
     pub prepared: PreparedSet,
-    /// The CRC of the last `--schema` file taken in. A file describes one moment, so it serves once.
+    /// The CRC of the last `--schema` file taken in. A file describes one moment, so it is applied only once.
     pub schema_file: Option<u32>,
     pub catalog: C,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -30,10 +30,10 @@ pub struct State<C = Catalog> {
     pub last_copy_txn: u64,
 }
 
-impl<C> State<C> {
+impl<C> LogState<C> {
     /// The same state with an empty catalog.
-    pub fn without_catalog(self) -> State {
-        State {
+    pub fn without_catalog(self) -> LogState {
+        LogState {
             last_txn: self.last_txn,
             total_changes: self.total_changes,
             digest: self.digest,
@@ -48,7 +48,7 @@ impl<C> State<C> {
     }
 }
 
-impl State {
+impl LogState {
     pub fn apply_commit(&mut self, commit: Commit) {
         if commit.txn != 0 {
             const PRIME: u64 = 0x100_0000_01b3;

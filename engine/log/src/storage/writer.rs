@@ -6,13 +6,13 @@ use binspool_types::bytes::{little_endian, take_up_to};
 use serde::Serialize;
 
 use super::block::Slot;
-use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, Kind, frame_crc};
+use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, RecordKind, frame_crc};
 use super::job::Op;
 use super::record::put_json;
-use super::retention::{Review, SegmentSizes};
+use super::retention::{RetentionReview, SegmentSizes};
 use super::{
-    Address, Commit, DiskJob, Mark, Recovered, Retention, SegmentHeader, State, Tail, Update,
-    Verdict,
+    Address, Commit, DiskJob, LogState, Mark, Recovered, Retention, RetentionDecision,
+    SegmentHeader, Tail, Update,
 };
 
 /// A checkpoint waits until the log has grown by this many times its size, and by most of a segment.
@@ -32,7 +32,7 @@ pub struct LogSizes {
 
 pub struct LogWriter {
     sizes: LogSizes,
-    pub state: State,
+    pub state: LogState,
     pub retention: Retention,
     /// Seconds since 1970.
     pub clock: u64,
@@ -157,7 +157,13 @@ impl LogWriter {
     /// Appends one frame whose payload is `head` then `body`, and returns its address.
     /// A record never spans segments, so a segment ends only before a record's first frame.
     #[inline]
-    pub fn frame(&mut self, kind: Kind, continues: bool, head: &[u8], body: &[u8]) -> Address {
+    pub fn frame(
+        &mut self,
+        kind: RecordKind,
+        continues: bool,
+        head: &[u8],
+        body: &[u8],
+    ) -> Address {
         // Readers take no segment without a record.
         let full_size = self.sizes.segment.max(SegmentHeader::SIZE as u64 + 1);
         if !self.in_record
@@ -208,7 +214,11 @@ impl LogWriter {
 
     /// Appends a record of any size, as `encode` writes it.
     #[inline]
-    pub fn record(&mut self, kind: Kind, encode: impl FnOnce(&State, &mut Vec<u8>)) -> Address {
+    pub fn record(
+        &mut self,
+        kind: RecordKind,
+        encode: impl FnOnce(&LogState, &mut Vec<u8>),
+    ) -> Address {
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         encode(&self.state, &mut bytes);
@@ -219,7 +229,7 @@ impl LogWriter {
         address
     }
 
-    pub fn put_record(&mut self, kind: Kind, bytes: &[u8]) -> Address {
+    pub fn put_record(&mut self, kind: RecordKind, bytes: &[u8]) -> Address {
         let (first, mut rest) = bytes.split_at(bytes.len().min(self.sizes.frame));
         let address = self.frame(kind, !rest.is_empty(), first, &[]);
         while !rest.is_empty() {
@@ -229,13 +239,13 @@ impl LogWriter {
         address
     }
 
-    pub fn json(&mut self, kind: Kind, value: &impl Serialize) -> Address {
+    pub fn json(&mut self, kind: RecordKind, value: &impl Serialize) -> Address {
         self.record(kind, |_, out| put_json(out, value))
     }
 
     /// For a record that can be as large as the schema: it goes into frames as it is written.
     /// Returns its address and its size.
-    fn large_json(&mut self, kind: Kind, value: &impl Serialize) -> (Address, u64) {
+    fn large_json(&mut self, kind: RecordKind, value: &impl Serialize) -> (Address, u64) {
         let mut frames = Frames {
             log: self,
             kind,
@@ -248,14 +258,14 @@ impl LogWriter {
     }
 
     pub fn commit(&mut self, commit: Commit) {
-        self.record(Kind::Commit, |_, out| commit.encode(out));
+        self.record(RecordKind::Commit, |_, out| commit.encode(out));
         self.is_urgent |= commit.txn != 0;
         self.state.apply_commit(commit);
         self.reach_boundary();
     }
 
     pub fn update(&mut self, update: Update) {
-        self.large_json(Kind::Update, &update);
+        self.large_json(RecordKind::Update, &update);
         self.is_urgent = true;
         self.state.apply_update(update);
         self.reach_boundary();
@@ -268,13 +278,13 @@ impl LogWriter {
             >= (self.sizes.segment - self.sizes.segment / 4)
                 .max(self.checkpoint_size * CHECKPOINT_SPACING)
         {
-            // It starts a segment, so that retention can free all before it.
+            // A checkpoint starts a segment, so that retention can free all before it.
             self.start_segment();
             let state = std::mem::take(&mut self.state);
             // A batch that grows in steps is copied, and is held twice meanwhile.
             self.reserve(state.catalog.bytes().min(MOST_RESERVED));
             (self.wanted.checkpoint, self.checkpoint_size) =
-                self.large_json(Kind::Checkpoint, &state);
+                self.large_json(RecordKind::Checkpoint, &state);
             self.state = state;
             self.wanted.advance(self.tail.address, &self.state);
             self.since_checkpoint = 0;
@@ -287,7 +297,7 @@ impl LogWriter {
         let previous = self.tail.address.segment;
         let segment = previous.saturating_add(1);
         if previous != 0 {
-            self.put_frame(Kind::SegmentEnd as u8, &[], &[]);
+            self.put_frame(RecordKind::SegmentEnd as u8, &[], &[]);
             self.end_run();
             self.pending.ops.push_back(Op::Sync(previous));
             self.sealed.push(self.tail.address.offset);
@@ -316,7 +326,7 @@ impl LogWriter {
     }
 
     /// Where the next transaction to commit begins, given that the last segment has just ended.
-    /// It never points at a segment's end: an earlier header has let that segment go.
+    /// The address never is a segment's end, because retention may already have removed that segment.
     fn entry(&self) -> Address {
         let committed = self.wanted.committed;
         let next = committed.segment.saturating_add(1);
@@ -394,7 +404,7 @@ impl LogWriter {
             self.sealed
                 .segment_after(self.bytes().saturating_sub(bytes))
         };
-        self.pending.ops.push_back(Op::Review(Review {
+        self.pending.ops.push_back(Op::Review(RetentionReview {
             mark: self.marked,
             sinks: self.retention.sinks,
             by_size: self.retention.bytes.map_or(0, segment_leaving),
@@ -412,7 +422,7 @@ impl LogWriter {
     }
 
     /// Has the next job remove what may go. Returns how many bytes no retention can free until more is committed, if that is known.
-    pub fn follow_verdict(&mut self, verdict: Verdict) -> Option<u64> {
+    pub fn apply_retention(&mut self, verdict: RetentionDecision) -> Option<u64> {
         // The review may have been asked for before an earlier verdict reached the mark.
         self.wanted.first_segment = self.wanted.first_segment.max(verdict.first_segment);
         self.keep_from = verdict.keep_from;
@@ -491,7 +501,7 @@ impl LogWriter {
 /// Cuts what is written to it into the frames of one record.
 struct Frames<'a> {
     log: &'a mut LogWriter,
-    kind: Kind,
+    kind: RecordKind,
     first: Option<Address>,
     size: u64,
     unframed: Vec<u8>,

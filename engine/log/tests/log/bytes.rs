@@ -1,9 +1,9 @@
 //! The format's bytes, which every later release has to read.
 
-use binspool_log::storage::{Begin, Commit, FrameReader, Kind, RowsRecord};
+use binspool_log::storage::{Begin, Commit, FrameReader, RecordKind, RowsRecord};
 use binspool_mysql::position::Fingerprint;
 use binspool_mysql::signature::Signature;
-use binspool_types::gtid::{Gtid, Source};
+use binspool_types::gtid::{Gtid, GtidSource};
 use binspool_types::row::{RowOp, RowsHead};
 
 use super::support::*;
@@ -25,7 +25,7 @@ fn crc(bytes: &[u8], segment: u32, start: usize) -> [u8; 4] {
 
 #[test]
 fn a_frame_is_its_size_its_kind_and_a_crc_that_covers_its_place() {
-    use Kind::*;
+    use RecordKind::*;
     let kinds = [
         (Begin, 1),
         (Table, 2),
@@ -73,7 +73,7 @@ fn a_begin_holds_a_gtid_of_either_flavor() {
         file: "f",
     };
     let mysql = Gtid::MySql {
-        source: Source::new(*b"0123456789abcdef", b"t").unwrap(),
+        source: GtidSource::new(*b"0123456789abcdef", b"t").unwrap(),
         number: 9,
     };
     for (gtid, tail) in [

@@ -1,6 +1,7 @@
 //! How commits change what the log knows of snapshots.
 
-use binspool_log::storage::{Copies, CopyChange, Copying, Effects, Scan};
+use binspool_log::storage::{Copies, CopyChange, Copying, Effects};
+use binspool_mysql::chunk::Scan;
 use binspool_mysql::key::Key;
 use binspool_types::row::TableName;
 

@@ -2,11 +2,11 @@
 
 use binspool_log::disk::MemoryDisk;
 use binspool_log::storage::{
-    Address, Begin, Commit, DiskJob, Effects, FrameReader, Kind, LogId, LogSizes, LogWriter,
-    MARK_FILE, Outcome, SegmentHeader, segment_name,
+    Address, Begin, Commit, DiskJob, Effects, FrameReader, LogId, LogSizes, LogWriter, MARK_FILE,
+    Outcome, RecordKind, SegmentHeader, segment_name,
 };
-use binspool_mysql::position::{Fingerprint, Place};
-use binspool_types::gtid::{Gtid, Source};
+use binspool_mysql::position::{EventBoundary, Fingerprint};
+use binspool_types::gtid::{Gtid, GtidSource};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -37,7 +37,7 @@ fn write(records: &[Vec<u8>], frame: usize, segment: u64) -> (MemoryDisk, Vec<Ad
     };
     let mut writer = LogWriter::new(sizes, *recovered);
     let addresses = (records.iter())
-        .map(|record| writer.record(Kind::Table, |_, out| out.extend(record)))
+        .map(|record| writer.record(RecordKind::Table, |_, out| out.extend(record)))
         .collect();
     writer.take_job(true).run(&mut disk);
     disk.files.remove(MARK_FILE);
@@ -69,7 +69,7 @@ fn any_gtid() -> impl Strategy<Value = Option<Gtid>> {
     let mysql =
         (any::<[u8; 16]>(), "[a-z_]{0,32}", any_number()).prop_map(|(uuid, tag, number)| {
             Gtid::MySql {
-                source: Source { uuid, tag },
+                source: GtidSource { uuid, tag },
                 number,
             }
         });
@@ -144,7 +144,7 @@ proptest! {
 
         let after = after.map(|(kind, size, timestamp, crc)| Fingerprint { kind, size, timestamp, crc });
         let changes_at = changes_at.map(|(segment, offset)| Address { segment, offset });
-        let (place, effects) = (Place { offset, after, seekable }, Effects { changes_at, ..Effects::default() });
+        let (place, effects) = (EventBoundary { offset, after, seekable }, Effects { changes_at, ..Effects::default() });
         let signature = signature.map(|(time, table, layout, row)| binspool_mysql::signature::Signature { time, table, layout, row });
         let commit = Commit { txn, total_changes, timestamp, xid, gtid, repeated, place, signature, effects };
         let mut bytes = Vec::new();

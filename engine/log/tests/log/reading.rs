@@ -1,7 +1,7 @@
 //! Reading frames, and finding transactions and savepoints.
 
 use binspool_log::storage::{
-    Effects, FrameReader, Kind, LogFailure, MAX_PAYLOAD, Outcome, Savepoint, SegmentHeader,
+    Effects, FrameReader, LogFailure, MAX_PAYLOAD, Outcome, RecordKind, Savepoint, SegmentHeader,
     segment_name,
 };
 
@@ -59,7 +59,7 @@ fn frames_read_back_through_a_window_of_any_size() {
     let payloads = Vec::from_iter((0..40u8).map(|size| vec![size; size.into()]));
     let addresses = Vec::from_iter(payloads.iter().map(|payload| {
         let (head, body) = payload.split_at(payload.len() / 3);
-        log.writer.frame(Kind::Rows, false, head, body)
+        log.writer.frame(RecordKind::Rows, false, head, body)
     }));
     log.settle();
     for read_size in [1, 8, 13, 30, 100, 4096] {
@@ -90,8 +90,8 @@ fn frames_read_back_through_a_window_of_any_size() {
 #[test]
 fn a_window_is_read_once() {
     let mut log = Log::new(LARGE);
-    log.writer.frame(Kind::Rows, false, &[], &[]);
-    let addresses = [(); 9].map(|()| log.writer.frame(Kind::Rows, false, b"ab", &[]));
+    log.writer.frame(RecordKind::Rows, false, &[], &[]);
+    let addresses = [(); 9].map(|()| log.writer.frame(RecordKind::Rows, false, b"ab", &[]));
     log.settle();
     log.disk.bytes_read = 0;
     let mut frames = FrameReader::new(ID, READ_SIZE);
@@ -105,7 +105,7 @@ fn a_window_is_read_once() {
 fn nothing_past_the_limit_is_read() {
     let mut log = Log::new(SMALL);
     log.grow(2);
-    let [first, second] = [(); 2].map(|()| log.writer.frame(Kind::Rows, false, b"row", &[]));
+    let [first, second] = [(); 2].map(|()| log.writer.frame(RecordKind::Rows, false, b"row", &[]));
     log.grow(1);
     log.settle();
     let mut frames = FrameReader::new(ID, READ_SIZE);
@@ -123,7 +123,7 @@ fn a_frame_is_checked_for_its_place_size_and_kind() {
     let mut log = Log::new(LARGE * 2);
     let largest = log
         .writer
-        .frame(Kind::Rows, false, &vec![0; MAX_PAYLOAD], &[]);
+        .frame(RecordKind::Rows, false, &vec![0; MAX_PAYLOAD], &[]);
     assert_eq!(MAX_PAYLOAD, 1_052_672);
     log.settle();
     let next = |disk: &mut Recorder, address| FrameReader::new(ID, READ_SIZE).next(disk, address);
@@ -134,7 +134,7 @@ fn a_frame_is_checked_for_its_place_size_and_kind() {
     assert_fails(next(disk, at(1, u64::MAX)), "ends early");
     let mut frames = FrameReader::new(ID, READ_SIZE);
     assert_fails(
-        frames.expect(disk, largest, Kind::Table),
+        frames.expect(disk, largest, RecordKind::Table),
         "cannot stand here",
     );
     disk.broken = Some(segment_name(2));
@@ -154,7 +154,9 @@ fn a_record_of_any_size_stays_in_one_segment() {
     for size in [0, 1, 99, 100, 101, 200, 1500] {
         let mut log = Log::new(SMALL);
         let bytes = Vec::from_iter((0..size).map(|index| index as u8));
-        let address = log.writer.record(Kind::Table, |_, out| out.extend(&bytes));
+        let address = log
+            .writer
+            .record(RecordKind::Table, |_, out| out.extend(&bytes));
         log.settle();
         let frame_count = u64::div_ceil(size, 100).max(1);
         assert_eq!(log.end(), at(1, HEADER + size + 8 * frame_count));
@@ -176,7 +178,7 @@ fn the_newest_savepoint_of_a_name_is_found_through_the_chain() {
             changes,
             previous: set.last().map(|&(address, _, _)| address),
         };
-        let address = log.writer.json(Kind::Savepoint, &savepoint);
+        let address = log.writer.json(RecordKind::Savepoint, &savepoint);
         set.push((address, log.writer.tail(), changes));
         log.grow(1);
     }
@@ -199,7 +201,7 @@ fn a_chain_of_savepoints_cannot_loop() {
         changes: 0,
         previous: Some(log.end()),
     };
-    let address = log.writer.json(Kind::Savepoint, &savepoint);
+    let address = log.writer.json(RecordKind::Savepoint, &savepoint);
     log.writer.find_savepoint(address, "b".to_owned());
     assert!(matches!(log.flush(false), Outcome::Searched(None)));
 }

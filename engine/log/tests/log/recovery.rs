@@ -1,7 +1,7 @@
 //! What recovery keeps, cuts and refuses.
 
 use binspool_log::storage::{
-    Effects, FORMAT_VERSION, Kind, LogFailure, MARK_FILE, Mark, Update, check_directory,
+    Effects, FORMAT_VERSION, LogFailure, MARK_FILE, Mark, RecordKind, Update, check_directory,
     segment_name,
 };
 use binspool_types::error::{Error, Severity};
@@ -145,9 +145,10 @@ fn an_open_transaction_goes_on_from_its_last_progress() {
     let mut log = Log::holding(1, LARGE);
     let (start, begin) = (log.writer.tail(), log.begin());
     log.progress();
-    log.writer.frame(Kind::Optional, false, b"new", &[]);
+    log.writer.frame(RecordKind::Optional, false, b"new", &[]);
     let (progress, end) = (log.progress(), log.writer.tail());
-    log.writer.frame(Kind::Rows, false, b"unverified", &[]);
+    log.writer
+        .frame(RecordKind::Rows, false, b"unverified", &[]);
     log.settle();
 
     let recovered = log.disk.recover().unwrap();
@@ -167,11 +168,11 @@ fn an_open_transaction_goes_on_from_its_last_progress() {
 #[test]
 fn a_record_out_of_place_is_damage() {
     for (is_open, kind) in [
-        (false, Kind::Rows),
-        (false, Kind::Progress),
-        (true, Kind::Begin),
-        (true, Kind::Update),
-        (true, Kind::Checkpoint),
+        (false, RecordKind::Rows),
+        (false, RecordKind::Progress),
+        (true, RecordKind::Begin),
+        (true, RecordKind::Update),
+        (true, RecordKind::Checkpoint),
     ] {
         let mut log = Log::holding(1, LARGE);
         if is_open {

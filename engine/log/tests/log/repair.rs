@@ -1,7 +1,7 @@
 //! Verifying a log, and cutting a damaged one back.
 
 use binspool_log::storage::{
-    Commit, Effects, LogFailure, MARK_FILE, Repaired, Verified, repair, segment_name, verify,
+    Commit, Effects, LogFailure, MARK_FILE, Repaired, VerifyReport, repair, segment_name, verify,
 };
 
 use super::retention::{keeping, log_of, trim};
@@ -33,7 +33,7 @@ fn a_sound_log_verifies_and_needs_no_repair() {
         log.begin();
         log.settle();
         for has_damaged_mark_copy in [false, true] {
-            let verified = Verified {
+            let verified = VerifyReport {
                 segments,
                 next_txn,
                 has_damaged_mark_copy,

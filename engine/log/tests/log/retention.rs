@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use binspool_log::storage::{
-    Cursor, CursorOwner, Effects, Kind, Outcome, Retention, Verdict, segment_name, summary,
+    Cursor, CursorOwner, Effects, Outcome, RecordKind, Retention, RetentionDecision, segment_name,
+    summary,
 };
 
 use super::support::*;
@@ -22,7 +23,7 @@ pub fn log_of(transactions: u64) -> Log {
     for txn in 1..=transactions {
         log.writer.clock = 100 * (txn + 1);
         log.begin();
-        log.writer.frame(Kind::Table, false, &[0; 4200], &[]);
+        log.writer.frame(RecordKind::Table, false, &[0; 4200], &[]);
         log.commit(Effects::default());
         assert_eq!(log.end().segment, txn + 1);
     }
@@ -30,7 +31,7 @@ pub fn log_of(transactions: u64) -> Log {
     Log::open(log.disk, LARGE)
 }
 
-fn review(log: &mut Log, is_pressed: bool) -> Verdict {
+fn review(log: &mut Log, is_pressed: bool) -> RetentionDecision {
     log.writer.review(is_pressed);
     assert!(log.writer.is_due());
     match log.flush(false) {
@@ -43,7 +44,7 @@ fn review(log: &mut Log, is_pressed: bool) -> Verdict {
 pub fn trim(log: &mut Log, retention: Retention, is_pressed: bool) -> u64 {
     log.writer.retention = retention;
     let verdict = review(log, is_pressed);
-    log.writer.follow_verdict(verdict);
+    log.writer.apply_retention(verdict);
     log.settle();
     assert_eq!(log.writer.bytes(), log.disk.segment_bytes());
     log.disk.segments()[0]
@@ -144,7 +145,7 @@ fn a_log_at_its_greatest_size_takes_no_more_and_writes_what_it_has() {
     let standing = |log: &Log| (log.writer.has_room(), log.writer.is_due());
     log.writer.retention.max_bytes = Some(log.writer.bytes() + 8);
     assert_eq!(standing(&log), (true, false));
-    log.writer.frame(Kind::Optional, false, &[], &[]);
+    log.writer.frame(RecordKind::Optional, false, &[], &[]);
     assert_eq!(standing(&log), (false, true));
     log.settle();
     assert_eq!(standing(&log), (false, false));
@@ -154,12 +155,12 @@ fn a_log_at_its_greatest_size_takes_no_more_and_writes_what_it_has() {
 fn both_copies_of_the_mark_are_synced_before_a_segment_goes() {
     let mut log = log_of(2);
     let verdict = review(&mut log, false);
-    log.writer.follow_verdict(verdict);
+    log.writer.apply_retention(verdict);
     assert!(log.writer.is_settled());
 
     log.writer.retention = keeping(0);
     let verdict = review(&mut log, false);
-    let unfreeable = log.writer.follow_verdict(verdict);
+    let unfreeable = log.writer.apply_retention(verdict);
     assert_eq!(unfreeable, Some(bytes_from(&mut log, 3)));
     assert!(log.writer.is_due() && !log.writer.is_settled());
     log.flush(false);
@@ -170,7 +171,7 @@ fn both_copies_of_the_mark_are_synced_before_a_segment_goes() {
 
     let verdict = review(&mut log, false);
     log.transaction();
-    assert_eq!(log.writer.follow_verdict(verdict), None);
+    assert_eq!(log.writer.apply_retention(verdict), None);
     assert!(log.writer.is_due());
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 
 use binspool_log::disk::{Disk, MemoryDisk};
-use binspool_log::read::{Entry, ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::{
-    Address, Begin, Commit, DiskJob, Effects, Kind, LogFailure, LogId, LogSizes, LogWriter,
-    MARK_FILE, Mark, Outcome, Prepared, Progress, Recovered, SegmentHeader, segment_name, segments,
+    Address, Begin, Commit, DiskJob, Effects, LogFailure, LogId, LogSizes, LogWriter, MARK_FILE,
+    Mark, Outcome, Prepared, ProgressRecord, RecordKind, Recovered, SegmentHeader, segment_name,
+    segments,
 };
-use binspool_mysql::position::{Place, SourceCursor};
+use binspool_mysql::position::{EventBoundary, SourceCursor};
 use binspool_types::change::{SchemaChange, Statement, StatementKind};
 use binspool_types::error::Error;
 use binspool_types::gtid::Gtid;
@@ -110,7 +111,7 @@ impl Recorder {
             numbers.push(entry.changes.transaction.txn);
             Ok(())
         };
-        while reader.visit(self, visitor).map_err(|it| it.to_string())? == Step::Worked {}
+        while reader.visit(self, visitor).map_err(|it| it.to_string())? == ReadStep::Worked {}
         Ok(numbers)
     }
 
@@ -261,7 +262,8 @@ impl Log {
             file: "f.1",
         };
         let gtid = gtid(self.writer.state.next_txn());
-        let address = (self.writer).record(Kind::Begin, |_, out| begin.encode(Some(&gtid), out));
+        let address =
+            (self.writer).record(RecordKind::Begin, |_, out| begin.encode(Some(&gtid), out));
         let statement = Statement {
             kind: StatementKind::CreateDatabase,
             tables: Vec::new(),
@@ -274,7 +276,7 @@ impl Log {
             position: 0,
             timestamp: 0,
         };
-        self.writer.json(Kind::Statement, &statement);
+        self.writer.json(RecordKind::Statement, &statement);
         address
     }
 
@@ -285,24 +287,24 @@ impl Log {
             if self.end().segment == last {
                 return;
             }
-            self.writer.frame(Kind::Table, false, &[0; 92], &[]);
+            self.writer.frame(RecordKind::Table, false, &[0; 92], &[]);
         }
         panic!("no segment ends");
     }
 
-    pub fn progress(&mut self) -> Progress {
-        let progress = Progress {
+    pub fn progress(&mut self) -> ProgressRecord {
+        let progress = ProgressRecord {
             signature: None,
             copies: Vec::new(),
             moves_parts: false,
-            place: Place::at(99),
+            place: EventBoundary::at(99),
             changes: 1,
             savepoint: None,
             table_maps: Vec::new(),
             schema: Vec::new(),
             filters: 5,
         };
-        self.writer.json(Kind::Progress, &progress);
+        self.writer.json(RecordKind::Progress, &progress);
         progress
     }
 
@@ -365,7 +367,7 @@ pub fn commit(txn: u64) -> Commit {
         xid: None,
         gtid: Some(gtid(txn)),
         repeated: false,
-        place: Place::at(100),
+        place: EventBoundary::at(100),
         signature: None,
         effects: Effects::default(),
     }

@@ -1,12 +1,12 @@
 //! The writer's state, its checkpoints, and when it wants the disk.
 
-use binspool_log::storage::{Commit, Kind, State, Update, segment_name, summary};
+use binspool_log::storage::{Commit, LogState, RecordKind, Update, segment_name, summary};
 
 use super::support::*;
 
 #[test]
 fn commits_and_updates_move_the_source() {
-    let mut state = State::default();
+    let mut state = LogState::default();
     state.apply_update(Update {
         schema_file: Some(9),
         ..Update::moving_to(source())
@@ -52,9 +52,9 @@ fn a_segment_ends_at_the_first_record_past_its_size() {
         let mut log = Log::new(SMALL);
         assert_eq!(log.writer.segment_size(), SMALL);
         let filler = vec![0; (size - HEADER - 8) as usize];
-        log.writer.frame(Kind::Rows, false, &filler, &[]);
+        log.writer.frame(RecordKind::Rows, false, &filler, &[]);
         assert_eq!(
-            log.writer.frame(Kind::Rows, false, &[], &[]).segment,
+            log.writer.frame(RecordKind::Rows, false, &[], &[]).segment,
             segment
         );
     }
@@ -76,7 +76,7 @@ fn a_checkpoint_waits_for_most_of_a_segment_and_for_twenty_times_its_size() {
         [(); 2].map(|()| {
             let (before, mut written) = (log.writer.mark().checkpoint, 0);
             while log.writer.mark().checkpoint == before && written < 10_000 {
-                log.writer.frame(Kind::Optional, false, &[0; 73], &[]);
+                log.writer.frame(RecordKind::Optional, false, &[0; 73], &[]);
                 log.writer.commit(commit(0));
                 log.settle();
                 written += 100;
@@ -89,7 +89,7 @@ fn a_checkpoint_waits_for_most_of_a_segment_and_for_twenty_times_its_size() {
         })
     }
     let size = {
-        let mut state = State::default();
+        let mut state = LogState::default();
         state.apply_commit(commit(0));
         serde_json::to_vec(&state).unwrap().len() as u64
     };
@@ -129,7 +129,8 @@ fn a_job_is_due_when_a_reader_waits_or_a_quarter_of_the_batch_is_full() {
         (2000, true, false),
     ] {
         log.writer.rewind(tail);
-        log.writer.frame(Kind::Rows, false, &vec![0; size - 8], &[]);
+        log.writer
+            .frame(RecordKind::Rows, false, &vec![0; size - 8], &[]);
         assert_eq!(
             (log.writer.is_due(), log.writer.has_room()),
             (is_due, has_room)

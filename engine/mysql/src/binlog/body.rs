@@ -8,22 +8,30 @@ use super::event::{Event, Handler, Origin};
 use super::header::{Header, kind};
 use super::query::Query;
 use super::rows::{RowsKind, skip_compression_header};
-use super::stream::Sizes;
 use super::{control, table_map};
-use crate::fault::Fault;
+use crate::stream_error::StreamError;
 
 const BAD_ZLIB: Malformed = Malformed("a compressed event does not inflate");
 
+/// How much of an event a stream may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// The largest slice of rows that the handler gets at once.
+    pub piece: usize,
+    /// How much is kept of an event that is not rows.
+    pub kept_event: usize,
+}
+
 /// What one call did with the bytes that it was offered.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Progress {
-    /// It took this many; with none, it passed on output that it still held.
+pub(super) enum BodyStep {
+    /// This many bytes were consumed. With none, output that was still held was passed on.
     Took(usize),
-    /// It can do nothing without more.
+    /// More input is needed.
     Starved,
 }
 
-impl Progress {
+impl BodyStep {
     pub fn all_of(bytes: &[u8]) -> Self {
         if bytes.is_empty() {
             Self::Starved
@@ -38,7 +46,7 @@ pub(super) fn read_prefix<'b, T>(
     buffer: &'b mut Vec<u8>,
     bytes: &[u8],
     parse: impl FnOnce(&mut Fields<'b>) -> Result<T, Malformed>,
-) -> Result<(Progress, Option<T>), Malformed> {
+) -> Result<(BodyStep, Option<T>), Malformed> {
     const STEP: usize = 64;
     const MAX_PREFIX: usize = 80 << 10;
     let bytes = &bytes[..bytes.len().min(STEP)];
@@ -47,17 +55,17 @@ pub(super) fn read_prefix<'b, T>(
     let mut fields = Fields::new(buffer);
     match parse(&mut fields) {
         Ok(prefix) => Ok((
-            Progress::Took(bytes.len().saturating_sub(fields.rest().len())),
+            BodyStep::Took(bytes.len().saturating_sub(fields.rest().len())),
             Some(prefix),
         )),
-        Err(ENDS_EARLY) if buffer.len() < MAX_PREFIX => Ok((Progress::all_of(bytes), None)),
+        Err(ENDS_EARLY) if buffer.len() < MAX_PREFIX => Ok((BodyStep::all_of(bytes), None)),
         Err(malformed) => Err(malformed),
     }
 }
 
 pub(super) struct BodyReader {
     sizes: Sizes,
-    mode: Mode,
+    mode: BodyMode,
     buffer: Vec<u8>,
     truncated: bool,
     zlib: Option<Box<Decompress>>,
@@ -65,7 +73,7 @@ pub(super) struct BodyReader {
 }
 
 #[derive(Clone, Copy)]
-enum Mode {
+enum BodyMode {
     Skip,
     Keep,
     RowsPrefix(RowsKind),
@@ -79,7 +87,7 @@ impl BodyReader {
     pub fn new(sizes: Sizes) -> Self {
         Self {
             sizes,
-            mode: Mode::Skip,
+            mode: BodyMode::Skip,
             buffer: Vec::new(),
             truncated: false,
             zlib: None,
@@ -91,15 +99,15 @@ impl BodyReader {
         self.buffer.clear();
         self.truncated = false;
         self.mode = match RowsKind::of(header.kind) {
-            Some(rows) => Mode::RowsPrefix(rows),
-            None if kind::is_passed_over(header.kind) => Mode::Skip,
-            None => Mode::Keep,
+            Some(rows) => BodyMode::RowsPrefix(rows),
+            None if kind::is_passed_over(header.kind) => BodyMode::Skip,
+            None => BodyMode::Keep,
         };
     }
 
     /// Passes over what is left of this event.
     pub fn skip(&mut self) {
-        self.mode = Mode::Skip;
+        self.mode = BodyMode::Skip;
     }
 
     /// The body so far, of an event that is not rows.
@@ -113,26 +121,26 @@ impl BodyReader {
         bytes: &[u8],
         origin: &Origin,
         handler: &mut impl Handler,
-    ) -> Result<Progress, Fault> {
+    ) -> Result<BodyStep, StreamError> {
         match self.mode {
-            Mode::CompressedRows => return self.inflate_rows(bytes, origin, handler),
+            BodyMode::CompressedRows => return self.inflate_rows(bytes, origin, handler),
             _ if bytes.is_empty() => {}
-            Mode::Skip => {}
-            Mode::Keep => {
+            BodyMode::Skip => {}
+            BodyMode::Keep => {
                 let room = self.sizes.kept_event - self.buffer.len();
                 self.truncated |= bytes.len() > room;
                 self.buffer
                     .extend_from_slice(&bytes[..bytes.len().min(room)]);
             }
-            Mode::RowsPrefix(rows) => {
+            BodyMode::RowsPrefix(rows) => {
                 let (progress, start) =
                     read_prefix(&mut self.buffer, bytes, |fields| rows.parse(fields))?;
                 if let Some(start) = start {
                     handler.handle(origin, Event::RowsStart(start))?;
                     self.mode = if rows.compressed {
-                        Mode::CompressedRows
+                        BodyMode::CompressedRows
                     } else {
-                        Mode::Rows
+                        BodyMode::Rows
                     };
                     if rows.compressed {
                         fresh_zlib(&mut self.zlib);
@@ -140,12 +148,12 @@ impl BodyReader {
                 }
                 return Ok(progress);
             }
-            Mode::Rows => handler.handle(origin, Event::RowsData(bytes))?,
-            Mode::Inflated => {
+            BodyMode::Rows => handler.handle(origin, Event::RowsData(bytes))?,
+            BodyMode::Inflated => {
                 return Err(Malformed("bytes follow an event's compressed rows").into());
             }
         }
-        Ok(Progress::all_of(bytes))
+        Ok(BodyStep::all_of(bytes))
     }
 
     fn inflate_rows(
@@ -153,30 +161,34 @@ impl BodyReader {
         bytes: &[u8],
         origin: &Origin,
         handler: &mut impl Handler,
-    ) -> Result<Progress, Fault> {
+    ) -> Result<BodyStep, StreamError> {
         let zlib = self.zlib.as_mut().ok_or(BAD_ZLIB)?;
         self.inflated.resize(self.sizes.piece, 0);
         let (taken, made, ended) = inflate(zlib, bytes, &mut self.inflated)?;
         if ended {
-            self.mode = Mode::Inflated;
+            self.mode = BodyMode::Inflated;
         }
         handler.handle(origin, Event::RowsData(&self.inflated[..made]))?;
         Ok(if taken > 0 || made > 0 || ended {
-            Progress::Took(taken)
+            BodyStep::Took(taken)
         } else {
-            Progress::Starved
+            BodyStep::Starved
         })
     }
 
     /// The body has ended.
-    pub fn finish(&mut self, origin: &Origin, handler: &mut impl Handler) -> Result<(), Fault> {
+    pub fn finish(
+        &mut self,
+        origin: &Origin,
+        handler: &mut impl Handler,
+    ) -> Result<(), StreamError> {
         let event = match self.mode {
-            Mode::Skip => return Ok(()),
-            Mode::Rows | Mode::Inflated => Event::RowsEnd,
-            Mode::RowsPrefix(_) | Mode::CompressedRows => {
+            BodyMode::Skip => return Ok(()),
+            BodyMode::Rows | BodyMode::Inflated => Event::RowsEnd,
+            BodyMode::RowsPrefix(_) | BodyMode::CompressedRows => {
                 return Err(Malformed("a rows event ends early").into());
             }
-            Mode::Keep => match self.parse_kept(&origin.header)? {
+            BodyMode::Keep => match self.parse_kept(&origin.header)? {
                 Event::Unknown if origin.header.has(Header::IGNORABLE) => return Ok(()),
                 event => event,
             },

@@ -2,7 +2,7 @@
 
 use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
-use binspool_types::gtid::{Gtid, GtidSet, Source};
+use binspool_types::gtid::{Gtid, GtidSet, GtidSource};
 use binspool_types::server::{Flavor, ServerVersion};
 use binspool_types::xa::XaId;
 
@@ -21,7 +21,7 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8]) -> Result<Event<'a>, Ma
         kind::GTID | kind::ANONYMOUS_GTID => {
             let _flags = fields.u8()?;
             let gtid = Gtid::MySql {
-                source: Source {
+                source: GtidSource {
                     uuid: fields.array()?,
                     tag: String::new(),
                 },
@@ -121,12 +121,12 @@ fn tagged_gtid(fields: &mut Fields<'_>) -> Result<Gtid, Malformed> {
     start_field(fields, 3)?;
     let tag_size = prefix_varint(fields)? as usize;
     Ok(Gtid::MySql {
-        source: Source::new(uuid, fields.take(tag_size)?)?,
+        source: GtidSource::new(uuid, fields.take(tag_size)?)?,
         number,
     })
 }
 
-/// It follows a logical clock and one or two commit times. Servers before 8.0 end earlier.
+/// The transaction's size follows a logical clock and one or two commit times. Servers before 8.0 end earlier.
 fn transaction_size(mut fields: Fields<'_>) -> Result<u64, Malformed> {
     fields.take(17)?;
     let has_second_time = fields.uint(7)? >> 55 == 1;

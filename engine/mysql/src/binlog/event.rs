@@ -7,8 +7,8 @@ use binspool_types::xa::XaId;
 use super::header::Header;
 use super::query::Query;
 use super::rows::RowsStart;
-use crate::fault::Fault;
 use crate::position::Fingerprint;
+use crate::stream_error::StreamError;
 
 /// Where an event comes from.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ pub enum Event<'a> {
     Gtid {
         gtid: Option<Gtid>,
         open: bool,
-        /// Of all its events, where the server says.
+        /// The size of all the transaction's events, if the server gives it.
         size: Option<u64>,
     },
     Query(Query<'a>),
@@ -63,11 +63,11 @@ pub trait Handler {
     fn is_ready(&self) -> bool;
 
     /// An event of the file starts. Returns whether to handle it; its checksum is checked either way.
-    fn admit(&mut self, origin: &Origin) -> Result<bool, Fault>;
+    fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError>;
 
-    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), Fault>;
+    fn handle(&mut self, origin: &Origin, event: Event<'_>) -> Result<(), StreamError>;
 
     /// An event of the file has ended, with all that it holds, and its checksum is right. Of the
     /// fragments of a rows event that is handled, only the last is reported.
-    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), Fault>;
+    fn verified(&mut self, origin: &Origin, event: Fingerprint) -> Result<(), StreamError>;
 }

@@ -6,12 +6,11 @@
 use binspool_types::bytes::{Fields, fill};
 use binspool_types::error::Malformed;
 
-use super::body::{BodyReader, Progress, read_prefix};
+use super::body::{BodyReader, BodyStep, Sizes, read_prefix};
 use super::event::{Handler, Origin};
 use super::header::{HEADER_SIZE, Header};
 use super::rows::RowsKind;
-use super::stream::Sizes;
-use crate::fault::Fault;
+use crate::stream_error::StreamError;
 
 const HAS_SIZE: u8 = 0x01;
 pub(super) const OUT_OF_ORDER: Malformed =
@@ -61,7 +60,11 @@ impl Fragments {
         }
     }
 
-    pub fn feed(&mut self, bytes: &[u8], handler: &mut impl Handler) -> Result<Progress, Fault> {
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<BodyStep, StreamError> {
         if self.is_in_prefix {
             let (progress, prefix) = read_prefix(&mut self.prefix, bytes, parse_prefix)?;
             if let Some((count, number, size)) = prefix {
@@ -82,13 +85,13 @@ impl Fragments {
             HEADER_SIZE => self.body.feed(bytes, &self.origin, handler)?,
             _ => self.read_header(bytes)?,
         };
-        if let Progress::Took(count) = progress {
+        if let BodyStep::Took(count) = progress {
             self.received += count as u64;
         }
         Ok(progress)
     }
 
-    fn read_header(&mut self, bytes: &[u8]) -> Result<Progress, Malformed> {
+    fn read_header(&mut self, bytes: &[u8]) -> Result<BodyStep, Malformed> {
         let mut rest = bytes;
         if fill(&mut self.header, HEADER_SIZE, &mut rest) {
             self.origin.header = Header::parse(&self.header)?;
@@ -96,11 +99,11 @@ impl Fragments {
                 .ok_or(Malformed("fragments hold another event than rows"))?;
             self.body.begin(&self.origin.header);
         }
-        Ok(Progress::all_of(&bytes[..bytes.len() - rest.len()]))
+        Ok(BodyStep::all_of(&bytes[..bytes.len() - rest.len()]))
     }
 
     /// A fragment has passed its checksum.
-    pub fn finish(&mut self, handler: &mut impl Handler) -> Result<(), Fault> {
+    pub fn finish(&mut self, handler: &mut impl Handler) -> Result<(), StreamError> {
         if !self.is_in_prefix && self.number < self.count {
             return Ok(());
         }

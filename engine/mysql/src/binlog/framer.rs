@@ -8,7 +8,7 @@ use super::header::{CHECKSUM_SIZE, HEADER_SIZE, Header, kind};
 
 #[derive(Debug, Default)]
 pub(super) struct Framer {
-    phase: Phase,
+    phase: FramerPhase,
     /// A header or a checksum that is arriving in pieces.
     partial: Vec<u8>,
     body_left: usize,
@@ -19,7 +19,7 @@ pub(super) struct Framer {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum FramerPhase {
     #[default]
     Header,
     Body,
@@ -27,7 +27,7 @@ pub(super) enum Phase {
 }
 
 impl Framer {
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> FramerPhase {
         self.phase
     }
 
@@ -36,7 +36,7 @@ impl Framer {
     }
 
     pub fn is_between_events(&self) -> bool {
-        self.phase == Phase::Header && self.partial.is_empty()
+        self.phase == FramerPhase::Header && self.partial.is_empty()
     }
 
     /// A format description says itself whether it has a checksum, so that stays in its body.
@@ -63,7 +63,7 @@ impl Framer {
         self.crc_is_complete = whole.is_some();
         self.crc.reset();
         self.crc.update(whole.unwrap_or(&bytes));
-        self.phase = Phase::Body;
+        self.phase = FramerPhase::Body;
         Ok(Some(header))
     }
 
@@ -86,7 +86,7 @@ impl Framer {
     /// Goes on to the checksum if the body is used up, and says whether it was.
     pub fn end_body(&mut self) -> bool {
         if self.body_left == 0 {
-            self.phase = Phase::Checksum;
+            self.phase = FramerPhase::Checksum;
         }
         self.body_left == 0
     }
@@ -102,7 +102,7 @@ impl Framer {
                 Some(_) => return Err(Malformed("an event fails its checksum")),
             }
         }
-        self.phase = Phase::Header;
+        self.phase = FramerPhase::Header;
         Ok(Some(crc))
     }
 

@@ -12,7 +12,8 @@ mod rows;
 mod stream;
 pub mod table_map;
 
+pub use body::Sizes;
 pub use event::{Event, Handler, Origin};
 pub use header::{CHECKSUM_SIZE, HEADER_SIZE, Header, kind};
 pub use rows::RowsStart;
-pub use stream::{EventStream, Sizes};
+pub use stream::EventStream;

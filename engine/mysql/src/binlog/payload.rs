@@ -4,12 +4,11 @@ use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::body::{BodyReader, Progress, read_prefix};
+use super::body::{BodyReader, BodyStep, Sizes, read_prefix};
 use super::event::{Handler, Origin};
-use super::framer::{Framer, Phase};
+use super::framer::{Framer, FramerPhase};
 use super::header::kind;
-use super::stream::Sizes;
-use crate::fault::Fault;
+use crate::stream_error::StreamError;
 
 const BAD_ZSTD: Malformed =
     Malformed("a compressed transaction does not decompress, or needs a window over 128 MiB");
@@ -54,14 +53,18 @@ impl Payload {
     }
 
     /// Does one bounded step, so that a little input which holds much cannot outrun the handler.
-    pub fn feed(&mut self, bytes: &[u8], handler: &mut impl Handler) -> Result<Progress, Fault> {
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<BodyStep, StreamError> {
         let Some(algorithm) = self.algorithm else {
             let (progress, algorithm) = read_prefix(&mut self.prefix, bytes, parse_prefix)?;
             self.algorithm = algorithm;
             return Ok(progress);
         };
         if self.step_inner(handler)? {
-            return Ok(Progress::Took(0));
+            return Ok(BodyStep::Took(0));
         }
         let (taken, made) = match algorithm {
             Algorithm::Zstd => {
@@ -81,9 +84,9 @@ impl Payload {
         };
         self.unread = 0..made;
         Ok(if taken > 0 || made > 0 {
-            Progress::Took(taken)
+            BodyStep::Took(taken)
         } else {
-            Progress::Starved
+            BodyStep::Starved
         })
     }
 
@@ -95,10 +98,10 @@ impl Payload {
     }
 
     /// Returns whether there was anything to do.
-    fn step_inner(&mut self, handler: &mut impl Handler) -> Result<bool, Fault> {
+    fn step_inner(&mut self, handler: &mut impl Handler) -> Result<bool, StreamError> {
         let mut input = &self.output[self.unread.clone()];
         let progressed = match self.framer.phase() {
-            Phase::Header => match self.framer.read_header(&mut input, false)? {
+            FramerPhase::Header => match self.framer.read_header(&mut input, false)? {
                 Some(header)
                     if header.kind == kind::TRANSACTION_PAYLOAD
                         || kind::is_between_transactions(header.kind) =>
@@ -115,19 +118,19 @@ impl Payload {
                 }
                 None => false,
             },
-            Phase::Body => {
+            FramerPhase::Body => {
                 match self
                     .body
                     .feed(self.framer.body(input, usize::MAX), &self.origin, handler)?
                 {
-                    Progress::Took(count) => {
+                    BodyStep::Took(count) => {
                         self.framer.consume(&mut input, count);
                         true
                     }
-                    Progress::Starved => self.framer.end_body(),
+                    BodyStep::Starved => self.framer.end_body(),
                 }
             }
-            Phase::Checksum => {
+            FramerPhase::Checksum => {
                 self.framer.read_checksum(&mut input)?;
                 self.body.finish(&self.origin, handler)?;
                 true

@@ -9,7 +9,7 @@ const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Query<'a> {
     pub thread_id: u32,
-    /// Of the server that ran it first. The caller sets it.
+    /// The id of the server that first ran the statement. The caller sets it.
     pub server_id: u32,
     /// Not zero if the statement failed after it had changed something.
     pub error_code: u16,

@@ -3,28 +3,19 @@
 use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 
-use super::body::{BodyReader, Progress};
+use super::body::{BodyReader, BodyStep, Sizes};
 use super::control::FormatDescription;
 use super::event::{Event, Handler, Origin};
 use super::fragments::{Fragments, OUT_OF_ORDER};
-use super::framer::{Framer, Phase};
+use super::framer::{Framer, FramerPhase};
 use super::header::{Header, kind};
 use super::payload::Payload;
-use crate::fault::Fault;
 use crate::position::{FIRST_EVENT, Fingerprint, Position};
-
-/// How much of an event a stream may hold.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    /// The largest slice of rows that the handler gets at once.
-    pub piece: usize,
-    /// How much is kept of an event that is not rows.
-    pub kept_event: usize,
-}
+use crate::stream_error::StreamError;
 
 /// Who reads the current event's body.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reader {
+enum BodyConsumer {
     Body,
     Payload,
     Fragments,
@@ -44,9 +35,9 @@ pub struct EventStream {
     body: BodyReader,
     payload: Option<Box<Payload>>,
     fragments: Option<Box<Fragments>>,
-    reader: Reader,
-    /// Damaged bytes can provoke any fault, so one counts only when the checksum has proved right.
-    held_fault: Option<Fault>,
+    reader: BodyConsumer,
+    /// Damaged bytes can provoke any error, so an error counts only when the checksum has proved right.
+    held_fault: Option<StreamError>,
 }
 
 impl EventStream {
@@ -72,7 +63,7 @@ impl EventStream {
             body: BodyReader::new(sizes),
             payload: None,
             fragments: None,
-            reader: Reader::Body,
+            reader: BodyConsumer::Body,
             held_fault: None,
         }
     }
@@ -96,7 +87,7 @@ impl EventStream {
             .map_or(0, |start| self.offset.saturating_sub(start));
         in_earlier_fragments
             + match self.framer.phase() {
-                Phase::Header => 0,
+                FramerPhase::Header => 0,
                 _ => u64::from(self.origin.header.size) - self.framer.body_left() as u64,
             }
     }
@@ -109,7 +100,7 @@ impl EventStream {
     /// Whether the unfinished event's size agrees with the end that its header names.
     pub fn is_size_plausible(&self) -> bool {
         let header = &self.origin.header;
-        self.framer.phase() == Phase::Header
+        self.framer.phase() == FramerPhase::Header
             || header.end == 0
             || header.end == self.end_of(header) as u32
     }
@@ -118,22 +109,26 @@ impl EventStream {
         self.offset.saturating_add(header.size.into())
     }
 
-    /// Consumes `input` until it is empty or the handler is not ready. After a fault the stream is spent.
-    pub fn feed(&mut self, input: &mut &[u8], handler: &mut impl Handler) -> Result<(), Fault> {
+    /// Consumes `input` until it is empty or the handler is not ready. After an error the stream cannot be used again.
+    pub fn feed(
+        &mut self,
+        input: &mut &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<(), StreamError> {
         while handler.is_ready() {
             match self.framer.phase() {
-                Phase::Header => match self.framer.read_header(input, self.checksums)? {
+                FramerPhase::Header => match self.framer.read_header(input, self.checksums)? {
                     Some(header) => self.begin(header, handler)?,
                     None => break,
                 },
-                Phase::Body => {
+                FramerPhase::Body => {
                     match self.feed_body(self.framer.body(input, self.sizes.piece), handler) {
-                        Progress::Took(count) => self.framer.consume(input, count),
-                        Progress::Starved if self.framer.end_body() => {}
-                        Progress::Starved => break,
+                        BodyStep::Took(count) => self.framer.consume(input, count),
+                        BodyStep::Starved if self.framer.end_body() => {}
+                        BodyStep::Starved => break,
                     }
                 }
-                Phase::Checksum => match self.framer.read_checksum(input)? {
+                FramerPhase::Checksum => match self.framer.read_checksum(input)? {
                     Some(crc) => self.finish(crc, handler)?,
                     None => break,
                 },
@@ -142,7 +137,7 @@ impl EventStream {
         Ok(())
     }
 
-    fn begin(&mut self, header: Header, handler: &mut impl Handler) -> Result<(), Fault> {
+    fn begin(&mut self, header: Header, handler: &mut impl Handler) -> Result<(), StreamError> {
         self.is_in_file = !self.is_dump || self.lies_in_file(&header);
         let gap = match header.end {
             1.. if self.is_dump && self.is_in_file => {
@@ -157,7 +152,7 @@ impl EventStream {
             follows_gap: gap != 0,
         };
         self.body.begin(&header);
-        self.reader = Reader::Body;
+        self.reader = BodyConsumer::Body;
         let cuts_fragments_off = self.is_in_file
             && header.kind != kind::PARTIAL_ROW_DATA
             && self.unfinished_since().is_some();
@@ -169,9 +164,9 @@ impl EventStream {
             self.held_fault = Some(OUT_OF_ORDER.into());
             false
         } else if self.is_in_file {
-            // The header may be damaged, so an objection to it waits for the checksum.
-            handler.admit(&self.origin).unwrap_or_else(|fault| {
-                self.held_fault = Some(fault);
+            // The header may be damaged, so an error about it waits for the checksum.
+            handler.admit(&self.origin).unwrap_or_else(|failure| {
+                self.held_fault = Some(failure);
                 false
             })
         } else {
@@ -187,12 +182,12 @@ impl EventStream {
                 };
                 payload.begin(&self.origin)?;
                 self.payload = Some(payload);
-                self.reader = Reader::Payload;
+                self.reader = BodyConsumer::Payload;
             }
             kind::PARTIAL_ROW_DATA => {
                 let new = || Box::new(Fragments::new(self.sizes));
                 self.fragments.get_or_insert_with(new).begin(&self.origin);
-                self.reader = Reader::Fragments;
+                self.reader = BodyConsumer::Fragments;
             }
             _ => {}
         }
@@ -202,7 +197,7 @@ impl EventStream {
     fn lies_in_file(&self, header: &Header) -> bool {
         match header.kind {
             kind::HEARTBEAT => false,
-            // A dump repeats these two wherever in the file it starts.
+            // A dump repeats these two events wherever in the file it starts.
             kind::FORMAT_DESCRIPTION => self.offset == FIRST_EVENT,
             kind::START_ENCRYPTION => u64::from(header.end) == self.end_of(header),
             _ => !header.has(Header::ARTIFICIAL),
@@ -210,23 +205,23 @@ impl EventStream {
     }
 
     #[inline]
-    fn feed_body(&mut self, bytes: &[u8], handler: &mut impl Handler) -> Progress {
+    fn feed_body(&mut self, bytes: &[u8], handler: &mut impl Handler) -> BodyStep {
         let progress = match (self.reader, &mut self.payload, &mut self.fragments) {
-            (Reader::Payload, Some(payload), _) => payload.feed(bytes, handler),
-            (Reader::Fragments, _, Some(fragments)) => fragments.feed(bytes, handler),
+            (BodyConsumer::Payload, Some(payload), _) => payload.feed(bytes, handler),
+            (BodyConsumer::Fragments, _, Some(fragments)) => fragments.feed(bytes, handler),
             _ => self.body.feed(bytes, &self.origin, handler),
         };
-        progress.unwrap_or_else(|fault| {
-            self.held_fault = Some(fault);
-            self.reader = Reader::Body;
+        progress.unwrap_or_else(|failure| {
+            self.held_fault = Some(failure);
+            self.reader = BodyConsumer::Body;
             self.body.skip();
-            Progress::Took(0)
+            BodyStep::Took(0)
         })
     }
 
-    fn finish(&mut self, crc: u32, handler: &mut impl Handler) -> Result<(), Fault> {
-        if let Some(fault) = self.held_fault.take() {
-            return Err(fault);
+    fn finish(&mut self, crc: u32, handler: &mut impl Handler) -> Result<(), StreamError> {
+        if let Some(failure) = self.held_fault.take() {
+            return Err(failure);
         }
         let header = self.origin.header;
         match (header.kind, &self.payload, &mut self.fragments) {
@@ -242,8 +237,8 @@ impl EventStream {
                 };
                 handler.handle(&self.origin, file)?;
             }
-            (_, Some(payload), _) if self.reader == Reader::Payload => payload.finish()?,
-            (_, _, Some(fragments)) if self.reader == Reader::Fragments => {
+            (_, Some(payload), _) if self.reader == BodyConsumer::Payload => payload.finish()?,
+            (_, _, Some(fragments)) if self.reader == BodyConsumer::Fragments => {
                 fragments.finish(handler)?
             }
             _ => self.body.finish(&self.origin, handler)?,

@@ -5,9 +5,9 @@ use std::fmt::Write;
 use binspool_types::charset::Charset;
 use binspool_types::row::{ColumnLayout, Width};
 use binspool_types::value::decimal::Decimal;
-use binspool_types::value::source::{Source, Span};
+use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::temporal::{Date, Time};
-use binspool_types::value::{Binary, Result, Storage, Value, ValueType, malformed};
+use binspool_types::value::{Binary, Result, StoredForm, Value, ValueType, malformed};
 
 /// Writes digits, hexadecimal or a date, so that no value can be taken for SQL. Times are in UTC.
 pub fn write(column: &ColumnLayout, mut cell: &[u8], out: &mut String) -> Result {
@@ -37,7 +37,7 @@ pub fn write(column: &ColumnLayout, mut cell: &[u8], out: &mut String) -> Result
         }
         Value::Text(text) => string(text.charset, slice(text.bytes.span), out),
         Value::Bytes(Binary {
-            storage: Storage::ZeroPadded(length),
+            storage: StoredForm::ZeroPadded(length),
             ..
         }) => {
             let zeros = usize::from(length).saturating_sub(bytes.len());
@@ -73,7 +73,7 @@ fn double(value: f64, out: &mut String) -> Result {
     Ok(())
 }
 
-fn decimal(mut decimal: Decimal, source: &mut impl Source, out: &mut String) -> Result {
+fn decimal(mut decimal: Decimal, source: &mut impl RowSource, out: &mut String) -> Result {
     out.push_str(if decimal.negative { "-0" } else { "0" });
     while let Some(group) = decimal.whole(source)? {
         let _ = write!(out, "{:01$}", group.value, group.digits.into());

@@ -3,7 +3,7 @@
 use binspool_types::charset::Charset;
 use binspool_types::print::{DocumentStyle, Escape, Output, integer, json};
 use binspool_types::value::json::edit;
-use binspool_types::value::source::{Source, Span};
+use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::{Binary, Cell, Document, Result, Row, Side, Value, malformed};
 
 /// Its buffers are kept from value to value.
@@ -24,7 +24,7 @@ impl Default for LiteralWriter {
 impl LiteralWriter {
     pub fn write(
         &mut self,
-        row: &mut Row<impl Source>,
+        row: &mut Row<impl RowSource>,
         side: Side,
         column: usize,
         sql: &mut Vec<u8>,
@@ -40,7 +40,7 @@ impl LiteralWriter {
     /// Writes an update's new value. It may be an expression over the column, whose name is `name`.
     pub fn write_assigned(
         &mut self,
-        row: &mut Row<impl Source>,
+        row: &mut Row<impl RowSource>,
         column: usize,
         name: &str,
         sql: &mut Vec<u8>,
@@ -51,7 +51,7 @@ impl LiteralWriter {
         }
     }
 
-    fn value(&mut self, row: &mut Row<impl Source>, value: Value, sql: &mut Vec<u8>) -> Result {
+    fn value(&mut self, row: &mut Row<impl RowSource>, value: Value, sql: &mut Vec<u8>) -> Result {
         let out = &mut self.scalar;
         out.clear();
         match value {
@@ -85,7 +85,7 @@ impl LiteralWriter {
 
     fn document(
         &mut self,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         document: Document,
         sql: &mut Vec<u8>,
     ) -> Result {
@@ -110,14 +110,14 @@ impl LiteralWriter {
     /// Lets the server apply diffs to a document that the before image lacks.
     fn edits(
         &mut self,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         name: &str,
         mut diffs: Span,
         sql: &mut Vec<u8>,
     ) -> Result {
         let (mut functions, mut arguments) = (Vec::new(), Vec::new());
         while diffs.len > 0 {
-            let diff = edit::Stored::take(source, &mut diffs)?;
+            let diff = edit::StoredDiff::take(source, &mut diffs)?;
             let path = source.to_vec(diff.path)?;
             functions.push(match (diff.value, diff.inserts) {
                 (None, _) => "JSON_REMOVE(",
@@ -159,7 +159,7 @@ pub fn quote_text(text: &str) -> String {
 
 /// Writes the stored bytes under their character set's name, so that no conversion can lose one.
 fn string(
-    row: &mut Row<impl Source>,
+    row: &mut Row<impl RowSource>,
     bytes: Binary,
     charset: Charset,
     sql: &mut Vec<u8>,

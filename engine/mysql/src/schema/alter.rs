@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_types::definition::{
-    DefaultValue, Generated, Kind, Literal, Table, fold_case, same_name,
+    ColumnKind, DefaultValue, Generated, Literal, Table, fold_case, same_name,
 };
 use binspool_types::row::TableName;
 
@@ -14,7 +14,7 @@ use super::collations::{TextDefaults, join};
 use super::successor::Successor;
 use super::text_columns::Charsets;
 use super::{foreign_keys, indexes};
-use crate::sql::{Action, ColumnSpec, Place, Session};
+use crate::sql::{AlterAction, ColumnPosition, ColumnSpec, SqlContext};
 
 /// The servers' limit, which also bounds the work here.
 const MAX_COLUMNS: usize = 4096;
@@ -29,9 +29,9 @@ pub(super) struct Altered {
 pub(super) fn alter(
     name: &TableName,
     old: &Table,
-    actions: &[Action],
+    actions: &[AlterAction],
     database: TextDefaults,
-    session: &Session,
+    session: &SqlContext,
 ) -> Result<Altered, String> {
     if actions.len() > 3 * MAX_COLUMNS {
         return Err("it has too many clauses".into());
@@ -45,10 +45,10 @@ pub(super) fn alter(
     let (mut default, mut conversion) = (None, None);
     for action in actions {
         match action {
-            Action::DefaultCharset(choice) => default = Some(join(default, *choice)),
-            Action::ConvertTo(choice) => conversion = Some(*choice),
-            Action::SystemVersioning(on) => new.system_versioned = *on,
-            Action::Engine(engine) => {
+            AlterAction::DefaultCharset(choice) => default = Some(join(default, *choice)),
+            AlterAction::ConvertTo(choice) => conversion = Some(*choice),
+            AlterAction::SystemVersioning(on) => new.system_versioned = *on,
+            AlterAction::Engine(engine) => {
                 new.engine = (engine != "innodb").then(|| engine.as_str().into())
             }
             _ => {}
@@ -75,13 +75,16 @@ pub(super) fn alter(
     };
     let mut successors = successors(old, actions, charsets)?;
     if session.dialect.is_mysql_from(80030) && old.has_generated_key() {
-        // It stays first, whatever asks to be FIRST.
+        // A generated primary key stays the first column, whatever else is declared FIRST.
         let key = old.columns.first().map(|key| &*key.name);
         successors.sort_by_key(|next| next.was != key);
     }
     follow_inputs(&mut successors);
     if !session.explicit_defaults_for_timestamp {
         add_timestamp_defaults(&mut successors);
+    }
+    if !session.dialect.is_mariadb() {
+        drop_blob_defaults(&mut successors);
     }
     new.columns = successors.iter().map(|next| next.column.clone()).collect();
     if new.columns.len() > MAX_COLUMNS {
@@ -111,11 +114,25 @@ pub(super) fn alter(
     })
 }
 
+/// Outside strict mode MySQL accepts a literal default for a `TEXT`, a `BLOB` and the like, and ignores it.
+fn drop_blob_defaults(columns: &mut [Successor]) {
+    for Successor { column, .. } in columns {
+        if ColumnKind::TEXTS.contains(&column.kind)
+            || column.kind == ColumnKind::Json
+            || ColumnKind::GEOMETRIES.contains(&column.kind)
+        {
+            column
+                .default
+                .take_if(|it| matches!(it, DefaultValue::Literal(_)));
+        }
+    }
+}
+
 /// Without `explicit_defaults_for_timestamp`, a `TIMESTAMP NOT NULL` always has a default, and the first sets itself.
 fn add_timestamp_defaults(columns: &mut [Successor]) {
     let timestamps = columns
         .iter_mut()
-        .filter(|next| next.column.kind == Kind::Timestamp);
+        .filter(|next| next.column.kind == ColumnKind::Timestamp);
     for (
         nth,
         Successor {
@@ -136,7 +153,7 @@ fn add_timestamp_defaults(columns: &mut [Successor]) {
     }
 }
 
-/// Keeps those of each column's inputs that are other columns, under their new names.
+/// Keeps each column's inputs that name other columns, under their new names.
 fn follow_inputs(columns: &mut [Successor]) {
     let mut new_names = BTreeMap::new();
     if columns.iter().any(|next| next.column.inputs.is_some()) {
@@ -167,7 +184,7 @@ fn follow_inputs(columns: &mut [Successor]) {
 
 fn successors<'a>(
     old: &'a Table,
-    actions: &'a [Action],
+    actions: &'a [AlterAction],
     charsets: Charsets,
 ) -> Result<Vec<Successor<'a>>, String> {
     let lacks = |name: &str| format!("it names the column `{name}`, which the definition lacks");
@@ -187,7 +204,7 @@ fn successors<'a>(
         columns.position(|next| same_name(&next.column.name, name))
     };
     for action in actions {
-        if let Action::DropColumn { name, if_exists } = action {
+        if let AlterAction::DropColumn { name, if_exists } = action {
             match formerly(&next, name) {
                 Some(position) => drop(next.remove(position)),
                 None if *if_exists => {}
@@ -199,7 +216,7 @@ fn successors<'a>(
     let mut placed: Vec<(Option<&str>, Option<&str>, &ColumnSpec)> = Vec::new();
     for action in actions {
         match action {
-            Action::RenameColumn {
+            AlterAction::RenameColumn {
                 from,
                 to,
                 if_exists,
@@ -208,11 +225,11 @@ fn successors<'a>(
                 None if *if_exists => {}
                 None => return Err(lacks(from)),
             },
-            Action::SetInvisible { column, invisible } => {
+            AlterAction::SetInvisible { column, invisible } => {
                 let position = formerly(&next, column).ok_or_else(|| lacks(column))?;
                 next[position].column.invisible = *invisible;
             }
-            Action::SetDefault {
+            AlterAction::SetDefault {
                 column,
                 value,
                 inputs,
@@ -223,7 +240,7 @@ fn successors<'a>(
                     column.default.clone_from(value);
                 }
             }
-            Action::Column {
+            AlterAction::Column {
                 old_name: Some(name),
                 spec,
                 conditional,
@@ -239,7 +256,7 @@ fn successors<'a>(
                 // MariaDB lets a statement redefine a column that it has just added.
                 None => placed.push((None, Some(&spec.column.name), spec)),
             },
-            Action::Column {
+            AlterAction::Column {
                 spec, conditional, ..
             } => {
                 let name = &spec.column.name;
@@ -266,8 +283,8 @@ fn successors<'a>(
         }
         let position = match &spec.place {
             None => next.len(),
-            Some(Place::First) => 0,
-            Some(Place::After(name)) => now(&next, name).ok_or_else(|| lacks(name))? + 1,
+            Some(ColumnPosition::First) => 0,
+            Some(ColumnPosition::After(name)) => now(&next, name).ok_or_else(|| lacks(name))? + 1,
         };
         let column = charsets.define(spec, was.and_then(|name| old.column(name)));
         next.insert(
@@ -286,8 +303,8 @@ fn successors<'a>(
     }
 }
 
-fn defines<'a>(mut actions: impl Iterator<Item = &'a Action>, name: &str) -> bool {
+fn defines<'a>(mut actions: impl Iterator<Item = &'a AlterAction>, name: &str) -> bool {
     actions.any(
-        |action| matches!(action, Action::Column { spec, .. } if same_name(&spec.column.name, name)),
+        |action| matches!(action, AlterAction::Column { spec, .. } if same_name(&spec.column.name, name)),
     )
 }

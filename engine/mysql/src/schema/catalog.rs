@@ -8,8 +8,8 @@ use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
-use super::exclusion::FormerNames;
-use super::notes::Note;
+use super::former_names::FormerNames;
+use super::note::Note;
 
 /// Its JSON form is in `stored.rs`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,7 +23,7 @@ pub struct Catalog {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Database {
     pub facts: DatabaseFacts,
-    pub tables: BTreeMap<String, Entry>,
+    pub tables: BTreeMap<String, CatalogEntry>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,26 +39,26 @@ pub(super) struct DatabaseFacts {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry<T = PackedTable> {
+pub(super) struct CatalogEntry<T = PackedTable> {
     #[serde(rename = "is")]
-    pub belief: Belief<T>,
+    pub confidence: SchemaConfidence<T>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub formerly: FormerNames,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Belief<T = PackedTable> {
+pub(super) enum SchemaConfidence<T = PackedTable> {
     Known(T),
-    /// It may not exist: a dump has it though the catalog had seen it dropped, or a `DROP` of it failed.
+    /// The table may not exist: a dump has it though the catalog had seen it dropped, or a `DROP` of it failed.
     Supplied(T),
     /// From `CREATE TABLE IF NOT EXISTS`, where the table may have existed in another form.
     Presumed(T),
-    /// With the reason. It may not exist at all.
+    /// The definition is unknown, for this reason. The table may not exist at all.
     Unknown(String),
 }
 
-impl<T> Belief<T> {
+impl<T> SchemaConfidence<T> {
     pub fn table(&self) -> Option<&T> {
         match self {
             Self::Known(table) | Self::Supplied(table) | Self::Presumed(table) => Some(table),
@@ -71,18 +71,21 @@ impl<T> Belief<T> {
         self.table().filter(|_| !matches!(self, Self::Presumed(_)))
     }
 
-    pub fn try_map<U, E>(&self, map: impl FnOnce(&T) -> Result<U, E>) -> Result<Belief<U>, E> {
+    pub fn try_map<U, E>(
+        &self,
+        map: impl FnOnce(&T) -> Result<U, E>,
+    ) -> Result<SchemaConfidence<U>, E> {
         Ok(match self {
-            Self::Known(table) => Belief::Known(map(table)?),
-            Self::Supplied(table) => Belief::Supplied(map(table)?),
-            Self::Presumed(table) => Belief::Presumed(map(table)?),
-            Self::Unknown(why) => Belief::Unknown(why.clone()),
+            Self::Known(table) => SchemaConfidence::Known(map(table)?),
+            Self::Supplied(table) => SchemaConfidence::Supplied(map(table)?),
+            Self::Presumed(table) => SchemaConfidence::Presumed(map(table)?),
+            Self::Unknown(why) => SchemaConfidence::Unknown(why.clone()),
         })
     }
 }
 
-impl Belief {
-    /// Higher where less is left to guess.
+impl SchemaConfidence {
+    /// Ranks entries: a higher rank leaves less to guess.
     fn strength(&self) -> u8 {
         match self {
             Self::Unknown(_) => 0,
@@ -95,10 +98,10 @@ impl Belief {
     }
 }
 
-impl From<Belief> for Entry {
-    fn from(belief: Belief) -> Self {
+impl From<SchemaConfidence> for CatalogEntry {
+    fn from(confidence: SchemaConfidence) -> Self {
         Self {
-            belief,
+            confidence,
             formerly: FormerNames::default(),
         }
     }
@@ -106,12 +109,12 @@ impl From<Belief> for Entry {
 
 /// One step from a catalog to the next. It holds the outcome, so replaying it needs no parser.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CatalogEdit(pub(super) Change);
+pub struct CatalogEdit(pub(super) EditKind);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Change {
-    SetTable(TableName, Entry),
+pub(super) enum EditKind {
+    SetTable(TableName, CatalogEntry),
     DropTable(TableName),
     SetDatabase(String, DatabaseFacts),
     DropDatabase(String),
@@ -122,11 +125,11 @@ pub(super) enum Change {
 
 /// Takes back one change.
 #[derive(Debug)]
-pub struct Undo(Reversal);
+pub struct Undo(UndoStep);
 
 #[derive(Debug)]
-enum Reversal {
-    Change(Change),
+enum UndoStep {
+    Change(EditKind),
     /// Puts back a dropped database with its tables.
     Restore(String, Database),
     Nothing,
@@ -139,7 +142,7 @@ impl Catalog {
     }
 
     pub(super) fn packed(&self, name: &TableName) -> Option<&PackedTable> {
-        self.entry(name)?.belief.known()
+        self.entry(name)?.confidence.known()
     }
 
     /// Whether it has an entry for the table, known or not.
@@ -159,7 +162,7 @@ impl Catalog {
 
     pub(super) fn names_where(
         &self,
-        is_wanted: &impl Fn(&Entry) -> bool,
+        is_wanted: &impl Fn(&CatalogEntry) -> bool,
     ) -> impl Iterator<Item = TableName> {
         self.databases.iter().flat_map(move |(db, database)| {
             let tables = database
@@ -174,7 +177,7 @@ impl Catalog {
         self.databases.keys().map(String::as_str)
     }
 
-    pub(super) fn entry(&self, name: &TableName) -> Option<&Entry> {
+    pub(super) fn entry(&self, name: &TableName) -> Option<&CatalogEntry> {
         self.databases.get(&name.db)?.tables.get(&name.table)
     }
 
@@ -188,44 +191,44 @@ impl Catalog {
     }
 
     pub fn apply(&mut self, change: CatalogEdit) -> Undo {
-        let reverse = |change| Undo(Reversal::Change(change));
+        let reverse = |change| Undo(UndoStep::Change(change));
         match change.0 {
-            Change::SetTable(name, entry) => {
+            EditKind::SetTable(name, entry) => {
                 let is_new = !self.databases.contains_key(&name.db);
                 let database = self.databases.entry(name.db.clone()).or_default();
                 reverse(match database.tables.insert(name.table.clone(), entry) {
-                    Some(previous) => Change::SetTable(name, previous),
-                    None if is_new => Change::DropDatabase(name.db),
-                    None => Change::DropTable(name),
+                    Some(previous) => EditKind::SetTable(name, previous),
+                    None if is_new => EditKind::DropDatabase(name.db),
+                    None => EditKind::DropTable(name),
                 })
             }
-            Change::DropTable(name) => {
+            EditKind::DropTable(name) => {
                 let database = self.databases.get_mut(&name.db);
                 match database.and_then(|database| database.tables.remove(&name.table)) {
-                    Some(previous) => reverse(Change::SetTable(name, previous)),
-                    None => Undo(Reversal::Nothing),
+                    Some(previous) => reverse(EditKind::SetTable(name, previous)),
+                    None => Undo(UndoStep::Nothing),
                 }
             }
-            Change::SetDatabase(name, facts) => {
+            EditKind::SetDatabase(name, facts) => {
                 let previous = self.facts(&name);
                 self.databases.entry(name.clone()).or_default().facts = facts;
                 reverse(match previous {
-                    Some(previous) => Change::SetDatabase(name, previous),
-                    None => Change::DropDatabase(name),
+                    Some(previous) => EditKind::SetDatabase(name, previous),
+                    None => EditKind::DropDatabase(name),
                 })
             }
-            Change::DropDatabase(name) => Undo(match self.databases.remove(&name) {
-                Some(database) => Reversal::Restore(name, database),
-                None => Reversal::Nothing,
+            EditKind::DropDatabase(name) => Undo(match self.databases.remove(&name) {
+                Some(database) => UndoStep::Restore(name, database),
+                None => UndoStep::Nothing,
             }),
-            Change::SetComplete(complete) => {
+            EditKind::SetComplete(complete) => {
                 let previous = std::mem::replace(&mut self.complete, complete);
-                reverse(Change::SetComplete(previous))
+                reverse(EditKind::SetComplete(previous))
             }
-            Change::SetNote(note, is_set) => {
+            EditKind::SetNote(note, is_set) => {
                 let was_set = self.notes.remove(&note);
                 self.notes.extend(is_set.then(|| note.clone()));
-                reverse(Change::SetNote(note, was_set))
+                reverse(EditKind::SetNote(note, was_set))
             }
         }
     }
@@ -233,7 +236,7 @@ impl Catalog {
     /// Takes the tables that `changes` set into a catalog of their own, for [`Self::set_tables`].
     pub fn split_off_tables(mut changes: Vec<CatalogEdit>) -> (Vec<CatalogEdit>, Self) {
         let mut tables = Self::default();
-        for change in changes.extract_if(.., |change| matches!(change.0, Change::SetTable(..))) {
+        for change in changes.extract_if(.., |change| matches!(change.0, EditKind::SetTable(..))) {
             tables.apply(change);
         }
         (changes, tables)
@@ -257,16 +260,16 @@ impl Catalog {
             .values()
             .flat_map(|database| database.tables.values());
         entries
-            .map(|entry| BYTES_PER_ENTRY + entry.belief.table().map_or(0, PackedTable::size))
+            .map(|entry| BYTES_PER_ENTRY + entry.confidence.table().map_or(0, PackedTable::size))
             .sum()
     }
 
     /// Changes must be undone in reverse order.
     pub fn undo(&mut self, undo: Undo) {
         match undo.0 {
-            Reversal::Change(change) => drop(self.apply(CatalogEdit(change))),
-            Reversal::Restore(name, database) => drop(self.databases.insert(name, database)),
-            Reversal::Nothing => {}
+            UndoStep::Change(change) => drop(self.apply(CatalogEdit(change))),
+            UndoStep::Restore(name, database) => drop(self.databases.insert(name, database)),
+            UndoStep::Nothing => {}
         }
     }
 
@@ -287,31 +290,37 @@ impl Catalog {
                 }
             }
             if Some(facts) != ours {
-                changes.push(Change::SetDatabase(db.clone(), facts));
+                changes.push(EditKind::SetDatabase(db.clone(), facts));
             }
             for (table, entry) in &theirs.tables {
                 let name = TableName {
                     db: db.clone(),
                     table: table.clone(),
                 };
-                let entry = match (self.entry(&name), entry.belief.clone()) {
-                    (Some(ours), belief) if belief.strength() > ours.belief.strength() => Entry {
-                        belief,
-                        formerly: ours.formerly.clone(),
-                    },
+                let entry = match (self.entry(&name), entry.confidence.clone()) {
+                    (Some(ours), confidence)
+                        if confidence.strength() > ours.confidence.strength() =>
+                    {
+                        CatalogEntry {
+                            confidence,
+                            formerly: ours.formerly.clone(),
+                        }
+                    }
                     (Some(_), _) => continue,
-                    (None, Belief::Unknown(_)) if seen_absent => continue,
-                    (None, Belief::Known(table)) if may_be_stale => Belief::Supplied(table).into(),
-                    (None, belief) => belief.into(),
+                    (None, SchemaConfidence::Unknown(_)) if seen_absent => continue,
+                    (None, SchemaConfidence::Known(table)) if may_be_stale => {
+                        SchemaConfidence::Supplied(table).into()
+                    }
+                    (None, confidence) => confidence.into(),
                 };
-                changes.push(Change::SetTable(name, entry));
+                changes.push(EditKind::SetTable(name, entry));
             }
         }
         if other.complete && !self.complete {
-            changes.push(Change::SetComplete(true));
+            changes.push(EditKind::SetComplete(true));
         }
         let notes = other.notes.difference(&self.notes);
-        changes.extend(notes.map(|note| Change::SetNote(note.clone(), true)));
+        changes.extend(notes.map(|note| EditKind::SetNote(note.clone(), true)));
         changes.into_iter().map(CatalogEdit).collect()
     }
 
@@ -324,10 +333,10 @@ impl Catalog {
         if let Some(table) = self.table(&name).filter(|_| formerly.outdated.is_empty()) {
             formerly.outdated = table.columns.iter().map(|it| it.name.to_string()).collect();
         }
-        let entry = Entry {
-            belief: Belief::Unknown(why.into()),
+        let entry = CatalogEntry {
+            confidence: SchemaConfidence::Unknown(why.into()),
             formerly,
         };
-        CatalogEdit(Change::SetTable(name, entry))
+        CatalogEdit(EditKind::SetTable(name, entry))
     }
 }

@@ -2,7 +2,7 @@
 
 use binspool_types::charset::{Charset, Collation};
 
-use crate::sql::{CharsetChoice, CharsetName, CollationName, Session};
+use crate::sql::{CharsetChoice, CharsetName, CollationName, SqlContext};
 
 /// Each is `None` if it is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,23 +13,27 @@ pub(super) struct TextDefaults {
 
 impl TextDefaults {
     /// What holds once `choice` is made. `inherited` is what the word `DEFAULT` stands for.
-    pub fn choose(self, choice: CharsetChoice, inherited: Self, session: &Session) -> Self {
+    pub fn choose(self, choice: CharsetChoice, inherited: Self, session: &SqlContext) -> Self {
         let base = match choice.charset {
             None => self,
-            Some(CharsetName::Inherited) => inherited,
+            Some(CharsetName::Inherited) => match inherited.charset {
+                // MariaDB inherits only the character set, and takes that one's default collation.
+                Some(charset) if session.dialect.is_mariadb() => Self::of(charset, session),
+                _ => inherited,
+            },
             Some(CharsetName::Named(charset)) => Self::of(charset, session),
         };
         base.collate(choice.collation, session)
     }
 
-    pub fn of(charset: Charset, session: &Session) -> Self {
+    pub fn of(charset: Charset, session: &SqlContext) -> Self {
         Self {
             charset: Some(charset),
             collation: session.default_collation(charset),
         }
     }
 
-    pub fn collate(self, name: Option<CollationName>, session: &Session) -> Self {
+    pub fn collate(self, name: Option<CollationName>, session: &SqlContext) -> Self {
         let collation = match name {
             None => self.collation,
             Some(CollationName::Exact(collation)) => collation,

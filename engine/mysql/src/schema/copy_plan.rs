@@ -1,10 +1,10 @@
 //! How a snapshot selects a table, and stores its rows as the binlog would.
 
-use binspool_types::definition::{Column, Dialect, IndexKind, Kind};
+use binspool_types::definition::{Column, ColumnKind, Dialect, IndexKind};
 use binspool_types::filter::Filter;
 use binspool_types::row::{Encoding, Presence, Special, TableLayout, TableName};
 
-use super::catalog::{Belief, Catalog};
+use super::catalog::{Catalog, SchemaConfidence};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
 use super::resolve::{LabelDoubt, Resolved, column_layout};
 use crate::sql::quote_name;
@@ -16,7 +16,7 @@ pub struct CopyPlan {
     /// Every column that is not excluded, in the layout's order.
     pub selected: Vec<Selected>,
     pub has_primary_key: bool,
-    /// Its history rows are in the binlog, so they are copied too.
+    /// A system-versioned table's history rows are in the binlog, so they are copied too.
     pub is_system_versioned: bool,
     /// Under a NO PAD collation, MariaDB's index orders a `CHAR` otherwise than `WHERE` compares it.
     pub has_unpadded_chars: bool,
@@ -24,7 +24,7 @@ pub struct CopyPlan {
 
 #[derive(Clone, Debug)]
 pub struct Selected {
-    /// Its place in the layout.
+    /// The column's index in the layout.
     pub index: usize,
     pub expression: String,
 }
@@ -45,10 +45,10 @@ impl CopyPlan {
     ) -> Result<Self, Uncopyable> {
         let unknown = |why: &str| Uncopyable::Unknown(why.to_owned());
         let entry = catalog.entry(name).ok_or_else(|| unknown(NEVER_SEEN))?;
-        let table = match &entry.belief {
-            Belief::Known(table) | Belief::Supplied(table) => table.unpack(),
-            Belief::Unknown(why) => return Err(unknown(why)),
-            Belief::Presumed(_) => return Err(unknown(ONLY_PRESUMED)),
+        let table = match &entry.confidence {
+            SchemaConfidence::Known(table) | SchemaConfidence::Supplied(table) => table.unpack(),
+            SchemaConfidence::Unknown(why) => return Err(unknown(why)),
+            SchemaConfidence::Presumed(_) => return Err(unknown(ONLY_PRESUMED)),
         };
         if table.columns.iter().any(Column::lacks_charset) {
             return Err(unknown("its definition leaves a charset in doubt"));
@@ -75,7 +75,7 @@ impl CopyPlan {
                 presence,
                 dialect,
             );
-            if column.kind == Kind::Json {
+            if column.kind == ColumnKind::Json {
                 layout.special = Some(Special::JsonText);
             }
             layout
@@ -120,10 +120,10 @@ impl CopyPlan {
 fn expression(column: &Column) -> String {
     let name = quote_name(&column.name);
     match column.kind {
-        Kind::Enum | Kind::Set => format!("{name} | 0"),
-        Kind::Year if column.length == Some(2) => format!("YEAR({name})"),
-        Kind::Uuid | Kind::Inet6 => format!("CAST({name} AS BINARY(16))"),
-        Kind::Inet4 => format!("CAST({name} AS BINARY(4))"),
+        ColumnKind::Enum | ColumnKind::Set => format!("{name} | 0"),
+        ColumnKind::Year if column.length == Some(2) => format!("YEAR({name})"),
+        ColumnKind::Uuid | ColumnKind::Inet6 => format!("CAST({name} AS BINARY(16))"),
+        ColumnKind::Inet4 => format!("CAST({name} AS BINARY(4))"),
         _ => name,
     }
 }
@@ -140,54 +140,54 @@ fn encoding(column: &Column) -> Encoding {
     };
     let digits = small.min(6);
     match column.kind {
-        Kind::Bool | Kind::TinyInt => Encoding::Int { bytes: 1 },
-        Kind::SmallInt => Encoding::Int { bytes: 2 },
-        Kind::MediumInt => Encoding::Int { bytes: 3 },
-        Kind::Int => Encoding::Int { bytes: 4 },
-        Kind::BigInt => Encoding::Int { bytes: 8 },
-        Kind::Decimal => Encoding::Decimal {
+        ColumnKind::Bool | ColumnKind::TinyInt => Encoding::Int { bytes: 1 },
+        ColumnKind::SmallInt => Encoding::Int { bytes: 2 },
+        ColumnKind::MediumInt => Encoding::Int { bytes: 3 },
+        ColumnKind::Int => Encoding::Int { bytes: 4 },
+        ColumnKind::BigInt => Encoding::Int { bytes: 8 },
+        ColumnKind::Decimal => Encoding::Decimal {
             precision: small,
             scale: column.scale.unwrap_or(0),
         },
-        Kind::Float => Encoding::Float,
-        Kind::Double => Encoding::Double,
-        Kind::Bit => Encoding::Bit {
+        ColumnKind::Float => Encoding::Float,
+        ColumnKind::Double => Encoding::Double,
+        ColumnKind::Bit => Encoding::Bit {
             bits: small.min(64),
         },
-        Kind::Year => Encoding::Year,
-        Kind::Date => Encoding::Date,
-        Kind::Time => Encoding::Time { digits },
-        Kind::DateTime => Encoding::DateTime { digits },
-        Kind::Timestamp => Encoding::Timestamp { digits },
-        Kind::Char => Encoding::Char { max_bytes },
-        Kind::Uuid | Kind::Inet6 => Encoding::Char { max_bytes: 16 },
-        Kind::Inet4 => Encoding::Char { max_bytes: 4 },
-        Kind::VarChar => Encoding::VarChar {
+        ColumnKind::Year => Encoding::Year,
+        ColumnKind::Date => Encoding::Date,
+        ColumnKind::Time => Encoding::Time { digits },
+        ColumnKind::DateTime => Encoding::DateTime { digits },
+        ColumnKind::Timestamp => Encoding::Timestamp { digits },
+        ColumnKind::Char => Encoding::Char { max_bytes },
+        ColumnKind::Uuid | ColumnKind::Inet6 => Encoding::Char { max_bytes: 16 },
+        ColumnKind::Inet4 => Encoding::Char { max_bytes: 4 },
+        ColumnKind::VarChar => Encoding::VarChar {
             max_bytes,
             compressed: false,
         },
-        Kind::TinyText => blob(1),
-        Kind::Text => blob(2),
-        Kind::MediumText => blob(3),
-        Kind::LongText => blob(4),
-        Kind::Enum => Encoding::Enum {
+        ColumnKind::TinyText => blob(1),
+        ColumnKind::Text => blob(2),
+        ColumnKind::MediumText => blob(3),
+        ColumnKind::LongText => blob(4),
+        ColumnKind::Enum => Encoding::Enum {
             bytes: if column.labels.len() > 255 { 2 } else { 1 },
         },
-        Kind::Set => Encoding::Set {
+        ColumnKind::Set => Encoding::Set {
             bytes: match column.labels.len().div_ceil(8) {
                 needed @ 1..=4 => needed as u8,
                 _ => 8,
             },
         },
-        Kind::Json => Encoding::Json { length_bytes: 4 },
-        Kind::Vector => Encoding::Vector { length_bytes: 4 },
-        Kind::Geometry
-        | Kind::Point
-        | Kind::LineString
-        | Kind::Polygon
-        | Kind::MultiPoint
-        | Kind::MultiLineString
-        | Kind::MultiPolygon
-        | Kind::GeometryCollection => Encoding::Geometry { length_bytes: 4 },
+        ColumnKind::Json => Encoding::Json { length_bytes: 4 },
+        ColumnKind::Vector => Encoding::Vector { length_bytes: 4 },
+        ColumnKind::Geometry
+        | ColumnKind::Point
+        | ColumnKind::LineString
+        | ColumnKind::Polygon
+        | ColumnKind::MultiPoint
+        | ColumnKind::MultiLineString
+        | ColumnKind::MultiPolygon
+        | ColumnKind::GeometryCollection => Encoding::Geometry { length_bytes: 4 },
     }
 }

@@ -7,9 +7,9 @@ use binspool_types::definition::PackedTable;
 use binspool_types::row::TableName;
 
 use super::catalog::Catalog;
-use super::draft::Draft;
+use super::draft::CatalogDraft;
 use super::origins;
-use crate::sql::{Action, SchemaStatement};
+use crate::sql::{AlterAction, SchemaStatement};
 
 /// Bounds the record of a statement that renames or drops very many tables.
 const MOST_DEFINITION_BYTES: usize = 256 << 10;
@@ -18,7 +18,7 @@ const MOST_DEFINITION_BYTES: usize = 256 << 10;
 pub(super) fn describe(
     statement: &SchemaStatement,
     catalog: &Catalog,
-    draft: &Draft,
+    draft: &CatalogDraft,
 ) -> SchemaChange {
     let change = |old_name: Option<&TableName>, new_name: Option<&TableName>| TableChange {
         old_name: old_name.cloned(),
@@ -104,7 +104,7 @@ pub(super) fn describe(
     }
 }
 
-fn trace_columns(change: &mut TableChange, actions: Option<&[Action]>, draft: &Draft) {
+fn trace_columns(change: &mut TableChange, actions: Option<&[AlterAction]>, draft: &CatalogDraft) {
     match (&change.before, &change.after, actions) {
         (Some(before), Some(after), Some(_)) => {
             let (before, after) = (before.unpack(), after.unpack());
@@ -126,7 +126,11 @@ fn trace_columns(change: &mut TableChange, actions: Option<&[Action]>, draft: &D
 }
 
 /// A table may be renamed several times in one statement, as in a swap.
-fn rename_steps(pairs: &[[TableName; 2]], catalog: &Catalog, draft: &Draft) -> Vec<TableChange> {
+fn rename_steps(
+    pairs: &[[TableName; 2]],
+    catalog: &Catalog,
+    draft: &CatalogDraft,
+) -> Vec<TableChange> {
     let mut moved = BTreeMap::new();
     let step = |[from, to]: &[TableName; 2]| {
         let table = moved

@@ -8,29 +8,31 @@ use binspool_types::filter::{Filter, originals};
 use binspool_types::row::TableName;
 
 use super::alter::{Altered, alter};
-use super::catalog::{Belief, Catalog, CatalogEdit, Change, DatabaseFacts, Entry};
+use super::catalog::{
+    Catalog, CatalogEdit, CatalogEntry, DatabaseFacts, EditKind, SchemaConfidence,
+};
 use super::collations::TextDefaults;
-use crate::sql::{Action, CharsetChoice, Definition, SchemaStatement, Session, Stuck};
+use crate::sql::{AlterAction, CharsetChoice, Definition, ParseError, SchemaStatement, SqlContext};
 
 pub(super) const NEVER_SEEN: &str = "binspool has seen no definition of it";
 pub(super) const ONLY_PRESUMED: &str =
     "binspool has seen only a CREATE TABLE IF NOT EXISTS for it, which may have done nothing";
 
-pub(super) struct Draft<'a> {
+pub(super) struct CatalogDraft<'a> {
     catalog: &'a Catalog,
     filter: &'a Filter,
-    session: &'a Session<'a>,
+    session: &'a SqlContext<'a>,
     /// The tables that differ from the catalog so far; `None` for one that is gone.
-    tables: BTreeMap<TableName, Option<Entry>>,
-    database_changes: Vec<Change>,
+    tables: BTreeMap<TableName, Option<CatalogEntry>>,
+    database_changes: Vec<EditKind>,
     /// The name that each renamed table had before the statement.
     first_names: BTreeMap<TableName, TableName>,
     /// What [`Altered::sources`] were, if the statement has altered a known table.
     pub sources: Vec<(Option<usize>, bool)>,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(catalog: &'a Catalog, filter: &'a Filter, session: &'a Session<'a>) -> Self {
+impl<'a> CatalogDraft<'a> {
+    pub fn new(catalog: &'a Catalog, filter: &'a Filter, session: &'a SqlContext<'a>) -> Self {
         Self {
             catalog,
             filter,
@@ -47,8 +49,8 @@ impl<'a> Draft<'a> {
         let tables = tables
             .filter(|(name, entry)| self.catalog.entry(name) != entry.as_ref())
             .map(|(name, entry)| match entry {
-                Some(entry) => Change::SetTable(name, entry),
-                None => Change::DropTable(name),
+                Some(entry) => EditKind::SetTable(name, entry),
+                None => EditKind::DropTable(name),
             });
         let changes = self.database_changes.into_iter().chain(tables);
         changes.map(CatalogEdit).collect()
@@ -65,7 +67,7 @@ impl<'a> Draft<'a> {
                 let is_absent = self.catalog.complete && self.catalog.facts(name).is_none();
                 if !if_not_exists || is_absent {
                     self.database_changes
-                        .push(Change::DropDatabase(name.clone()));
+                        .push(EditKind::DropDatabase(name.clone()));
                     let choice = charset.map(|choice| choice.unwrap_or_default());
                     self.set_database(
                         name,
@@ -86,7 +88,7 @@ impl<'a> Draft<'a> {
             }
             SchemaStatement::DropDatabase(name) => {
                 self.database_changes
-                    .push(Change::DropDatabase(name.clone()));
+                    .push(EditKind::DropDatabase(name.clone()));
             }
             SchemaStatement::CreateTable {
                 name,
@@ -123,7 +125,7 @@ impl<'a> Draft<'a> {
             SchemaStatement::RenameTables { pairs, if_exists } => {
                 for [from, to] in pairs {
                     // Had the source existed, the statement would have failed.
-                    let is_taken = matches!(self.belief(to), Some(Belief::Known(_)));
+                    let is_taken = matches!(self.confidence(to), Some(SchemaConfidence::Known(_)));
                     if !(*if_exists && is_taken) {
                         self.rename(from, to);
                     }
@@ -143,19 +145,19 @@ impl<'a> Draft<'a> {
     }
 
     /// Makes what `statement` may have changed unknown. Exclusions spread to all that it names.
-    pub fn give_up(&mut self, statement: &SchemaStatement, belief: &Belief) {
+    pub fn give_up(&mut self, statement: &SchemaStatement, confidence: &SchemaConfidence) {
         if !statement.may_change_definitions() {
             return;
         }
         if let Some(name) = statement.database() {
             self.set_database(name, None, false);
             if !matches!(statement, SchemaStatement::AlterDatabase { .. }) {
-                self.forget(|table| table.db == name, belief);
+                self.forget(|table| table.db == name, confidence);
             }
             return;
         }
         let names = statement.tables();
-        let mut formerly = super::exclusion::FormerNames::default();
+        let mut formerly = super::former_names::FormerNames::default();
         for name in &names {
             formerly.absorb(self.copy_of(name).formerly);
         }
@@ -165,9 +167,9 @@ impl<'a> Draft<'a> {
             ..
         } = statement
         {
-            // They may not have run, so the old names stay excluded too.
+            // The renames may not have run, so the old names stay excluded too.
             let renames = renamed_columns.iter().cloned();
-            let renames = renames.map(|[from, to]| Action::RenameColumn {
+            let renames = renames.map(|[from, to]| AlterAction::RenameColumn {
                 from,
                 to,
                 if_exists: true,
@@ -175,8 +177,14 @@ impl<'a> Draft<'a> {
             formerly.follow(self.filter, name, &renames.collect::<Vec<_>>());
         }
         for name in names {
-            let (belief, formerly) = (belief.clone(), formerly.clone());
-            self.set(&name, Entry { belief, formerly });
+            let (confidence, formerly) = (confidence.clone(), formerly.clone());
+            self.set(
+                &name,
+                CatalogEntry {
+                    confidence,
+                    formerly,
+                },
+            );
         }
     }
 
@@ -184,24 +192,24 @@ impl<'a> Draft<'a> {
     pub fn doubt_existence(&mut self, names: &[TableName]) {
         for name in names {
             if let Some(mut entry) = self.find(name).cloned()
-                && let Belief::Known(table) = entry.belief
+                && let SchemaConfidence::Known(table) = entry.confidence
             {
-                entry.belief = Belief::Supplied(table);
+                entry.confidence = SchemaConfidence::Supplied(table);
                 self.set(name, entry);
             }
         }
     }
 
-    pub fn forget(&mut self, is_meant: impl Fn(&TableName) -> bool, belief: &Belief) {
+    pub fn forget(&mut self, is_meant: impl Fn(&TableName) -> bool, confidence: &SchemaConfidence) {
         for name in self.catalog.table_names().filter(is_meant) {
             let mut entry = self.entry(&name);
-            entry.belief = belief.clone();
+            entry.confidence = confidence.clone();
             self.set(&name, entry);
         }
     }
 
     /// Makes a table of a dump that does not say its charset, which need not be its database's.
-    pub fn create_without_charset(&mut self, name: &TableName, actions: &[Action]) {
+    pub fn create_without_charset(&mut self, name: &TableName, actions: &[AlterAction]) {
         self.set(
             name,
             create(name, actions, TextDefaults::default(), self.session).into(),
@@ -223,7 +231,7 @@ impl<'a> Draft<'a> {
             collation,
             complete,
         };
-        (self.database_changes).push(Change::SetDatabase(name.into(), facts));
+        (self.database_changes).push(EditKind::SetDatabase(name.into(), facts));
     }
 
     fn server_defaults(&self) -> TextDefaults {
@@ -242,7 +250,7 @@ impl<'a> Draft<'a> {
 
     /// The definition that the table has now, if it is known.
     pub fn table(&self, name: &TableName) -> Option<&PackedTable> {
-        self.belief(name)?.known()
+        self.confidence(name)?.known()
     }
 
     /// The statement changes only details, and may have been meant for a temporary table.
@@ -251,7 +259,7 @@ impl<'a> Draft<'a> {
     }
 
     fn edit(&mut self, name: &TableName, edit: impl FnOnce(&mut Table)) {
-        if let Some(entry) = self.find(name).filter(|it| it.belief.table().is_some()) {
+        if let Some(entry) = self.find(name).filter(|it| it.confidence.table().is_some()) {
             self.set(name, edited(entry.clone(), edit));
         }
     }
@@ -267,9 +275,9 @@ impl<'a> Draft<'a> {
         if parents.is_empty() {
             return;
         }
-        let may_be_child = |entry: &Entry| {
+        let may_be_child = |entry: &CatalogEntry| {
             let table = entry
-                .belief
+                .confidence
                 .table()
                 .filter(|table| table.has_foreign_keys());
             table.is_some_and(|table| {
@@ -296,34 +304,34 @@ impl<'a> Draft<'a> {
     }
 
     /// `CREATE TABLE ... LIKE` copies no foreign key.
-    fn like(&self, model: &TableName) -> Entry {
+    fn like(&self, model: &TableName) -> CatalogEntry {
         edited(self.copy_of(model), |table| table.foreign_keys.clear())
     }
 
-    fn find(&self, name: &TableName) -> Option<&Entry> {
+    fn find(&self, name: &TableName) -> Option<&CatalogEntry> {
         match self.tables.get(name) {
             Some(drafted) => drafted.as_ref(),
             None => self.catalog.entry(name),
         }
     }
 
-    fn belief(&self, name: &TableName) -> Option<&Belief> {
-        self.find(name).map(|entry| &entry.belief)
+    fn confidence(&self, name: &TableName) -> Option<&SchemaConfidence> {
+        self.find(name).map(|entry| &entry.confidence)
     }
 
-    fn entry(&self, name: &TableName) -> Entry {
+    fn entry(&self, name: &TableName) -> CatalogEntry {
         let entry = self.find(name).cloned();
         entry.unwrap_or_else(|| unknown(NEVER_SEEN).into())
     }
 
     /// The entry of `name`, for a table of another name.
-    fn copy_of(&self, name: &TableName) -> Entry {
+    fn copy_of(&self, name: &TableName) -> CatalogEntry {
         let mut entry = self.entry(name);
         entry.formerly.leave(self.filter, name);
         entry
     }
 
-    fn set(&mut self, name: &TableName, entry: Entry) {
+    fn set(&mut self, name: &TableName, entry: CatalogEntry) {
         self.tables.insert(name.clone(), Some(entry));
     }
 
@@ -344,7 +352,7 @@ impl<'a> Draft<'a> {
         self.first_names.insert(to.clone(), first_name);
     }
 
-    fn create(&self, name: &TableName, definition: &Definition) -> Entry {
+    fn create(&self, name: &TableName, definition: &Definition) -> CatalogEntry {
         match definition {
             Definition::Like(model) => self.like(model),
             Definition::Actions(actions) => create(
@@ -358,28 +366,28 @@ impl<'a> Draft<'a> {
     }
 
     /// MySQL logs `CREATE TABLE IF NOT EXISTS` whether or not it made the table; MariaDB only if it did.
-    fn create_if_absent(&mut self, name: &TableName, mut entry: Entry) {
+    fn create_if_absent(&mut self, name: &TableName, mut entry: CatalogEntry) {
         let plain = |table: &PackedTable| table.unpack().without_details();
-        match self.belief(name) {
+        match self.confidence(name) {
             None if self.catalog.lists_all_of(&name.db) => return self.set(name, entry),
-            Some(Belief::Known(_)) => return,
+            Some(SchemaConfidence::Known(_)) => return,
             _ if self.session.dialect.is_mariadb_from(100_100) => return self.set(name, entry),
-            Some(Belief::Presumed(_)) => return,
-            Some(Belief::Supplied(table))
-                if entry.belief.table().map(plain) == Some(plain(table)) =>
+            Some(SchemaConfidence::Presumed(_)) => return,
+            Some(SchemaConfidence::Supplied(table))
+                if entry.confidence.table().map(plain) == Some(plain(table)) =>
             {
                 return;
             }
             _ => {}
         }
-        if let Some(table) = entry.belief.table() {
-            entry.belief = Belief::Presumed(table.clone());
+        if let Some(table) = entry.confidence.table() {
+            entry.confidence = SchemaConfidence::Presumed(table.clone());
         }
         entry.formerly.absorb(self.entry(name).formerly);
         self.set(name, entry);
     }
 
-    fn alter(&mut self, name: &TableName, actions: &[Action]) {
+    fn alter(&mut self, name: &TableName, actions: &[AlterAction]) {
         if actions.is_empty() {
             return;
         }
@@ -388,7 +396,7 @@ impl<'a> Draft<'a> {
         entry.formerly.follow(self.filter, name, actions);
         entry.formerly.outdated.clear();
         let (database, mut renamed) = (self.database_defaults(&name.db), Vec::new());
-        let altered = entry.belief.try_map(|packed| {
+        let altered = entry.confidence.try_map(|packed| {
             let old = packed.unpack();
             let Altered { table, sources } = alter(name, &old, actions, database, self.session)?;
             let kept = sources
@@ -402,7 +410,7 @@ impl<'a> Draft<'a> {
             self.sources = sources;
             Ok::<_, String>(PackedTable::new(table))
         });
-        entry.belief = altered.unwrap_or_else(|how| contradicted("ALTER TABLE", &how));
+        entry.confidence = altered.unwrap_or_else(|how| contradicted("ALTER TABLE", &how));
         self.set(name, entry);
         if !renamed.is_empty() {
             self.edit_references(&[name].into(), |_, key| {
@@ -416,9 +424,9 @@ impl<'a> Draft<'a> {
         let mut new_name = None;
         for action in actions {
             match action {
-                Action::RenameTo(to) => new_name = Some(to),
-                Action::SplitOff(table) => self.set(table, self.like(name)),
-                Action::Absorb(table) => drop(self.tables.insert(table.clone(), None)),
+                AlterAction::RenameTo(to) => new_name = Some(to),
+                AlterAction::SplitOff(table) => self.set(table, self.like(name)),
+                AlterAction::Absorb(table) => drop(self.tables.insert(table.clone(), None)),
                 _ => {}
             }
         }
@@ -428,22 +436,22 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn edited(mut entry: Entry, edit: impl FnOnce(&mut Table)) -> Entry {
-    let Ok(belief) = entry.belief.try_map(|packed| {
+fn edited(mut entry: CatalogEntry, edit: impl FnOnce(&mut Table)) -> CatalogEntry {
+    let Ok(confidence) = entry.confidence.try_map(|packed| {
         let mut table = packed.unpack();
         edit(&mut table);
         Ok::<_, Infallible>(PackedTable::new(table))
     });
-    entry.belief = belief;
+    entry.confidence = confidence;
     entry
 }
 
 fn create(
     name: &TableName,
-    actions: &[Action],
+    actions: &[AlterAction],
     database: TextDefaults,
-    session: &Session,
-) -> Belief {
+    session: &SqlContext,
+) -> SchemaConfidence {
     let empty = Table {
         charset: database.charset,
         collation: database.collation,
@@ -451,22 +459,22 @@ fn create(
         ..Table::default()
     };
     match alter(name, &empty, actions, database, session) {
-        Ok(altered) => Belief::Known(PackedTable::new(altered.table)),
+        Ok(altered) => SchemaConfidence::Known(PackedTable::new(altered.table)),
         Err(how) => contradicted("CREATE TABLE", &how),
     }
 }
 
-pub(super) fn unknown(why: &str) -> Belief {
-    Belief::Unknown(why.into())
+pub(super) fn unknown(why: &str) -> SchemaConfidence {
+    SchemaConfidence::Unknown(why.into())
 }
 
 /// The statement itself stays out of the reason, as it may hold a password.
-fn unreadable(verb: &str, Stuck(offset): Stuck) -> Belief {
-    Belief::Unknown(format!(
+fn unreadable(verb: &str, ParseError(offset): ParseError) -> SchemaConfidence {
+    SchemaConfidence::Unknown(format!(
         "binspool cannot read its {verb} past byte {offset}"
     ))
 }
 
-fn contradicted(verb: &str, how: &str) -> Belief {
-    Belief::Unknown(format!("binspool cannot follow its {verb}: {how}"))
+fn contradicted(verb: &str, how: &str) -> SchemaConfidence {
+    SchemaConfidence::Unknown(format!("binspool cannot follow its {verb}: {how}"))
 }

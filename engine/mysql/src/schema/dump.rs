@@ -6,11 +6,12 @@ use binspool_types::definition::{Dialect, PackedTable};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 
-use super::catalog::{Belief, Catalog, CatalogEdit, Change};
-use super::draft::Draft;
-use super::notes::{Note, TableNote};
+use super::catalog::{Catalog, CatalogEdit, EditKind, SchemaConfidence};
+use super::draft::CatalogDraft;
+use super::note::{Note, TableNote};
 use crate::sql::{
-    Action, Definition, Lexer, Parser, SchemaStatement, Session, Statement, TokenKind, is_printed,
+    AlterAction, Definition, Lexer, ParsedStatement, Parser, SchemaStatement, SqlContext,
+    TokenKind, is_printed,
 };
 
 const HOW_TO_DUMP: &str = "Write it with `mysqldump --no-data --databases DB...`";
@@ -23,12 +24,12 @@ pub(super) struct Loader {
 }
 
 impl Loader {
-    pub fn load(&mut self, statement: &SchemaStatement, session: &Session) {
+    pub fn load(&mut self, statement: &SchemaStatement, session: &SqlContext) {
         self.apply(session, |draft| draft.run(statement));
     }
 
     /// Loads a table that a dump tool has printed. With some options the tools leave out its charset.
-    fn load_dumped(&mut self, statement: &SchemaStatement, session: &Session) {
+    fn load_dumped(&mut self, statement: &SchemaStatement, session: &SqlContext) {
         match statement {
             SchemaStatement::CreateTable {
                 name,
@@ -36,7 +37,7 @@ impl Loader {
                 ..
             } if !actions
                 .iter()
-                .any(|action| matches!(action, Action::DefaultCharset(_))) =>
+                .any(|action| matches!(action, AlterAction::DefaultCharset(_))) =>
             {
                 self.apply(session, |draft| draft.create_without_charset(name, actions));
                 self.catalog
@@ -47,13 +48,13 @@ impl Loader {
         }
     }
 
-    fn apply(&mut self, session: &Session, change: impl FnOnce(&mut Draft<'_>)) {
+    fn apply(&mut self, session: &SqlContext, change: impl FnOnce(&mut CatalogDraft<'_>)) {
         let filter = Filter::default();
-        let mut draft = Draft::new(&self.catalog, &filter, session);
+        let mut draft = CatalogDraft::new(&self.catalog, &filter, session);
         change(&mut draft);
         for CatalogEdit(mut change) in draft.finish() {
-            if let Change::SetTable(_, entry) = &mut change
-                && let Belief::Known(table) = &mut entry.belief
+            if let EditKind::SetTable(_, entry) = &mut change
+                && let SchemaConfidence::Known(table) = &mut entry.confidence
             {
                 match self.shapes.get(table) {
                     Some(shared) => *table = shared.clone(),
@@ -81,14 +82,14 @@ pub fn load_dump(file: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
         .iter()
         .any(|mark| memchr::memmem::find(sql, mark.as_bytes()).is_some());
     while let Some(text) = script.next_statement(dialect)? {
-        let session = Session {
+        let session = SqlContext {
             has_replacements,
-            ..Session::of_printout(&db, dialect)
+            ..SqlContext::of_printout(&db, dialect)
         };
         let mut parser = Parser::new(text, &session);
         if parser.eat("USE") {
             db = parser.name().unwrap_or_default();
-        } else if let Statement::Schema(_, Ok(mut statement)) = parser.statement() {
+        } else if let ParsedStatement::Schema(_, Ok(mut statement)) = parser.statement() {
             if let Some(name) = statement.tables().iter().find(|name| name.db.is_empty()) {
                 let table = &name.table;
                 return Err(Error::usage(
@@ -96,7 +97,7 @@ pub fn load_dump(file: &[u8], dialect: Dialect) -> Result<Catalog, Error> {
                     format!("{HOW_TO_DUMP}, or put `USE DB;` at its top"),
                 ));
             }
-            // The file is the whole truth: what it has not defined yet does not exist.
+            // The file counts as complete: a table that it has not defined yet does not exist.
             let catalog = &loader.catalog;
             match &mut statement {
                 SchemaStatement::CreateTable {
@@ -150,7 +151,7 @@ struct Script<'a> {
 
 impl<'a> Script<'a> {
     fn next_statement(&mut self, dialect: Dialect) -> Result<Option<&'a [u8]>, Error> {
-        let session = Session::of_printout("", dialect);
+        let session = SqlContext::of_printout("", dialect);
         let text = self.rest;
         let mut lexer = Lexer::new(text, &session);
         let mut token = lexer.next_token();

@@ -3,7 +3,7 @@
 use binspool_types::definition::{ForeignKey, ForeignKeyName, Table, same_name};
 use binspool_types::row::TableName;
 
-use crate::sql::Action;
+use crate::sql::AlterAction;
 
 /// The servers' limit on indexes is lower, but several keys can share one.
 const MAX_KEYS: usize = 1024;
@@ -12,7 +12,7 @@ const MAX_KEYS: usize = 1024;
 pub(super) fn carry_over<'a>(
     name: &TableName,
     old: &Table,
-    actions: &[Action],
+    actions: &[AlterAction],
     renamed: impl Fn(&str) -> Option<&'a str>,
     new: &mut Table,
 ) -> Result<(), String> {
@@ -24,7 +24,7 @@ pub(super) fn carry_over<'a>(
         .is_none_or(|engine| engine.starts_with("ndb"));
     let mut keys = old.foreign_keys.clone();
     for action in actions {
-        if let Action::DropForeignKey { name, must_exist } = action {
+        if let AlterAction::DropForeignKey { name, must_exist } = action {
             let count = keys.len();
             keys.retain(|key| !is_named(key, name));
             // The server has dropped a key that goes by another name here.
@@ -40,7 +40,7 @@ pub(super) fn carry_over<'a>(
     });
     let mut last_number = numbers.max().unwrap_or(0);
     for action in actions.iter().filter(|_| keeps_keys) {
-        let Action::AddForeignKey { key, if_not_exists } = action else {
+        let AlterAction::AddForeignKey { key, if_not_exists } = action else {
             continue;
         };
         let (mut key, given) = (key.clone(), key.name.text(&name.table));

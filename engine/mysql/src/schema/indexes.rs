@@ -1,11 +1,12 @@
 //! Follows a table's indexes through `ALTER TABLE`, naming and ordering them as a server does.
 
 use binspool_types::definition::{
-    Dialect, ForeignKey, ForeignKeyName, Index, IndexKind, Kind, PRIMARY, Part, Table, same_name,
+    ColumnKind, Dialect, ForeignKey, ForeignKeyName, Index, IndexKind, IndexPart, PRIMARY, Table,
+    same_name,
 };
 
 use super::successor::Successor;
-use crate::sql::{Action, IndexSpec, Session};
+use crate::sql::{AlterAction, IndexSpec, SqlContext};
 
 /// Twice the servers' limit, which leaves room for those that foreign keys turn out not to need.
 const MAX_INDEXES: usize = 256;
@@ -15,8 +16,8 @@ const INNODB_KEY_BYTES: u64 = 3072;
 pub(super) fn carry_over(
     old: &Table,
     successors: &[Successor],
-    actions: &[Action],
-    session: &Session,
+    actions: &[AlterAction],
+    session: &SqlContext,
     new: &mut Table,
 ) -> Result<(), String> {
     let dialect = session.dialect;
@@ -32,7 +33,7 @@ pub(super) fn carry_over(
     let kept = indexes.len();
     for action in actions {
         match action {
-            Action::AddIndex(spec) => {
+            AlterAction::AddIndex(spec) => {
                 let mut known = old.indexes.iter().chain(&indexes[kept..]);
                 let name = stated_name(&spec.index);
                 if !(spec.if_not_exists && known.any(|index| same_name(stated_name(index), name))) {
@@ -40,7 +41,9 @@ pub(super) fn carry_over(
                 }
             }
             // Names that the server made up would keep tables of one shape from sharing it.
-            Action::AddConstraint(name) if dialect.is_mariadb() && !name.contains("_ibfk_") => {
+            AlterAction::AddConstraint(name)
+                if dialect.is_mariadb() && !name.contains("_ibfk_") =>
+            {
                 new.constraints.push(name.clone());
             }
             _ => {}
@@ -56,6 +59,13 @@ pub(super) fn carry_over(
     new.constraints.dedup();
     for index in &mut indexes {
         bind_parts(index, new)?;
+        // A hash has no order.
+        if dialect.is_mariadb() && new.needs_hash(index, INNODB_KEY_BYTES) {
+            index
+                .parts
+                .iter_mut()
+                .for_each(|part| part.descending = false);
+        }
     }
     for mut index in without_needless(indexes) {
         if index.name.is_empty() || index.kind == IndexKind::Primary {
@@ -94,7 +104,7 @@ fn is_nullable(index: &Index, table: &Table) -> bool {
 /// The old indexes that are not dropped, under their new names.
 fn survivors(
     old: &Table,
-    actions: &[Action],
+    actions: &[AlterAction],
     constraints: &mut Vec<String>,
 ) -> Result<Vec<Index>, String> {
     let mut indexes: Vec<_> = old.indexes.iter().cloned().map(Some).collect();
@@ -106,12 +116,12 @@ fn survivors(
     };
     for action in actions {
         let dropped = match action {
-            Action::DropIndex { name, if_exists } => match find(name, false) {
+            AlterAction::DropIndex { name, if_exists } => match find(name, false) {
                 None if !if_exists => check_unknown_index(old, name).map(|()| None)?,
                 found => found,
             },
-            Action::DropPeriod(name) => find(name, true),
-            Action::DropConstraint { name, or_unique } => {
+            AlterAction::DropPeriod(name) => find(name, true),
+            AlterAction::DropConstraint { name, or_unique } => {
                 let count = constraints.len();
                 constraints.retain(|constraint| !same_name(constraint, name));
                 let is_key = |key: &ForeignKey| matches!(&key.name, ForeignKeyName::Given(given) if same_name(given, name));
@@ -120,7 +130,7 @@ fn survivors(
                     && !old.foreign_keys.iter().any(is_key);
                 find(name, false).filter(|&at| is_index && old.indexes[at].is_unique())
             }
-            Action::RenameIndex { from, to } => {
+            AlterAction::RenameIndex { from, to } => {
                 match find(from, false).and_then(|at| indexes[at].as_mut()) {
                     Some(index) => {
                         index.name = to.as_str().into();
@@ -157,7 +167,7 @@ fn check_unknown_index(table: &Table, name: &str) -> Result<(), String> {
 }
 
 /// False if the part's column is gone. A new column of the same name takes a dropped one's place.
-fn follow_column(part: &mut Part, successors: &[Successor]) -> bool {
+fn follow_column(part: &mut IndexPart, successors: &[Successor]) -> bool {
     let name = &part.column;
     let mut candidates = successors.iter();
     match candidates.find(|next| same_name(next.was.unwrap_or(&next.column.name), name)) {
@@ -177,11 +187,11 @@ fn stated_name(index: &Index) -> &str {
 }
 
 /// `WITHOUT OVERLAPS` adds the period's end and then its start. A table has one period at most.
-fn with_period(spec: &IndexSpec, actions: &[Action], indexes: &[Index]) -> Index {
+fn with_period(spec: &IndexSpec, actions: &[AlterAction], indexes: &[Index]) -> Index {
     let mut index = spec.index.clone();
     if spec.period.is_some() {
         let added = actions.iter().filter_map(|action| match action {
-            Action::AddIndex(spec) => Some(&spec.index),
+            AlterAction::AddIndex(spec) => Some(&spec.index),
             _ => None,
         });
         let mut candidates = indexes.iter().chain(added);
@@ -192,7 +202,7 @@ fn with_period(spec: &IndexSpec, actions: &[Action], indexes: &[Index]) -> Index
     index
 }
 
-/// Spells each part as its column is spelled, and drops a prefix that is no longer one.
+/// Gives each part its column's letter case, and drops a prefix that covers the whole column.
 fn bind_parts(index: &mut Index, table: &mut Table) -> Result<(), String> {
     for part in (index.parts.iter_mut()).filter(|part| !part.column.is_empty()) {
         let Some(position) = table.position(&part.column) else {
@@ -202,8 +212,8 @@ fn bind_parts(index: &mut Index, table: &mut Table) -> Result<(), String> {
         let column = &mut table.columns[position];
         part.column = column.name.clone();
         part.prefix = part.prefix.filter(|&prefix| match column.kind {
-            Kind::Char | Kind::VarChar => Some(prefix) < column.length,
-            kind => Kind::TEXTS.contains(&kind) || Kind::GEOMETRIES.contains(&kind),
+            ColumnKind::Char | ColumnKind::VarChar => Some(prefix) < column.length,
+            kind => ColumnKind::TEXTS.contains(&kind) || ColumnKind::GEOMETRIES.contains(&kind),
         });
         column.not_null |= matches!(index.kind, IndexKind::Primary | IndexKind::Period);
     }

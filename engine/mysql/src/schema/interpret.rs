@@ -8,18 +8,19 @@ use binspool_types::row::TableName;
 
 use super::catalog::{Catalog, CatalogEdit};
 use super::describe::describe;
-use super::draft::{Draft, unknown};
-use super::fate::{Fate, fates};
-use super::notes::Note;
+use super::draft::{CatalogDraft, unknown};
+use super::effects::{TableEffect, table_effects};
+use super::note::Note;
 use super::temporary::Temporaries;
 use crate::binlog::query::Query;
 use crate::sql::{
-    Mode, Parser, Plain, SchemaStatement, Session, Statement, quote_table, without_secrets,
+    ParsedStatement, Parser, PlainStatement, SchemaStatement, SqlContext, SqlMode, quote_table,
+    without_secrets,
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Meaning {
-    Plain(Plain),
+pub enum QueryMeaning {
+    Plain(PlainStatement),
     Ddl(Ddl),
     /// Nothing to emit, but something for the catalog to remember.
     Notes(Vec<CatalogEdit>),
@@ -28,27 +29,27 @@ pub enum Meaning {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ddl {
     pub kind: StatementKind,
-    /// The database that it is about, or that holds its first table.
+    /// The database that the statement is about, or that holds its first table.
     pub db: String,
-    /// All that it acts on, under old and new names, captured or not.
+    /// All the tables that the statement acts on, under old and new names, captured or not.
     pub tables: Vec<TableName>,
     /// In UTF-8, without the passwords that table options may hold.
     pub sql: String,
-    /// The one to read `sql` under.
+    /// The `sql_mode` to read `sql` under.
     pub sql_mode: u64,
     pub session: DdlSession,
     pub changes: Vec<CatalogEdit>,
     /// What the log's readers are told, about captured tables and others.
     pub schema: SchemaChange,
-    /// What becomes of the rows of whole tables, in order.
-    pub fates: Vec<Fate>,
+    /// What the statement does to whole tables, in order.
+    pub table_effects: Vec<TableEffect>,
     /// `CREATE ... SELECT` logged as text, so that its rows are not in the binlog.
     pub copies_rows: bool,
     /// False where a two-phase `ALTER` starts or is rolled back.
     pub applies: bool,
-    /// Whether all the names in it could be read.
+    /// Whether all the names in the statement could be read.
     pub is_readable: bool,
-    /// It may have been meant for a temporary table that is older than the log and has the same name.
+    /// The statement may have been meant for a temporary table that is older than the log and has the same name.
     pub may_be_temporary: bool,
 }
 
@@ -65,10 +66,15 @@ impl Ddl {
 }
 
 /// The filter decides nothing here but what the catalog has to remember of its patterns.
-pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Filter) -> Meaning {
+pub fn interpret(
+    query: &Query,
+    dialect: Dialect,
+    catalog: &Catalog,
+    filter: &Filter,
+) -> QueryMeaning {
     match query.sql {
-        b"BEGIN" => return Meaning::Plain(Plain::Begin),
-        b"COMMIT" => return Meaning::Plain(Plain::Commit),
+        b"BEGIN" => return QueryMeaning::Plain(PlainStatement::Begin),
+        b"COMMIT" => return QueryMeaning::Plain(PlainStatement::Commit),
         _ => {}
     }
     if let Some(truncate) = memory_table_emptied(query, dialect) {
@@ -87,8 +93,8 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
     let temporaries = Temporaries::of(query, catalog);
     let parser = Parser::new(query.sql, &session);
     let (kind, mut statement) = match parser.statement() {
-        Statement::Schema(kind, statement) => (kind, statement.ok()),
-        Statement::Plain(Plain::Dml {
+        ParsedStatement::Schema(kind, statement) => (kind, statement.ok()),
+        ParsedStatement::Plain(PlainStatement::Dml {
             tables: Some(mut tables),
         }) => {
             tables.retain(|table| !temporaries.has(table));
@@ -96,31 +102,33 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
                 .iter()
                 .any(|table| catalog.is_view_or_has_trigger(table))
                 || parser.calls(|name| catalog.notes.contains(&Note::Function(name)));
-            return Meaning::Plain(Plain::Dml {
+            return QueryMeaning::Plain(PlainStatement::Dml {
                 tables: (!reaches_others).then_some(tables),
             });
         }
-        Statement::Plain(plain) => return Meaning::Plain(plain),
-        Statement::Object(object) => {
-            return Meaning::Notes(catalog.follow_object(object, temporaries.session));
+        ParsedStatement::Plain(plain) => return QueryMeaning::Plain(plain),
+        ParsedStatement::Object(object) => {
+            return QueryMeaning::Notes(catalog.follow_object(object, temporaries.session));
         }
         // Only comments have been seen so far.
-        Statement::Empty if query.truncated => return Meaning::Plain(Plain::Dml { tables: None }),
-        Statement::Empty => return Meaning::Plain(Plain::Other),
+        ParsedStatement::Empty if query.truncated => {
+            return QueryMeaning::Plain(PlainStatement::Dml { tables: None });
+        }
+        ParsedStatement::Empty => return QueryMeaning::Plain(PlainStatement::Other),
     };
     let mut notes = Vec::new();
     if statement
         .as_mut()
         .is_some_and(|it| !temporaries.take_out_of(it, &mut notes))
     {
-        return Meaning::Notes(notes);
+        return QueryMeaning::Notes(notes);
     }
     let may_be_temporary = statement
         .as_ref()
         .is_some_and(|it| temporaries.may_be_meant_by(it));
-    let mut draft = Draft::new(catalog, filter, &session);
+    let mut draft = CatalogDraft::new(catalog, filter, &session);
     let applies = query.takes_effect();
-    let mut fates_of_tables = Vec::new();
+    let mut effects_on_tables = Vec::new();
     match statement.as_ref().filter(|it| names_all_tables(query, it)) {
         _ if !applies => {}
         None => draft.forget(
@@ -128,16 +136,20 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
             &unknown("binspool cannot read which tables a DDL statement named"),
         ),
         Some(SchemaStatement::DropTables(names)) if query.error_code != 0 => {
-            fates_of_tables = names.iter().cloned().map(Fate::Ended).collect();
+            effects_on_tables = names.iter().cloned().map(TableEffect::Ended).collect();
             draft.doubt_existence(names);
         }
         Some(statement) => match reason_to_doubt(query, &session, statement, &temporaries) {
             Some(why) => {
-                fates_of_tables = statement.tables().into_iter().map(Fate::Ended).collect();
+                effects_on_tables = statement
+                    .tables()
+                    .into_iter()
+                    .map(TableEffect::Ended)
+                    .collect();
                 draft.give_up(statement, &unknown(why));
             }
             None => {
-                fates_of_tables = fates(statement, catalog);
+                effects_on_tables = table_effects(statement, catalog);
                 match statement {
                     SchemaStatement::AlterTable {
                         name,
@@ -157,7 +169,7 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
     let tables = statement.as_ref().map_or(Vec::new(), |it| it.tables());
     let db = statement.as_ref().and_then(SchemaStatement::database);
     let db = db.or(tables.first().map(|name| name.db.as_str()));
-    Meaning::Ddl(Ddl {
+    QueryMeaning::Ddl(Ddl {
         kind,
         db: db.unwrap_or(query.default_db).to_owned(),
         tables,
@@ -173,7 +185,7 @@ pub fn interpret(query: &Query, dialect: Dialect, catalog: &Catalog, filter: &Fi
         },
         changes,
         schema: schema.unwrap_or_default(),
-        fates: fates_of_tables,
+        table_effects: effects_on_tables,
         copies_rows: matches!(
             statement,
             Some(SchemaStatement::CreateTable {
@@ -198,7 +210,7 @@ fn memory_table_emptied(query: &Query, dialect: Dialect) -> Option<Vec<u8>> {
     } else {
         !query.lists_databases
     };
-    let session = Session::of_printout("", dialect);
+    let session = SqlContext::of_printout("", dialect);
     let mut parser = Parser::new(name, &session);
     let table = parser
         .table_name()
@@ -209,8 +221,8 @@ fn memory_table_emptied(query: &Query, dialect: Dialect) -> Option<Vec<u8>> {
 }
 
 /// A statement that the server wrote itself is in UTF-8, whatever its event says.
-pub(super) fn session_of<'a>(query: &Query<'a>, dialect: Dialect) -> Session<'a> {
-    let mut session = Session::of_query(query, dialect);
+pub(super) fn session_of<'a>(query: &Query<'a>, dialect: Dialect) -> SqlContext<'a> {
+    let mut session = SqlContext::of_query(query, dialect);
     let sql = query.sql;
     // A table is printed for CREATE ... SELECT, for LIKE a temporary table, and to show a generated key.
     let has_generated_key = || {
@@ -221,7 +233,7 @@ pub(super) fn session_of<'a>(query: &Query<'a>, dialect: Dialect) -> Session<'a>
         session.printed && (query.in_transaction || sql.ends_with(b" START TRANSACTION"));
     if is_from_select {
         // Servers print backslash escapes even for a session that has them off.
-        session.sql_mode &= !(1 << Mode::NoBackslashEscapes as u8);
+        session.sql_mode &= !(1 << SqlMode::NoBackslashEscapes as u8);
     }
     let by_server = sql.starts_with(b"SAVEPOINT ")
         || sql.starts_with(b"ROLLBACK TO ")
@@ -241,7 +253,7 @@ pub(super) fn names_all_tables(query: &Query, statement: &SchemaStatement) -> bo
 
 fn reason_to_doubt(
     query: &Query,
-    session: &Session,
+    session: &SqlContext,
     statement: &SchemaStatement,
     temporaries: &Temporaries,
 ) -> Option<&'static str> {
@@ -261,7 +273,7 @@ fn reason_to_doubt(
 }
 
 /// Older MySQL logs the table of a `CREATE ... SELECT` in UTF-8, just as a client might have typed it.
-fn charset_is_ambiguous(sql: &[u8], session: &Session) -> bool {
+fn charset_is_ambiguous(sql: &[u8], session: &SqlContext) -> bool {
     let is_older = !session.dialect.is_mariadb() && !session.dialect.is_mysql_from(80021);
     if !is_older || !session.printed || session.charset.is_utf8() || str::from_utf8(sql).is_err() {
         return false;

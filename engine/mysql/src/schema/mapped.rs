@@ -1,7 +1,7 @@
 //! How a defined column and a table map's column correspond.
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Dialect, Doubts, Kind, decode_label};
+use binspool_types::definition::{Column, ColumnKind, Dialect, Doubts, decode_label};
 use binspool_types::row::Encoding;
 
 use crate::binlog::table_map::MapColumn;
@@ -11,7 +11,7 @@ pub(super) fn with_metadata(column: &mut Column, mapped: &MapColumn) {
     if let Some(name) = &mapped.name {
         column.name = name.as_str().into();
     }
-    if let Some(unsigned) = mapped.unsigned.filter(|_| column.kind != Kind::Year) {
+    if let Some(unsigned) = mapped.unsigned.filter(|_| column.kind != ColumnKind::Year) {
         column.unsigned = unsigned;
     }
     if !column.kind.has_charset() {
@@ -20,7 +20,7 @@ pub(super) fn with_metadata(column: &mut Column, mapped: &MapColumn) {
     // How large a TEXT(n) or a converted TEXT came out depends on the charset.
     if let Encoding::Blob { length_bytes, .. } = mapped.encoding
         && column.charset.is_none()
-        && Kind::TEXTS.contains(&column.kind)
+        && ColumnKind::TEXTS.contains(&column.kind)
     {
         column.kind = text_kind(length_bytes);
     }
@@ -32,7 +32,7 @@ pub(super) fn with_metadata(column: &mut Column, mapped: &MapColumn) {
         column.doubtful_labels = Doubts::default();
     }
     // Only the labels of such a column are text, and they are decoded already.
-    if matches!(column.kind, Kind::Enum | Kind::Set) {
+    if matches!(column.kind, ColumnKind::Enum | ColumnKind::Set) {
         column.charset = column.charset.or(Some(Charset::Utf8mb4));
     }
 }
@@ -64,7 +64,7 @@ pub(super) fn as_utf8mb4(column: &Column, encoding: Encoding) -> Option<Column> 
     if let Encoding::Blob { length_bytes, .. } = encoding {
         // The same number of characters may need the next larger TEXT.
         let kind = text_kind(length_bytes);
-        if kind > Kind::text_for(column.capacity()? * 4) || kind < column.kind {
+        if kind > ColumnKind::text_for(column.capacity()? * 4) || kind < column.kind {
             return None;
         }
         (wide.kind, wide.length) = (kind, None);
@@ -81,43 +81,47 @@ pub(super) fn fits(column: &Column, encoding: Encoding) -> bool {
     };
     let labels = column.labels.len();
     match (column.kind, encoding) {
-        (Kind::Bool, Encoding::Int { bytes: 1 })
-        | (Kind::Float, Encoding::Float)
-        | (Kind::Double, Encoding::Double)
-        | (Kind::Year, Encoding::Year)
-        | (Kind::Date, Encoding::Date)
-        | (Kind::Time, Encoding::OldTime { .. })
-        | (Kind::DateTime, Encoding::OldDateTime { .. })
-        | (Kind::Timestamp, Encoding::OldTimestamp { .. })
-        | (Kind::Json, Encoding::Json { .. })
-        | (Kind::Vector, Encoding::Vector { .. })
-        | (Kind::Uuid | Kind::Inet6, Encoding::Char { max_bytes: 16 })
-        | (Kind::Inet4, Encoding::Char { max_bytes: 4 }) => true,
+        (ColumnKind::Bool, Encoding::Int { bytes: 1 })
+        | (ColumnKind::Float, Encoding::Float)
+        | (ColumnKind::Double, Encoding::Double)
+        | (ColumnKind::Year, Encoding::Year)
+        | (ColumnKind::Date, Encoding::Date)
+        | (ColumnKind::Time, Encoding::OldTime { .. })
+        | (ColumnKind::DateTime, Encoding::OldDateTime { .. })
+        | (ColumnKind::Timestamp, Encoding::OldTimestamp { .. })
+        | (ColumnKind::Json, Encoding::Json { .. })
+        | (ColumnKind::Vector, Encoding::Vector { .. })
+        | (ColumnKind::Uuid | ColumnKind::Inet6, Encoding::Char { max_bytes: 16 })
+        | (ColumnKind::Inet4, Encoding::Char { max_bytes: 4 }) => true,
         (kind, Encoding::Int { bytes }) => kind == integer_kind(bytes),
-        (Kind::Decimal, Encoding::Decimal { precision, scale }) => {
+        (ColumnKind::Decimal, Encoding::Decimal { precision, scale }) => {
             length == u64::from(precision) && column.scale == Some(scale)
         }
-        (Kind::Bit, Encoding::Bit { bits: size })
-        | (Kind::Time, Encoding::Time { digits: size })
-        | (Kind::DateTime, Encoding::DateTime { digits: size })
-        | (Kind::Timestamp, Encoding::Timestamp { digits: size }) => length == u64::from(size),
-        (Kind::Char, Encoding::Char { max_bytes }) => takes(max_bytes),
+        (ColumnKind::Bit, Encoding::Bit { bits: size })
+        | (ColumnKind::Time, Encoding::Time { digits: size })
+        | (ColumnKind::DateTime, Encoding::DateTime { digits: size })
+        | (ColumnKind::Timestamp, Encoding::Timestamp { digits: size }) => {
+            length == u64::from(size)
+        }
+        (ColumnKind::Char, Encoding::Char { max_bytes }) => takes(max_bytes),
         // A compressed value has a byte of header.
         (
-            Kind::VarChar,
+            ColumnKind::VarChar,
             Encoding::VarChar {
                 max_bytes,
                 compressed,
             },
         ) => takes(max_bytes.saturating_sub(compressed.into())),
-        (Kind::Vector, Encoding::VarChar { max_bytes, .. }) => length * 4 == u64::from(max_bytes),
+        (ColumnKind::Vector, Encoding::VarChar { max_bytes, .. }) => {
+            length * 4 == u64::from(max_bytes)
+        }
         (kind, Encoding::Blob { length_bytes, .. }) => kind == text_kind(length_bytes),
-        (Kind::Enum, Encoding::Enum { bytes }) => (labels > 255) == (bytes == 2),
-        (Kind::Set, Encoding::Set { bytes }) => match labels.div_ceil(8) {
+        (ColumnKind::Enum, Encoding::Enum { bytes }) => (labels > 255) == (bytes == 2),
+        (ColumnKind::Set, Encoding::Set { bytes }) => match labels.div_ceil(8) {
             needed @ ..=4 => needed == usize::from(bytes),
             _ => bytes == 8,
         },
-        (kind, Encoding::Geometry { .. }) => Kind::GEOMETRIES.contains(&kind),
+        (kind, Encoding::Geometry { .. }) => ColumnKind::GEOMETRIES.contains(&kind),
         _ => false,
     }
 }
@@ -130,9 +134,11 @@ pub(super) fn encoding_of(column: &Column, logged: Encoding) -> Encoding {
         Encoding::OldDateTime { .. } => Encoding::OldDateTime { digits },
         Encoding::OldTimestamp { .. } => Encoding::OldTimestamp { digits },
         // MariaDB logs a vector as a VARBINARY, which is the same but for the size of its length.
-        Encoding::VarChar { max_bytes, .. } if column.kind == Kind::Vector => Encoding::Vector {
-            length_bytes: if max_bytes > 255 { 2 } else { 1 },
-        },
+        Encoding::VarChar { max_bytes, .. } if column.kind == ColumnKind::Vector => {
+            Encoding::Vector {
+                length_bytes: if max_bytes > 255 { 2 } else { 1 },
+            }
+        }
         logged => logged,
     }
 }
@@ -147,65 +153,68 @@ pub(super) fn described_by(mapped: &MapColumn, name: &str, dialect: Dialect) -> 
     let plain = |kind| Column::new(name, kind);
     let mut column = match mapped.encoding {
         Encoding::Int { bytes } => plain(integer_kind(bytes)),
-        Encoding::Float => plain(Kind::Float),
-        Encoding::Double => plain(Kind::Double),
+        Encoding::Float => plain(ColumnKind::Float),
+        Encoding::Double => plain(ColumnKind::Double),
         Encoding::Decimal { precision, scale } => Column {
             scale: Some(scale),
-            ..sized(Kind::Decimal, precision.into())
+            ..sized(ColumnKind::Decimal, precision.into())
         },
-        Encoding::Bit { bits } => sized(Kind::Bit, bits.into()),
-        Encoding::Year => plain(Kind::Year),
-        Encoding::Date => plain(Kind::Date),
+        Encoding::Bit { bits } => sized(ColumnKind::Bit, bits.into()),
+        Encoding::Year => plain(ColumnKind::Year),
+        Encoding::Date => plain(ColumnKind::Date),
         Encoding::Time { digits } | Encoding::OldTime { digits } => {
-            sized(Kind::Time, digits.into())
+            sized(ColumnKind::Time, digits.into())
         }
         Encoding::DateTime { digits } | Encoding::OldDateTime { digits } => {
-            sized(Kind::DateTime, digits.into())
+            sized(ColumnKind::DateTime, digits.into())
         }
         Encoding::Timestamp { digits } | Encoding::OldTimestamp { digits } => {
-            sized(Kind::Timestamp, digits.into())
+            sized(ColumnKind::Timestamp, digits.into())
         }
-        Encoding::Char { max_bytes } => sized(Kind::Char, max_bytes),
+        Encoding::Char { max_bytes } => sized(ColumnKind::Char, max_bytes),
         Encoding::VarChar {
             max_bytes,
             compressed,
-        } => sized(Kind::VarChar, max_bytes.saturating_sub(compressed.into())),
+        } => sized(
+            ColumnKind::VarChar,
+            max_bytes.saturating_sub(compressed.into()),
+        ),
         Encoding::Blob { length_bytes, .. } => Column {
             charset: Some(Charset::Binary),
             ..plain(text_kind(length_bytes))
         },
-        Encoding::Enum { .. } => plain(Kind::Enum),
-        Encoding::Set { .. } => plain(Kind::Set),
-        Encoding::Json { .. } => plain(Kind::Json),
+        Encoding::Enum { .. } => plain(ColumnKind::Enum),
+        Encoding::Set { .. } => plain(ColumnKind::Set),
+        Encoding::Json { .. } => plain(ColumnKind::Json),
         Encoding::Geometry { .. } => {
             let code = mapped.geometry_type.and_then(|it| usize::try_from(it).ok());
-            let kind = code.and_then(|code| Kind::GEOMETRIES.get(code));
-            plain(kind.copied().unwrap_or(Kind::Geometry))
+            let kind = code.and_then(|code| ColumnKind::GEOMETRIES.get(code));
+            plain(kind.copied().unwrap_or(ColumnKind::Geometry))
         }
-        Encoding::Vector { .. } => plain(Kind::Vector),
+        Encoding::Vector { .. } => plain(ColumnKind::Vector),
     };
     with_metadata(&mut column, mapped);
-    if matches!(column.kind, Kind::Char | Kind::VarChar) {
+    if matches!(column.kind, ColumnKind::Char | ColumnKind::VarChar) {
         let width = column.bytes_per_character() as u32;
         column.length = column.length.map(|bytes| bytes / width);
         column.charset = column.charset.or(Some(Charset::Utf8mb4));
     }
-    if column.kind != Kind::Vector {
+    if column.kind != ColumnKind::Vector {
         column.fill_in_sizes(dialect);
     }
     column
 }
 
-fn integer_kind(bytes: u8) -> Kind {
+fn integer_kind(bytes: u8) -> ColumnKind {
     match bytes {
-        1 => Kind::TinyInt,
-        2 => Kind::SmallInt,
-        3 => Kind::MediumInt,
-        4 => Kind::Int,
-        _ => Kind::BigInt,
+        1 => ColumnKind::TinyInt,
+        2 => ColumnKind::SmallInt,
+        3 => ColumnKind::MediumInt,
+        4 => ColumnKind::Int,
+        _ => ColumnKind::BigInt,
     }
 }
 
-fn text_kind(length_bytes: u8) -> Kind {
-    Kind::TEXTS[usize::from(length_bytes.clamp(1, 4) - 1)]
+fn text_kind(length_bytes: u8) -> ColumnKind {
+    ColumnKind::TEXTS[usize::from(length_bytes.clamp(1, 4) - 1)]
 }

@@ -4,48 +4,18 @@ use std::collections::BTreeMap;
 
 use binspool_types::definition::fold_case;
 use binspool_types::row::TableName;
-use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, CatalogEdit, Change};
-use crate::sql::{Action, ObjectStatement, SchemaStatement};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Note {
-    Table(TableName, TableNote),
-    /// A stored function's name, case-folded, in any database.
-    Function(String),
-    /// Only a session that logs statements as text logs its temporary tables.
-    Temporary(SessionId, TableName),
-    /// This session and the server's later ones began after the log did, so their temporary tables are known.
-    SessionsFrom(SessionId),
-    /// A pattern that has matched a table or a column, with its option.
-    Matched(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum TableNote {
-    View,
-    /// With its name.
-    Trigger(String),
-    /// `--schema` defined it without its charset.
-    CharsetOmitted,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SessionId {
-    pub server_id: u32,
-    pub thread_id: u32,
-}
+use super::catalog::{Catalog, CatalogEdit, EditKind};
+use super::note::{Note, SessionId, TableNote};
+use crate::sql::{AlterAction, ObjectStatement, SchemaStatement};
 
 pub(super) fn set(note: Note, is_set: bool) -> CatalogEdit {
-    CatalogEdit(Change::SetNote(note, is_set))
+    CatalogEdit(EditKind::SetNote(note, is_set))
 }
 
 impl CatalogEdit {
     pub fn is_about_temporary_table(&self) -> bool {
-        matches!(self.0, Change::SetNote(Note::Temporary(..), _))
+        matches!(self.0, EditKind::SetNote(Note::Temporary(..), _))
     }
 }
 
@@ -98,7 +68,7 @@ impl Catalog {
     pub(super) fn knows_temporaries_of(&self, session: SessionId) -> bool {
         match self.first_session_of(session.server_id) {
             Some(first) => first <= session,
-            // The source replicates it, and in ROW format does not log its temporary tables.
+            // The source replicates this session, and in ROW format does not log its temporary tables.
             None => self.first_sessions().next().is_some(),
         }
     }
@@ -159,7 +129,7 @@ impl Catalog {
         changed.map(|note| set(note, is_set)).collect()
     }
 
-    /// A table's notes go where it goes.
+    /// A table's notes follow it through a rename or a drop.
     pub(super) fn follow_tables(&self, statement: &SchemaStatement) -> Vec<CatalogEdit> {
         let mut names = statement.tables();
         if let SchemaStatement::DropDatabase(db) = statement {
@@ -180,7 +150,7 @@ impl Catalog {
             }
             SchemaStatement::AlterTable { name, actions, .. } => {
                 for action in actions.iter().flatten() {
-                    if let Action::RenameTo(to) = action {
+                    if let AlterAction::RenameTo(to) = action {
                         rename(name, to);
                     }
                 }

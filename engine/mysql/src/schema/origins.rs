@@ -2,14 +2,14 @@
 
 use binspool_types::change::{ColumnOrigin, Unlogged};
 use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, DefaultValue, Kind, Literal, Table};
+use binspool_types::definition::{Column, ColumnKind, DefaultValue, Literal, Table};
 
-const INTEGERS: [Kind; 5] = [
-    Kind::TinyInt,
-    Kind::SmallInt,
-    Kind::MediumInt,
-    Kind::Int,
-    Kind::BigInt,
+const INTEGERS: [ColumnKind; 5] = [
+    ColumnKind::TinyInt,
+    ColumnKind::SmallInt,
+    ColumnKind::MediumInt,
+    ColumnKind::Int,
+    ColumnKind::BigInt,
 ];
 /// Engines that do not hold the rows that they are given.
 const STORELESS: [&str; 4] = ["blackhole", "federated", "merge", "mrg_myisam"];
@@ -58,18 +58,25 @@ fn of_new_column(column: &Column) -> ColumnOrigin {
         (Some(_), _) => ColumnOrigin::Computed,
         (None, _) if !column.not_null => ColumnOrigin::Null,
         // The implicit default of its type.
-        (None, Kind::Enum) if column.doubts().is_empty() => column
+        (None, ColumnKind::Enum) if column.doubts().is_empty() => column
             .labels
             .first()
             .map_or(ColumnOrigin::Computed, |first| text(first)),
-        (None, Kind::Date | Kind::DateTime | Kind::Timestamp) => text("0000-00-00"),
-        (None, Kind::Time) => text("00:00:00"),
+        (None, ColumnKind::Date | ColumnKind::DateTime | ColumnKind::Timestamp) => {
+            text("0000-00-00")
+        }
+        (None, ColumnKind::Time) => text("00:00:00"),
         (
             None,
-            Kind::Bool | Kind::Decimal | Kind::Float | Kind::Double | Kind::Bit | Kind::Year,
+            ColumnKind::Bool
+            | ColumnKind::Decimal
+            | ColumnKind::Float
+            | ColumnKind::Double
+            | ColumnKind::Bit
+            | ColumnKind::Year,
         ) => zero(),
         (None, kind) if INTEGERS.contains(&kind) => zero(),
-        (None, kind) if kind.has_charset() && kind != Kind::Enum => text(""),
+        (None, kind) if kind.has_charset() && kind != ColumnKind::Enum => text(""),
         (None, _) => ColumnOrigin::Computed,
     }
 }
@@ -82,27 +89,31 @@ fn zero() -> ColumnOrigin {
 fn keeps_values(old: &Column, new: &Column) -> bool {
     let size = |column: &Column| {
         INTEGERS.iter().position(|&kind| {
-            kind == column.kind || (kind, column.kind) == (Kind::TinyInt, Kind::Bool)
+            kind == column.kind || (kind, column.kind) == (ColumnKind::TinyInt, ColumnKind::Bool)
         })
     };
-    let is_varying =
-        |column: &Column| column.kind == Kind::VarChar || Kind::TEXTS.contains(&column.kind);
+    let is_varying = |column: &Column| {
+        column.kind == ColumnKind::VarChar || ColumnKind::TEXTS.contains(&column.kind)
+    };
     let is_same_type = (old.kind, old.length, old.scale) == (new.kind, new.length, new.scale);
     let fits = match (size(old), size(new)) {
         (Some(from), Some(to)) if old.unsigned == new.unsigned => from <= to,
         (Some(from), Some(to)) => old.unsigned && from < to,
         _ if new.unsigned && !old.unsigned => false,
         // A `TEXT` counts bytes, so its most characters are of one byte each.
-        _ if is_varying(old) && new.kind == Kind::VarChar && old.kind != Kind::VarChar => {
+        _ if is_varying(old)
+            && new.kind == ColumnKind::VarChar
+            && old.kind != ColumnKind::VarChar =>
+        {
             old.capacity()
                 .map(|it| (it + 1) * old.bytes_per_character())
                 <= new.capacity()
         }
-        _ if Kind::TEXTS.contains(&old.kind) && Kind::TEXTS.contains(&new.kind) => {
+        _ if ColumnKind::TEXTS.contains(&old.kind) && ColumnKind::TEXTS.contains(&new.kind) => {
             old.kind <= new.kind
         }
         _ if is_varying(old) && is_varying(new) => old.capacity() <= new.capacity(),
-        _ if (old.kind, new.kind) == (Kind::Decimal, Kind::Decimal) => {
+        _ if (old.kind, new.kind) == (ColumnKind::Decimal, ColumnKind::Decimal) => {
             old.scale == new.scale && old.length <= new.length
         }
         _ => is_same_type && new.labels.starts_with(&old.labels),

@@ -5,8 +5,9 @@ use binspool_types::error::Error;
 use binspool_types::filter::{Filter, Pattern};
 use binspool_types::row::TableName;
 
-use super::catalog::{Catalog, CatalogEdit, Change, Entry};
-use super::notes::{self, Note};
+use super::catalog::{Catalog, CatalogEdit, CatalogEntry, EditKind};
+use super::note::Note;
+use super::notes;
 
 const NEAREST_NAMES: usize = 3;
 /// Bounds the search for the nearest names.
@@ -14,9 +15,9 @@ const MOST_CANDIDATES: usize = 50_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
-    /// It matches, or once did.
+    /// The pattern matches, or once did.
     Something,
-    /// It may be meant for a table that is still to come.
+    /// The pattern may be meant for a table that is still to come.
     Nothing,
     Mistake(Error),
 }
@@ -26,7 +27,7 @@ impl Catalog {
         self.notes.contains(&Note::Matched(pattern.key()))
     }
 
-    /// The change by which a pattern stays valid, whatever DDL comes.
+    /// The catalog edit that records a pattern's match, so that later DDL cannot make it invalid.
     pub fn note_match(pattern: &Pattern) -> CatalogEdit {
         notes::set(Note::Matched(pattern.key()), true)
     }
@@ -88,7 +89,7 @@ impl Catalog {
     pub(super) fn new_matches(&self, changes: &[CatalogEdit], filter: &Filter) -> Vec<CatalogEdit> {
         let is_matched = |pattern: &&Pattern| {
             let mut changes = changes.iter();
-            changes.any(|change| matches!(&change.0, Change::SetTable(name, entry) if entry.is_matched_by(pattern, name)))
+            changes.any(|change| matches!(&change.0, EditKind::SetTable(name, entry) if entry.is_matched_by(pattern, name)))
         };
         let unmatched = filter
             .patterns()
@@ -143,13 +144,13 @@ impl Catalog {
     }
 }
 
-impl Entry {
+impl CatalogEntry {
     fn is_matched_by(&self, pattern: &Pattern, name: &TableName) -> bool {
         if !pattern.is_of_columns() {
             return pattern.matches_table(name);
         }
         let may_match = pattern.matches_table(name) || self.formerly != Default::default();
-        self.belief
+        self.confidence
             .table()
             .filter(|_| may_match)
             .is_some_and(|table| {

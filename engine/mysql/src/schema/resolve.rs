@@ -1,17 +1,19 @@
 //! Joins a table map with the table's definition, and checks that they agree.
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Dialect, Generated, Kind, PackedTable, Table, same_name};
+use binspool_types::definition::{
+    Column, ColumnKind, Dialect, Generated, PackedTable, Table, same_name,
+};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
 use binspool_types::serde_util::is_default;
 
-use super::catalog::{Belief, Catalog};
+use super::catalog::{Catalog, SchemaConfidence};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
 use super::exclusion::excluded_key;
 use super::mapped::{as_utf8mb4, described_by, encoding_of, fits, guess_charset, with_metadata};
-use super::notes::TableNote;
+use super::note::TableNote;
 use super::versioning::columns_before_period;
 use crate::binlog::table_map::{MapColumn, TableMap};
 
@@ -20,13 +22,13 @@ const HASH_COLUMN: &str = "DB_ROW_HASH_";
 /// The smallest limit that an engine puts on a key's length.
 const MYISAM_KEY_BYTES: u64 = 1000;
 
-/// What may serve where the catalog does not.
+/// What may stand in for a definition that the catalog lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fallback {
     None,
     /// FULL row metadata alone.
     Metadata,
-    /// That, or else guesses: a definition that is in doubt, or the names `@1`, `@2` and so on.
+    /// FULL row metadata, or else guesses: a definition that is in doubt, or the names `@1`, `@2` and so on.
     Positional,
 }
 
@@ -41,16 +43,16 @@ pub enum Unresolved {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resolved {
     pub layout: TableLayout,
-    /// Of the columns that are shown.
+    /// The doubtful labels of the columns that are shown.
     pub doubts: Vec<LabelDoubt>,
 }
 
 /// An `ENUM` or a `SET` with labels that the layout may have wrong. No row that uses one may pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LabelDoubt {
-    /// Its index in the layout.
+    /// The column's index in the layout.
     pub column: usize,
-    /// Rising indexes into its labels.
+    /// Rising indexes into the column's labels.
     pub labels: Vec<usize>,
     /// A clause about the table.
     pub why: String,
@@ -90,7 +92,7 @@ impl Catalog {
         let entry = self
             .entry(stored_name)
             .filter(|entry| is_default(&entry.formerly))?;
-        let Belief::Known(definition) = &entry.belief else {
+        let SchemaConfidence::Known(definition) = &entry.confidence else {
             return None;
         };
         Some(LayoutKey {
@@ -104,7 +106,7 @@ impl Catalog {
 }
 
 /// A table's logged columns, and the positions of its key.
-type Described = (Vec<Column>, Vec<usize>);
+type LoggedColumns = (Vec<Column>, Vec<usize>);
 
 pub fn resolve(
     map: &TableMap,
@@ -117,13 +119,17 @@ pub fn resolve(
     let name = dialect.stored_table(&map.name);
     let entry = catalog.entry(&name);
     let may_guess = fallback == Fallback::Positional;
-    let defined = match entry.map(|entry| &entry.belief) {
+    let defined = match entry.map(|entry| &entry.confidence) {
         None => Err(NEVER_SEEN.to_owned()),
-        Some(Belief::Unknown(why)) => Err(why.clone()),
-        Some(Belief::Presumed(_)) if !may_guess && !map.names_columns() => {
+        Some(SchemaConfidence::Unknown(why)) => Err(why.clone()),
+        Some(SchemaConfidence::Presumed(_)) if !may_guess && !map.names_columns() => {
             Err(ONLY_PRESUMED.to_owned())
         }
-        Some(Belief::Known(table) | Belief::Supplied(table) | Belief::Presumed(table)) => {
+        Some(
+            SchemaConfidence::Known(table)
+            | SchemaConfidence::Supplied(table)
+            | SchemaConfidence::Presumed(table),
+        ) => {
             let table = table.unpack();
             check_charsets_given(map, &table, catalog.notes_on(&name))?;
             from_definition(map, &table, dialect, may_guess)
@@ -159,7 +165,7 @@ pub fn resolve(
             .zip(&excluded)
             .map(|((column, mapped), is_excluded)| {
                 let presence = match dialect.is_mariadb() && is_hash(column) {
-                    // It may be the hash of an excluded column.
+                    // A hidden hash column may be the hash of an excluded column.
                     true if excluded.contains(&true) => Presence::Excluded,
                     true => Presence::Hidden,
                     false if *is_excluded => Presence::Excluded,
@@ -193,7 +199,7 @@ fn describes_itself(map: &TableMap, dialect: Dialect) -> bool {
         Encoding::OldTime { .. } | Encoding::OldDateTime { .. } | Encoding::OldTimestamp { .. } => {
             true
         }
-        // Or whether these are its UUID, INET6 or INET4.
+        // Only a definition tells MariaDB's UUID, INET6 and INET4 from binary strings.
         Encoding::Char { max_bytes: 4 | 16 } => column.collation == BINARY,
         _ => false,
     };
@@ -236,7 +242,7 @@ fn check_readable(map: &TableMap) -> Result<(), Error> {
 }
 
 fn is_hash(column: &Column) -> bool {
-    column.kind == Kind::BigInt
+    column.kind == ColumnKind::BigInt
         && column.generated.is_some()
         && column.name.starts_with(HASH_COLUMN)
 }
@@ -246,7 +252,7 @@ fn hash_column(name: &str) -> Column {
         unsigned: true,
         generated: Some(Generated::Expression),
         inputs: Some(Vec::new()),
-        ..Column::new(name, Kind::BigInt)
+        ..Column::new(name, ColumnKind::BigInt)
     }
 }
 
@@ -255,7 +261,7 @@ fn from_definition(
     table: &Table,
     dialect: Dialect,
     may_guess: bool,
-) -> Result<Described, String> {
+) -> Result<LoggedColumns, String> {
     let mut columns = table.logged_columns().into_owned();
     let (defined, logged) = (columns.len(), map.columns.len());
     let indexes = table.indexes.iter().filter(|_| dialect.is_mariadb());
@@ -323,7 +329,7 @@ fn from_definition(
     Ok((columns, key.into_iter().map(logged_at).collect()))
 }
 
-fn from_map(map: &TableMap, dialect: Dialect) -> Described {
+fn from_map(map: &TableMap, dialect: Dialect) -> LoggedColumns {
     let columns = (1..).zip(&map.columns).map(|(number, mapped)| {
         let name = mapped.name.clone().unwrap_or_else(|| format!("@{number}"));
         let is_hash = dialect.is_mariadb()
@@ -346,12 +352,12 @@ pub(super) fn column_layout(
 ) -> ColumnLayout {
     let special = match column.kind {
         _ if column.json => Some(Special::JsonText),
-        Kind::Bool => Some(Special::Bool),
-        Kind::Float if column.scale.is_some() => Some(Special::ScaledFloat),
-        Kind::Point => Some(Special::Point),
-        Kind::Uuid => Some(Special::Uuid),
-        Kind::Inet4 => Some(Special::Inet4),
-        Kind::Inet6 => Some(Special::Inet6),
+        ColumnKind::Bool => Some(Special::Bool),
+        ColumnKind::Float if column.scale.is_some() => Some(Special::ScaledFloat),
+        ColumnKind::Point => Some(Special::Point),
+        ColumnKind::Uuid => Some(Special::Uuid),
+        ColumnKind::Inet4 => Some(Special::Inet4),
+        ColumnKind::Inet6 => Some(Special::Inet6),
         _ => None,
     };
     ColumnLayout {

@@ -13,8 +13,8 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
-use super::catalog::{Catalog, Database, DatabaseFacts, Entry};
-use super::notes::Note;
+use super::catalog::{Catalog, CatalogEntry, Database, DatabaseFacts};
+use super::note::Note;
 
 #[derive(Deserialize)]
 struct StoredCatalog {
@@ -33,7 +33,7 @@ struct StoredCatalog {
 struct StoredTable(Vec<(Box<str>, usize)>, Table);
 
 #[derive(Serialize, Deserialize)]
-struct StoredDatabase<Tables = BTreeMap<String, Entry<usize>>> {
+struct StoredDatabase<Tables = BTreeMap<String, CatalogEntry<usize>>> {
     facts: DatabaseFacts,
     tables: Tables,
 }
@@ -85,9 +85,15 @@ impl Serialize for Catalog {
                 let number = |table: &PackedTable| {
                     Ok::<_, Infallible>(definitions.borrow_mut().number(table.clone()))
                 };
-                let Ok(belief) = entry.belief.try_map(number);
+                let Ok(confidence) = entry.confidence.try_map(number);
                 let formerly = entry.formerly.clone();
-                (name, Entry { belief, formerly })
+                (
+                    name,
+                    CatalogEntry {
+                        confidence,
+                        formerly,
+                    },
+                )
             });
             let (facts, tables) = (database.facts, LazyMap(tables.into()));
             (name, StoredDatabase { facts, tables })
@@ -124,13 +130,25 @@ impl<'de> Deserialize<'de> for Catalog {
         }
         let mut databases = BTreeMap::new();
         for (name, StoredDatabase { facts, tables }) in stored.databases {
-            let tables = tables
-                .into_iter()
-                .map(|(name, Entry { belief, formerly })| {
-                    let belief = belief
+            let tables = tables.into_iter().map(
+                |(
+                    name,
+                    CatalogEntry {
+                        confidence,
+                        formerly,
+                    },
+                )| {
+                    let confidence = confidence
                         .try_map(|&number| definitions.get(number).cloned().ok_or_else(missing))?;
-                    Ok((name, Entry { belief, formerly }))
-                });
+                    Ok((
+                        name,
+                        CatalogEntry {
+                            confidence,
+                            formerly,
+                        },
+                    ))
+                },
+            );
             let tables = tables.collect::<Result<_, D::Error>>()?;
             databases.insert(name, Database { facts, tables });
         }

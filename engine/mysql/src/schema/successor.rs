@@ -4,7 +4,7 @@ use binspool_types::definition::Column;
 
 /// A column of the new table.
 pub(super) struct Successor<'a> {
-    /// Its name in the old table; `None` if it is new.
+    /// The column's name in the old table; `None` if it is new.
     pub was: Option<&'a str>,
     pub column: Column,
     /// Whether the statement gives its definition.

@@ -5,7 +5,8 @@
 use binspool_types::row::TableName;
 
 use super::catalog::{Catalog, CatalogEdit};
-use super::notes::{self, Note, SessionId};
+use super::note::{Note, SessionId};
+use super::notes;
 use crate::binlog::query::Query;
 use crate::sql::{Definition, SchemaStatement};
 

@@ -1,14 +1,16 @@
 //! What a text column's character set makes of its collation, its labels and its size.
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Kind, can_hold, decode_label, reaches_past_utf8mb3};
+use binspool_types::definition::{
+    Column, ColumnKind, can_hold, decode_label, reaches_past_utf8mb3,
+};
 
 use super::collations::TextDefaults;
-use crate::sql::{CollationName, ColumnSpec, Label, Session};
+use crate::sql::{CollationName, ColumnSpec, Label, SqlContext};
 
 #[derive(Clone, Copy)]
 pub(super) struct Charsets<'a> {
-    pub session: &'a Session<'a>,
+    pub session: &'a SqlContext<'a>,
     pub default: TextDefaults,
     /// The target of `CONVERT TO`, which may itself be unknown.
     pub conversion: Option<TextDefaults>,
@@ -52,9 +54,10 @@ impl Charsets<'_> {
         });
         column.labels = labels.collect();
         column.add_doubts(doubts);
-        let resized = old.filter(|_| self.sizes_by_old_column && column.kind != Kind::LongText);
+        let resized =
+            old.filter(|_| self.sizes_by_old_column && column.kind != ColumnKind::LongText);
         let held = resized.map(|old| match old.kind {
-            Kind::Json => u32::MAX.into(),
+            ColumnKind::Json => u32::MAX.into(),
             _ => old.capacity().unwrap_or(0),
         });
         let characters = column.length.map(u64::from).or(held);
@@ -121,8 +124,8 @@ fn fit(column: &mut Column, characters: Option<u64>, longest_varchar: u64) {
     let Some(bytes) = characters.map(|count| count * column.bytes_per_character()) else {
         return;
     };
-    let overlong = column.kind == Kind::VarChar && bytes > longest_varchar;
-    if overlong || Kind::TEXTS.contains(&column.kind) {
-        (column.kind, column.length) = (Kind::text_for(bytes), None);
+    let overlong = column.kind == ColumnKind::VarChar && bytes > longest_varchar;
+    if overlong || ColumnKind::TEXTS.contains(&column.kind) {
+        (column.kind, column.length) = (ColumnKind::text_for(bytes), None);
     }
 }

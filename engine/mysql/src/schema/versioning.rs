@@ -3,7 +3,7 @@
 //! MariaDB 10.11 keeps the two last. Older servers may add new columns behind them, which no
 //! printed definition shows, and an upgrade leaves such a table as it is.
 
-use binspool_types::definition::{Column, Dialect, Kind, Table};
+use binspool_types::definition::{Column, ColumnKind, Dialect, Table};
 use binspool_types::row::Encoding;
 
 use crate::binlog::table_map::{MapColumn, TableMap};
@@ -24,7 +24,7 @@ pub(super) fn columns_before_period(
     let logged: Vec<_> = logged.collect();
     let may_be_period = |it: &&MapColumn| !it.nullable && has_microseconds(it) != Some(false);
     let agrees = |(column, mapped): (&Column, &&MapColumn)| {
-        let is_timestamp = column.kind == Kind::Timestamp;
+        let is_timestamp = column.kind == ColumnKind::Timestamp;
         match has_microseconds(mapped) {
             Some(has) => has == (is_timestamp && column.length == Some(6)),
             None => is_timestamp,

@@ -6,7 +6,7 @@ use binspool_types::change::Unlogged;
 use binspool_types::definition::PRIMARY;
 use binspool_types::row::TableName;
 
-use super::ast::{Action, CharsetChoice, CharsetName, SchemaStatement};
+use super::ast::{AlterAction, CharsetChoice, CharsetName, SchemaStatement};
 use super::parser::{Parsed, Parser};
 
 /// Clauses that change nothing that binspool tracks.
@@ -110,16 +110,16 @@ impl Parser<'_> {
             && self.eat_any(&["RENAME TO", "RENAME AS", "RENAME =", "RENAME"])
     }
 
-    fn alterations(&mut self) -> Parsed<Vec<Action>> {
+    fn alterations(&mut self) -> Parsed<Vec<AlterAction>> {
         let mut actions = Vec::new();
         while !self.at_end() {
             if self.eat("CONVERT PARTITION") {
                 self.name()?;
                 self.expect("TO TABLE")?;
-                actions.push(Action::SplitOff(self.table_name()?));
+                actions.push(AlterAction::SplitOff(self.table_name()?));
                 break;
             } else if self.eat("CONVERT TABLE") {
-                actions.push(Action::Absorb(self.table_name()?));
+                actions.push(AlterAction::Absorb(self.table_name()?));
                 break;
             } else if self.at_any(&["PARTITION BY", "REMOVE PARTITIONING"])
                 || self.ahead().at("PARTITION") && !self.ahead().at("PARTITION BY")
@@ -136,13 +136,13 @@ impl Parser<'_> {
         Ok(actions)
     }
 
-    fn alteration(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    fn alteration(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         actions.extend({ *self }.column_alteration());
         if self.eat_any(PLAIN_CLAUSES) {
             return self.skip_item();
         }
         let action = if self.eat("ADD SYSTEM VERSIONING") {
-            Action::SystemVersioning(true)
+            AlterAction::SystemVersioning(true)
         } else if self.eat("ADD") {
             return self.add(actions);
         } else if self.at_any(&["CHANGE", "MODIFY"]) {
@@ -150,13 +150,13 @@ impl Parser<'_> {
         } else if self.eat("DROP") {
             self.drop_item(actions)?
         } else if self.eat_table_rename() {
-            Action::RenameTo(self.table_name()?)
+            AlterAction::RenameTo(self.table_name()?)
         } else if self.eat("RENAME") {
             self.rename_item()?
         } else if self.eat("CONVERT TO") {
             let mut choice = None;
             while self.charset_option(&mut choice)? {}
-            Action::ConvertTo(choice.unwrap_or(CharsetChoice {
+            AlterAction::ConvertTo(choice.unwrap_or(CharsetChoice {
                 charset: Some(CharsetName::Inherited),
                 collation: None,
             }))
@@ -170,7 +170,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn column_alteration(&mut self) -> Option<Action> {
+    fn column_alteration(&mut self) -> Option<AlterAction> {
         self.eat_any(&["ALTER COLUMN", "ALTER"]).then_some(())?;
         self.eat("IF EXISTS");
         let column = self.name().ok()?;
@@ -181,14 +181,15 @@ impl Parser<'_> {
             let value = (!start.at_item_end())
                 .then(|| start.default_up_to(self))
                 .flatten();
-            return Some(Action::SetDefault {
+            return Some(AlterAction::SetDefault {
                 column,
                 value,
                 inputs,
             });
         }
         let invisible = self.at("SET INVISIBLE");
-        (invisible || self.at("SET VISIBLE")).then_some(Action::SetInvisible { column, invisible })
+        (invisible || self.at("SET VISIBLE"))
+            .then_some(AlterAction::SetInvisible { column, invisible })
     }
 
     fn skip_sort_key(&mut self) -> Parsed<()> {
@@ -197,7 +198,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn add(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    fn add(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         if self.at_index() {
             return self.index(actions);
         }
@@ -210,7 +211,7 @@ impl Parser<'_> {
         self.column(name, None, if_not_exists, actions)
     }
 
-    fn change(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    fn change(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         let renames = self.at("CHANGE");
         self.advance();
         self.eat("COLUMN");
@@ -223,17 +224,17 @@ impl Parser<'_> {
         self.column(name, Some(old_name), if_exists, actions)
     }
 
-    fn drop_item(&mut self, actions: &mut Vec<Action>) -> Parsed<Action> {
+    fn drop_item(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<AlterAction> {
         let (or_unique, is_foreign) = (self.at("CONSTRAINT"), self.at("FOREIGN"));
         Ok(if self.eat("SYSTEM VERSIONING") {
-            Action::SystemVersioning(false)
+            AlterAction::SystemVersioning(false)
         } else if self.eat_any(&["PRIMARY KEY", "CONSTRAINT PRIMARY KEY"]) {
-            Action::DropIndex {
+            AlterAction::DropIndex {
                 name: PRIMARY.into(),
                 if_exists: false,
             }
         } else if self.eat_any(&["INDEX", "KEY"]) {
-            Action::DropIndex {
+            AlterAction::DropIndex {
                 if_exists: self.eat("IF EXISTS"),
                 name: self.column_name()?,
             }
@@ -241,24 +242,24 @@ impl Parser<'_> {
             let must_exist = !self.eat("IF EXISTS") && is_foreign;
             let name = self.column_name()?;
             if is_foreign || or_unique {
-                actions.push(Action::DropForeignKey {
+                actions.push(AlterAction::DropForeignKey {
                     name: name.clone(),
                     must_exist,
                 });
             }
-            Action::DropConstraint { name, or_unique }
+            AlterAction::DropConstraint { name, or_unique }
         } else if self.eat_any(&["PERIOD FOR", "PERIOD IF EXISTS FOR"]) {
-            Action::DropPeriod(self.name()?)
+            AlterAction::DropPeriod(self.name()?)
         } else {
             self.eat("COLUMN");
             let if_exists = self.eat("IF EXISTS");
             let name = self.column_name()?;
             self.eat_any(&["RESTRICT", "CASCADE"]);
-            Action::DropColumn { name, if_exists }
+            AlterAction::DropColumn { name, if_exists }
         })
     }
 
-    fn rename_item(&mut self) -> Parsed<Action> {
+    fn rename_item(&mut self) -> Parsed<AlterAction> {
         let is_column = self.at("COLUMN");
         self.advance();
         let if_exists = self.eat("IF EXISTS");
@@ -266,12 +267,12 @@ impl Parser<'_> {
         self.expect("TO")?;
         let to = self.name()?;
         Ok(match is_column {
-            true => Action::RenameColumn {
+            true => AlterAction::RenameColumn {
                 from,
                 to,
                 if_exists,
             },
-            false => Action::RenameIndex { from, to },
+            false => AlterAction::RenameIndex { from, to },
         })
     }
 }

@@ -10,9 +10,9 @@ use binspool_types::xa::XaId;
 
 use super::parser::Parsed;
 
-/// A statement whose text is all that it takes to know what it means.
+/// A statement that can be understood without the catalog.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Plain {
+pub enum PlainStatement {
     Begin,
     Commit,
     Rollback,
@@ -32,8 +32,8 @@ pub enum Plain {
     Other,
 }
 
-pub enum Statement {
-    Plain(Plain),
+pub enum ParsedStatement {
+    Plain(PlainStatement),
     /// An error means that even the names could not be read.
     Schema(StatementKind, Parsed<SchemaStatement>),
     Object(ObjectStatement),
@@ -75,8 +75,8 @@ pub enum SchemaStatement {
     /// `CREATE INDEX` and `DROP INDEX` too.
     AlterTable {
         name: TableName,
-        /// Only those that bear on the definition.
-        actions: Parsed<Vec<Action>>,
+        /// Only the actions that bear on the definition.
+        actions: Parsed<Vec<AlterAction>>,
         /// Every other table that it names, whether or not the actions could be read.
         others: Vec<TableName>,
         /// Old and new names, whether or not the actions could be read.
@@ -122,9 +122,9 @@ impl SchemaStatement {
         match self {
             Self::Truncate(_) => false,
             Self::AlterTable { actions, .. } => {
-                let is_detail = |action: &Action| match action {
-                    Action::SetDefault { inputs, .. } => inputs.is_empty(),
-                    Action::Engine(_) => true,
+                let is_detail = |action: &AlterAction| match action {
+                    AlterAction::SetDefault { inputs, .. } => inputs.is_empty(),
+                    AlterAction::Engine(_) => true,
                     _ => false,
                 };
                 !actions
@@ -140,7 +140,7 @@ impl SchemaStatement {
 pub enum Definition {
     Like(TableName),
     /// What to do to an empty table.
-    Actions(Vec<Action>),
+    Actions(Vec<AlterAction>),
 }
 
 /// What `CHARACTER SET` and `COLLATE` say together.
@@ -167,7 +167,7 @@ pub enum CollationName {
     Default,
 }
 
-pub enum Action {
+pub enum AlterAction {
     /// `ADD`, or with an old name `CHANGE` and `MODIFY`.
     Column {
         old_name: Option<String>,
@@ -232,11 +232,11 @@ pub enum Action {
 }
 
 pub struct ColumnSpec {
-    /// Its charset is set only if the statement gives one, and it has no labels yet.
+    /// The column's charset is set only if the statement gives one, and it has no labels yet.
     pub column: Column,
     pub labels: Vec<Label>,
     pub collation: Option<CollationName>,
-    pub place: Option<Place>,
+    pub place: Option<ColumnPosition>,
 }
 
 pub enum Label {
@@ -247,13 +247,13 @@ pub enum Label {
     Bytes(Vec<u8>),
 }
 
-pub enum Place {
+pub enum ColumnPosition {
     First,
     After(String),
 }
 
 pub struct IndexSpec {
-    /// Its name is empty if the server is to choose one.
+    /// The index's name is empty if the server is to choose one.
     pub index: Index,
     pub if_not_exists: bool,
     /// The period that is `WITHOUT OVERLAPS`.

@@ -2,10 +2,12 @@
 
 use binspool_types::charset::{Charset, Collation};
 use binspool_types::definition::{
-    Column, ForeignKey, Generated, Index, IndexKind, Kind, Part, same_name,
+    Column, ColumnKind, ForeignKey, Generated, Index, IndexKind, IndexPart, same_name,
 };
 
-use super::ast::{Action, CharsetChoice, CharsetName, CollationName, ColumnSpec, IndexSpec, Place};
+use super::ast::{
+    AlterAction, CharsetChoice, CharsetName, CollationName, ColumnPosition, ColumnSpec, IndexSpec,
+};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
@@ -24,7 +26,7 @@ const PLAIN_WORDS: &[&str] = &[
     "ENABLE",
 ];
 
-/// The same, followed by a value.
+/// Attributes that change nothing and are followed by a value.
 const PLAIN_OPTIONS: &[&str] = &[
     "DEFAULT",
     "ON UPDATE",
@@ -53,11 +55,11 @@ impl Parser<'_> {
         name: String,
         old_name: Option<String>,
         conditional: bool,
-        actions: &mut Vec<Action>,
+        actions: &mut Vec<AlterAction>,
     ) -> Parsed<()> {
         let mut extras = Extras::default();
         let mut spec = if self.eat("SERIAL") {
-            let mut column = Column::new(&name, Kind::BigInt);
+            let mut column = Column::new(&name, ColumnKind::BigInt);
             extras.serial(&mut column);
             column.unsigned = true;
             ColumnSpec {
@@ -71,9 +73,9 @@ impl Parser<'_> {
         };
         while !self.at_item_end() {
             if self.eat("FIRST") {
-                spec.place = Some(Place::First);
+                spec.place = Some(ColumnPosition::First);
             } else if self.eat("AFTER") {
-                spec.place = Some(Place::After(self.name()?));
+                spec.place = Some(ColumnPosition::After(self.name()?));
             } else if !self.type_attribute(&mut spec)?
                 && !self.key_attribute(&mut spec.column, &mut extras)?
             {
@@ -92,11 +94,14 @@ impl Parser<'_> {
             (Some(Generated::RowStart | Generated::RowEnd), _) => true,
             (_, Some(null)) => !null,
             (Some(_), None) if self.session.dialect.is_mariadb() => false,
-            _ => column.kind == Kind::Timestamp && !self.session.explicit_defaults_for_timestamp,
+            _ => {
+                column.kind == ColumnKind::Timestamp
+                    && !self.session.explicit_defaults_for_timestamp
+            }
         };
         column.fill_in_sizes(self.session.dialect);
 
-        actions.push(Action::Column {
+        actions.push(AlterAction::Column {
             old_name,
             spec,
             conditional,
@@ -106,13 +111,13 @@ impl Parser<'_> {
             extras
                 .foreign_keys
                 .into_iter()
-                .map(|key| Action::AddForeignKey {
+                .map(|key| AlterAction::AddForeignKey {
                     key,
                     if_not_exists: conditional,
                 }),
         );
         if extras.versioned {
-            actions.push(Action::SystemVersioning(true));
+            actions.push(AlterAction::SystemVersioning(true));
         }
         Ok(())
     }
@@ -122,15 +127,15 @@ impl Parser<'_> {
         column: &str,
         mut keys: Vec<(IndexKind, String)>,
         if_not_exists: bool,
-    ) -> impl Iterator<Item = Action> {
+    ) -> impl Iterator<Item = AlterAction> {
         keys.sort();
         keys.dedup();
         if self.session.dialect.is_mariadb() && keys.iter().any(|key| key.0 == IndexKind::Primary) {
             keys.retain(|key| key.0 != IndexKind::Unique);
         }
         keys.into_iter().map(move |(kind, name)| {
-            Action::AddIndex(IndexSpec {
-                index: Index::new(&name, kind, vec![Part::whole(column)]),
+            AlterAction::AddIndex(IndexSpec {
+                index: Index::new(&name, kind, vec![IndexPart::whole(column)]),
                 if_not_exists,
                 period: None,
             })

@@ -1,7 +1,8 @@
 //! `CREATE TABLE`, and MariaDB's sequences, which are tables of one row.
 
-use super::ast::{Action, Definition, SchemaStatement};
-use super::parser::{Parsed, Parser, Session};
+use super::ast::{AlterAction, Definition, SchemaStatement};
+use super::context::SqlContext;
+use super::parser::{Parsed, Parser};
 
 const QUERY_STARTS: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE"];
 
@@ -87,7 +88,7 @@ impl Parser<'_> {
     pub(super) fn table_items(
         &mut self,
         if_not_exists: bool,
-        actions: &mut Vec<Action>,
+        actions: &mut Vec<AlterAction>,
     ) -> Parsed<()> {
         self.list_in_parentheses(|parser| {
             if parser.at_index() {
@@ -100,19 +101,21 @@ impl Parser<'_> {
     }
 
     /// One or more options, up to a comma.
-    pub(super) fn table_options(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    pub(super) fn table_options(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         let mut charset = None;
         loop {
             if self.eat("WITH SYSTEM VERSIONING") {
-                actions.push(Action::SystemVersioning(true));
+                actions.push(AlterAction::SystemVersioning(true));
             } else if self.eat_any(&["ENGINE", "STORAGE ENGINE"]) {
                 self.eat("=");
-                actions.push(Action::Engine(self.name_or_text()?.to_ascii_lowercase()));
+                actions.push(AlterAction::Engine(
+                    self.name_or_text()?.to_ascii_lowercase(),
+                ));
             } else if !self.charset_option(&mut charset)? {
                 self.plain_table_option()?;
             }
             if self.at_item_end() || self.at("START TRANSACTION") {
-                actions.extend(charset.map(Action::DefaultCharset));
+                actions.extend(charset.map(AlterAction::DefaultCharset));
                 return Ok(());
             }
         }
@@ -158,7 +161,7 @@ impl Parser<'_> {
             if self.eat("AS") {
                 let kind = self.data_type(String::new())?.column.kind;
                 let unsigned = self.eat("UNSIGNED");
-                // A sign's place and one more than the type's own width.
+                // The display width is the type's own, plus one, plus one for a sign.
                 let width = kind.default_width(true).unwrap_or(20) + 2;
                 let sign = if unsigned { " unsigned" } else { "" };
                 return Ok(Some(format!("{}({}){sign}", kind.name(), width.min(21))));
@@ -176,7 +179,7 @@ impl Parser<'_> {
              increment bigint(21) NOT NULL, cache_size bigint(21) unsigned NOT NULL, \
              cycle_option tinyint(1) unsigned NOT NULL, cycle_count bigint(21) NOT NULL)"
         );
-        let session = Session::of_printout("", self.session.dialect);
+        let session = SqlContext::of_printout("", self.session.dialect);
         let definition = Parser::new(sql.as_bytes(), &session).definition();
         definition.or_else(|_| self.stuck())
     }

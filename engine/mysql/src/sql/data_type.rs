@@ -1,63 +1,64 @@
 //! A column's type, with every synonym resolved and every default size filled in.
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::{Column, Kind, can_hold};
+use binspool_types::definition::{Column, ColumnKind, can_hold};
 
 use super::ast::{CollationName, ColumnSpec, Label};
+use super::context::SqlMode;
 use super::lexer::TokenKind;
-use super::parser::{Mode, Parsed, Parser};
+use super::parser::{Parsed, Parser};
 
 const BYTES: Option<Charset> = Some(Charset::Binary);
 const NATIONAL: Option<Charset> = Some(Charset::Utf8mb3);
 
 /// Synonyms, and the types that imply a charset. A phrase stands before any that it starts with.
-const SPELLINGS: &[(&str, Kind, Option<Charset>)] = &[
-    ("INT1", Kind::TinyInt, None),
-    ("INT2", Kind::SmallInt, None),
-    ("INT3", Kind::MediumInt, None),
-    ("MIDDLEINT", Kind::MediumInt, None),
-    ("INT4", Kind::Int, None),
-    ("INTEGER", Kind::Int, None),
-    ("INT8", Kind::BigInt, None),
-    ("BOOLEAN", Kind::Bool, None),
-    ("DEC", Kind::Decimal, None),
-    ("FIXED", Kind::Decimal, None),
-    ("NUMERIC", Kind::Decimal, None),
-    ("FLOAT4", Kind::Float, None),
-    ("FLOAT8", Kind::Double, None),
-    ("DOUBLE PRECISION", Kind::Double, None),
-    ("SQL_TSI_YEAR", Kind::Year, None),
-    ("CHAR VARYING", Kind::VarChar, None),
-    ("CHARACTER VARYING", Kind::VarChar, None),
-    ("CHARACTER", Kind::Char, None),
-    ("VARCHARACTER", Kind::VarChar, None),
-    ("VARCHAR2", Kind::VarChar, None),
-    ("NATIONAL CHAR VARYING", Kind::VarChar, NATIONAL),
-    ("NATIONAL CHARACTER VARYING", Kind::VarChar, NATIONAL),
-    ("NATIONAL VARCHAR", Kind::VarChar, NATIONAL),
-    ("NATIONAL VARCHARACTER", Kind::VarChar, NATIONAL),
-    ("NCHAR VARCHAR", Kind::VarChar, NATIONAL),
-    ("NCHAR VARCHARACTER", Kind::VarChar, NATIONAL),
-    ("NCHAR VARYING", Kind::VarChar, NATIONAL),
-    ("NVARCHAR", Kind::VarChar, NATIONAL),
-    ("NATIONAL CHAR", Kind::Char, NATIONAL),
-    ("NATIONAL CHARACTER", Kind::Char, NATIONAL),
-    ("NCHAR", Kind::Char, NATIONAL),
-    ("BINARY", Kind::Char, BYTES),
-    ("VARBINARY", Kind::VarChar, BYTES),
-    ("RAW", Kind::VarChar, BYTES),
-    ("TINYBLOB", Kind::TinyText, BYTES),
-    ("BLOB", Kind::Text, BYTES),
-    ("MEDIUMBLOB", Kind::MediumText, BYTES),
-    ("LONGBLOB", Kind::LongText, BYTES),
-    ("LONG VARBINARY", Kind::MediumText, BYTES),
-    ("LONG CHAR VARYING", Kind::MediumText, None),
-    ("LONG CHARACTER VARYING", Kind::MediumText, None),
-    ("LONG VARCHAR", Kind::MediumText, None),
-    ("LONG VARCHARACTER", Kind::MediumText, None),
-    ("LONG", Kind::MediumText, None),
-    ("CLOB", Kind::LongText, None),
-    ("GEOMCOLLECTION", Kind::GeometryCollection, None),
+const SPELLINGS: &[(&str, ColumnKind, Option<Charset>)] = &[
+    ("INT1", ColumnKind::TinyInt, None),
+    ("INT2", ColumnKind::SmallInt, None),
+    ("INT3", ColumnKind::MediumInt, None),
+    ("MIDDLEINT", ColumnKind::MediumInt, None),
+    ("INT4", ColumnKind::Int, None),
+    ("INTEGER", ColumnKind::Int, None),
+    ("INT8", ColumnKind::BigInt, None),
+    ("BOOLEAN", ColumnKind::Bool, None),
+    ("DEC", ColumnKind::Decimal, None),
+    ("FIXED", ColumnKind::Decimal, None),
+    ("NUMERIC", ColumnKind::Decimal, None),
+    ("FLOAT4", ColumnKind::Float, None),
+    ("FLOAT8", ColumnKind::Double, None),
+    ("DOUBLE PRECISION", ColumnKind::Double, None),
+    ("SQL_TSI_YEAR", ColumnKind::Year, None),
+    ("CHAR VARYING", ColumnKind::VarChar, None),
+    ("CHARACTER VARYING", ColumnKind::VarChar, None),
+    ("CHARACTER", ColumnKind::Char, None),
+    ("VARCHARACTER", ColumnKind::VarChar, None),
+    ("VARCHAR2", ColumnKind::VarChar, None),
+    ("NATIONAL CHAR VARYING", ColumnKind::VarChar, NATIONAL),
+    ("NATIONAL CHARACTER VARYING", ColumnKind::VarChar, NATIONAL),
+    ("NATIONAL VARCHAR", ColumnKind::VarChar, NATIONAL),
+    ("NATIONAL VARCHARACTER", ColumnKind::VarChar, NATIONAL),
+    ("NCHAR VARCHAR", ColumnKind::VarChar, NATIONAL),
+    ("NCHAR VARCHARACTER", ColumnKind::VarChar, NATIONAL),
+    ("NCHAR VARYING", ColumnKind::VarChar, NATIONAL),
+    ("NVARCHAR", ColumnKind::VarChar, NATIONAL),
+    ("NATIONAL CHAR", ColumnKind::Char, NATIONAL),
+    ("NATIONAL CHARACTER", ColumnKind::Char, NATIONAL),
+    ("NCHAR", ColumnKind::Char, NATIONAL),
+    ("BINARY", ColumnKind::Char, BYTES),
+    ("VARBINARY", ColumnKind::VarChar, BYTES),
+    ("RAW", ColumnKind::VarChar, BYTES),
+    ("TINYBLOB", ColumnKind::TinyText, BYTES),
+    ("BLOB", ColumnKind::Text, BYTES),
+    ("MEDIUMBLOB", ColumnKind::MediumText, BYTES),
+    ("LONGBLOB", ColumnKind::LongText, BYTES),
+    ("LONG VARBINARY", ColumnKind::MediumText, BYTES),
+    ("LONG CHAR VARYING", ColumnKind::MediumText, None),
+    ("LONG CHARACTER VARYING", ColumnKind::MediumText, None),
+    ("LONG VARCHAR", ColumnKind::MediumText, None),
+    ("LONG VARCHARACTER", ColumnKind::MediumText, None),
+    ("LONG", ColumnKind::MediumText, None),
+    ("CLOB", ColumnKind::LongText, None),
+    ("GEOMCOLLECTION", ColumnKind::GeometryCollection, None),
 ];
 
 impl Parser<'_> {
@@ -71,7 +72,7 @@ impl Parser<'_> {
         };
         let column = &mut spec.column;
         column.charset = charset;
-        if matches!(kind, Kind::Enum | Kind::Set) {
+        if matches!(kind, ColumnKind::Enum | ColumnKind::Set) {
             let labels = self.list_in_parentheses(Self::label)?;
             column.add_doubts((0..labels.len()).filter(|&index| labels[index].1));
             spec.labels = labels.into_iter().map(|(label, _)| label).collect();
@@ -83,8 +84,8 @@ impl Parser<'_> {
             self.eat_any(&["CHAR", "BYTE"]);
             self.expect(")")?;
         }
-        if kind == Kind::Json && self.session.dialect.is_mariadb() {
-            column.kind = Kind::LongText;
+        if kind == ColumnKind::Json && self.session.dialect.is_mariadb() {
+            column.kind = ColumnKind::LongText;
             column.charset = Some(Charset::Utf8mb4);
             column.json = true;
             spec.collation = Some(CollationName::Suffix("bin"));
@@ -101,7 +102,7 @@ impl Parser<'_> {
         Ok(whole)
     }
 
-    fn type_name(&mut self) -> Parsed<(Kind, Option<Charset>)> {
+    fn type_name(&mut self) -> Parsed<(ColumnKind, Option<Charset>)> {
         let (oracle, maxdb) = if self.eat("MARIADB_SCHEMA .") {
             (false, false)
         } else if self.eat("ORACLE_SCHEMA .") {
@@ -110,23 +111,31 @@ impl Parser<'_> {
             (false, true)
         } else {
             let has = |mode| self.session.has(mode);
-            (has(Mode::Oracle), has(Mode::MaxDb))
+            (has(SqlMode::Oracle), has(SqlMode::MaxDb))
         };
         let sized = self.ahead().at("(");
-        if self.session.has(Mode::Oracle) && !sized && self.eat("BLOB") {
-            return Ok((Kind::LongText, BYTES));
+        if self.session.has(SqlMode::Oracle) && !sized && self.eat("BLOB") {
+            return Ok((ColumnKind::LongText, BYTES));
         }
         let kind = if oracle && self.eat("DATE") || maxdb && self.eat("TIMESTAMP") {
-            Kind::DateTime
+            ColumnKind::DateTime
         } else if self.eat("NUMBER") {
-            if sized { Kind::Decimal } else { Kind::Double }
+            if sized {
+                ColumnKind::Decimal
+            } else {
+                ColumnKind::Double
+            }
         } else if self.eat("REAL") {
-            let as_float = self.session.has(Mode::RealAsFloat);
-            if as_float { Kind::Float } else { Kind::Double }
+            let as_float = self.session.has(SqlMode::RealAsFloat);
+            if as_float {
+                ColumnKind::Float
+            } else {
+                ColumnKind::Double
+            }
         } else if let Some(&(_, kind, charset)) = SPELLINGS.iter().find(|(word, ..)| self.eat(word))
         {
             return Ok((kind, charset));
-        } else if let Some(kind) = Kind::from_name(self.token.raw) {
+        } else if let Some(kind) = ColumnKind::from_name(self.token.raw) {
             self.advance();
             kind
         } else {
@@ -142,12 +151,12 @@ impl Parser<'_> {
         }
         let session = self.session;
         let raw = self.token.raw;
-        // No server prints `\?`, so that is how a person vouches for a question mark.
+        // No server prints `\?`, so a person can write that for a real question mark.
         let unvouched = raw
             .windows(2)
             .any(|pair| pair[1] == b'?' && pair[0] != b'\\');
         // Servers print backslash escapes even for a session that has them off.
-        let misread = session.has(Mode::NoBackslashEscapes) && raw.contains(&b'\\');
+        let misread = session.has(SqlMode::NoBackslashEscapes) && raw.contains(&b'\\');
         let bytes = self.text()?;
         if session.charset == Charset::Binary {
             return Ok((Label::Bytes(bytes), false));
@@ -155,7 +164,7 @@ impl Parser<'_> {
         let altered = match session.decode_exactly(&bytes) {
             None => true,
             Some(text) => {
-                // What the client's charset decoded it can hold, but utf8mb3 was read as utf8mb4.
+                // The client's charset can hold whatever it decoded, except that utf8mb3 was read as utf8mb4.
                 let passed = [Some(session.charset), session.connection_charset];
                 let mut narrower = passed
                     .into_iter()

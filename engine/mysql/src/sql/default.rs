@@ -3,8 +3,9 @@
 use binspool_types::charset::Charset;
 use binspool_types::definition::{DefaultValue, Literal};
 
+use super::context::SqlMode;
 use super::lexer::TokenKind;
-use super::parser::{Mode, Parser};
+use super::parser::Parser;
 
 const CURRENT_TIME: &[&str] = &["CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP"];
 
@@ -22,7 +23,8 @@ impl Parser<'_> {
         let (mut constant, text) = (self, self.text_up_to(end));
         // A server prints `?` for what its own character set lacks, and backslash escapes under any mode.
         let is_lossy = |text: &String| {
-            text.contains('?') || text.contains('\\') && self.session.has(Mode::NoBackslashEscapes)
+            text.contains('?')
+                || text.contains('\\') && self.session.has(SqlMode::NoBackslashEscapes)
         };
         if self.session.printed && text.as_ref().is_none_or(is_lossy) {
             return Some(DefaultValue::Unknown);
@@ -52,6 +54,9 @@ impl Parser<'_> {
             self.advance();
         }
         let is_text = self.token.kind == TokenKind::Text;
+        // MariaDB takes `X'41'` for a string, and only `0x41` for a number too.
+        let is_string =
+            self.session.dialect.is_mariadb() && self.token.raw.eq_ignore_ascii_case(b"x");
         let mut bytes = if is_text {
             Vec::new()
         } else {
@@ -62,6 +67,7 @@ impl Parser<'_> {
         }
         Some(
             match introducer.or(is_text.then_some(self.session.charset)) {
+                None if !is_string => Literal::Bits(bytes),
                 None | Some(Charset::Binary) => Literal::Bytes(bytes),
                 Some(charset) if introducer.is_some() => Literal::Text(charset.decode(&bytes)),
                 Some(_) => Literal::Text(self.session.decode_exactly(&bytes)?),

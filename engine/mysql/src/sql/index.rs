@@ -1,8 +1,8 @@
 //! Indexes, constraints and periods.
 
-use binspool_types::definition::{Index, IndexKind, Part, SearchKind};
+use binspool_types::definition::{Index, IndexKind, IndexPart, SearchKind};
 
-use super::ast::{Action, IndexSpec, SchemaStatement};
+use super::ast::{AlterAction, IndexSpec, SchemaStatement};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
@@ -27,7 +27,7 @@ impl Parser<'_> {
         self.at_any(&["VECTOR INDEX", "VECTOR KEY", "VECTOR ("])
     }
 
-    pub(super) fn index(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    pub(super) fn index(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         if self.eat("PERIOD") {
             return self.period(actions);
         }
@@ -40,7 +40,7 @@ impl Parser<'_> {
             }
         }
         if !constraint.is_empty() && self.at_any(&["CHECK", "FOREIGN"]) {
-            actions.push(Action::AddConstraint(constraint.clone()));
+            actions.push(AlterAction::AddConstraint(constraint.clone()));
         }
         if self.eat("CHECK") {
             return self.skip_item();
@@ -67,7 +67,7 @@ impl Parser<'_> {
             self.expect("REFERENCES")?;
             let columns = spec.index.parts.iter().map(|part| part.column.to_string());
             let key = self.references(key_name, columns.collect())?;
-            actions.push(Action::AddForeignKey {
+            actions.push(AlterAction::AddForeignKey {
                 key,
                 if_not_exists: spec.if_not_exists,
             });
@@ -75,7 +75,7 @@ impl Parser<'_> {
         } else {
             self.index_body(&mut spec)?;
         }
-        actions.push(Action::AddIndex(spec));
+        actions.push(AlterAction::AddIndex(spec));
         Ok(())
     }
 
@@ -84,11 +84,13 @@ impl Parser<'_> {
         self.expect("ON")?;
         let name = self.table_name()?;
         let actions = self.index_body(&mut spec).map(|()| {
-            let drop = or_replace.then(|| Action::DropIndex {
+            let drop = or_replace.then(|| AlterAction::DropIndex {
                 name: spec.index.name.to_string(),
                 if_exists: true,
             });
-            drop.into_iter().chain([Action::AddIndex(spec)]).collect()
+            drop.into_iter()
+                .chain([AlterAction::AddIndex(spec)])
+                .collect()
         });
         Ok(SchemaStatement::AlterTable {
             name,
@@ -100,7 +102,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn drop_index(&mut self) -> Parsed<SchemaStatement> {
-        let action = Action::DropIndex {
+        let action = AlterAction::DropIndex {
             if_exists: self.eat("IF EXISTS"),
             name: self.name()?,
         };
@@ -169,7 +171,7 @@ impl Parser<'_> {
     }
 
     fn index_part(&mut self, spec: &mut IndexSpec) -> Parsed<()> {
-        let mut part = Part::whole("");
+        let mut part = IndexPart::whole("");
         if self.token.kind == TokenKind::Symbol {
             let start = *self;
             self.skip_parentheses()?;
@@ -194,16 +196,16 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn period(&mut self, actions: &mut Vec<Action>) -> Parsed<()> {
+    fn period(&mut self, actions: &mut Vec<AlterAction>) -> Parsed<()> {
         let if_not_exists = self.eat("IF NOT EXISTS");
         self.expect("FOR")?;
         if self.eat("SYSTEM_TIME") {
-            // Its columns say `AS ROW START` and `AS ROW END` themselves.
+            // The period's columns say `AS ROW START` and `AS ROW END` themselves.
             return self.skip_parentheses();
         }
         let name = self.name()?;
-        let parts = self.list_in_parentheses(|parser| Ok(Part::whole(&parser.name()?)))?;
-        actions.push(Action::AddIndex(IndexSpec {
+        let parts = self.list_in_parentheses(|parser| Ok(IndexPart::whole(&parser.name()?)))?;
+        actions.push(AlterAction::AddIndex(IndexSpec {
             index: Index::new(&name, IndexKind::Period, parts),
             if_not_exists,
             period: None,

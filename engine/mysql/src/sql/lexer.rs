@@ -2,7 +2,7 @@
 
 use binspool_types::server::Flavor;
 
-use super::parser::{Mode, Session};
+use super::context::{SqlContext, SqlMode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenKind {
@@ -27,13 +27,13 @@ pub struct Token<'a> {
 #[derive(Clone, Copy)]
 pub struct Lexer<'a> {
     pub(super) sql: &'a [u8],
-    session: &'a Session<'a>,
+    session: &'a SqlContext<'a>,
     position: usize,
     in_version_comment: bool,
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(sql: &'a [u8], session: &'a Session<'a>) -> Self {
+    pub fn new(sql: &'a [u8], session: &'a SqlContext<'a>) -> Self {
         Self {
             sql,
             session,
@@ -49,10 +49,12 @@ impl<'a> Lexer<'a> {
             _ if !closed => TokenKind::Unclosed,
             None => TokenKind::End,
             Some(b'`') => self.quoted(b'`', TokenKind::QuotedName),
-            Some(b'"') if self.session.has(Mode::AnsiQuotes) => {
+            Some(b'"') if self.session.has(SqlMode::AnsiQuotes) => {
                 self.quoted(b'"', TokenKind::QuotedName)
             }
-            Some(b'[') if self.session.has(Mode::Mssql) => self.quoted(b']', TokenKind::QuotedName),
+            Some(b'[') if self.session.has(SqlMode::Mssql) => {
+                self.quoted(b']', TokenKind::QuotedName)
+            }
             Some(&quote @ (b'"' | b'\'')) => self.quoted(quote, TokenKind::Text),
             Some(&byte) if is_word_byte(byte) => {
                 while self.rest().first().is_some_and(|&byte| is_word_byte(byte)) {
@@ -122,7 +124,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn has_escapes(&self, kind: TokenKind) -> bool {
-        kind == TokenKind::Text && !self.session.has(Mode::NoBackslashEscapes)
+        kind == TokenKind::Text && !self.session.has(SqlMode::NoBackslashEscapes)
     }
 
     fn quoted(&mut self, quote: u8, kind: TokenKind) -> TokenKind {

@@ -1,13 +1,14 @@
 //! Keeps the passwords of remote tables out of the DDL that is stored and emitted.
 
+use super::context::SqlContext;
 use super::lexer::TokenKind;
-use super::parser::{Parser, Session};
+use super::parser::Parser;
 
 /// Table and partition options of the FEDERATED, CONNECT and Spider engines.
 const SECRET_OPTIONS: &[&str] = &["CONNECTION", "PASSWORD", "REMOTE_PASSWORD", "OPTION_LIST"];
 
 /// The statement in UTF-8, with each secret option's value replaced.
-pub fn without_secrets(sql: &[u8], session: &Session<'_>) -> String {
+pub fn without_secrets(sql: &[u8], session: &SqlContext<'_>) -> String {
     let mut parser = Parser::new(sql, session);
     let mut masked = String::new();
     let mut copied = 0;

@@ -7,6 +7,7 @@
 mod alter_table;
 mod ast;
 mod column;
+mod context;
 mod create_table;
 mod data_type;
 mod default;
@@ -21,14 +22,14 @@ mod statement;
 
 use binspool_types::row::TableName;
 
-pub use ast::Plain;
 pub use ast::{
-    Action, CharsetChoice, CharsetName, CollationName, ColumnSpec, Definition, IndexSpec, Label,
-    ObjectStatement, Place, SchemaStatement, Statement,
+    AlterAction, CharsetChoice, CharsetName, CollationName, ColumnPosition, ColumnSpec, Definition,
+    IndexSpec, Label, ObjectStatement, ParsedStatement, PlainStatement, SchemaStatement,
 };
+pub use context::{SqlContext, SqlMode, is_printed};
 pub use lexer::{Lexer, TokenKind};
 pub use mask::without_secrets;
-pub use parser::{Mode, Parser, Session, Stuck, is_printed};
+pub use parser::{ParseError, Parser};
 
 /// `name` as an identifier that is safe in any statement.
 pub fn quote_name(name: &str) -> String {

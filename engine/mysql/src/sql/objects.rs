@@ -1,6 +1,6 @@
 //! Temporary tables, views, triggers and functions, as far as their names.
 
-use super::ast::{ObjectStatement, Plain, Statement};
+use super::ast::{ObjectStatement, ParsedStatement, PlainStatement};
 use super::parser::{Parsed, Parser};
 
 /// `ALGORITHM`, `DEFINER` and `SQL SECURITY` may come before the word for the object.
@@ -8,15 +8,19 @@ const MOST_LEADING_TOKENS: usize = 16;
 
 impl Parser<'_> {
     /// Reads what follows `CREATE`, where that is no table, database or index.
-    pub(super) fn create_object(&mut self) -> Statement {
-        self.created_object()
-            .map_or(Statement::Plain(Plain::Other), Statement::Object)
+    pub(super) fn create_object(&mut self) -> ParsedStatement {
+        self.created_object().map_or(
+            ParsedStatement::Plain(PlainStatement::Other),
+            ParsedStatement::Object,
+        )
     }
 
-    /// The same after `DROP`.
-    pub(super) fn drop_object(&mut self) -> Statement {
-        self.dropped_object()
-            .map_or(Statement::Plain(Plain::Other), Statement::Object)
+    /// Reads what follows `DROP`, where that is no table, database or index.
+    pub(super) fn drop_object(&mut self) -> ParsedStatement {
+        self.dropped_object().map_or(
+            ParsedStatement::Plain(PlainStatement::Other),
+            ParsedStatement::Object,
+        )
     }
 
     fn created_object(&mut self) -> Parsed<ObjectStatement> {

@@ -3,7 +3,7 @@
 use binspool_types::change::StatementKind;
 use binspool_types::xa::XaId;
 
-use super::ast::{CharsetChoice, Plain, SchemaStatement, Statement};
+use super::ast::{CharsetChoice, ParsedStatement, PlainStatement, SchemaStatement};
 use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 
@@ -29,27 +29,27 @@ const HARMLESS: &[&str] = &[
 
 impl Parser<'_> {
     /// Reads the whole statement. What it cannot place may have changed any table's rows.
-    pub fn statement(mut self) -> Statement {
+    pub fn statement(mut self) -> ParsedStatement {
         self.classify()
-            .unwrap_or(Statement::Plain(Plain::Dml { tables: None }))
+            .unwrap_or(ParsedStatement::Plain(PlainStatement::Dml { tables: None }))
     }
 
-    fn classify(&mut self) -> Parsed<Statement> {
+    fn classify(&mut self) -> Parsed<ParsedStatement> {
         while self.eat("SET STATEMENT") {
             while !self.eat("FOR") {
                 self.skip()?;
             }
         }
         Ok(if self.at_end() {
-            Statement::Empty
+            ParsedStatement::Empty
         } else if self.at_any(HARMLESS) {
-            Statement::Plain(Plain::Other)
+            ParsedStatement::Plain(PlainStatement::Other)
         } else if self.eat_any(&["BEGIN", "START TRANSACTION"]) {
-            Statement::Plain(Plain::Begin)
+            ParsedStatement::Plain(PlainStatement::Begin)
         } else if self.eat("COMMIT") {
-            Statement::Plain(Plain::Commit)
+            ParsedStatement::Plain(PlainStatement::Commit)
         } else if self.eat("SAVEPOINT") {
-            Statement::Plain(Plain::Savepoint(
+            ParsedStatement::Plain(PlainStatement::Savepoint(
                 self.session.dialect.savepoint_key(&self.name()?),
             ))
         } else if self.eat_any(&["ROLLBACK WORK", "ROLLBACK"]) {
@@ -63,12 +63,12 @@ impl Parser<'_> {
         } else if self.eat("DROP") {
             self.drop()
         } else if self.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
-            Statement::Schema(StatementKind::RenameTable, self.rename_tables())
+            ParsedStatement::Schema(StatementKind::RenameTable, self.rename_tables())
         } else if self.eat("RENAME USER") {
-            Statement::Plain(Plain::Other)
+            ParsedStatement::Plain(PlainStatement::Other)
         } else if self.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) {
             let table = self.table_name().map(SchemaStatement::Truncate);
-            Statement::Schema(StatementKind::Truncate, table)
+            ParsedStatement::Schema(StatementKind::Truncate, table)
         } else if self.eat("ANALYZE") {
             self.analyze()?
         } else {
@@ -76,15 +76,15 @@ impl Parser<'_> {
         })
     }
 
-    fn dml(&mut self) -> Parsed<Statement> {
+    fn dml(&mut self) -> Parsed<ParsedStatement> {
         let tables = Some(self.changed_tables()?);
-        Ok(Statement::Plain(Plain::Dml { tables }))
+        Ok(ParsedStatement::Plain(PlainStatement::Dml { tables }))
     }
 
     /// MariaDB's `ANALYZE UPDATE` runs the update.
-    fn analyze(&mut self) -> Parsed<Statement> {
+    fn analyze(&mut self) -> Parsed<ParsedStatement> {
         if self.at_any(&["TABLE", "TABLES", "LOCAL", "NO_WRITE_TO_BINLOG"]) {
-            return Ok(Statement::Plain(Plain::Other));
+            return Ok(ParsedStatement::Plain(PlainStatement::Other));
         }
         if self.eat("FORMAT =") {
             self.advance();
@@ -92,9 +92,9 @@ impl Parser<'_> {
         self.dml()
     }
 
-    fn rollback(&mut self) -> Parsed<Statement> {
+    fn rollback(&mut self) -> Parsed<ParsedStatement> {
         if !self.eat("TO") {
-            return Ok(Statement::Plain(Plain::Rollback));
+            return Ok(ParsedStatement::Plain(PlainStatement::Rollback));
         }
         if !self.ahead().at_end() {
             self.eat("SAVEPOINT");
@@ -105,22 +105,23 @@ impl Parser<'_> {
             ([b'`', name @ .., b'`'], _) => self.session.decode(name),
             (_, name) => name?,
         };
-        Ok(Statement::Plain(Plain::RollbackTo(
+        Ok(ParsedStatement::Plain(PlainStatement::RollbackTo(
             self.session.dialect.savepoint_key(&name),
         )))
     }
 
-    fn xa(&mut self) -> Parsed<Statement> {
+    fn xa(&mut self) -> Parsed<ParsedStatement> {
         if self.eat_any(&["START", "BEGIN"]) {
-            Ok(Statement::Plain(Plain::XaStart))
+            Ok(ParsedStatement::Plain(PlainStatement::XaStart))
         } else if self.eat("END") {
-            Ok(Statement::Plain(Plain::XaEnd))
+            Ok(ParsedStatement::Plain(PlainStatement::XaEnd))
         } else if self.eat("COMMIT") {
-            self.xa_id().map(|id| Statement::Plain(Plain::XaCommit(id)))
+            self.xa_id()
+                .map(|id| ParsedStatement::Plain(PlainStatement::XaCommit(id)))
         } else {
             self.expect("ROLLBACK")?;
             self.xa_id()
-                .map(|id| Statement::Plain(Plain::XaRollback(id)))
+                .map(|id| ParsedStatement::Plain(PlainStatement::XaRollback(id)))
         }
     }
 
@@ -141,7 +142,7 @@ impl Parser<'_> {
         Ok(id)
     }
 
-    fn create(&mut self) -> Statement {
+    fn create(&mut self) -> ParsedStatement {
         let or_replace = self.eat("OR REPLACE");
         self.eat_any(&["ONLINE", "OFFLINE"]);
         let note_replace = |mut statement| {
@@ -153,58 +154,58 @@ impl Parser<'_> {
             statement
         };
         if self.eat("TABLE") {
-            Statement::Schema(
+            ParsedStatement::Schema(
                 StatementKind::CreateTable,
                 self.create_table().map(note_replace),
             )
         } else if self.eat("SEQUENCE") {
-            Statement::Schema(
+            ParsedStatement::Schema(
                 StatementKind::CreateTable,
                 self.create_sequence().map(note_replace),
             )
         } else if self.eat_any(&["DATABASE", "SCHEMA"]) {
-            Statement::Schema(
+            ParsedStatement::Schema(
                 StatementKind::CreateDatabase,
                 self.create_database().map(note_replace),
             )
         } else if self.at("INDEX")
             || self.at_any(&["UNIQUE", "FULLTEXT", "SPATIAL INDEX", "VECTOR"])
         {
-            Statement::Schema(StatementKind::CreateIndex, self.create_index(or_replace))
+            ParsedStatement::Schema(StatementKind::CreateIndex, self.create_index(or_replace))
         } else {
             self.create_object()
         }
     }
 
-    fn alter(&mut self) -> Statement {
+    fn alter(&mut self) -> ParsedStatement {
         let mut ignores = false;
         while self.at_any(&["ONLINE", "OFFLINE", "IGNORE"]) {
             ignores |= self.at("IGNORE");
             self.advance();
         }
         if self.eat("TABLE") {
-            Statement::Schema(StatementKind::AlterTable, self.alter_table(ignores))
+            ParsedStatement::Schema(StatementKind::AlterTable, self.alter_table(ignores))
         } else if self.eat("SEQUENCE") {
-            Statement::Schema(StatementKind::AlterTable, self.alter_sequence())
+            ParsedStatement::Schema(StatementKind::AlterTable, self.alter_sequence())
         } else if self.eat_any(&["DATABASE", "SCHEMA"]) {
-            Statement::Schema(StatementKind::AlterDatabase, self.alter_database())
+            ParsedStatement::Schema(StatementKind::AlterDatabase, self.alter_database())
         } else {
-            Statement::Plain(Plain::Other)
+            ParsedStatement::Plain(PlainStatement::Other)
         }
     }
 
-    fn drop(&mut self) -> Statement {
+    fn drop(&mut self) -> ParsedStatement {
         self.eat_any(&["ONLINE", "OFFLINE"]);
         if self.eat_any(&["TABLE", "TABLES", "SEQUENCE"]) {
             self.eat("IF EXISTS");
             let tables = self.list(Self::table_name).map(SchemaStatement::DropTables);
-            Statement::Schema(StatementKind::DropTable, tables)
+            ParsedStatement::Schema(StatementKind::DropTable, tables)
         } else if self.eat_any(&["DATABASE", "SCHEMA"]) {
             self.eat("IF EXISTS");
             let database = self.database_name().map(SchemaStatement::DropDatabase);
-            Statement::Schema(StatementKind::DropDatabase, database)
+            ParsedStatement::Schema(StatementKind::DropDatabase, database)
         } else if self.eat("INDEX") {
-            Statement::Schema(StatementKind::DropIndex, self.drop_index())
+            ParsedStatement::Schema(StatementKind::DropIndex, self.drop_index())
         } else {
             self.drop_object()
         }
@@ -233,7 +234,7 @@ impl Parser<'_> {
 
     fn alter_database(&mut self) -> Parsed<SchemaStatement> {
         const RESERVED: &[&str] = &["DEFAULT", "CHARACTER", "CHAR", "COLLATE", "READ"];
-        // These are names too, unless a value follows.
+        // These words may also be names, unless a value follows.
         let next = self.ahead();
         let is_option = self.at_any(&["CHARSET", "ENCRYPTION", "COMMENT"])
             && (next.at("=") || next.token.kind == TokenKind::Text);

@@ -8,8 +8,8 @@ use binspool_types::server::{Role, ServerError, ServerVersion};
 
 use super::dump::{Dump, DumpRequest};
 use super::login::{Credentials, Login, LoginStep, Tls};
-use super::packet::{EOF, ERR, Next, OK, Packet, PacketReader, packets, protocol_fault};
-use crate::fault::Fault;
+use super::packet::{EOF, ERR, Next, OK, Packet, PacketReader, packets, protocol_error};
+use crate::stream_error::StreamError;
 
 /// The largest message outside the dump: a table's definition or a GTID set.
 const MAX_MESSAGE: usize = 4 << 20;
@@ -23,14 +23,14 @@ const COM_STMT_CLOSE: u8 = 0x19;
 const COM_SET_OPTION: u8 = 0x1b;
 const NULL_CELL: u8 = 0xfb;
 
-pub type Row = Vec<Option<Vec<u8>>>;
+pub type ResultRow = Vec<Option<Vec<u8>>>;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     /// Send these bytes in the clear and start TLS. What has been appended to `out` goes through it.
     StartTls(Vec<u8>),
     LoggedIn(ServerVersion),
-    Row(Row),
+    Row(ResultRow),
     /// A select has these columns. Its rows come from [`Client::next_rows`].
     Columns(Vec<ResultColumn>),
     /// One statement of a query has succeeded. See [`Client::queue_query`].
@@ -73,9 +73,10 @@ pub struct Client {
     /// A row that is too large to keep is left out of its result, and is no error.
     pub skips_large_rows: bool,
     is_skipping: bool,
-    /// The sequence number that the answer to each queued query starts with.
-    queued: VecDeque<u8>,
-    reports_statements: bool,
+    /// For each queued query, the sequence number that its answer starts with, and its count of statements.
+    queued: VecDeque<(u8, usize)>,
+    /// Set while a queued query is answered: at least this many results are still to come.
+    results_due: Option<usize>,
 }
 
 enum Expecting {
@@ -106,20 +107,21 @@ impl Client {
             skips_large_rows: false,
             is_skipping: false,
             queued: VecDeque::new(),
-            reports_statements: false,
+            results_due: None,
         }
     }
 
     pub fn query(&mut self, sql: &str, out: &mut Vec<u8>) {
         self.send(COM_QUERY, sql, out);
-        (self.expecting, self.reports_statements) = (Expecting::ResultHead, false);
+        (self.expecting, self.results_due) = (Expecting::ResultHead, None);
     }
 
     /// Returns the packets of a query that may be sent while earlier queued ones are unanswered.
     /// Each statement gets a [`Reply::Completed`], until one gets a [`Reply::Done`] with its error.
-    pub fn queue_query<'a>(&mut self, sql: &'a [u8]) -> Vec<Packet<'a>> {
+    /// `sql` has at least `statements` of them: MySQL does not say that more follow a `BINLOG` statement.
+    pub fn queue_query<'a>(&mut self, sql: &'a [u8], statements: usize) -> Vec<Packet<'a>> {
         let packets: Vec<_> = packets(&[COM_QUERY], sql, 0).collect();
-        self.queued.push_back(packets.len() as u8);
+        self.queued.push_back((packets.len() as u8, statements));
         self.start_queued();
         packets
     }
@@ -138,10 +140,10 @@ impl Client {
 
     fn start_queued(&mut self) {
         if let Expecting::Nothing = self.expecting
-            && let Some(sequence) = self.queued.pop_front()
+            && let Some((sequence, statements)) = self.queued.pop_front()
         {
             self.packets.expect_sequence(sequence);
-            (self.expecting, self.reports_statements) = (Expecting::ResultHead, true);
+            (self.expecting, self.results_due) = (Expecting::ResultHead, Some(statements));
         }
     }
 
@@ -162,13 +164,13 @@ impl Client {
 
     /// Takes the next piece of a select's rows off `input`.
     #[inline]
-    pub fn next_rows<'a>(&mut self, input: &mut &'a [u8]) -> Result<RowsStep<'a>, Fault> {
+    pub fn next_rows<'a>(&mut self, input: &mut &'a [u8]) -> Result<RowsStep<'a>, StreamError> {
         let Expecting::SelectRows { is_in_row } = &mut self.expecting else {
             return Ok(RowsStep::Over);
         };
         loop {
             match (
-                self.packets.peek(input).map_err(protocol_fault)?,
+                self.packets.peek(input).map_err(protocol_error)?,
                 *is_in_row,
             ) {
                 (Next::NeedMore, _) => return Ok(RowsStep::NeedMore),
@@ -204,9 +206,9 @@ impl Client {
         &mut self,
         input: &mut &[u8],
         out: &mut Vec<u8>,
-    ) -> Result<Option<Reply>, Fault> {
+    ) -> Result<Option<Reply>, StreamError> {
         loop {
-            match self.packets.peek(input).map_err(protocol_fault)? {
+            match self.packets.peek(input).map_err(protocol_error)? {
                 Next::NeedMore => return Ok(None),
                 Next::Payload(bytes) if self.is_skipping => {
                     self.packets.consume(input, bytes.len())
@@ -233,9 +235,9 @@ impl Client {
                     self.packets.finish_message();
                     let message = std::mem::take(&mut self.message);
                     match self.handle(&message, out)? {
-                        // They would pass for bytes that came through TLS.
+                        // Bytes sent before the handshake would pass for bytes that came through TLS.
                         Some(Reply::StartTls(_)) if !input.is_empty() => {
-                            return Err(protocol_fault(Malformed("bytes follow the greeting")));
+                            return Err(protocol_error(Malformed("bytes follow the greeting")));
                         }
                         Some(reply) => return Ok(Some(reply)),
                         None => {}
@@ -245,9 +247,9 @@ impl Client {
         }
     }
 
-    fn handle(&mut self, message: &[u8], out: &mut Vec<u8>) -> Result<Option<Reply>, Fault> {
+    fn handle(&mut self, message: &[u8], out: &mut Vec<u8>) -> Result<Option<Reply>, StreamError> {
         let Expecting::Login(login) = &mut self.expecting else {
-            return self.handle_result(message, out).map_err(protocol_fault);
+            return self.handle_result(message, out).map_err(protocol_error);
         };
         match login.handle(message)? {
             LoginStep::Send(answer) => self.packets.write(&answer, out),
@@ -328,12 +330,13 @@ impl Client {
     }
 
     /// Unless the query was queued, the results of a compound statement count as one.
-    fn end_of_result(&self, count: u64, status: u16) -> (Expecting, Option<Reply>) {
+    fn end_of_result(&mut self, count: u64, status: u16) -> (Expecting, Option<Reply>) {
         const MORE_RESULTS: u16 = 0x08;
-        let has_more = status & MORE_RESULTS != 0;
-        let reply = match self.reports_statements {
-            true => Some(Reply::Completed(Completion { count, has_more })),
-            false => (!has_more).then_some(Reply::Done(Ok(()))),
+        self.results_due = self.results_due.map(|due| due.saturating_sub(1));
+        let has_more = status & MORE_RESULTS != 0 || self.results_due.is_some_and(|due| due > 0);
+        let reply = match self.results_due {
+            Some(_) => Some(Reply::Completed(Completion { count, has_more })),
+            None => (!has_more).then_some(Reply::Done(Ok(()))),
         };
         (
             if has_more {
@@ -365,9 +368,9 @@ fn parse_column(message: &[u8]) -> Result<ResultColumn, Malformed> {
     })
 }
 
-fn parse_row(message: &[u8]) -> Result<Row, Malformed> {
+fn parse_row(message: &[u8]) -> Result<ResultRow, Malformed> {
     let mut fields = Fields::new(message);
-    let mut row = Row::new();
+    let mut row = ResultRow::new();
     while let Some(&first) = fields.rest().first() {
         if row.len() == MAX_COLUMNS {
             return Err(Malformed("a row has too many cells"));
@@ -388,13 +391,15 @@ mod tests {
     fn queued_queries_are_answered_statement_by_statement() {
         let mut client = Client::new(Credentials::default(), Tls::Off);
         client.expecting = Expecting::Nothing;
-        assert_eq!(client.queue_query(b"a;b").len(), 1);
+        assert_eq!(client.queue_query(b"a;b;c", 3).len(), 1);
         // With its command byte it fills one packet, which an empty one must follow.
-        assert_eq!(client.queue_query(&vec![b' '; 0xff_fffe]).len(), 2);
+        assert_eq!(client.queue_query(&vec![b' '; 0xff_fffe], 1).len(), 2);
         let mut answers = Vec::new();
         for (sequence, message) in [
             (1, &b"\0\x01\0\x08\0\0\0Rows matched: 3  Changed: 1"[..]),
-            (2, b"\xff\x26\x04no"),
+            // As after a BINLOG statement, which does not say that more follows.
+            (2, b"\0\x02\0\0\0\0\0"),
+            (3, b"\xff\x26\x04no"),
             (2, b"\0\x05\0\0\0\0\0"),
         ] {
             answers.extend([message.len() as u8, 0, 0, sequence].iter().chain(message));
@@ -411,6 +416,7 @@ mod tests {
             replies,
             [
                 completed(3, true),
+                completed(2, true),
                 Reply::Done(Err(refusal)),
                 completed(5, false)
             ]

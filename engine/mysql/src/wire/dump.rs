@@ -9,13 +9,13 @@ use binspool_types::server::{Flavor, ServerError};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump};
 use mysql_common::proto::MySerialize;
 
-use super::packet::{EOF, ERR, Next, OK, PacketReader, protocol_fault};
+use super::packet::{EOF, ERR, Next, OK, PacketReader, protocol_error};
 use crate::binlog::{EventStream, Handler};
-use crate::fault::Fault;
 use crate::position::FIRST_EVENT;
+use crate::stream_error::StreamError;
 
 const COM_BINLOG_DUMP_GTID: u8 = 0x1e;
-/// MariaDB leaves gaps between events without it.
+/// Without this flag, MariaDB leaves gaps between events.
 const SEND_ANNOTATIONS: u16 = 0x02;
 const THROUGH_GTID: u16 = 0x04;
 const MAX_ERROR: usize = 4096;
@@ -111,10 +111,10 @@ impl Dump {
         input: &mut &[u8],
         events: &mut EventStream,
         handler: &mut impl Handler,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StreamError> {
         while handler.is_ready() {
             match (
-                self.packets.peek(input).map_err(protocol_fault)?,
+                self.packets.peek(input).map_err(protocol_error)?,
                 &mut self.message,
             ) {
                 (Next::NeedMore, _) => return events.feed(&mut &[][..], handler),
@@ -122,9 +122,13 @@ impl Dump {
                     self.message = match bytes[0] {
                         OK => Message::Event,
                         ERR => Message::Error(Vec::new()),
-                        EOF => return Err(Fault::Link("the server ended the dump".into())),
+                        EOF => {
+                            return Err(StreamError::Connection(
+                                "the server ended the dump".into(),
+                            ));
+                        }
                         _ => {
-                            return Err(protocol_fault(Malformed(
+                            return Err(protocol_error(Malformed(
                                 "a message of the dump is no event",
                             )));
                         }
@@ -141,8 +145,8 @@ impl Dump {
                     self.packets.consume(input, bytes.len());
                 }
                 (Next::MessageEnd, Message::Error(text)) => {
-                    return Err(Fault::Refused(
-                        ServerError::parse(text).map_err(protocol_fault)?,
+                    return Err(StreamError::Refused(
+                        ServerError::parse(text).map_err(protocol_error)?,
                     ));
                 }
                 (Next::MessageEnd, _) if events.is_between_events() => {

@@ -10,9 +10,9 @@ use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest};
 use mysql_common::proto::MySerialize;
 
-use super::packet::{EOF, ERR, OK, protocol_fault};
+use super::packet::{EOF, ERR, OK, protocol_error};
 use super::server_key;
-use crate::fault::Fault;
+use crate::stream_error::StreamError;
 
 const MORE_DATA: u8 = 0x01;
 const MAX_EVENT_SIZE: u32 = 1 << 30;
@@ -59,14 +59,14 @@ pub(super) struct Login {
     credentials: Credentials,
     tls: Tls,
     is_encrypted: bool,
-    /// Both are known from the greeting on.
+    /// Both fields are set from the greeting on.
     exchange: Option<(ServerVersion, AuthProc)>,
     nonce: Vec<u8>,
 }
 
 pub(super) enum LoginStep {
     Send(Vec<u8>),
-    /// Send the first in the clear, start TLS, and send the second through it.
+    /// Send the first message in the clear, start TLS, and send the second through it.
     StartTls(Vec<u8>, Vec<u8>),
     Wait,
     Done(ServerVersion),
@@ -84,11 +84,11 @@ impl Login {
         }
     }
 
-    pub fn handle(&mut self, message: &[u8]) -> Result<LoginStep, Fault> {
+    pub fn handle(&mut self, message: &[u8]) -> Result<LoginStep, StreamError> {
         let version = self.exchange.as_ref().map(|(version, _)| *version);
         match (message, version) {
             ([ERR, error @ ..], _) => {
-                let error = ServerError::parse(error).map_err(protocol_fault)?;
+                let error = ServerError::parse(error).map_err(protocol_error)?;
                 Err(refusal(&error, self.role))
             }
             (_, None) => self.greet(message),
@@ -100,7 +100,7 @@ impl Login {
                     .unwrap_or(switch.len());
                 let plugin = AuthPlugin::from_bytes(&switch[..name_end]);
                 let nonce = switch.get(name_end + 1..).unwrap_or_default();
-                // Only the 20-byte nonces end in a zero that is not theirs.
+                // Only a 20-byte nonce is followed by a zero byte that is no part of it.
                 self.nonce = if nonce.len() == 21 {
                     &nonce[..20]
                 } else {
@@ -129,17 +129,17 @@ impl Login {
             ([b'P', ..], _) if matches!(self.exchange, Some((_, AuthProc::Parsec(_)))) => Ok(self
                 .answer(message)?
                 .map_or(LoginStep::Wait, LoginStep::Send)),
-            _ => Err(protocol_fault(Malformed(
+            _ => Err(protocol_error(Malformed(
                 "an unexpected message came during login",
             ))),
         }
     }
 
-    fn greet(&mut self, message: &[u8]) -> Result<LoginStep, Fault> {
+    fn greet(&mut self, message: &[u8]) -> Result<LoginStep, StreamError> {
         let greeting: HandshakePacket<'_> = Some(message)
             .filter(|message| is_safe_greeting(message))
             .and_then(|message| ParseBuf(message).parse(()).ok())
-            .ok_or_else(|| protocol_fault(Malformed("the greeting is not a MySQL server's")))?;
+            .ok_or_else(|| protocol_error(Malformed("the greeting is not a MySQL server's")))?;
         let version = ServerVersion::parse(&greeting.server_version_str());
         // The greeting names the server's default. If the account has another, the server asks for a switch.
         let plugin = match greeting.auth_plugin() {
@@ -176,7 +176,11 @@ impl Login {
         Ok(LoginStep::StartTls(request, answer))
     }
 
-    fn start(&mut self, version: ServerVersion, plugin: &AuthPlugin<'_>) -> Result<Vec<u8>, Fault> {
+    fn start(
+        &mut self,
+        version: ServerVersion,
+        plugin: &AuthPlugin<'_>,
+    ) -> Result<Vec<u8>, StreamError> {
         if *plugin == AuthPlugin::MysqlClearPassword && !self.is_encrypted {
             return Err(Error::usage(
                 "the account wants its password in clear text, which binspool sends only over TLS",
@@ -210,7 +214,7 @@ impl Login {
         Ok(self.answer(&self.nonce.clone())?.unwrap_or_default())
     }
 
-    fn answer(&mut self, challenge: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    fn answer(&mut self, challenge: &[u8]) -> Result<Option<Vec<u8>>, StreamError> {
         let secrets = Secrets {
             password: &self.credentials.password,
             nonce: &self.nonce,
@@ -221,7 +225,7 @@ impl Login {
             .as_mut()
             .and_then(|(_, method)| method.run(secrets, challenge).ok());
         let response =
-            response.ok_or_else(|| protocol_fault(Malformed("the login challenge is invalid")))?;
+            response.ok_or_else(|| protocol_error(Malformed("the login challenge is invalid")))?;
         Ok(response.data().map(<[u8]>::to_vec))
     }
 }
@@ -241,9 +245,9 @@ fn is_safe_greeting(message: &[u8]) -> bool {
     message.first() == Some(&10) && nonce_length.is_some_and(|&length| length < 128)
 }
 
-fn refusal(error: &ServerError, role: Role) -> Fault {
+fn refusal(error: &ServerError, role: Role) -> StreamError {
     if !ACCOUNT_ERRORS.contains(&error.code) {
-        return Fault::Link(format!(
+        return StreamError::Connection(format!(
             "the server turned the connection away with {error}"
         ));
     }

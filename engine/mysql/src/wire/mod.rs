@@ -8,7 +8,7 @@ mod result;
 mod server_key;
 mod settings;
 
-pub use client::{Client, Completion, Reply, ResultColumn, Row, RowsStep};
+pub use client::{Client, Completion, Reply, ResultColumn, ResultRow, RowsStep};
 pub use dump::{Dump, DumpRequest, DumpStart};
 pub use login::{Credentials, Tls, no_tls_offered};
 pub use packet::{Next, Packet, PacketReader};

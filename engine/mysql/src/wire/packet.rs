@@ -3,7 +3,7 @@
 use binspool_types::bytes::{fill, little_endian, take_up_to};
 use binspool_types::error::Malformed;
 
-use crate::fault::Fault;
+use crate::stream_error::StreamError;
 
 const MAX_PAYLOAD: usize = 0xff_ffff;
 const HEADER_SIZE: usize = 4;
@@ -108,9 +108,9 @@ pub fn packets<'a>(
     })
 }
 
-/// A reply that makes no sense costs the connection, nothing more.
-pub fn protocol_fault(malformed: Malformed) -> Fault {
-    Fault::Link(format!(
+/// A malformed reply ends the connection, but not the run.
+pub fn protocol_error(malformed: Malformed) -> StreamError {
+    StreamError::Connection(format!(
         "the reply does not follow the MySQL protocol: {malformed}"
     ))
 }

@@ -173,7 +173,7 @@ impl<'a> Statement<'a> {
         &self.0.sql
     }
 
-    /// The database that it is about, or that holds its first table.
+    /// The database that the statement is about, or that holds its first table.
     pub fn db(&self) -> &'a str {
         &self.0.db
     }

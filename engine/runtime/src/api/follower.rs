@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use binspool_io::cursor_file::{self, CursorFile};
-use binspool_log::read::Step;
+use binspool_log::read::ReadStep;
 use binspool_log::storage::CursorOwner;
 use binspool_types::error;
 
@@ -156,7 +156,7 @@ impl Follower {
     fn find_transaction(&mut self) -> Result<bool, Error> {
         self.tail.directory.refresh(Instant::now());
         while self.tail.transaction().is_none() {
-            if self.tail.step(&mut |_| Ok(()))? == Step::CaughtUp {
+            if self.tail.step(&mut |_| Ok(()))? == ReadStep::CaughtUp {
                 return Ok(false);
             }
         }

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use binspool_formats::{Destination, Encoder, Options, encoder};
-use binspool_log::read::Step;
+use binspool_formats::{Destination, Encoder, EncoderOptions, encoder};
+use binspool_log::read::ReadStep;
 use binspool_types::error::ChangeError;
 use binspool_types::print::Output;
 
@@ -36,7 +36,7 @@ impl<'a> LogReader<'a> {
     ) -> Result<Self, Error> {
         Ok(Self {
             tail: LogTail::open(dir.as_ref(), from_txn)?,
-            encoder: encoder(&Options::default()),
+            encoder: encoder(&EncoderOptions::default()),
             out: Output::new(Box::new(output), BUFFER_SIZE),
         })
     }
@@ -61,7 +61,7 @@ impl<'a> LogReader<'a> {
         while tail.next_txn() < end
             && tail
                 .step(&mut |entry| encoder.encode(&mut entry.changes, Destination::Lines(out)))?
-                != Step::CaughtUp
+                != ReadStep::CaughtUp
         {}
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use binspool_delivery::{
-    self as delivery, Checkpoint, CommitPolicy, DriverConfig, SinkDriver, SinkSession, Takeover,
-    Tracking, Turn, WriterIdentity,
+    self as delivery, Checkpoint, CommitPolicy, DriverConfig, DriverStep, SinkDriver, SinkSession,
+    Takeover, Tracking, WriterIdentity,
 };
 use binspool_io::data_dir::claim_cursor;
 use binspool_io::directory::{Access, Directory};
@@ -98,9 +98,9 @@ impl<S: Sink + 'static> SinkRunner<S> {
                 .turn(self.clock.at(now), &mut self.log, &mut self.sink)
                 .map_err(Error)?
             {
-                Turn::Worked => {}
-                Turn::Idle(_) => return Ok(()),
-                Turn::Failed(error, _) => return Err(Error(error)),
+                DriverStep::Worked => {}
+                DriverStep::Idle(_) => return Ok(()),
+                DriverStep::Failed(error, _) => return Err(Error(error)),
             }
         }
     }

@@ -7,7 +7,7 @@ use binspool_io::data_dir::require_log;
 use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::stdout::unwritable;
 use binspool_log::disk::Disk;
-use binspool_log::read::{Entry, ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::{LogFailure, Mark};
 use binspool_types::change::Transaction;
 use binspool_types::error::ChangeError;
@@ -54,12 +54,12 @@ impl LogTail {
     pub fn step(
         &mut self,
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
-    ) -> Result<Step, Error> {
+    ) -> Result<ReadStep, Error> {
         let step = match &mut self.reader {
             Some(reader) => reader.visit(&mut self.directory, visitor),
             None => return self.open_reader().map_err(|error| self.explain(error)),
         };
-        if matches!(step, Ok(Step::Reopen) | Err(_)) {
+        if matches!(step, Ok(ReadStep::Reopen) | Err(_)) {
             self.start_at(self.next_txn());
         }
         step.map_err(|error| self.explain(error))
@@ -70,16 +70,16 @@ impl LogTail {
         self.directory.close_files();
     }
 
-    fn open_reader(&mut self) -> Result<Step, ChangeError> {
+    fn open_reader(&mut self) -> Result<ReadStep, ChangeError> {
         let options = ReadOptions {
             from_txn: self.from_txn,
             ..ReadOptions::default()
         };
         self.reader = Reader::open(&mut self.directory, &options)?;
         Ok(if self.reader.is_some() {
-            Step::Worked
+            ReadStep::Worked
         } else {
-            Step::CaughtUp
+            ReadStep::CaughtUp
         })
     }
 

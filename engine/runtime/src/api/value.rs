@@ -6,7 +6,7 @@ use std::io::Write;
 use binspool_types::error::ChangeError;
 use binspool_types::print::{DocumentStyle, Escape, Output, integer, json};
 use binspool_types::row::{ColumnLayout, Special};
-use binspool_types::value::source::Source;
+use binspool_types::value::source::RowSource;
 use binspool_types::value::{self, Binary, Cell, Row, Side};
 
 use super::error::Error;
@@ -100,7 +100,7 @@ pub(super) trait Cells {
     fn stream(&mut self, value: value::Value, output: &mut dyn Write) -> value::Result;
 }
 
-impl<S: Source> Cells for Row<'_, S> {
+impl<S: RowSource> Cells for Row<'_, S> {
     fn get(&mut self, side: Side, index: usize, column: &ColumnLayout) -> value::Result<Value<'_>> {
         use value::Value as Is;
         let Some(value) = self.value(side, index)? else {

@@ -11,7 +11,7 @@ use clap::Args;
 use super::options::DEFAULT_DIR;
 
 #[derive(Args)]
-pub struct Options {
+pub struct AckArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -21,7 +21,7 @@ pub struct Options {
     txn: u64,
 }
 
-pub fn run(Options { dir, name, txn }: Options) -> Result<(), Error> {
+pub fn run(AckArgs { dir, name, txn }: AckArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let failed = |failure: LogFailure| blame(&dir, failure.into());
     let mark = Mark::read(&mut Directory::new(&dir, Access::Read)).map_err(failed)?;

@@ -12,7 +12,7 @@ use clap::Args;
 use super::options::DEFAULT_DIR;
 
 #[derive(Args)]
-pub struct Options {
+pub struct ConsumersArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -21,7 +21,7 @@ pub struct Options {
     remove: Option<String>,
 }
 
-pub fn run(Options { dir, remove }: Options) -> Result<(), Error> {
+pub fn run(ConsumersArgs { dir, remove }: ConsumersArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let failed = |failure: LogFailure| blame(&dir, failure.into());
     let mut disk = Directory::new(&dir, Access::Read);

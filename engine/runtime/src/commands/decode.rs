@@ -25,7 +25,7 @@ use crate::sink::{PrintJob, Printed, Printer};
 const READ_SIZE: usize = 1 << 20;
 
 #[derive(Args)]
-pub struct Options {
+pub struct DecodeArgs {
     /// Binlog files, in order; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -38,12 +38,12 @@ pub struct Options {
 }
 
 pub fn run(
-    Options {
+    DecodeArgs {
         mut files,
         tables,
         binlog,
         format,
-    }: Options,
+    }: DecodeArgs,
 ) -> Result<(), Error> {
     // A shell's `binlog.*` also matches the server's list of files, and MariaDB's index of each.
     let is_index = |file: &PathBuf| {

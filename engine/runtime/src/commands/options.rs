@@ -29,7 +29,7 @@ pub struct FormatOptions {
     name: String,
 }
 
-impl From<FormatOptions> for binspool_formats::Options {
+impl From<FormatOptions> for binspool_formats::EncoderOptions {
     fn from(
         FormatOptions {
             format,

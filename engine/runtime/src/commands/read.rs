@@ -21,7 +21,7 @@ const SHORTEST_WAIT: Duration = Duration::from_micros(250);
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
-pub struct Options {
+pub struct ReadArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -58,7 +58,7 @@ enum Ack {
 }
 
 pub fn run(
-    Options {
+    ReadArgs {
         dir,
         follow,
         from_txn,
@@ -66,7 +66,7 @@ pub fn run(
         ack,
         tables,
         format,
-    }: Options,
+    }: ReadArgs,
 ) -> Result<(), Error> {
     let job = PrintJob {
         filter: tables.reader_filter()?,

@@ -12,7 +12,7 @@ use clap::Args;
 use super::options::DEFAULT_DIR;
 
 #[derive(Args)]
-pub struct Options {
+pub struct RepairArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -21,7 +21,7 @@ pub struct Options {
     renumber: bool,
 }
 
-pub fn run(Options { dir, renumber }: Options) -> Result<(), Error> {
+pub fn run(RepairArgs { dir, renumber }: RepairArgs) -> Result<(), Error> {
     let _lock = data_dir::claim_damaged(&dir)?;
     let repaired = storage::repair(
         &mut Directory::new(&dir, Access::Write),

@@ -16,7 +16,7 @@ use super::options::DEFAULT_DIR;
 use crate::{monitor, requests};
 
 #[derive(Args)]
-pub struct Options {
+pub struct ResnapshotArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -25,7 +25,7 @@ pub struct Options {
     tables: Vec<String>,
 }
 
-pub fn run(Options { dir, tables }: Options) -> Result<(), Error> {
+pub fn run(ResnapshotArgs { dir, tables }: ResnapshotArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let summary = storage::summary(&mut Directory::new(&dir, Access::Read))
         .and_then(|summary| summary.ok_or(LogFailure::NoMark))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use binspool_capture::capture::{Config, EndPoint, StartPoint, Status};
 use binspool_capture::notice::Notice;
 use binspool_capture::snapshot;
-use binspool_capture::spool::Request;
+use binspool_capture::snapshot::Request;
 use binspool_io::directory::{Access, Directory};
 use binspool_io::flag::Flag;
 use binspool_io::host::Host;
@@ -38,7 +38,7 @@ use crate::sink::{self, PrintJob, SinkThreads};
 use crate::watchdog::Watchdog;
 
 #[derive(Args)]
-pub struct Options {
+pub struct RunArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -105,7 +105,7 @@ struct SnapshotOptions {
 }
 
 impl SnapshotOptions {
-    fn of(self, captured: &Filter) -> Result<snapshot::Options, Error> {
+    fn of(self, captured: &Filter) -> Result<snapshot::SnapshotConfig, Error> {
         let copied = captured
             .clone()
             .without("--snapshot-exclude", &self.snapshot_exclude)?;
@@ -115,7 +115,7 @@ impl SnapshotOptions {
                 "Give a size such as 10MiB, or leave the option out for no limit",
             ));
         }
-        Ok(snapshot::Options {
+        Ok(snapshot::SnapshotConfig {
             tables: self.snapshot.then_some(copied),
             may_lock: self.snapshot_locks,
             rate: self.snapshot_rate,
@@ -147,7 +147,7 @@ pub struct Plan {
     metrics: Option<monitor::ListenAddress>,
 }
 
-impl Options {
+impl RunArgs {
     pub fn plan(self, settings: &Settings) -> Result<Plan, Error> {
         let url = self.source.resolve(settings)?;
         let filter = self.tables.filter(&self.exclude_column)?;
@@ -192,7 +192,7 @@ impl Options {
     }
 }
 
-pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
+pub fn run(options: RunArgs, settings: &Settings) -> Result<(), Error> {
     let mut plan = options.plan(settings)?;
     signals::block_on(async |mut signals| {
         let sinks = plan.sinks.others.iter().filter_map(|sink| sink.server());
@@ -235,7 +235,7 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
         })
     });
     let threads = SinkThreads::start(&plan.sinks.others, &plan.dir, &plan.config, monitor);
-    let mut observer = Relay {
+    let mut observer = RunObserver {
         sinks: threads
             .threads()
             .chain(sink.as_ref().map(Worker::thread))
@@ -290,20 +290,20 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
     captured.and(delivered).and(threads.join(stop).await)
 }
 
-struct Relay<'a> {
+struct RunObserver<'a> {
     sinks: Vec<Thread>,
     monitor: &'a Monitor,
     requests: Requests,
     watchdog: Watchdog,
 }
 
-impl Relay<'_> {
+impl RunObserver<'_> {
     fn wake_sinks(&self) {
         self.sinks.iter().for_each(Thread::unpark);
     }
 }
 
-impl Observer for Relay<'_> {
+impl Observer for RunObserver<'_> {
     fn notice(&mut self, notice: &Notice) {
         crate::notices::report(notice);
     }

@@ -12,13 +12,15 @@ use clap::Args;
 use serde::Serialize;
 
 use super::options::DEFAULT_DIR;
-use crate::monitor::{self, Incident, Open, Reader, Snapshot, State};
+use crate::monitor::{
+    self, CaptureState, Incident, OpenTransactionView, ReaderStatus, SnapshotStatus,
+};
 
 /// `run` writes its status several times within this many seconds.
 const STALE_AFTER: u64 = 60;
 
 #[derive(Args)]
-pub struct Options {
+pub struct StatusArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -27,11 +29,11 @@ pub struct Options {
     json: bool,
 }
 
-/// Its JSON is offered to users.
+/// Users read this as JSON, so its field names are fixed.
 #[derive(Serialize)]
 struct Report {
     running: bool,
-    state: State,
+    state: CaptureState,
     stuck: Option<String>,
     host: Option<String>,
     file: Option<String>,
@@ -44,15 +46,15 @@ struct Report {
     next_txn: u64,
     changes: u64,
     log_bytes: u64,
-    open_transaction: Option<Open>,
+    open_transaction: Option<OpenTransactionView>,
     prepared_xa: usize,
-    snapshot: Option<Snapshot>,
+    snapshot: Option<SnapshotStatus>,
     copied_tables: usize,
-    readers: Vec<Reader>,
+    readers: Vec<ReaderStatus>,
     last_error: Option<Incident>,
 }
 
-pub fn run(Options { dir, json }: Options) -> Result<(), Error> {
+pub fn run(StatusArgs { dir, json }: StatusArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let now = monitor::wall_clock();
     let report = Report::read(&dir, now).map_err(|failure| blame(&dir, failure.into()))?;
@@ -72,9 +74,9 @@ impl Report {
         let mut report = Self {
             running,
             state: if running {
-                State::Opening
+                CaptureState::Opening
             } else {
-                State::Stopped
+                CaptureState::Stopped
             },
             stuck: None,
             host: said.as_ref().map(|view| view.host.clone()),
@@ -89,13 +91,15 @@ impl Report {
             next_txn: summary.mark.next_txn,
             changes: summary.total_changes,
             log_bytes: summary.bytes,
-            open_transaction: (!running && summary.uncommitted_bytes > 0).then_some(Open {
-                bytes: summary.uncommitted_bytes,
-                total_bytes: None,
-                changes: None,
-            }),
+            open_transaction: (!running && summary.uncommitted_bytes > 0).then_some(
+                OpenTransactionView {
+                    bytes: summary.uncommitted_bytes,
+                    total_bytes: None,
+                    changes: None,
+                },
+            ),
             prepared_xa: summary.prepared_xa,
-            snapshot: Snapshot::in_log(&summary.copies),
+            snapshot: SnapshotStatus::in_log(&summary.copies),
             copied_tables: summary.copies.done.len(),
             readers: monitor::readers(&mut disk, &summary.mark)?,
             last_error: said.as_ref().and_then(|view| view.last_error.clone()),
@@ -160,13 +164,18 @@ impl Report {
         );
         line(
             "transaction",
-            self.open_transaction.as_ref().map(Open::describe),
+            self.open_transaction
+                .as_ref()
+                .map(OpenTransactionView::describe),
         );
         line(
             "prepared XA",
             (self.prepared_xa > 0).then(|| self.prepared_xa.to_string()),
         );
-        line("copying", self.snapshot.as_ref().map(Snapshot::describe));
+        line(
+            "copying",
+            self.snapshot.as_ref().map(SnapshotStatus::describe),
+        );
         line(
             "copied",
             (self.copied_tables > 0).then(|| format!("{} tables", self.copied_tables)),

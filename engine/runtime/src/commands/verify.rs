@@ -13,19 +13,19 @@ use clap::Args;
 use super::options::DEFAULT_DIR;
 
 #[derive(Args)]
-pub struct Options {
+pub struct VerifyArgs {
     /// The data directory
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
 }
 
-pub fn run(Options { dir }: Options) -> Result<(), Error> {
+pub fn run(VerifyArgs { dir }: VerifyArgs) -> Result<(), Error> {
     require_log(&dir)?;
     let verified = storage::verify(
         &mut Directory::new(&dir, Access::Read),
         ReadOptions::default().read_size,
     );
-    let storage::Verified {
+    let storage::VerifyReport {
         segments,
         next_txn,
         has_damaged_mark_copy,

@@ -20,11 +20,11 @@ use tokio::sync::Semaphore;
 use tokio::task::{self, JoinHandle};
 use tokio::time::{sleep, timeout};
 
-use super::{Board, metrics};
+use super::{MonitorState, metrics};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenAddress {
@@ -70,7 +70,7 @@ pub async fn listen(ListenAddress { host, port }: &ListenAddress) -> Result<TcpL
     Ok(listener)
 }
 
-pub(super) async fn serve(listener: TcpListener, board: Arc<Board>) {
+pub(super) async fn serve(listener: TcpListener, state: Arc<MonitorState>) {
     let mut clients: VecDeque<JoinHandle<_>> = VecDeque::new();
     // Metrics read the disk. One that hangs must not collect a thread for each scrape.
     let disk = Arc::new(Semaphore::new(1));
@@ -88,17 +88,17 @@ pub(super) async fn serve(listener: TcpListener, board: Arc<Board>) {
         {
             oldest.abort();
         }
-        let answer = serve_client(stream, Arc::clone(&board), Arc::clone(&disk));
-        clients.push_back(tokio::spawn(timeout(PATIENCE, answer)));
+        let answer = serve_client(stream, Arc::clone(&state), Arc::clone(&disk));
+        clients.push_back(tokio::spawn(timeout(TIMEOUT, answer)));
     }
 }
 
 async fn serve_client(
     stream: TcpStream,
-    board: Arc<Board>,
+    state: Arc<MonitorState>,
     disk: Arc<Semaphore>,
 ) -> hyper::Result<()> {
-    let service = service_fn(|request| answer(request, Arc::clone(&board), Arc::clone(&disk)));
+    let service = service_fn(|request| answer(request, Arc::clone(&state), Arc::clone(&disk)));
     let mut server = http1::Builder::new();
     // A client may close its half as soon as it has sent the request.
     server
@@ -110,7 +110,7 @@ async fn serve_client(
 
 async fn answer(
     request: Request<Incoming>,
-    board: Arc<Board>,
+    state: Arc<MonitorState>,
     disk: Arc<Semaphore>,
 ) -> io::Result<Response<Full<Bytes>>> {
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -118,10 +118,10 @@ async fn answer(
         _ if !is_get => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned()),
         "/metrics" => {
             let permit = disk.acquire_owned().await;
-            let (page, _) = task::spawn_blocking(move || (metrics::render(&board), permit)).await?;
+            let (page, _) = task::spawn_blocking(move || (metrics::render(&state), permit)).await?;
             (StatusCode::OK, page)
         }
-        "/healthz" => match board.view().stuck {
+        "/healthz" => match state.view().stuck {
             None => (StatusCode::OK, "ok\n".to_owned()),
             Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
         },

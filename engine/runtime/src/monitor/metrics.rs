@@ -3,21 +3,21 @@
 use binspool_io::directory::{Access, Directory};
 use binspool_log::storage::Mark;
 
-use super::tracker::{Open, State};
-use super::{Board, Reader, SinkState, SinkView, Snapshot, free_bytes, readers};
+use super::tracker::{CaptureState, OpenTransactionView};
+use super::{MonitorState, ReaderStatus, SinkState, SinkView, SnapshotStatus, free_bytes, readers};
 
-pub fn render(board: &Board) -> String {
-    let view = board.view();
-    let mut disk = Directory::new(&board.dir, Access::Read);
+pub fn render(state: &MonitorState) -> String {
+    let view = state.view();
+    let mut disk = Directory::new(&state.dir, Access::Read);
     let mark = Mark::read(&mut disk).ok().flatten();
     let readers = mark
         .and_then(|mark| readers(&mut disk, &mark).ok())
         .unwrap_or_default();
     // While the log is being opened its figures are zero, which would pass for the reset of a counter.
     let of_log = |value| view.position.is_some().then_some(value);
-    let open = |value: fn(Open) -> Option<u64>| view.open.map_or(Some(0), value);
+    let open = |value: fn(OpenTransactionView) -> Option<u64>| view.open.map_or(Some(0), value);
 
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     page.family(
         "build_info",
         "The release.",
@@ -26,7 +26,7 @@ pub fn render(board: &Board) -> String {
     page.family(
         "state",
         "1 for what capture is doing.",
-        State::RUNNING.map(|state| {
+        CaptureState::RUNNING.map(|state| {
             (
                 labels(&[("state", &state.name())]),
                 (state == view.state).into(),
@@ -92,12 +92,12 @@ pub fn render(board: &Board) -> String {
     page.single(
         "log_max_bytes",
         "The value of --max-bytes.",
-        board.max_bytes,
+        state.max_bytes,
     );
     page.single(
         "disk_free_bytes",
         "Free space on the log's filesystem.",
-        free_bytes(&board.dir),
+        free_bytes(&state.dir),
     );
     let snapshot = view.snapshot.as_ref();
     page.single(
@@ -110,7 +110,7 @@ pub fn render(board: &Board) -> String {
         "An estimate for the table that is being copied.",
         snapshot.and_then(|it| it.seconds_left),
     );
-    let of_table = |value: fn(&Snapshot) -> Option<u64>| {
+    let of_table = |value: fn(&SnapshotStatus) -> Option<u64>| {
         let snapshot = snapshot?;
         let table = [
             ("db", snapshot.db.as_deref()?),
@@ -128,7 +128,7 @@ pub fn render(board: &Board) -> String {
         "The server's guess at how many it has.",
         of_table(|it| it.estimated_rows),
     );
-    let each = |value: fn(&Reader) -> Option<u64>| {
+    let each = |value: fn(&ReaderStatus) -> Option<u64>| {
         readers.iter().filter_map(move |reader| {
             Some((
                 labels(&[("kind", reader.kind), ("name", &reader.name)]),
@@ -164,9 +164,9 @@ pub fn render(board: &Board) -> String {
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     fn single(&mut self, name: &str, help: &str, value: Option<u64>) {
         self.family(name, help, value.map(|value| (String::new(), value)));
     }

@@ -1,22 +1,27 @@
 //! What a running capture shows of itself: a status file, a progress line, and metrics.
 
 mod http;
+mod incident;
 mod metrics;
 mod probe;
 mod progress;
 mod readers;
+mod sink_view;
 mod sinks;
 mod snapshot;
+mod space;
+mod state;
 mod status_file;
+mod time;
 mod tracker;
 
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
-use binspool_capture::capture::{Config, Risks, Status};
+use binspool_capture::capture::{Config, Status};
 use binspool_io::flag::Flag;
 use binspool_io::network::Tcp;
 use binspool_io::report;
@@ -24,60 +29,26 @@ use binspool_types::error::Error;
 use tokio::net::TcpListener;
 
 pub use self::http::{ListenAddress, listen};
-use self::progress::Progress;
-pub use self::readers::{Reader, readers};
-pub use self::sinks::{SinkGauge, SinkState, SinkView};
-pub use self::snapshot::Snapshot;
+pub use self::incident::Incident;
+use self::progress::ProgressLine;
+pub use self::readers::{ReaderStatus, readers};
+pub use self::sink_view::{SinkState, SinkView};
+pub use self::sinks::SinkGauge;
+pub use self::snapshot::SnapshotStatus;
+pub use self::space::free_bytes;
+use self::state::{MonitorState, lock};
 use self::status_file::StatusFile;
 pub use self::status_file::read as read_status_file;
+use self::time::Now;
+pub use self::time::wall_clock;
 use self::tracker::Tracker;
-pub use self::tracker::{Incident, Open, State, View};
+pub use self::tracker::{CaptureState, OpenTransactionView};
 use crate::background::Worker;
 
 const REDRAW: Duration = Duration::from_millis(250);
 
-/// What capture has told, for the threads and tasks that show it.
-struct Board {
-    dir: PathBuf,
-    max_bytes: Option<u64>,
-    tracker: Mutex<Tracker>,
-    risks: Mutex<Risks>,
-    /// Why the server's binlog no longer gets the source's writes, as the probe has found.
-    finding: Mutex<Option<&'static str>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Board {
-    fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        lock(&self.tracker)
-    }
-
-    fn view(&self) -> View {
-        self.tracker().view(Now::read())
-    }
-}
-
-/// One moment on both clocks.
-#[derive(Clone, Copy)]
-struct Now {
-    instant: Instant,
-    seconds: u64,
-}
-
-impl Now {
-    fn read() -> Self {
-        Self {
-            instant: Instant::now(),
-            seconds: wall_clock(),
-        }
-    }
-}
-
 pub struct Monitor {
-    board: Arc<Board>,
+    state: Arc<MonitorState>,
     /// A slow disk or a stopped terminal blocks this thread, and not the capture.
     publisher: Worker,
 }
@@ -89,7 +60,7 @@ impl Monitor {
         metrics: Option<TcpListener>,
         shows_progress: bool,
     ) -> Self {
-        let board = Arc::new(Board {
+        let state = Arc::new(MonitorState {
             dir: dir.to_owned(),
             max_bytes: config.retention.max_bytes,
             tracker: Mutex::new(Tracker::new(config.hosts.clone(), Now::read())),
@@ -97,50 +68,50 @@ impl Monitor {
             finding: Mutex::default(),
         });
         if let Some(listener) = metrics {
-            tokio::spawn(http::serve(listener, Arc::clone(&board)));
+            tokio::spawn(http::serve(listener, Arc::clone(&state)));
         }
-        let shared = Arc::clone(&board);
+        let shared = Arc::clone(&state);
         let publisher = Worker::spawn(move |stop| {
             publish(&shared, shows_progress, stop);
             Ok(())
         });
-        Self { board, publisher }
+        Self { state, publisher }
     }
 
     pub fn update(&self, status: Status) {
-        *lock(&self.board.risks) = status.risks;
-        if self.board.tracker().update(status, Now::read()) {
+        *lock(&self.state.risks) = status.risks;
+        if self.state.tracker().update(status, Now::read()) {
             self.publisher.thread().unpark();
         }
     }
 
     pub fn sink(&self, name: &str) -> SinkGauge {
-        SinkGauge::new(&self.board, name)
+        SinkGauge::new(&self.state, name)
     }
 
     /// Measures the lag in bytes, for as long as it is polled.
     pub async fn probe(&self, network: &Tcp) -> Infallible {
-        probe::run(&self.board, network).await
+        probe::run(&self.state, network).await
     }
 
     /// Each reason that the probe finds for a new connection, once.
     pub fn take_finding(&self) -> Option<&'static str> {
-        lock(&self.board.finding).take()
+        lock(&self.state.finding).take()
     }
 
     pub async fn finish(self, result: &Result<(), Error>) {
         if let Err(error) = result {
-            self.board.tracker().record(error.to_string(), Now::read());
+            self.state.tracker().record(error.to_string(), Now::read());
         }
         let _ = self.publisher.stop().await;
     }
 }
 
-fn publish(board: &Board, shows_progress: bool, stop: &Flag) {
-    let mut file = StatusFile::new(&board.dir);
-    let mut progress = shows_progress.then(Progress::default);
+fn publish(state: &MonitorState, shows_progress: bool, stop: &Flag) {
+    let mut file = StatusFile::new(&state.dir);
+    let mut progress = shows_progress.then(ProgressLine::default);
     while !stop.is_set() {
-        let view = board.view();
+        let view = state.view();
         file.write_if_due(&view);
         if let Some(progress) = &mut progress {
             report::progress(&progress.line(&view, Instant::now()));
@@ -154,16 +125,5 @@ fn publish(board: &Board, shows_progress: bool, stop: &Flag) {
     if shows_progress {
         report::progress("");
     }
-    file.write(&board.view());
-}
-
-/// Seconds since 1970.
-pub fn wall_clock() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-/// What this user may still write on the filesystem of `path`.
-pub fn free_bytes(path: &Path) -> Option<u64> {
-    let filesystem = rustix::fs::statvfs(path).ok()?;
-    Some(filesystem.f_bavail.saturating_mul(filesystem.f_frsize))
+    file.write(&state.view());
 }

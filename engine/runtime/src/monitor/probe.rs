@@ -10,28 +10,28 @@ use binspool_io::network::Tcp;
 use binspool_mysql::position::ENCRYPTION_HEADER;
 use tokio::time::sleep;
 
-use super::tracker::{Listing, State};
-use super::{Board, lock};
+use super::tracker::{CaptureState, Listing};
+use super::{MonitorState, lock};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A failure only leaves the lag in bytes unknown: capture meets the same fault, and reports it.
-pub async fn run(board: &Board, network: &Tcp) -> Infallible {
+pub async fn run(state: &MonitorState, network: &Tcp) -> Infallible {
     loop {
         sleep(LOOK_INTERVAL).await;
-        let (view, risks) = (board.view(), *lock(&board.risks));
+        let (view, risks) = (state.view(), *lock(&state.risks));
         if (view.is_behind || risks != Risks::default())
-            && matches!(view.state, State::Streaming | State::Paused)
+            && matches!(view.state, CaptureState::Streaming | CaptureState::Paused)
         {
-            let (host, mut listing) = (board.tracker().host(), None);
+            let (host, mut listing) = (state.tracker().host(), None);
             if let Ok(mut connection) = Connection::open(network, host).await {
                 let finding = examine(&mut connection, risks).await;
-                *lock(&board.finding) = finding;
+                *lock(&state.finding) = finding;
                 listing = list(&mut connection, host).await;
                 connection.close().await;
             }
-            board.tracker().listing = listing;
+            state.tracker().listing = listing;
             sleep(PROBE_INTERVAL - LOOK_INTERVAL).await;
         }
     }

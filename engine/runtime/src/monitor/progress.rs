@@ -5,38 +5,40 @@ use std::time::{Duration, Instant};
 
 use binspool_io::units;
 
-use super::tracker::{State, View};
+use super::tracker::{CaptureState, CaptureView};
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 const LARGE_TRANSACTION: u64 = 4 << 20;
 
 #[derive(Default)]
-pub struct Progress {
+pub struct ProgressLine {
     /// The bytes received by recent moments, oldest first.
     samples: VecDeque<(Instant, u64)>,
 }
 
-impl Progress {
+impl ProgressLine {
     /// Empty when capture is up to date. What matters most comes first, since the line may be cut.
-    pub fn line(&mut self, view: &View, now: Instant) -> String {
+    pub fn line(&mut self, view: &CaptureView, now: Instant) -> String {
         let rate = self.rate(view.received_bytes, now);
         let large = view
             .open
             .filter(|open| open.total_bytes.unwrap_or(open.bytes) >= LARGE_TRANSACTION);
         let mut parts = Vec::new();
         match (view.state, &view.stuck, large) {
-            (State::Opening, ..) => return "opening the log".to_owned(),
-            (State::Connecting, ..) => return format!("connecting to {}", view.host),
-            (State::Locating, ..) => return "looking for the place to go on from".to_owned(),
-            (State::Surveying, ..) => return "reading table definitions".to_owned(),
-            (State::Paused, Some(why), _) => parts.push(format!("paused: {why}")),
-            (State::Streaming, _, Some(open)) => {
+            (CaptureState::Opening, ..) => return "opening the log".to_owned(),
+            (CaptureState::Connecting, ..) => return format!("connecting to {}", view.host),
+            (CaptureState::Locating, ..) => {
+                return "looking for the place to go on from".to_owned();
+            }
+            (CaptureState::Surveying, ..) => return "reading table definitions".to_owned(),
+            (CaptureState::Paused, Some(why), _) => parts.push(format!("paused: {why}")),
+            (CaptureState::Streaming, _, Some(open)) => {
                 parts.push(format!("transaction: {}", open.describe()))
             }
-            (State::Streaming, ..) if view.is_behind && view.lag_seconds.is_some() => {
+            (CaptureState::Streaming, ..) if view.is_behind && view.lag_seconds.is_some() => {
                 parts.push("catching up".to_owned())
             }
-            (State::Streaming, ..) if let Some(snapshot) = &view.snapshot => {
+            (CaptureState::Streaming, ..) if let Some(snapshot) = &view.snapshot => {
                 parts.push(format!("copying {}", snapshot.describe()))
             }
             _ => return String::new(),
@@ -71,18 +73,18 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::monitor::{Now, Open, Tracker};
+    use crate::monitor::{Now, OpenTransactionView, Tracker};
 
     #[test]
     fn shows_a_backlog_a_large_transaction_and_nothing_when_up_to_date() {
         let now = Now::read();
-        let mut view = View {
-            state: State::Streaming,
+        let mut view = CaptureView {
+            state: CaptureState::Streaming,
             is_behind: true,
             lag_seconds: Some(125),
             ..Tracker::new(Vec::new(), now).view(now)
         };
-        let mut progress = Progress::default();
+        let mut progress = ProgressLine::default();
         assert_eq!(
             progress.line(&view, now.instant),
             "catching up, 2m 5s behind"
@@ -90,7 +92,7 @@ mod tests {
 
         let later = now.instant + Duration::from_secs(2);
         (view.received_bytes, view.lag_bytes) = (20 << 20, Some(30 << 20));
-        let open = Open {
+        let open = OpenTransactionView {
             bytes: 10 << 20,
             total_bytes: Some(40 << 20),
             changes: Some(7),
@@ -102,7 +104,7 @@ mod tests {
         );
 
         (view.is_behind, view.lag_bytes) = (false, Some(0));
-        view.open = Some(Open {
+        view.open = Some(OpenTransactionView {
             total_bytes: None,
             ..open
         });

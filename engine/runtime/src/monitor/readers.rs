@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Incident, SinkState, SinkView};
 
 #[derive(Serialize)]
-pub struct Reader {
+pub struct ReaderStatus {
     pub kind: &'static str,
     pub name: String,
     /// `None` if its cursor is damaged.
@@ -21,7 +21,7 @@ pub struct Reader {
     pub last_error: Option<Incident>,
 }
 
-impl Reader {
+impl ReaderStatus {
     /// Adds what the sink of this name has said, in a `run` that may have ended.
     pub fn add(&mut self, sinks: &[SinkView], is_running: bool) {
         let mut sinks = sinks.iter().filter(|_| self.kind == "sink");
@@ -32,7 +32,7 @@ impl Reader {
     }
 }
 
-pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<Reader>> {
+pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<ReaderStatus>> {
     let cursors = Cursor::list(disk, mark.log_id)?.into_iter();
     let readers = cursors.map(|(owner, next_txn)| {
         let (kind, name) = match owner {
@@ -40,7 +40,7 @@ pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<Reader>> {
             CursorOwner::Consumer(name) => ("consumer", name),
         };
         let next_txn = next_txn.map(|txn| txn.max(1));
-        Reader {
+        ReaderStatus {
             kind,
             name,
             next_txn,

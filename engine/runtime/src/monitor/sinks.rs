@@ -1,38 +1,20 @@
-//! What each sink says of itself.
+//! How a sink reports its state.
 
 use std::sync::Arc;
 
 use binspool_types::error::Error;
-use serde::{Deserialize, Serialize};
 
-use super::{Board, Incident, wall_clock};
+use super::{Incident, MonitorState, SinkState, SinkView, wall_clock};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SinkState {
-    Connecting,
-    Delivering,
-    Retrying,
-    Stopped,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SinkView {
-    pub name: String,
-    pub state: SinkState,
-    pub failures: u64,
-    pub last_error: Option<Incident>,
-}
-
-/// One sink's entry on the board.
+/// One sink's entry in the monitor's state.
 pub struct SinkGauge {
-    board: Arc<Board>,
+    monitor: Arc<MonitorState>,
     index: usize,
 }
 
 impl SinkGauge {
-    pub(super) fn new(board: &Arc<Board>, name: &str) -> Self {
-        let sinks = &mut board.tracker().sinks;
+    pub(super) fn new(monitor: &Arc<MonitorState>, name: &str) -> Self {
+        let sinks = &mut monitor.tracker().sinks;
         sinks.push(SinkView {
             name: name.to_owned(),
             state: SinkState::Connecting,
@@ -40,13 +22,13 @@ impl SinkGauge {
             last_error: None,
         });
         Self {
-            board: Arc::clone(board),
+            monitor: Arc::clone(monitor),
             index: sinks.len() - 1,
         }
     }
 
     pub fn set(&self, state: SinkState, error: Option<&Error>) {
-        let sink = &mut self.board.tracker().sinks[self.index];
+        let sink = &mut self.monitor.tracker().sinks[self.index];
         sink.state = state;
         if let Some(error) = error {
             sink.failures += 1;

@@ -1,15 +1,15 @@
 //! How far a snapshot has come, as it is shown.
 
-use binspool_capture::notice::Rows;
-use binspool_capture::snapshot::Progress;
+use binspool_capture::notice::RowCount;
+use binspool_capture::snapshot::SnapshotProgress;
 use binspool_io::report::printable;
 use binspool_io::units;
 use binspool_log::storage::Copies;
 use serde::{Deserialize, Serialize};
 
-/// Its JSON is offered to users.
+/// Users read this as JSON, so its field names are fixed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct SnapshotStatus {
     pub db: Option<String>,
     pub table: Option<String>,
     pub rows: u64,
@@ -18,8 +18,8 @@ pub struct Snapshot {
     pub tables_left: u64,
 }
 
-impl From<&Progress> for Snapshot {
-    fn from(progress: &Progress) -> Self {
+impl From<&SnapshotProgress> for SnapshotStatus {
+    fn from(progress: &SnapshotProgress) -> Self {
         let table = progress.table.as_ref();
         Self {
             db: table.map(|name| name.db.clone()),
@@ -32,11 +32,11 @@ impl From<&Progress> for Snapshot {
     }
 }
 
-impl Snapshot {
+impl SnapshotStatus {
     /// What the log says while `run` does not run.
     pub fn in_log(copies: &Copies) -> Option<Self> {
         let current = copies.current.as_ref();
-        let progress = Progress {
+        let progress = SnapshotProgress {
             table: current.map(|it| it.table.clone()),
             rows: current.map_or(0, |it| it.rows),
             estimate: None,
@@ -53,7 +53,7 @@ impl Snapshot {
         let mut text = format!(
             "{}: {}",
             printable(&format!("{db}.{table}")),
-            Rows(self.rows)
+            RowCount(self.rows)
         );
         // The server's guess is often too low.
         if let Some(estimate) = self.estimated_rows.filter(|&estimate| estimate > self.rows) {

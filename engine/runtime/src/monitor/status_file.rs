@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use binspool_log::storage::MARK_FILE;
 
-use super::tracker::View;
+use super::tracker::CaptureView;
 
 pub const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const MAX_SIZE: u64 = 1 << 20;
 pub struct StatusFile {
     dir: PathBuf,
     file: Option<File>,
-    written: Option<(Instant, View)>,
+    written: Option<(Instant, CaptureView)>,
 }
 
 impl StatusFile {
@@ -34,10 +34,10 @@ impl StatusFile {
         }
     }
 
-    pub fn write_if_due(&mut self, view: &View) {
+    pub fn write_if_due(&mut self, view: &CaptureView) {
         let is_due = self.written.as_ref().is_none_or(|(at, written)| {
             // Heartbeats move only these.
-            let same = View {
+            let same = CaptureView {
                 time: view.time,
                 received_bytes: view.received_bytes,
                 ..written.clone()
@@ -55,7 +55,7 @@ impl StatusFile {
     }
 
     /// A failure is left to the next try.
-    pub fn write(&mut self, view: &View) {
+    pub fn write(&mut self, view: &CaptureView) {
         self.file = self.file.take().or_else(|| self.open());
         if let (Some(file), Ok(json)) = (&self.file, serde_json::to_string(view)) {
             let mut bytes = format!("{json}\n{}\n", checksum(&json)).into_bytes();
@@ -82,7 +82,7 @@ impl StatusFile {
 }
 
 /// Whether `run` runs, and what it said last.
-pub fn read(dir: &Path) -> (bool, Option<View>) {
+pub fn read(dir: &Path) -> (bool, Option<CaptureView>) {
     let open = || File::open(dir.join(NAME)).ok();
     // Trying the directory's own lock could turn away a `run` that is starting.
     let is_running =
@@ -122,7 +122,7 @@ mod tests {
         assert_eq!(fs::read_dir(dir).unwrap().count(), 0);
 
         fs::write(dir.join(MARK_FILE), "").unwrap();
-        file.write(&View {
+        file.write(&CaptureView {
             host: "é".repeat(5000),
             ..view.clone()
         });

@@ -7,7 +7,7 @@ use binspool_io::units;
 use binspool_mysql::position::{Position, compare_files};
 use serde::{Deserialize, Serialize};
 
-use super::{Now, SinkView, Snapshot};
+use super::{Incident, Now, SinkView, SnapshotStatus};
 
 /// Longer than it takes to give up on a silent link and connect again.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -21,7 +21,7 @@ const PROBE_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum CaptureState {
     Opening,
     Connecting,
     Locating,
@@ -32,7 +32,7 @@ pub enum State {
     Stopped,
 }
 
-impl State {
+impl CaptureState {
     pub const RUNNING: [Self; 7] = [
         Self::Opening,
         Self::Connecting,
@@ -50,10 +50,10 @@ impl State {
 
 /// A capture at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct View {
+pub struct CaptureView {
     /// In seconds since 1970.
     pub time: u64,
-    pub state: State,
+    pub state: CaptureState,
     /// Why capture does not advance.
     pub stuck: Option<String>,
     pub host: String,
@@ -61,8 +61,8 @@ pub struct View {
     pub is_behind: bool,
     pub lag_seconds: Option<u64>,
     pub lag_bytes: Option<u64>,
-    pub open: Option<Open>,
-    pub snapshot: Option<Snapshot>,
+    pub open: Option<OpenTransactionView>,
+    pub snapshot: Option<SnapshotStatus>,
     pub next_txn: u64,
     pub total_changes: u64,
     pub received_bytes: u64,
@@ -76,13 +76,13 @@ pub struct View {
 
 /// The transaction that is being received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Open {
+pub struct OpenTransactionView {
     pub bytes: u64,
     pub total_bytes: Option<u64>,
     pub changes: Option<u64>,
 }
 
-impl Open {
+impl OpenTransactionView {
     pub fn describe(&self) -> String {
         let mut text = match self.total_bytes.filter(|&total| total > 0) {
             Some(total) => {
@@ -94,12 +94,6 @@ impl Open {
         text.extend(self.changes.map(|changes| format!(", {changes} changes")));
         text
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Incident {
-    pub ts_ms: u64,
-    pub message: String,
 }
 
 /// A server's binlog files, with their sizes.
@@ -160,18 +154,21 @@ impl Tracker {
         self.last_error = Some(Incident { ts_ms, message });
     }
 
-    pub fn view(&self, now: Now) -> View {
+    pub fn view(&self, now: Now) -> CaptureView {
         let status = &self.status;
         let still_for = status.since_progress + (now.instant - self.told_at);
         let (state, pause) = match status.activity {
-            Activity::Opening => (State::Opening, None),
-            Activity::Connecting => (State::Connecting, None),
-            Activity::Locating => (State::Locating, None),
-            Activity::Surveying => (State::Surveying, None),
-            Activity::Streaming => (State::Streaming, None),
-            Activity::DiskFull => (State::Paused, Some("the disk is full")),
-            Activity::AtMaxBytes => (State::Paused, Some("the log has reached --max-bytes")),
-            Activity::Stopping => (State::Stopping, None),
+            Activity::Opening => (CaptureState::Opening, None),
+            Activity::Connecting => (CaptureState::Connecting, None),
+            Activity::Locating => (CaptureState::Locating, None),
+            Activity::DiscoveringSchema => (CaptureState::Surveying, None),
+            Activity::Streaming => (CaptureState::Streaming, None),
+            Activity::DiskFull => (CaptureState::Paused, Some("the disk is full")),
+            Activity::AtMaxBytes => (
+                CaptureState::Paused,
+                Some("the log has reached --max-bytes"),
+            ),
+            Activity::Stopping => (CaptureState::Stopping, None),
         };
         let stuck = pause.map(str::to_owned).or_else(|| {
             (still_for >= STUCK_AFTER).then(|| {
@@ -186,8 +183,9 @@ impl Tracker {
         let is_quiet = status.since_progress >= SHORTEST_QUIET
             && status.open.is_none()
             && listed_lag.unwrap_or(0) == 0;
-        let is_at_end =
-            state == State::Streaming && still_for < LONGEST_QUIET && (status.is_idle || is_quiet);
+        let is_at_end = state == CaptureState::Streaming
+            && still_for < LONGEST_QUIET
+            && (status.is_idle || is_quiet);
         let source_time = status
             .last_commit_time
             .max(status.open.map_or(0, |open| open.time));
@@ -197,7 +195,7 @@ impl Tracker {
             known_until => Some(now.seconds.saturating_sub(known_until)),
         };
         let is_behind = lag_seconds.is_none_or(|lag| lag >= BEHIND_SECONDS);
-        View {
+        CaptureView {
             time: now.seconds,
             state,
             stuck,
@@ -206,12 +204,12 @@ impl Tracker {
             is_behind,
             lag_seconds,
             lag_bytes: if is_behind { listed_lag } else { Some(0) },
-            open: status.open.map(|open| Open {
+            open: status.open.map(|open| OpenTransactionView {
                 bytes: open.bytes,
                 total_bytes: open.size,
                 changes: Some(open.changes),
             }),
-            snapshot: status.snapshot.as_ref().map(Snapshot::from),
+            snapshot: status.snapshot.as_ref().map(SnapshotStatus::from),
             next_txn: status.next_txn,
             total_changes: status.total_changes,
             received_bytes: status.received_bytes,
@@ -262,13 +260,13 @@ mod tests {
             }
         }
 
-        fn wait(&mut self, seconds: u64) -> View {
+        fn wait(&mut self, seconds: u64) -> CaptureView {
             self.now.instant += Duration::from_secs(seconds);
             self.now.seconds += seconds;
             self.tracker.view(self.now)
         }
 
-        fn tell(&mut self, activity: Activity, is_idle: bool, quiet_seconds: u64) -> View {
+        fn tell(&mut self, activity: Activity, is_idle: bool, quiet_seconds: u64) -> CaptureView {
             let status = Status {
                 activity,
                 is_idle,
@@ -285,7 +283,7 @@ mod tests {
         }
     }
 
-    fn lag(view: View) -> (Option<u64>, Option<u64>) {
+    fn lag(view: CaptureView) -> (Option<u64>, Option<u64>) {
         (view.lag_seconds, view.lag_bytes)
     }
 

@@ -10,7 +10,7 @@ use binspool_types::error::Error;
 use clap::Command;
 use toml::de::{DeTable, DeValue};
 
-use super::{CONFIG, Layer, Setting, nearest_key, normal_key, option};
+use super::setting::{CONFIG, Layer, Setting, nearest_key, normal_key, option};
 
 pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
     // TOML has no line end that is a lone carriage return.

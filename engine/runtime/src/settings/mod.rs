@@ -1,38 +1,21 @@
 //! Options from `BINSPOOL_*` variables and `--config`, turned into flags, so that one parser reads all three.
 
 mod file;
+mod setting;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use binspool_io::password::mask_password;
 use binspool_types::error::Error;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, Command, value_parser};
+use clap::{Arg, Command, value_parser};
 
-const CONFIG: &str = "config";
+pub use self::setting::Layer;
+use self::setting::{CONFIG, option};
+
 const DIR: &str = "dir";
-
-/// Where an option came from. A later one beats an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Layer {
-    File,
-    Variable,
-    Flag,
-}
-
-/// An option outside the command line.
-struct Setting {
-    /// The flag's name, without its dashes.
-    key: String,
-    values: Vec<OsString>,
-    layer: Layer,
-    /// How an error names it.
-    origin: String,
-}
 
 #[derive(Default)]
 pub struct Settings {
@@ -63,12 +46,6 @@ pub fn offer_config(command: Command) -> Command {
 /// What `run` captures, and in which format, must not change what `read` prints.
 fn takes_every_key(command: &Command) -> bool {
     option(command, "source").is_some()
-}
-
-fn option<'a>(command: &'a Command, key: &str) -> Option<&'a Arg> {
-    command
-        .get_arguments()
-        .find(|option| option.get_long() == Some(key))
 }
 
 impl Settings {
@@ -123,59 +100,6 @@ impl Settings {
     pub fn layer(&self, key: &str) -> Option<Layer> {
         self.layers.get(key).copied()
     }
-}
-
-impl Setting {
-    fn flags(&self, option: &Arg) -> Result<Vec<OsString>, Error> {
-        let invalid = |why: &str| {
-            Error::usage(
-                format!("{} is invalid: {}", self.origin, mask_password(why)),
-                "Correct it; `binspool run --help` describes each option",
-            )
-        };
-        if !is_repeatable(option) && self.values.len() != 1 {
-            return Err(invalid("it takes one value, not a list"));
-        }
-        let mut flags = Vec::new();
-        for value in &self.values {
-            let mut flag = OsString::from(format!("--{}", self.key));
-            if option.get_action().takes_values() {
-                flag.extend(["=".as_ref(), value.as_os_str()]);
-            } else {
-                match value.to_ascii_lowercase().to_str() {
-                    Some("true" | "yes" | "on" | "1") => {}
-                    Some("false" | "no" | "off" | "0") => continue,
-                    _ => return Err(invalid("expected true or false")),
-                }
-            }
-            let alone = Command::new("run").no_binary_name(true).arg(option.clone());
-            alone.try_get_matches_from([&flag]).map_err(|error| {
-                invalid(&match error.source() {
-                    Some(why) => why.to_string(),
-                    None => "it is empty, or is not UTF-8".to_owned(),
-                })
-            })?;
-            flags.push(flag);
-        }
-        Ok(flags)
-    }
-}
-
-fn is_repeatable(option: &Arg) -> bool {
-    matches!(option.get_action(), ArgAction::Append)
-}
-
-/// `Retain_Time` and `RETAIN-TIME` are both `retain-time`.
-fn normal_key(name: &str) -> String {
-    name.trim().to_ascii_lowercase().replace('_', "-")
-}
-
-fn nearest_key<'a>(run: &'a Command, key: &str) -> &'a str {
-    let likeness = |known: &&str| strsim::jaro_winkler(key, known);
-    run.get_arguments()
-        .filter_map(Arg::get_long)
-        .max_by(|left, right| likeness(left).total_cmp(&likeness(right)))
-        .unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use clap::Command;
 
-use super::{Layer, Setting, is_repeatable, nearest_key, normal_key, option};
+use super::setting::{Layer, Setting, is_repeatable, nearest_key, normal_key, option};
 
 const PREFIX: &str = "BINSPOOL_";
 

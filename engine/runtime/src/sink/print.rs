@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use binspool_delivery::{DriverConfig, SinkDriver, Tracking, Turn};
-use binspool_formats::{Options, encoder};
+use binspool_delivery::{DriverConfig, DriverStep, SinkDriver, Tracking};
+use binspool_formats::{EncoderOptions, encoder};
 use binspool_io::cursor_file::CursorFile;
 use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::flag::Flag;
@@ -20,7 +20,7 @@ use crate::clock::{Clock, TURN_SIZE};
 
 pub struct PrintJob {
     pub dir: PathBuf,
-    pub format: Options,
+    pub format: EncoderOptions,
     pub filter: Filter,
     /// Any but zero beats the cursor.
     pub from_txn: u64,
@@ -51,7 +51,7 @@ pub struct Printer {
 
 impl PrintJob {
     /// Prints the whole log in `dir`, and keeps no cursor.
-    pub fn new(dir: &Path, format: Options) -> Self {
+    pub fn new(dir: &Path, format: EncoderOptions) -> Self {
         Self {
             dir: dir.to_owned(),
             format,
@@ -162,9 +162,9 @@ impl Printer {
                 .driver
                 .turn(self.clock.at(now), &mut self.log, &mut self.sink)
             {
-                Ok(Turn::Worked) => {}
-                Ok(Turn::Idle(_)) => return Ok(Printed::Everything),
-                Ok(Turn::Failed(error, _)) | Err(error) => return self.explain(error),
+                Ok(DriverStep::Worked) => {}
+                Ok(DriverStep::Idle(_)) => return Ok(Printed::Everything),
+                Ok(DriverStep::Failed(error, _)) | Err(error) => return self.explain(error),
             }
         }
         Ok(Printed::Part)

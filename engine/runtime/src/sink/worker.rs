@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use binspool_delivery::{DriverConfig, SinkDriver, Turn};
+use binspool_delivery::{DriverConfig, DriverStep, SinkDriver};
 use binspool_io::directory::{Access, Directory};
 use binspool_io::flag::Flag;
 use binspool_io::{data_dir, report};
@@ -91,10 +91,10 @@ impl SinkJob {
                 }
             }
             match turn {
-                Turn::Worked => {}
-                Turn::Idle(_) if is_finishing => break,
-                Turn::Idle(pause) => thread::park_timeout(pause),
-                Turn::Failed(error, pause) => {
+                DriverStep::Worked => {}
+                DriverStep::Idle(_) if is_finishing => break,
+                DriverStep::Idle(pause) => thread::park_timeout(pause),
+                DriverStep::Failed(error, pause) => {
                     self.note_failure(error, &mut logged);
                     if self.capture_failed.is_set() {
                         break;

@@ -15,7 +15,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use binspool_io::blocking::{EventLoop, unreachable};
 use binspool_io::network::{Network, Tcp};
-use binspool_io::tls::Mode;
+use binspool_io::tls::SslMode;
 use binspool_io::url::ServerUrl;
 use binspool_types::error::Error;
 use http_body_util::{BodyExt, Full, Limited};
@@ -67,7 +67,7 @@ impl SearchTransport for SearchClient {
             network: Tcp::new(url)?,
             hosts: url.hosts.iter().map(ToString::to_string).collect(),
             host: Rc::clone(&self.host),
-            has_tls: !matches!(url.ssl.mode, Mode::Disabled | Mode::Unchosen),
+            has_tls: !matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen),
             authorization: (!url.user.is_empty()).then(|| format!("Basic {account}")),
         }))
     }

@@ -10,8 +10,8 @@ pub mod transport;
 
 use binspool_delivery::Sink;
 use binspool_io::network::Protocol;
-use binspool_io::tls::Mode;
-use binspool_io::url::{Scheme, ServerUrl};
+use binspool_io::tls::SslMode;
+use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
@@ -35,15 +35,15 @@ pub fn parse_https(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
 }
 
 fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, Error> {
-    let scheme = Scheme {
+    let scheme = UrlScheme {
         name: "elasticsearch",
         role: Role::Sink,
         port: 9200,
         ssl_mode: has_tls.then_some("verify_identity"),
     };
     let (url, parameters) = ServerUrl::parse(&scheme, rest)?;
-    let is_plain = matches!(url.ssl.mode, Mode::Disabled | Mode::Unchosen);
-    if url.ssl.mode == Mode::Preferred
+    let is_plain = matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen);
+    if url.ssl.mode == SslMode::Preferred
         || has_tls == is_plain
         || is_plain && url.ssl.identity.is_some()
     {
@@ -64,7 +64,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
     )
 }
 
-/// It has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
+/// This sink has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
 impl Connector for SearchConnector {
     fn sink(&self) -> Box<dyn Sink> {
         Box::new(SearchSink::new(

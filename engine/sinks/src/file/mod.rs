@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use binspool_delivery::Sink;
-use binspool_formats::Options;
+use binspool_formats::EncoderOptions;
 use binspool_io::units;
 use binspool_io::url::Parameters;
 use binspool_types::error::Error;
@@ -27,7 +27,7 @@ const DEFAULT_ROTATION: Rotation = Rotation {
 struct FileConnector {
     directory: LocalDirectory,
     rotation: Rotation,
-    format: Options,
+    format: EncoderOptions,
 }
 
 /// Reads what follows `file`.
@@ -36,7 +36,7 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     let mut parameters = Parameters::of_sink("file", parameters);
     let path = path.strip_prefix(':').unwrap_or(path);
     let path = percent_decode_str(path.strip_prefix("//").unwrap_or(path)).decode_utf8();
-    // So that the cursor is the same from any working directory.
+    // The path is made absolute, so that the cursor is the same from any working directory.
     let path = path.ok().and_then(|path| std::path::absolute(&*path).ok());
     let path: PathBuf = path
         .ok_or_else(|| parameters.invalid("names no directory", "Write it as file:DIR"))?

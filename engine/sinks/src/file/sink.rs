@@ -1,7 +1,7 @@
 //! What the file sink needs of its directory.
 
 use binspool_delivery::{Checkpoint, Sink, Takeover};
-use binspool_formats::{Options, encoder};
+use binspool_formats::{EncoderOptions, encoder};
 use binspool_log::disk::Disk;
 use binspool_types::error::Error;
 
@@ -21,7 +21,7 @@ pub trait FileTransport {
 pub struct FileSink {
     pub transport: Box<dyn FileTransport>,
     pub rotation: Rotation,
-    pub format: Options,
+    pub format: EncoderOptions,
 }
 
 impl Sink for FileSink {

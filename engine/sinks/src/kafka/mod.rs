@@ -5,11 +5,11 @@ mod sink;
 pub mod transport;
 
 use binspool_delivery::Sink;
-use binspool_formats::Options;
+use binspool_formats::EncoderOptions;
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
-use binspool_io::tls::Mode;
-use binspool_io::url::{Scheme, ServerUrl};
+use binspool_io::tls::SslMode;
+use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
@@ -17,7 +17,7 @@ use self::client::{Brokers, KafkaClient};
 pub use self::sink::KafkaSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
-const SCHEME: Scheme = Scheme {
+const SCHEME: UrlScheme = UrlScheme {
     name: "kafka",
     role: Role::Sink,
     port: 9092,
@@ -26,7 +26,7 @@ const SCHEME: Scheme = Scheme {
 
 struct KafkaConnector {
     brokers: Brokers,
-    format: Options,
+    format: EncoderOptions,
 }
 
 /// Reads what follows `kafka`.
@@ -44,7 +44,7 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
             "Give both, as in kafka://user:password@host?sasl=scram-sha-512",
         ));
     }
-    if url.ssl.mode == Mode::Preferred {
+    if url.ssl.mode == SslMode::Preferred {
         return Err(parameters.invalid(
             "has ssl-mode=preferred, but a broker's port has TLS or has not",
             "Use disabled, required, verify_ca or verify_identity",
@@ -56,13 +56,15 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     }
     // The client makes its own connections, so the names decide, and not each peer's address.
     let mode = match url.ssl.mode {
-        Mode::Unchosen if url.ssl.identity.is_none() && url.hosts.iter().all(Host::is_loopback) => {
-            Mode::Disabled
+        SslMode::Unchosen
+            if url.ssl.identity.is_none() && url.hosts.iter().all(Host::is_loopback) =>
+        {
+            SslMode::Disabled
         }
-        Mode::Unchosen => Mode::VerifyIdentity,
+        SslMode::Unchosen => SslMode::VerifyIdentity,
         mode => mode,
     };
-    let format = Options {
+    let format = EncoderOptions {
         keyed: true,
         ..run.format_for(&mut parameters)?
     };
@@ -74,7 +76,7 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     SinkSpec::feed(name, &format, run, parameters, connector)
 }
 
-/// It has no `check` of its own: trying a transaction would fence the sink that may be running.
+/// This sink has no `check` of its own: trying a transaction would fence the sink that may be running.
 impl Connector for KafkaConnector {
     fn sink(&self) -> Box<dyn Sink> {
         Box::new(KafkaSink::new(

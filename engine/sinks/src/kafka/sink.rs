@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
-use binspool_formats::{Destination, Encoder, Options, Record, encoder, topic_name};
+use binspool_formats::{Destination, Encoder, EncoderOptions, Record, encoder, topic_name};
 use binspool_log::read::Entry;
 use binspool_types::error::{ChangeError, Error};
 
@@ -17,7 +17,7 @@ const UNDOS_HEADER: &str = "binspool-undos";
 
 pub struct KafkaSink {
     transport: Box<dyn KafkaTransport>,
-    format: Options,
+    format: EncoderOptions,
     /// Also the transactional id.
     checkpoint_topic: String,
     /// Left from reading the checkpoint, so that the takeover needs no new one.
@@ -41,7 +41,7 @@ struct RecordSender {
 
 impl KafkaSink {
     /// `format` must be keyed.
-    pub fn new(transport: Box<dyn KafkaTransport>, format: Options) -> Self {
+    pub fn new(transport: Box<dyn KafkaTransport>, format: EncoderOptions) -> Self {
         Self {
             transport,
             checkpoint_topic: format!("_binspool.{}", topic_name(&format.name)),

@@ -92,11 +92,11 @@ impl Applier {
             sent.extend(std::iter::from_fn(|| statements.next_if(fits)));
             let sql = &packet.sql[start..sent[sent.len() - 1].range.end];
             if self.can_queue() {
-                self.session.connection.send(sql)?;
+                self.session.connection.send(sql, sent.len())?;
                 self.confirm()?;
             } else {
                 self.confirm()?;
-                self.session.connection.send(sql)?;
+                self.session.connection.send(sql, sent.len())?;
             }
             self.in_flight = sent;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::sql::{Described, DescribedColumn, TargetTable, create_table};
+use super::sql::{DescribedColumn, DescribedTable, TargetTable, create_table};
 use binspool_mysql::literal::quote_text;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::charset::Charset;
@@ -158,8 +158,8 @@ impl TargetCatalog {
         }
     }
 
-    fn describe(&mut self, name: &TableName) -> Result<Described, Error> {
-        let mut described = Described::default();
+    fn describe(&mut self, name: &TableName) -> Result<DescribedTable, Error> {
+        let mut described = DescribedTable::default();
         let sql = "SELECT column_name, column_type, COALESCE(datetime_precision, numeric_scale),
                    LOWER(extra), ordinal_position - 1, IFNULL(character_set_name, 'binary'), is_nullable
                    FROM information_schema.columns WHERE";

@@ -44,9 +44,9 @@ impl SqlConnection for BlockingConnection {
             .map_err(unreachable)
     }
 
-    fn send(&mut self, sql: &[u8]) -> Result<(), Error> {
+    fn send(&mut self, sql: &[u8], statements: usize) -> Result<(), Error> {
         self.events
-            .run(self.connection.send(sql))
+            .run(self.connection.send(sql, statements))
             .map_err(unreachable)
     }
 

@@ -155,7 +155,7 @@ impl DdlRunner<'_> {
             (Ok(_), _) => Ok(()),
             (Err(error), _) if is_transient(&error) => Err(refusal(&error)),
             (Err(error), StatementKind::CreateDatabase) if error.code == DATABASE_EXISTS => Ok(()),
-            // It is made LIKE a table that the target lacks, so its first row will create it.
+            // The table is made LIKE a table that the target lacks, so its first row will create it.
             (Err(error), StatementKind::CreateTable) if NO_SUCH_TABLE.contains(&error.code) => {
                 match statement
                     .tables

@@ -12,7 +12,7 @@ pub mod transport;
 
 use binspool_delivery::Sink;
 use binspool_io::network::Protocol;
-use binspool_io::url::{Scheme, ServerUrl};
+use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
@@ -22,7 +22,7 @@ pub use self::sink::MySqlSink;
 pub use self::sql::Renames;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
-const SCHEME: Scheme = Scheme {
+const SCHEME: UrlScheme = UrlScheme {
     name: "mysql",
     role: Role::Sink,
     port: 3306,

@@ -38,7 +38,7 @@ impl SqlSession {
 
     /// The last result of statements that the server may refuse.
     pub fn attempt(&mut self, sql: &str) -> Result<Result<QueryResult, ServerError>, Error> {
-        self.connection.send(sql.as_bytes())?;
+        self.connection.send(sql.as_bytes(), 1)?;
         loop {
             match self.connection.receive()? {
                 Ok(result) if result.completion.has_more => {}

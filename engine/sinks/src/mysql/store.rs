@@ -54,7 +54,7 @@ impl CheckpointStore {
         let lock = format!("'binspool {}'", self.tag);
         let holder = session.value(&format!("SELECT IS_USED_LOCK({lock})"))?;
         if let Some(id) = holder.as_deref().and_then(|id| id.parse::<u64>().ok()) {
-            // It may have ended by itself, or be another account's. Either way the lock decides.
+            // The session may have ended by itself, or be another account's. Either way the lock decides.
             let _ = session.attempt(&format!("KILL {id}"))?;
         }
         if session

@@ -14,8 +14,8 @@ pub trait SqlConnection {
 
     fn allow_several_statements(&mut self, allow: bool) -> Result<Result<(), ServerError>, Error>;
 
-    /// Does not wait for the results, nor for those of earlier queries.
-    fn send(&mut self, sql: &[u8]) -> Result<(), Error>;
+    /// `sql` has at least `statements` statements. This does not wait for their results, nor for those of earlier queries.
+    fn send(&mut self, sql: &[u8], statements: usize) -> Result<(), Error>;
 
     /// The result of the next statement. The rest of its query gets none after a refusal.
     fn receive(&mut self) -> Result<Result<QueryResult, ServerError>, Error>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use binspool_formats::Options;
+use binspool_formats::EncoderOptions;
 use binspool_io::url::Parameters;
 use binspool_log::read::Delivery;
 use binspool_types::error::Error;
@@ -35,7 +35,7 @@ const SCHEMES: &[(&str, Parse)] = &[
 #[derive(Default)]
 pub struct Sinks {
     /// Kept apart, since its end is the end of the run.
-    pub stdout: Option<(Options, Delivery)>,
+    pub stdout: Option<(EncoderOptions, Delivery)>,
     pub others: Vec<Arc<SinkSpec>>,
 }
 

@@ -16,10 +16,10 @@ use super::transport::{CursorStore, Pipe};
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// For a driver that goes [by number](binspool_delivery::Tracking::ByNumber).
-pub struct StdoutSink(Rc<RefCell<Printing>>);
+pub struct StdoutSink(Rc<RefCell<StdoutState>>);
 
 /// Sessions share it, so that a reader that is opened anew repeats nothing.
-struct Printing {
+struct StdoutState {
     pipe: Box<dyn Pipe>,
     cursor: Option<Box<dyn CursorStore>>,
     /// Every transaction with a lower number has gone to `pipe`, or was not asked for.
@@ -36,7 +36,7 @@ struct Printing {
 impl StdoutSink {
     /// Starts at `from_txn`. Without a `cursor`, nothing remembers how far it came.
     pub fn new(pipe: Box<dyn Pipe>, cursor: Option<Box<dyn CursorStore>>, from_txn: u64) -> Self {
-        Self(Rc::new(RefCell::new(Printing {
+        Self(Rc::new(RefCell::new(StdoutState {
             pipe,
             is_ahead: cursor.as_ref().is_some_and(|it| it.position().1),
             cursor,
@@ -57,7 +57,7 @@ impl StdoutSink {
 
 impl Sink for StdoutSink {
     fn read_checkpoint(&mut self) -> Result<Option<Checkpoint>, Error> {
-        let Printing {
+        let StdoutState {
             next_txn, is_ahead, ..
         } = *self.0.borrow();
         Ok(Some(Checkpoint {
@@ -149,7 +149,7 @@ impl SinkSession for StdoutSink {
     }
 }
 
-impl Printing {
+impl StdoutState {
     fn flush(&mut self) -> Result<(), Error> {
         let written = self
             .pipe

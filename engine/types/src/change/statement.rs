@@ -11,7 +11,7 @@ pub struct Statement {
     pub kind: StatementKind,
     /// The captured tables that it names, old and new names alike. Empty for a database's DDL.
     pub tables: Vec<TableName>,
-    /// The database that it is about, or that holds its first table.
+    /// The database that the statement is about, or that holds its first table.
     pub db: String,
     /// The connection's default database; empty if there was none.
     pub default_db: String,

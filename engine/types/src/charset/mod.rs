@@ -10,8 +10,8 @@ pub use self::transcode::{Transcoder, Utf8Sink};
 
 use serde::{Deserialize, Serialize};
 
+use scheme::ByteSequences;
 use scheme::Scheme::{self, Bytes, MultiByte, OneByte, Utf8, Utf16Be, Utf16Le, Utf32};
-use scheme::Shape;
 
 /// A table that `scripts/charset-tables` made.
 macro_rules! table {
@@ -52,7 +52,7 @@ macro_rules! charsets {
 charsets! {
     Armscii8 "armscii8" 1 OneByte(table!("armscii8"));
     Ascii "ascii" 1 OneByte(table!("ascii"));
-    Big5 "big5" 2 MultiByte(Shape::Big5, table!("big5"));
+    Big5 "big5" 2 MultiByte(ByteSequences::Big5, table!("big5"));
     Binary "binary" 1 Bytes;
     Cp1250 "cp1250" 1 OneByte(table!("cp1250"));
     Cp1251 "cp1251" 1 OneByte(table!("cp1251"));
@@ -61,13 +61,13 @@ charsets! {
     Cp850 "cp850" 1 OneByte(table!("cp850"));
     Cp852 "cp852" 1 OneByte(table!("cp852"));
     Cp866 "cp866" 1 OneByte(table!("cp866"));
-    Cp932 "cp932" 2 MultiByte(Shape::ShiftJis, table!("cp932"));
+    Cp932 "cp932" 2 MultiByte(ByteSequences::ShiftJis, table!("cp932"));
     Dec8 "dec8" 1 OneByte(table!("dec8"));
-    Eucjpms "eucjpms" 3 MultiByte(Shape::EucJp, table!("eucjpms"));
-    Euckr "euckr" 2 MultiByte(Shape::EucKr, table!("euckr"));
-    Gb18030 "gb18030" 4 MultiByte(Shape::Gb18030, table!("gb18030"));
-    Gb2312 "gb2312" 2 MultiByte(Shape::Gb2312, table!("gb2312"));
-    Gbk "gbk" 2 MultiByte(Shape::Gbk, table!("gbk"));
+    Eucjpms "eucjpms" 3 MultiByte(ByteSequences::EucJp, table!("eucjpms"));
+    Euckr "euckr" 2 MultiByte(ByteSequences::EucKr, table!("euckr"));
+    Gb18030 "gb18030" 4 MultiByte(ByteSequences::Gb18030, table!("gb18030"));
+    Gb2312 "gb2312" 2 MultiByte(ByteSequences::Gb2312, table!("gb2312"));
+    Gbk "gbk" 2 MultiByte(ByteSequences::Gbk, table!("gbk"));
     Geostd8 "geostd8" 1 OneByte(table!("geostd8"));
     Greek "greek" 1 OneByte(table!("greek"));
     Hebrew "hebrew" 1 OneByte(table!("hebrew"));
@@ -81,11 +81,11 @@ charsets! {
     Latin7 "latin7" 1 OneByte(table!("latin7"));
     Macce "macce" 1 OneByte(table!("macce"));
     Macroman "macroman" 1 OneByte(table!("macroman"));
-    Sjis "sjis" 2 MultiByte(Shape::ShiftJis, table!("sjis"));
+    Sjis "sjis" 2 MultiByte(ByteSequences::ShiftJis, table!("sjis"));
     Swe7 "swe7" 1 OneByte(table!("swe7"));
     Tis620 "tis620" 1 OneByte(table!("tis620"));
     Ucs2 "ucs2" 2 Utf16Be;
-    Ujis "ujis" 3 MultiByte(Shape::EucJp, table!("ujis"));
+    Ujis "ujis" 3 MultiByte(ByteSequences::EucJp, table!("ujis"));
     Utf16 "utf16" 4 Utf16Be;
     Utf16le "utf16le" 4 Utf16Le;
     Utf32 "utf32" 4 Utf32;
@@ -105,10 +105,6 @@ impl Charset {
     /// `None` also for MariaDB's `uca1400_ai_ci` and its like, which fit several character sets.
     pub fn from_collation_name(name: &str) -> Option<Self> {
         Self::from_name(name.split('_').next()?)
-    }
-
-    pub fn from_collation_id(id: u32) -> Option<Self> {
-        collation_ids::charset(id)
     }
 
     /// Servers before MySQL 8 and MariaDB 10.6 know utf8mb3 only by its old name, and all others take that too.

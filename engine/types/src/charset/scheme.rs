@@ -1,7 +1,7 @@
 //! How each family of character sets spells one character.
 
 /// `scripts/charset-tables` describes the layout.
-type Table = &'static [u8];
+type CodeTable = &'static [u8];
 
 const TWO_BYTE_CODES: usize = 256;
 const TRAILS: usize = 0xff - 0x40;
@@ -15,13 +15,13 @@ pub enum Scheme {
     Utf16Be,
     Utf16Le,
     Utf32,
-    OneByte(Table),
-    MultiByte(Shape, Table),
+    OneByte(CodeTable),
+    MultiByte(ByteSequences, CodeTable),
 }
 
 /// Which byte sequences are well formed.
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub enum ByteSequences {
     Big5,
     EucJp,
     EucKr,
@@ -49,7 +49,7 @@ impl Scheme {
     }
 }
 
-impl Shape {
+impl ByteSequences {
     fn leads(self, byte: u8) -> bool {
         match self {
             Self::Big5 => matches!(byte, 0xa1..=0xf9),
@@ -60,7 +60,7 @@ impl Shape {
         }
     }
 
-    fn first_char(self, table: Table, bytes: &[u8]) -> Option<(char, usize)> {
+    fn first_char(self, table: CodeTable, bytes: &[u8]) -> Option<(char, usize)> {
         let [lead, trail] = *bytes.first_chunk()?;
         match (self, lead, trail) {
             (Self::EucJp, 0x8f, 0xa1..=0xfe) => Some(match *bytes.get(2)? {
@@ -84,7 +84,7 @@ impl Shape {
     }
 }
 
-fn gb18030(table: Table, code: [u8; 4]) -> (char, usize) {
+fn gb18030(table: CodeTable, code: [u8; 4]) -> (char, usize) {
     /// Where U+10000 is among the four-byte codes.
     const SUPPLEMENTARY: u32 = 189_000;
     let [
@@ -106,7 +106,7 @@ fn gb18030(table: Table, code: [u8; 4]) -> (char, usize) {
 }
 
 #[inline]
-fn look_up(table: Table, index: usize) -> char {
+fn look_up(table: CodeTable, index: usize) -> char {
     let entry = table.as_chunks().0.get(index);
     entry.map_or('?', |&entry| scalar(u16::from_be_bytes(entry).into()))
 }

@@ -13,11 +13,11 @@ macro_rules! kinds {
     ($($kind:ident $name:literal,)*) => {
         /// A type without its sizes. The binary strings are the text types in the `binary` charset.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum Kind {
+        pub enum ColumnKind {
             $(#[serde(rename = $name)] $kind,)*
         }
 
-        impl Kind {
+        impl ColumnKind {
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => $name,)*
@@ -71,7 +71,7 @@ kinds! {
     Inet6 "inet6",
 }
 
-impl Kind {
+impl ColumnKind {
     /// By the number of bytes in a value's length, from one.
     pub const TEXTS: [Self; 4] = [Self::TinyText, Self::Text, Self::MediumText, Self::LongText];
 
@@ -148,7 +148,7 @@ pub struct Column {
     #[serde(default, skip_serializing_if = "is_default")]
     pub name: Box<str>,
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: ColumnKind,
     /// The first number in the type's parentheses, as the server would print it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub length: Option<u32>,
@@ -186,13 +186,13 @@ pub struct Column {
     /// `None` if it has none, or NULL.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Option<DefaultValue>,
-    /// It has `ON UPDATE CURRENT_TIMESTAMP`.
+    /// The column has `ON UPDATE CURRENT_TIMESTAMP`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub updates_itself: bool,
 }
 
 impl Column {
-    pub fn new(name: &str, kind: Kind) -> Self {
+    pub fn new(name: &str, kind: ColumnKind) -> Self {
         Self {
             name: name.into(),
             kind,
@@ -219,36 +219,36 @@ impl Column {
     pub fn fill_in_sizes(&mut self, dialect: Dialect) {
         let prints_widths = !dialect.is_mysql_from(80019);
         let given = self.length.filter(|&length| length > 0);
-        if self.kind == Kind::Bool && self.unsigned {
-            (self.kind, self.length) = (Kind::TinyInt, Some(1));
+        if self.kind == ColumnKind::Bool && self.unsigned {
+            (self.kind, self.length) = (ColumnKind::TinyInt, Some(1));
             return;
         }
         if let Some(default) = self.kind.default_width(self.unsigned) {
-            let is_flag = self.kind == Kind::TinyInt && given == Some(1) && !self.unsigned;
+            let is_flag = self.kind == ColumnKind::TinyInt && given == Some(1) && !self.unsigned;
             let printed = prints_widths || self.zerofill || is_flag;
             self.length = printed.then_some(given.unwrap_or(default));
             return;
         }
         match self.kind {
-            Kind::Decimal => {
+            ColumnKind::Decimal => {
                 self.length = given.or(Some(10));
                 self.scale = self.scale.or(Some(0));
             }
-            Kind::Float | Kind::Double if self.scale.is_none() => {
+            ColumnKind::Float | ColumnKind::Double if self.scale.is_none() => {
                 if self.length.take() > Some(24) {
-                    self.kind = Kind::Double;
+                    self.kind = ColumnKind::Double;
                 }
             }
-            Kind::Bit => self.length = given.or(Some(1)),
-            Kind::Char => self.length = self.length.or(Some(1)),
-            Kind::Vector => self.length = given.or(Some(2048)),
-            Kind::Year => {
+            ColumnKind::Bit => self.length = given.or(Some(1)),
+            ColumnKind::Char => self.length = self.length.or(Some(1)),
+            ColumnKind::Vector => self.length = given.or(Some(2048)),
+            ColumnKind::Year => {
                 let two_digits = given == Some(2) && !dialect.is_mysql_from(50606);
                 self.length = prints_widths.then_some(if two_digits { 2 } else { 4 });
                 (self.unsigned, self.zerofill) = (false, false);
             }
-            Kind::VarChar => {}
-            Kind::Text if dialect.is_mysql_from(80000) => {}
+            ColumnKind::VarChar => {}
+            ColumnKind::Text if dialect.is_mysql_from(80000) => {}
             _ => self.length = given,
         }
     }
@@ -257,10 +257,12 @@ impl Column {
     pub fn declared(&self, dialect: Dialect) -> String {
         let binary = self.charset == Some(Charset::Binary);
         let mut text = match self.kind {
-            Kind::Bool => "tinyint(1)".into(),
-            Kind::Char if binary => "binary".into(),
-            Kind::VarChar if binary => "varbinary".into(),
-            Kind::GeometryCollection if dialect.is_mysql_from(80011) => "geomcollection".into(),
+            ColumnKind::Bool => "tinyint(1)".into(),
+            ColumnKind::Char if binary => "binary".into(),
+            ColumnKind::VarChar if binary => "varbinary".into(),
+            ColumnKind::GeometryCollection if dialect.is_mysql_from(80011) => {
+                "geomcollection".into()
+            }
             kind if binary => kind.name().replace("text", "blob"),
             kind => kind.name().to_owned(),
         };
@@ -304,7 +306,7 @@ impl Column {
     /// How many characters it holds, if it is a string.
     pub fn capacity(&self) -> Option<u64> {
         match self.kind {
-            Kind::Char | Kind::VarChar => self.length.map(u64::from),
+            ColumnKind::Char | ColumnKind::VarChar => self.length.map(u64::from),
             kind => Some(kind.text_capacity()? / self.bytes_per_character()),
         }
     }

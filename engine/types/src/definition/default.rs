@@ -21,6 +21,8 @@ pub enum Literal {
     /// Digits, with any sign, point and exponent.
     Number(String),
     Text(String),
-    /// A hexadecimal or a bit literal.
+    /// A binary string.
     Bytes(Vec<u8>),
+    /// A hexadecimal or a bit literal: a binary string, or a big-endian number in a numeric column.
+    Bits(Vec<u8>),
 }

@@ -3,7 +3,7 @@
 use crate::row::TableName;
 use crate::server::{Flavor, ServerVersion};
 
-/// Bits of `sql_mode`, each against its flavour's habit.
+/// The `sql_mode` bits that reverse each flavor's default.
 const MYSQL_TRUNCATES_FRACTIONS: u64 = 1 << 32;
 const MARIADB_ROUNDS_FRACTIONS: u64 = 1 << 34;
 

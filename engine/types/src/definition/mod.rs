@@ -7,10 +7,10 @@ mod foreign_key;
 mod packed;
 mod table;
 
-pub use column::{Column, Doubts, Generated, Kind};
+pub use column::{Column, ColumnKind, Doubts, Generated};
 pub use column::{can_hold, decode_label, reaches_past_utf8mb3};
 pub use default::{DefaultValue, Literal};
 pub use dialect::{Dialect, fold_case, same_name};
 pub use foreign_key::{ForeignKey, ForeignKeyName, ReferenceAction};
 pub use packed::PackedTable;
-pub use table::{Index, IndexKind, PRIMARY, Part, SearchKind, Table};
+pub use table::{Index, IndexKind, IndexPart, PRIMARY, SearchKind, Table};

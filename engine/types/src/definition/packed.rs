@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
-    Column, DefaultValue, Doubts, ForeignKey, ForeignKeyName, Generated, Index, IndexKind, Kind,
-    Part, ReferenceAction, SearchKind, Table,
+    Column, ColumnKind, DefaultValue, Doubts, ForeignKey, ForeignKeyName, Generated, Index,
+    IndexKind, IndexPart, ReferenceAction, SearchKind, Table,
 };
 use crate::charset::{Charset, Collation};
 use crate::serde_util::is_default;
@@ -39,7 +39,7 @@ type FlatPart = (Box<str>, Option<u32>, bool, Option<Box<str>>);
 type FlatColumn = (
     (
         Box<str>,
-        Kind,
+        ColumnKind,
         Option<u32>,
         Option<(Option<Charset>, Option<Collation>)>,
     ),
@@ -211,7 +211,7 @@ fn flatten_index(index: Index) -> FlatIndex {
         hashed,
         search,
     } = index;
-    let flatten = |Part {
+    let flatten = |IndexPart {
                        column,
                        prefix,
                        descending,
@@ -227,7 +227,7 @@ fn flatten_index(index: Index) -> FlatIndex {
 }
 
 fn unflatten_index((name, kind, parts, hashed, search): FlatIndex) -> Index {
-    let unflatten = |(column, prefix, descending, expression)| Part {
+    let unflatten = |(column, prefix, descending, expression)| IndexPart {
         column,
         prefix,
         descending,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::column::{Column, Generated, Kind};
+use super::column::{Column, ColumnKind, Generated};
 use super::foreign_key::ForeignKey;
 use super::same_name;
 use crate::charset::{Charset, Collation};
@@ -13,7 +13,7 @@ use crate::serde_util::is_default;
 /// The name of every primary key.
 pub const PRIMARY: &str = "PRIMARY";
 
-/// It has no name, so that tables of one shape are equal.
+/// A definition has no table name, so that tables of one shape are equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Table {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -47,7 +47,7 @@ pub struct Table {
 pub struct Index {
     pub name: Box<str>,
     pub kind: IndexKind,
-    pub parts: Vec<Part>,
+    pub parts: Vec<IndexPart>,
     /// MariaDB's `UNIQUE ... USING HASH`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hashed: bool,
@@ -70,7 +70,7 @@ pub enum IndexKind {
     Primary,
     Unique,
     Plain,
-    /// The server added it for a foreign key, and drops it once another index can serve.
+    /// The server added this index for a foreign key, and drops it once another index can serve.
     ForForeignKey,
     /// `FULLTEXT`, `SPATIAL` or `VECTOR`.
     Search,
@@ -79,7 +79,7 @@ pub enum IndexKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Part {
+pub struct IndexPart {
     /// Empty for an expression.
     pub column: Box<str>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -92,7 +92,7 @@ pub struct Part {
 }
 
 impl Index {
-    pub fn new(name: &str, kind: IndexKind, parts: Vec<Part>) -> Self {
+    pub fn new(name: &str, kind: IndexKind, parts: Vec<IndexPart>) -> Self {
         Self {
             name: name.into(),
             kind,
@@ -107,7 +107,7 @@ impl Index {
     }
 }
 
-impl Part {
+impl IndexPart {
     pub fn whole(column: &str) -> Self {
         Self {
             column: column.into(),
@@ -156,9 +156,13 @@ impl Table {
     /// Whether it has what MySQL takes for a generated invisible primary key.
     pub fn has_generated_key(&self) -> bool {
         self.columns.first().is_some_and(|first| {
-            let key = Index::new(PRIMARY, IndexKind::Primary, vec![Part::whole(&first.name)]);
+            let key = Index::new(
+                PRIMARY,
+                IndexKind::Primary,
+                vec![IndexPart::whole(&first.name)],
+            );
             same_name(&first.name, "my_row_id")
-                && first.kind == Kind::BigInt
+                && first.kind == ColumnKind::BigInt
                 && first.unsigned
                 && first.auto_increment
                 && first.invisible
@@ -182,7 +186,7 @@ impl Table {
                 length: Some(6),
                 not_null: true,
                 generated: Some(end),
-                ..Column::new(name, Kind::Timestamp)
+                ..Column::new(name, ColumnKind::Timestamp)
             }));
         }
         columns
@@ -213,14 +217,17 @@ impl Table {
 
     /// Whether MariaDB enforces `index` through a hidden column, where keys may have `limit` bytes.
     pub fn needs_hash(&self, index: &Index, limit: u64) -> bool {
-        let bytes = |part: &Part| {
+        let bytes = |part: &IndexPart| {
             let Some(column) = self.column(&part.column) else {
                 return 0;
             };
             let characters = match (part.prefix, column.kind) {
                 (Some(prefix), _) => prefix,
-                (_, Kind::Char | Kind::VarChar) => column.length.unwrap_or(0),
-                (_, kind) if Kind::TEXTS.contains(&kind) || Kind::GEOMETRIES.contains(&kind) => {
+                (_, ColumnKind::Char | ColumnKind::VarChar) => column.length.unwrap_or(0),
+                (_, kind)
+                    if ColumnKind::TEXTS.contains(&kind)
+                        || ColumnKind::GEOMETRIES.contains(&kind) =>
+                {
                     u32::MAX
                 }
                 _ => 8,

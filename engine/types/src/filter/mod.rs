@@ -1,11 +1,13 @@
 //! Which tables and columns are captured.
 
 mod pattern;
+mod working_copy;
 
 use std::collections::BTreeSet;
 
 use self::pattern::Glob;
 pub use self::pattern::Pattern;
+pub use self::working_copy::originals;
 use crate::definition::fold_case;
 use crate::error::Error;
 use crate::row::TableName;
@@ -19,9 +21,6 @@ const SERVERS_OWN_TABLES: &str = "audit_log_* aurora_* backup_history backup_pro
     index_stats innodb_index_stats innodb_table_stats ndb_* password_history password_reuse_check_history \
     plugin proc procs_priv proxies_priv rds_* replication_* role_edges roles_mapping server_cost servers \
     slave_* slow_log* spider_* table_stats tables_priv time_zone* transaction_registry user wsrep_*";
-
-/// gh-ost and pt-online-schema-change copy the rows of `t` to `_t` with one of these endings.
-const SHADOW_ENDINGS: [&str; 4] = ["_gho", "_del", "_new", "_old"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
@@ -161,13 +160,6 @@ fn is_servers_own(table: &str) -> bool {
             Some(start) => table.starts_with(start),
             None => table == own,
         })
-}
-
-/// The tables that `table` may be a working copy of. The tools add underscores until the name is free.
-pub fn originals(table: &str) -> impl Iterator<Item = &str> {
-    let mut endings = SHADOW_ENDINGS.iter();
-    let stem = endings.find_map(|ending| table.strip_suffix(ending));
-    std::iter::successors(stem, |stem| stem.strip_prefix('_')).skip(1)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::originals;
+use super::working_copy::originals;
 use crate::definition::fold_case;
 use crate::error::Error;
 use crate::row::TableName;

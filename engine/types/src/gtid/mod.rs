@@ -13,7 +13,7 @@ pub use set::GtidSet;
 #[serde(rename_all = "lowercase")]
 pub enum Gtid {
     MySql {
-        source: Source,
+        source: GtidSource,
         number: u64,
     },
     MariaDb {
@@ -43,12 +43,12 @@ impl Gtid {
 
 /// What MySQL numbers transactions within: a server's UUID and a tag, which is usually empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
+pub struct GtidSource {
     pub uuid: [u8; 16],
     pub tag: String,
 }
 
-impl Ord for Source {
+impl Ord for GtidSource {
     /// Byte by byte, since `memcmp` is slow on the dangling pointer of an empty tag, and this runs for each transaction.
     fn cmp(&self, other: &Self) -> Ordering {
         self.uuid
@@ -57,7 +57,7 @@ impl Ord for Source {
     }
 }
 
-impl PartialOrd for Source {
+impl PartialOrd for GtidSource {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }

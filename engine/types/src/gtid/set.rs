@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gtid, Source, write_uuid};
+use super::{Gtid, GtidSource, write_uuid};
 use crate::bytes::Fields;
 use crate::error::Malformed;
 
@@ -21,7 +21,7 @@ const TAGGED_ENCODING: u64 = 1 << 56;
 #[serde(into = "String", try_from = "String")]
 pub struct GtidSet {
     /// Sorted ranges that neither overlap nor touch. No list is empty.
-    sources: BTreeMap<Source, Vec<Range<u64>>>,
+    sources: BTreeMap<GtidSource, Vec<Range<u64>>>,
     domains: BTreeMap<u32, Latest>,
 }
 
@@ -92,7 +92,7 @@ impl GtidSet {
         }
     }
 
-    fn insert_range(&mut self, source: &Source, new: Range<u64>) {
+    fn insert_range(&mut self, source: &GtidSource, new: Range<u64>) {
         if new.is_empty() {
             return;
         }
@@ -200,7 +200,7 @@ impl GtidSet {
         for _ in 0..count {
             let uuid = fields.array()?;
             let tag_length = if tagged { fields.u8()? >> 1 } else { 0 };
-            let source = Source::new(uuid, fields.take(tag_length.into())?)?;
+            let source = GtidSource::new(uuid, fields.take(tag_length.into())?)?;
             for _ in 0..fields.u64()? {
                 let range = fields.u64()?..fields.u64()?;
                 set.insert_range(&source, range);
@@ -210,7 +210,7 @@ impl GtidSet {
     }
 
     fn parse_mysql(&mut self, uuid: &str, parts: &str) -> Option<()> {
-        let mut source = Source {
+        let mut source = GtidSource {
             uuid: parse_uuid(uuid.trim())?,
             tag: String::new(),
         };
@@ -223,7 +223,7 @@ impl GtidSet {
                 (first <= last).then_some(())?;
                 self.insert_range(&source, first..last.checked_add(1)?);
             } else {
-                source = Source::new(source.uuid, part.as_bytes())
+                source = GtidSource::new(source.uuid, part.as_bytes())
                     .ok()
                     .filter(|_| !part.is_empty())?;
             }
@@ -232,7 +232,7 @@ impl GtidSet {
     }
 }
 
-impl Source {
+impl GtidSource {
     pub fn new(uuid: [u8; 16], tag: &[u8]) -> Result<Self, Malformed> {
         let is_word = tag
             .iter()

@@ -6,7 +6,7 @@ use super::output::Output;
 use crate::base64::ENGINE;
 use crate::bytes::take_up_to;
 use crate::value::Result;
-use crate::value::source::{Source, Span};
+use crate::value::source::{RowSource, Span};
 
 /// With quotes.
 pub fn string(bytes: &[u8], out: &mut Output) {
@@ -33,7 +33,7 @@ pub fn twos_complement(number: i64, out: &mut Output) {
 }
 
 /// Without quotes.
-pub fn span(source: &mut impl Source, span: Span, out: &mut Output) -> Result {
+pub fn span(source: &mut impl RowSource, span: Span, out: &mut Output) -> Result {
     let chunk = source.chunk(span.start)?;
     if span.len <= chunk.len() as u64 {
         encode(&chunk[..span.len as usize], out);

@@ -3,7 +3,7 @@
 use super::output::Output;
 use crate::value::Result;
 use crate::value::decimal::Decimal;
-use crate::value::source::Source;
+use crate::value::source::RowSource;
 
 const EIGHT_DIGITS: u64 = 100_000_000;
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
@@ -89,7 +89,7 @@ impl Output<'_> {
 
 /// Plain digits, with exactly the decimal's scale.
 #[inline(always)]
-pub fn decimal(mut decimal: Decimal, source: &mut impl Source, out: &mut Output) -> Result {
+pub fn decimal(mut decimal: Decimal, source: &mut impl RowSource, out: &mut Output) -> Result {
     out.prefix(b"-", usize::from(decimal.negative));
     let mut leading = 0;
     while leading < 1_000_000_000

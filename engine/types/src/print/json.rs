@@ -9,7 +9,7 @@ use crate::charset::Charset;
 use crate::value::decimal::Decimal;
 use crate::value::json::edit::{Edited, Node, Piece};
 use crate::value::json::{Container, JsonValue, MOST_LEVELS};
-use crate::value::source::{Source, Span};
+use crate::value::source::{RowSource, Span};
 use crate::value::temporal::{DateTime, Time};
 use crate::value::{Document, Result, malformed};
 
@@ -32,7 +32,7 @@ struct JsonPrinter<'a, 'writer, S> {
 }
 
 pub fn write(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     document: Document,
     style: DocumentStyle,
     escape: Escape,
@@ -60,7 +60,7 @@ pub fn write(
     Ok(())
 }
 
-impl<S: Source> JsonPrinter<'_, '_, S> {
+impl<S: RowSource> JsonPrinter<'_, '_, S> {
     fn node(&mut self, node: &Node) -> Result {
         match node {
             Node::Stored(value) => self.value(value),

@@ -22,7 +22,7 @@ pub struct Output<'a> {
     line_start: usize,
     /// How many bytes the writer has had. It may wrap.
     passed: usize,
-    /// Without one, the buffer grows until it is [cleared](Self::clear).
+    /// Without a writer, the buffer grows until it is [cleared](Self::clear).
     writer: Option<Box<dyn Write + 'a>>,
     /// A refusal waits here for the next check, which spares each small write a result.
     failure: Option<io::Error>,

@@ -5,7 +5,7 @@ use super::output::Output;
 use super::{Escape, string};
 use crate::charset::Charset;
 use crate::value::Result;
-use crate::value::source::{Source, Span};
+use crate::value::source::{RowSource, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ScanState {
@@ -17,7 +17,7 @@ enum ScanState {
 }
 
 pub fn write(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     cell: Span,
     style: DocumentStyle,
     escape: Escape,
@@ -39,7 +39,7 @@ pub fn write(
 
 /// Drops the spaces between values, and puts the digits of `\u` escapes in upper case.
 fn without_spaces(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     cell: Span,
     is_in_string: bool,
     escape: Escape,

@@ -5,7 +5,7 @@ use wide::u8x16;
 use super::output::{MOST_ROOM, Output};
 use crate::charset::{Charset, Transcoder, Utf8Sink};
 use crate::value::Result;
-use crate::value::source::{Source, Span};
+use crate::value::source::{RowSource, Span};
 
 /// Text is looked at in one vector register of this many bytes.
 const BLOCK: usize = 16;
@@ -144,7 +144,7 @@ impl Output<'_> {
 
 #[inline(always)]
 pub fn span(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     span: Span,
     charset: Charset,
     escape: Escape,
@@ -201,7 +201,7 @@ fn copy_plain(
 
 #[inline(never)]
 fn convert(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     span: Span,
     mut text: StringStream,
     out: &mut Output,

@@ -21,9 +21,9 @@ pub enum RowOp {
 /// The cells that each row of one event holds.
 #[derive(Debug, Default)]
 pub struct RowShape {
-    first: Vec<Cell>,
+    first: Vec<CellShape>,
     /// An update's after image.
-    second: Vec<Cell>,
+    second: Vec<CellShape>,
     is_update: bool,
     /// For a partial update, the size of its bitmap of JSON columns.
     json_bitmap: Option<usize>,
@@ -31,7 +31,7 @@ pub struct RowShape {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Cell {
+struct CellShape {
     width: Width,
     excluded: bool,
 }
@@ -47,7 +47,7 @@ impl RowShape {
             cells.clear();
             let columns = table.columns.iter().enumerate();
             let columns = columns.filter(|&(index, _)| bit(present, index));
-            cells.extend(columns.map(|(_, &(encoding, presence))| Cell {
+            cells.extend(columns.map(|(_, &(encoding, presence))| CellShape {
                 width: encoding.width(),
                 excluded: presence == Presence::Excluded,
             }));
@@ -99,13 +99,13 @@ impl RowShape {
         image_end(&self.second, bytes, at)
     }
 
-    fn image(&self, second: bool) -> &[Cell] {
+    fn image(&self, second: bool) -> &[CellShape] {
         if second { &self.second } else { &self.first }
     }
 }
 
 #[inline]
-fn image_end(cells: &[Cell], bytes: &[u8], start: usize) -> Option<usize> {
+fn image_end(cells: &[CellShape], bytes: &[u8], start: usize) -> Option<usize> {
     let nulls = bytes.get(start..)?.get(..cells.len().div_ceil(8))?;
     let mut at = start + nulls.len();
     for (cells, &null_bits) in cells.chunks(8).zip(nulls) {
@@ -125,7 +125,7 @@ fn image_end(cells: &[Cell], bytes: &[u8], start: usize) -> Option<usize> {
     (at <= bytes.len()).then_some(at)
 }
 
-/// Is shown a row as it passes. Excluded cells have become NULL.
+/// Receives a row's bytes as they are walked. Excluded cells have become NULL.
 pub trait Visitor {
     /// Every byte of the row, in pieces.
     fn bytes(&mut self, _bytes: &[u8]) {}
@@ -148,7 +148,7 @@ impl Visitor for Vec<u8> {
 /// Follows rows that arrive in pieces, holding no more than a null bitmap.
 #[derive(Debug, Default)]
 pub struct RowWalker {
-    step: Step,
+    step: WalkStep,
     in_second_image: bool,
     next_cell: usize,
     nulls: Vec<u8>,
@@ -156,7 +156,7 @@ pub struct RowWalker {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Step {
+enum WalkStep {
     #[default]
     Nulls,
     NextCell,
@@ -180,7 +180,7 @@ impl RowWalker {
     }
 
     pub fn is_between_rows(&self) -> bool {
-        self.step == Step::Nulls && !self.in_second_image && self.nulls.is_empty()
+        self.step == WalkStep::Nulls && !self.in_second_image && self.nulls.is_empty()
     }
 
     /// Takes bytes off `input` up to the end of the current row, and says whether that came.
@@ -196,7 +196,7 @@ impl RowWalker {
         loop {
             let cells = shape.image(self.in_second_image);
             match self.step {
-                Step::Nulls => {
+                WalkStep::Nulls => {
                     if !fill(&mut self.nulls, cells.len().div_ceil(8), input) {
                         return Ok(false);
                     }
@@ -207,9 +207,9 @@ impl RowWalker {
                             .fold(0, |bits, cell| bits << 1 | u8::from(cell.excluded));
                         visitor.bytes(&[null_bits | excluded]);
                     }
-                    self.step = Step::NextCell;
+                    self.step = WalkStep::NextCell;
                 }
-                Step::NextCell => {
+                WalkStep::NextCell => {
                     if let Some(cell) = cells.get(self.next_cell) {
                         self.start_cell(*cell);
                     } else if self.in_second_image || !shape.is_update {
@@ -218,49 +218,49 @@ impl RowWalker {
                     } else {
                         self.start_image(true);
                         if shape.json_bitmap.is_some() {
-                            self.step = Step::ValueOptions;
+                            self.step = WalkStep::ValueOptions;
                         }
                     }
                 }
-                Step::Length { size, keep: kept } => {
+                WalkStep::Length { size, keep: kept } => {
                     if !fill(&mut self.length, size.into(), input) {
                         return Ok(false);
                     }
                     if kept {
                         visitor.bytes(&self.length);
                     }
-                    self.step = Step::Value {
+                    self.step = WalkStep::Value {
                         left: little_endian(&self.length),
                         keep: kept,
                     };
                 }
-                Step::Value { left: 0, .. } => self.step = Step::NextCell,
-                Step::JsonBitmap { left: 0 } => self.step = Step::Nulls,
+                WalkStep::Value { left: 0, .. } => self.step = WalkStep::NextCell,
+                WalkStep::JsonBitmap { left: 0 } => self.step = WalkStep::Nulls,
                 _ if input.is_empty() => return Ok(false),
-                Step::Value { left, keep: kept } => {
+                WalkStep::Value { left, keep: kept } => {
                     let piece = take_up_to(input, usize::try_from(left).unwrap_or(usize::MAX));
                     if kept {
                         visitor.bytes(piece);
                         visitor.value(self.in_second_image, self.next_cell - 1, piece);
                     }
-                    self.step = Step::Value {
+                    self.step = WalkStep::Value {
                         left: left - piece.len() as u64,
                         keep: kept,
                     };
                 }
-                Step::ValueOptions => {
+                WalkStep::ValueOptions => {
                     let options = take_up_to(input, 1);
                     visitor.bytes(options);
                     let left = shape.json_bitmap.filter(|_| options[0] & PARTIAL_JSON != 0);
-                    self.step = Step::JsonBitmap {
+                    self.step = WalkStep::JsonBitmap {
                         left: left.unwrap_or(0),
                     };
                 }
-                Step::JsonBitmap { left } => {
+                WalkStep::JsonBitmap { left } => {
                     let piece = take_up_to(input, left);
                     visitor.bytes(piece);
                     visitor.json_bitmap(piece);
-                    self.step = Step::JsonBitmap {
+                    self.step = WalkStep::JsonBitmap {
                         left: left - piece.len(),
                     };
                 }
@@ -269,22 +269,22 @@ impl RowWalker {
     }
 
     fn start_image(&mut self, second: bool) {
-        self.step = Step::Nulls;
+        self.step = WalkStep::Nulls;
         self.in_second_image = second;
         self.next_cell = 0;
         self.nulls.clear();
     }
 
-    fn start_cell(&mut self, cell: Cell) {
+    fn start_cell(&mut self, cell: CellShape) {
         let keep = !cell.excluded;
         self.length.clear();
         self.step = match cell.width {
-            _ if bit(&self.nulls, self.next_cell) => Step::NextCell,
-            Width::Fixed(size) => Step::Value {
+            _ if bit(&self.nulls, self.next_cell) => WalkStep::NextCell,
+            Width::Fixed(size) => WalkStep::Value {
                 left: size.into(),
                 keep,
             },
-            Width::Prefixed(size) => Step::Length { size, keep },
+            Width::Prefixed(size) => WalkStep::Length { size, keep },
         };
         self.next_cell += 1;
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::table::ColumnDecoders;
 use super::{Result, malformed};
 use crate::bytes::bit;
@@ -73,7 +73,11 @@ impl Images {
 
     /// Moves to the next row that is wanted, and returns its number.
     #[inline]
-    pub fn next(&mut self, run: &mut RunProgress, source: &mut impl Source) -> Result<Option<u64>> {
+    pub fn next(
+        &mut self,
+        run: &mut RunProgress,
+        source: &mut impl RowSource,
+    ) -> Result<Option<u64>> {
         while let Some(nth) = run.numbers.next() {
             self.read(run.columns, source, &mut run.rest)?;
             if run.numbers.is_empty() && run.rest.len > 0 {
@@ -91,7 +95,7 @@ impl Images {
     fn read(
         &mut self,
         columns: &ColumnDecoders,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         rest: &mut Span,
     ) -> Result {
         self.first.read(source, rest)?;
@@ -122,7 +126,7 @@ impl Images {
     fn read_partial(
         &mut self,
         columns: &ColumnDecoders,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         rest: &mut Span,
     ) -> Result {
         // One bit for each JSON column of the table, whether or not the image holds it.
@@ -162,7 +166,7 @@ impl Image {
         self.cells.resize(columns.widths.len(), Cell::Absent);
     }
 
-    fn read(&mut self, source: &mut impl Source, row: &mut Span) -> Result {
+    fn read(&mut self, source: &mut impl RowSource, row: &mut Span) -> Result {
         let mut rest = *row;
         let mut null_bits = rest.take(self.present.len().div_ceil(8) as u64)?.start;
         for group in self.present.chunks(64) {

@@ -1,6 +1,6 @@
 //! `DECIMAL`: big-endian groups of nine digits, counted outwards from the point.
 
-use super::source::{Source, Span, low_bytes};
+use super::source::{RowSource, Span, low_bytes};
 use super::{Result, malformed};
 
 /// The most that the server's arithmetic holds. A column has at most 65, a JSON value more.
@@ -36,12 +36,12 @@ pub struct DigitGroup {
 
 impl Decimal {
     #[inline(always)]
-    pub fn new(source: &mut impl Source, span: Span, precision: u8, scale: u8) -> Result<Self> {
+    pub fn new(source: &mut impl RowSource, span: Span, precision: u8, scale: u8) -> Result<Self> {
         if scale > precision || precision > MOST_DIGITS {
             return malformed("a decimal has an impossible precision or scale");
         }
         Ok(Self {
-            // With no digits it has no bytes, and so no sign.
+            // A decimal with no digits has no bytes, and so no sign.
             negative: precision > 0 && source.word(span.start)? & 0x80 == 0,
             rest: span,
             sign_bit: 0x80,
@@ -58,7 +58,7 @@ impl Decimal {
 
     /// The next group before the point.
     #[inline(always)]
-    pub fn whole(&mut self, source: &mut impl Source) -> Result<Option<DigitGroup>> {
+    pub fn whole(&mut self, source: &mut impl RowSource) -> Result<Option<DigitGroup>> {
         let Some(others) = self.whole_digits.checked_sub(1) else {
             return Ok(None);
         };
@@ -69,7 +69,7 @@ impl Decimal {
 
     /// The next group after the point, once those before it are read.
     #[inline(always)]
-    pub fn fraction(&mut self, source: &mut impl Source) -> Result<Option<DigitGroup>> {
+    pub fn fraction(&mut self, source: &mut impl RowSource) -> Result<Option<DigitGroup>> {
         let digits = self.fraction_digits.min(9);
         if digits == 0 {
             return Ok(None);
@@ -79,7 +79,7 @@ impl Decimal {
     }
 
     #[inline(always)]
-    fn group(&mut self, source: &mut impl Source, digits: u8) -> Result<DigitGroup> {
+    fn group(&mut self, source: &mut impl RowSource, digits: u8) -> Result<DigitGroup> {
         let width = u64::from(digits.div_ceil(2).min(4));
         let stored = source.big_endian(self.rest.take(width)?)?;
         let inverted = if self.negative { low_bytes(width) } else { 0 };
@@ -93,7 +93,7 @@ impl Decimal {
 
     /// The value without its point.
     #[inline(always)]
-    pub fn small_unscaled(mut self, source: &mut impl Source) -> Result<i64> {
+    pub fn small_unscaled(mut self, source: &mut impl RowSource) -> Result<i64> {
         let mut number = 0;
         let mut add = |DigitGroup { value, digits }| {
             number = number * i64::from(POWERS_OF_TEN[usize::from(digits)]) + i64::from(value);
@@ -110,7 +110,7 @@ impl Decimal {
     /// The value without its point, as the shortest big-endian two's complement.
     pub fn unscaled<'a>(
         mut self,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         buffer: &'a mut [[u8; 4]; LIMBS],
     ) -> Result<&'a [u8]> {
         let mut limbs = [0u32; LIMBS];

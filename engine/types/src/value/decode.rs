@@ -4,7 +4,7 @@ use super::decimal::Decimal;
 use super::json::JsonValue;
 use super::json::edit::{self, Node};
 use super::padding::without_trailing_spaces;
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::temporal::{Date, DateTime, Time, TimeEncoding};
 use super::{Result, malformed};
 use crate::charset::Charset;
@@ -28,10 +28,10 @@ pub enum ValueType {
     Time(TimeEncoding),
     DateTime(TimeEncoding),
     Timestamp(TimeEncoding),
-    Text(Charset, Storage),
+    Text(Charset, StoredForm),
     /// `CHAR`: text that may have trailing spaces.
     PaddedText(Charset),
-    Bytes(Storage),
+    Bytes(StoredForm),
     Uuid,
     Inet4,
     Inet6,
@@ -84,7 +84,7 @@ pub enum Value {
 #[derive(Clone, Copy, Debug)]
 pub struct Binary {
     pub span: Span,
-    pub storage: Storage,
+    pub storage: StoredForm,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +95,7 @@ pub struct Text {
 
 /// How a cell's bytes differ from what `SELECT` returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
+pub enum StoredForm {
     Plain,
     /// `BINARY` of this length, which has lost its trailing zeros.
     ZeroPadded(u16),
@@ -116,7 +116,7 @@ impl Binary {
     pub fn plain(span: Span) -> Self {
         Self {
             span,
-            storage: Storage::Plain,
+            storage: StoredForm::Plain,
         }
     }
 }
@@ -124,7 +124,7 @@ impl Binary {
 impl Document {
     /// The root of a binary document, once its edits are applied.
     #[inline]
-    pub fn root(source: &mut impl Source, stored: Span, edits: Option<Span>) -> Result<Node> {
+    pub fn root(source: &mut impl RowSource, stored: Span, edits: Option<Span>) -> Result<Node> {
         match edits {
             None => JsonValue::document(source, stored).map(Node::Stored),
             Some(edits) => edit::apply(source, stored, edits),
@@ -157,14 +157,14 @@ impl ValueType {
                 (Some(Special::Uuid), _) => Self::Uuid,
                 (Some(Special::Inet4), _) => Self::Inet4,
                 (Some(Special::Inet6), _) => Self::Inet6,
-                (_, Charset::Binary) => Self::Bytes(Storage::ZeroPadded(max_bytes)),
+                (_, Charset::Binary) => Self::Bytes(StoredForm::ZeroPadded(max_bytes)),
                 (_, charset) => Self::PaddedText(charset),
             },
             Encoding::VarChar { compressed, .. } | Encoding::Blob { compressed, .. } => {
                 string(if compressed {
-                    Storage::Compressed
+                    StoredForm::Compressed
                 } else {
-                    Storage::Plain
+                    StoredForm::Plain
                 })
             }
             Encoding::Enum { .. } => Self::Enum,
@@ -176,13 +176,13 @@ impl ValueType {
         }
     }
 
-    pub fn decode(self, source: &mut impl Source, cell: Span) -> Result<Value> {
+    pub fn decode(self, source: &mut impl RowSource, cell: Span) -> Result<Value> {
         self.visit(source, |source| source, cell, |value, _| Ok(value))
     }
 
     /// Decodes a cell of this type's width, and passes the value on with the source's owner.
     #[inline(always)]
-    pub(super) fn visit<O, S: Source, T>(
+    pub(super) fn visit<O, S: RowSource, T>(
         self,
         owner: &mut O,
         source_of: impl FnOnce(&mut O) -> &mut S,
@@ -240,7 +240,7 @@ impl ValueType {
             Self::Text(charset, storage) => visitor(text(cell, storage, charset), owner),
             Self::PaddedText(charset) => {
                 let trimmed = without_trailing_spaces(source, cell, charset)?;
-                visitor(text(trimmed, Storage::Plain, charset), owner)
+                visitor(text(trimmed, StoredForm::Plain, charset), owner)
             }
             Self::Bytes(storage) => visitor(
                 Value::Bytes(Binary {
@@ -269,7 +269,7 @@ impl ValueType {
 }
 
 /// Restores the trailing zero bytes that the binlog drops.
-fn zero_padded<const N: usize>(source: &mut impl Source, mut cell: Span) -> Result<[u8; N]> {
+fn zero_padded<const N: usize>(source: &mut impl RowSource, mut cell: Span) -> Result<[u8; N]> {
     if cell.len > N as u64 {
         return malformed("an address or a UUID is too long");
     }

@@ -2,13 +2,13 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::{Result, malformed};
 
 const ZLIB: u64 = 8;
 const DAMAGED: &str = "a compressed column is damaged";
 
-/// Takes its memory at first use, and keeps it.
+/// The inflater takes its memory at first use, and keeps it.
 #[derive(Default)]
 pub struct Inflater(Option<(Decompress, Vec<u8>)>);
 
@@ -16,7 +16,7 @@ impl Inflater {
     /// Hands over the cell's true contents in order.
     pub fn pieces(
         &mut self,
-        source: &mut impl Source,
+        source: &mut impl RowSource,
         mut cell: Span,
         mut each: impl FnMut(&[u8]) -> Result,
     ) -> Result {

@@ -13,7 +13,7 @@ mod table;
 pub mod temporal;
 
 pub use self::cells::Cell;
-pub use self::decode::{Binary, Document, Storage, Text, Value, ValueType};
+pub use self::decode::{Binary, Document, StoredForm, Text, Value, ValueType};
 pub use self::rows::{Row, RowBuffers, RowBytes, RowCursor, RowData, Rows, Side};
 pub use self::table::{ColumnDecoders, Memo, TableDecoder};
 use crate::error::{ChangeError, Error, Malformed};

@@ -1,12 +1,12 @@
 //! The spaces that fill up a `CHAR`.
 
 use super::Result;
-use super::source::{Source, Span, low_bytes};
+use super::source::{RowSource, Span, low_bytes};
 use crate::charset::Charset;
 
 #[inline]
 pub fn without_trailing_spaces(
-    source: &mut impl Source,
+    source: &mut impl RowSource,
     mut cell: Span,
     charset: Charset,
 ) -> Result<Span> {

@@ -2,7 +2,7 @@
 //!
 //! Binary JSON is read at several places in turn, and each jump would otherwise load a whole frame.
 
-use super::source::Source;
+use super::source::RowSource;
 use super::{Result, malformed};
 use crate::error::ChangeError;
 
@@ -81,7 +81,7 @@ impl PagedRow<'_> {
     }
 }
 
-impl Source for PagedRow<'_> {
+impl RowSource for PagedRow<'_> {
     fn size(&self) -> u64 {
         self.size
     }

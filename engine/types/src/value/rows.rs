@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::cells::{Cell, Images, RunProgress};
-use super::decode::{Binary, Document, Storage, Text, Value, ValueType};
+use super::decode::{Binary, Document, StoredForm, Text, Value, ValueType};
 use super::inflate::Inflater;
 use super::pages::{LongRow, PagedRow, Pages};
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::table::TableDecoder;
 use super::{Result, malformed};
 use crate::charset::Transcoder;
@@ -37,7 +37,7 @@ pub struct RowBuffers {
     pages: Pages,
 }
 
-/// The [`Source`] for either kind of [`RowData`].
+/// The [`RowSource`] for either kind of [`RowData`].
 pub enum RowBytes<'a> {
     InMemory(&'a [u8]),
     Long(PagedRow<'a>),
@@ -54,7 +54,7 @@ pub struct RowCursor<'a, S = RowBytes<'a>> {
 /// One row, with both images if it is an update. Columns go by their index in the table's layout.
 pub struct Row<'a, S> {
     pub table: &'a TableDecoder,
-    /// Its place in the run, from 0.
+    /// The row's index in the run, from 0.
     pub number: u64,
     pub source: &'a mut S,
     first: &'a [Cell],
@@ -142,7 +142,7 @@ impl<'a> RowCursor<'a> {
     }
 }
 
-impl<S: Source> RowCursor<'_, S> {
+impl<S: RowSource> RowCursor<'_, S> {
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_, S>>> {
         let number = self.images.next(&mut self.progress, &mut self.source)?;
@@ -158,7 +158,7 @@ impl<S: Source> RowCursor<'_, S> {
     }
 }
 
-impl<'a, S: Source> Row<'a, S> {
+impl<'a, S: RowSource> Row<'a, S> {
     /// One cell for each column. [`Side::Merged`] gives the after image's own.
     #[inline(always)]
     pub fn cells(&self, side: Side) -> &'a [Cell] {
@@ -251,11 +251,11 @@ impl<'a, S: Source> Row<'a, S> {
         Binary { span, storage }: Binary,
         each: &mut dyn FnMut(&[u8]) -> Result,
     ) -> Result {
-        if storage == Storage::Compressed {
+        if storage == StoredForm::Compressed {
             return self.inflater.pieces(self.source, span, each);
         }
         self.source.pieces(span, &mut *each)?;
-        if let Storage::ZeroPadded(length) = storage {
+        if let StoredForm::ZeroPadded(length) = storage {
             (span.len..length.into()).try_for_each(|_| each(&[0]))?;
         }
         Ok(())
@@ -279,7 +279,7 @@ impl<'a, S: Source> Row<'a, S> {
     }
 }
 
-impl Source for RowBytes<'_> {
+impl RowSource for RowBytes<'_> {
     #[inline]
     fn size(&self) -> u64 {
         match self {

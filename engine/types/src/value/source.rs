@@ -4,7 +4,7 @@ use super::{Result, malformed};
 
 const ENDS_EARLY: &str = "a value runs past the end of its row";
 
-/// A range of a [`Source`]. As a cursor, it gives up fields from its front.
+/// A range of a [`RowSource`]. As a cursor, it gives up fields from its front.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub start: u64,
@@ -36,12 +36,12 @@ impl Span {
 
     /// A little-endian number of up to eight bytes.
     #[inline]
-    pub fn uint(&mut self, source: &mut impl Source, width: u64) -> Result<u64> {
+    pub fn uint(&mut self, source: &mut impl RowSource, width: u64) -> Result<u64> {
         source.little_endian(self.take(width)?)
     }
 
     /// MySQL's length-encoded integer.
-    pub fn packed(&mut self, source: &mut impl Source) -> Result<u64> {
+    pub fn packed(&mut self, source: &mut impl RowSource) -> Result<u64> {
         match self.uint(source, 1)? {
             small @ 0..=250 => Ok(small),
             252 => self.uint(source, 2),
@@ -52,7 +52,7 @@ impl Span {
     }
 }
 
-pub trait Source: Sized {
+pub trait RowSource: Sized {
     fn size(&self) -> u64;
 
     /// Some of the bytes from `offset` on. Empty only at the end or past it.
@@ -136,7 +136,7 @@ pub trait Source: Sized {
     }
 }
 
-impl Source for &[u8] {
+impl RowSource for &[u8] {
     #[inline]
     fn size(&self) -> u64 {
         self.len() as u64

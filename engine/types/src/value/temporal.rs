@@ -1,7 +1,7 @@
 //! Dates and times as fields, since zero dates and long times fit no calendar type.
 
 use super::decimal::POWERS_OF_TEN;
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::{Result, malformed};
 
 const MICROS: u64 = 1_000_000;
@@ -44,7 +44,7 @@ pub struct TimeEncoding {
 
 impl Date {
     #[inline]
-    pub fn read(source: &mut impl Source, span: Span) -> Result<Self> {
+    pub fn read(source: &mut impl RowSource, span: Span) -> Result<Self> {
         let bits = source.little_endian(span)?;
         Self::new(bits >> 9, bits >> 5 & 15, bits & 31)
     }
@@ -170,7 +170,7 @@ impl TimeEncoding {
     }
 
     #[inline]
-    pub fn time(self, source: &mut impl Source, span: Span) -> Result<Time> {
+    pub fn time(self, source: &mut impl RowSource, span: Span) -> Result<Time> {
         if self.old {
             return self.old_time(source, span);
         }
@@ -181,7 +181,7 @@ impl TimeEncoding {
     }
 
     #[inline]
-    pub fn date_time(self, source: &mut impl Source, span: Span) -> Result<DateTime> {
+    pub fn date_time(self, source: &mut impl RowSource, span: Span) -> Result<DateTime> {
         if self.old {
             return self.old_date_time(source, span);
         }
@@ -192,7 +192,7 @@ impl TimeEncoding {
 
     /// In UTC. The zero timestamp gives a zero date.
     #[inline]
-    pub fn timestamp(self, source: &mut impl Source, span: Span) -> Result<DateTime> {
+    pub fn timestamp(self, source: &mut impl RowSource, span: Span) -> Result<DateTime> {
         let bits = match self {
             Self {
                 old: true,
@@ -212,7 +212,7 @@ impl TimeEncoding {
         })
     }
 
-    fn old_time(self, source: &mut impl Source, span: Span) -> Result<Time> {
+    fn old_time(self, source: &mut impl RowSource, span: Span) -> Result<Time> {
         /// MariaDB adds 839 hours, to keep the number positive.
         const BIAS: i64 = 839 * 3600 * MICROS as i64;
         if self.digits == 0 {
@@ -224,7 +224,7 @@ impl TimeEncoding {
         Time::new(signed < 0, in_base::<60>(micros / MICROS), micros % MICROS)
     }
 
-    fn old_date_time(self, source: &mut impl Source, span: Span) -> Result<DateTime> {
+    fn old_date_time(self, source: &mut impl RowSource, span: Span) -> Result<DateTime> {
         if self.digits == 0 {
             let number = source.little_endian(span)?;
             let [year, month, day] = in_base::<100>(number / 1_000_000);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use binspool_types::gtid::{Gtid, GtidSet, Source};
+use binspool_types::gtid::{Gtid, GtidSet, GtidSource};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -14,7 +14,7 @@ const NUMBERS: u64 = 12;
 
 fn gtid(&(source, number): &(usize, u64)) -> Gtid {
     let (byte, tag) = SOURCES[source];
-    let source = Source::new([byte; 16], tag.as_bytes()).unwrap();
+    let source = GtidSource::new([byte; 16], tag.as_bytes()).unwrap();
     Gtid::MySql { source, number }
 }
 

@@ -19,7 +19,7 @@ impl Author<'_> {
         }
         let index = self.old_tables + self.rng.index(young);
         let mut table = Table::clone(&self.catalog[index]);
-        let name = self.spell(&table);
+        let name = self.name_in_sql(&table);
         let column = 1 + self.rng.index(table.columns.len() - 1);
         let may_rename = self.mix.captured_whole || !table.columns[column].excluded;
         let sql = match self.rng.below(8) {
@@ -27,7 +27,7 @@ impl Author<'_> {
             1 => format!("TRUNCATE TABLE {name}"),
             2 => {
                 table.name = self.new_name('t');
-                format!("RENAME TABLE {name} TO {}", self.spell(&table))
+                format!("RENAME TABLE {name} TO {}", self.name_in_sql(&table))
             }
             3 | 4 if table.columns.len() > 2 => {
                 format!(
@@ -70,7 +70,11 @@ impl Author<'_> {
         let filtered = self.mix.filters && self.rng.one_in(4);
         let table = Rc::new(self.new_table(if filtered { FILTERED_DB } else { CAPTURED_DB }));
         Rc::make_mut(&mut self.catalog).push(table.clone());
-        let mut sql = format!("CREATE TABLE {} {}", self.spell(&table), table.definition());
+        let mut sql = format!(
+            "CREATE TABLE {} {}",
+            self.name_in_sql(&table),
+            table.definition()
+        );
         if !self.rng.one_in(4) {
             let draft = self.draft_of(sql, table);
             return self.commit(Shape::Ddl, draft);
@@ -103,7 +107,7 @@ impl Author<'_> {
     }
 
     /// The default database is always the captured one.
-    fn spell(&mut self, table: &Table) -> String {
+    fn name_in_sql(&mut self, table: &Table) -> String {
         if table.captured() && self.rng.one_in(2) {
             table.name.clone()
         } else {

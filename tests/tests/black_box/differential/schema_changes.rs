@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use binspool_io::directory::{Access, Directory};
-use binspool_log::read::{Entry, ReadOptions, Reader, Step};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
 use binspool_tests::{Capture, DefaultProbe};
 use binspool_types::change::{ColumnOrigin, Content, TableChange};
 use binspool_types::row::TableName;
@@ -108,6 +108,6 @@ fn changes_before_each_mark(capture: &Capture) -> Vec<Vec<TableChange>> {
         }
         Ok(())
     };
-    while reader.visit(disk, visitor).unwrap() == Step::Worked {}
+    while reader.visit(disk, visitor).unwrap() == ReadStep::Worked {}
     all
 }

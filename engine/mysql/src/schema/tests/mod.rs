@@ -14,7 +14,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::binlog::query::Query;
 use crate::binlog::table_map::TableMap;
-use crate::sql::Plain;
+use crate::sql::PlainStatement;
 
 const MYSQL: Dialect = dialect(Flavor::MySql, 80402);
 const MARIADB: Dialect = dialect(Flavor::MariaDb, 101119);
@@ -48,7 +48,7 @@ fn name(table: &str) -> TableName {
 }
 
 fn follow(catalog: &mut Catalog, query: &Query, filter: &Filter) -> Ddl {
-    let Meaning::Ddl(ddl) = interpret(query, MYSQL, catalog, filter) else {
+    let QueryMeaning::Ddl(ddl) = interpret(query, MYSQL, catalog, filter) else {
         panic!("not DDL");
     };
     merge(catalog, ddl.changes.clone());
@@ -278,7 +278,7 @@ fn passwords_in_table_options_are_masked() {
 
 #[test]
 fn statements_are_told_apart() {
-    let dml = |tables: &[&str]| Plain::Dml {
+    let dml = |tables: &[&str]| PlainStatement::Dml {
         tables: Some(tables.iter().map(|table| name(table)).collect()),
     };
     let id = XaId {
@@ -288,22 +288,31 @@ fn statements_are_told_apart() {
     };
     assert_eq!(id.to_string(), "X'7800',X'',7");
     for (sql, meaning) in [
-        ("ROLLBACK", Plain::Rollback),
-        ("ROLLBACK TO `Sp`", Plain::RollbackTo("sp".into())),
+        ("ROLLBACK", PlainStatement::Rollback),
+        ("ROLLBACK TO `Sp`", PlainStatement::RollbackTo("sp".into())),
         (
             "rollback work to savepoint a",
-            Plain::RollbackTo("a".into()),
+            PlainStatement::RollbackTo("a".into()),
         ),
-        ("ROLLBACK TO `a`B`", Plain::RollbackTo("a`b".into())),
-        ("ROLLBACK TO `a``B`", Plain::RollbackTo("a`b".into())),
-        ("XA START X'78',X'',1", Plain::XaStart),
-        ("XA ROLLBACK X'7800',X'',7", Plain::XaRollback(id)),
-        ("# Dummy event replacing event type 160", Plain::Other),
+        (
+            "ROLLBACK TO `a`B`",
+            PlainStatement::RollbackTo("a`b".into()),
+        ),
+        (
+            "ROLLBACK TO `a``B`",
+            PlainStatement::RollbackTo("a`b".into()),
+        ),
+        ("XA START X'78',X'',1", PlainStatement::XaStart),
+        ("XA ROLLBACK X'7800',X'',7", PlainStatement::XaRollback(id)),
+        (
+            "# Dummy event replacing event type 160",
+            PlainStatement::Other,
+        ),
         (
             "CREATE DEFINER=`u`@`%` PROCEDURE p() DROP TABLE t",
-            Plain::Other,
+            PlainStatement::Other,
         ),
-        ("SET PASSWORD FOR u = 'x'", Plain::Other),
+        ("SET PASSWORD FOR u = 'x'", PlainStatement::Other),
         ("SET STATEMENT a = (1) FOR DELETE FROM t", dml(&["t"])),
         ("ANALYZE FORMAT=JSON UPDATE t SET a = 1", dml(&["t"])),
         (
@@ -318,8 +327,8 @@ fn statements_are_told_apart() {
             "LOAD DATA INFILE 'into' REPLACE INTO TABLE `t` (a)",
             dml(&["t"]),
         ),
-        ("SELECT `d`.`f`(1)", Plain::Dml { tables: None }),
-        ("MERGE INTO t", Plain::Dml { tables: None }),
+        ("SELECT `d`.`f`(1)", PlainStatement::Dml { tables: None }),
+        ("MERGE INTO t", PlainStatement::Dml { tables: None }),
     ] {
         let found = interpret(
             &query(sql),
@@ -327,7 +336,7 @@ fn statements_are_told_apart() {
             &Catalog::default(),
             &Filter::default(),
         );
-        assert_eq!(found, Meaning::Plain(meaning), "{sql}");
+        assert_eq!(found, QueryMeaning::Plain(meaning), "{sql}");
     }
 }
 
@@ -450,7 +459,7 @@ proptest! {
         let sql = start.to_owned() + &words.join(" ");
         let before = catalog(&[CREATE]);
         let mut catalog = before.clone();
-        if let Meaning::Ddl(ddl) = interpret(&query(&sql), dialect, &catalog, &Filter::default()) {
+        if let QueryMeaning::Ddl(ddl) = interpret(&query(&sql), dialect, &catalog, &Filter::default()) {
             let undos: Vec<_> = ddl.changes.into_iter().map(|it| catalog.apply(it)).collect();
             undos.into_iter().rev().for_each(|undo| catalog.undo(undo));
         }

@@ -112,7 +112,7 @@ impl Account {
                     Err(error) if error.code == TABLE_DENIED => {
                         refused.push(self.grant("SELECT", &quoted))
                     }
-                    // It was dropped meanwhile, or is broken, and either way has no changes.
+                    // The table was dropped meanwhile, or is broken, and either way has no changes.
                     Err(_) => {}
                 }
             }

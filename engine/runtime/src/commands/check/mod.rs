@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use binspool_io::directory::{self, Directory};
 use binspool_io::mysql::Connection;
-use binspool_io::tls::Mode;
+use binspool_io::tls::SslMode;
 use binspool_io::{data_dir, units};
 use binspool_log::storage::{self, Retention};
 use binspool_types::error::Error;
@@ -20,11 +20,11 @@ use rustix::fs::Access;
 use self::findings::Findings;
 use self::grants::Account;
 use self::variables::Variables;
-use super::run::{Options, Plan};
+use super::run::{Plan, RunArgs};
 use crate::settings::Settings;
 use crate::{first_contact, monitor, signals};
 
-pub fn run(options: Options, settings: &Settings) -> Result<(), Error> {
+pub fn run(options: RunArgs, settings: &Settings) -> Result<(), Error> {
     let plan = options.plan(settings)?;
     signals::block_on(async |mut signals| {
         tokio::select! {
@@ -74,7 +74,7 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
     let status = connection.rows(sql).await?.concat();
     let (is_local, mode) = (plan.url.hosts[host].is_loopback(), plan.url.ssl.mode);
     match status.get(1).filter(|version| !version.is_empty()) {
-        Some(version) if mode.verifies() || mode == Mode::Unchosen && !is_local => {
+        Some(version) if mode.verifies() || mode == SslMode::Unchosen && !is_local => {
             findings.ok("TLS", &format!("{version}, with the certificate verified"));
         }
         Some(version) if is_local => findings.ok("TLS", version),

@@ -1,7 +1,7 @@
 //! librdkafka's settings.
 
 use binspool_io::host::Host;
-use binspool_io::tls::Mode;
+use binspool_io::tls::SslMode;
 use binspool_io::url::ServerUrl;
 use rdkafka::ClientConfig;
 
@@ -9,7 +9,7 @@ use rdkafka::ClientConfig;
 pub struct Brokers {
     pub url: ServerUrl,
     /// The URL's, or what takes the place of none.
-    pub mode: Mode,
+    pub mode: SslMode,
     pub sasl: Option<String>,
 }
 
@@ -18,9 +18,9 @@ pub fn config(Brokers { url, mode, sasl }: &Brokers) -> ClientConfig {
     let (mut config, ssl) = (ClientConfig::new(), &url.ssl);
     let hosts: Vec<_> = url.hosts.iter().map(Host::to_string).collect();
     let protocol = match (sasl, mode) {
-        (None, Mode::Disabled) => "plaintext",
+        (None, SslMode::Disabled) => "plaintext",
         (None, _) => "ssl",
-        (Some(_), Mode::Disabled) => "sasl_plaintext",
+        (Some(_), SslMode::Disabled) => "sasl_plaintext",
         (Some(_), _) => "sasl_ssl",
     };
     config
@@ -42,8 +42,8 @@ pub fn config(Brokers { url, mode, sasl }: &Brokers) -> ClientConfig {
                 String::from_utf8_lossy(&url.credentials().password),
             );
     }
-    if *mode != Mode::Disabled {
-        let names = if *mode == Mode::VerifyIdentity {
+    if *mode != SslMode::Disabled {
+        let names = if *mode == SslMode::VerifyIdentity {
             "https"
         } else {
             "none"

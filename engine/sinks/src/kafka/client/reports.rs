@@ -114,7 +114,7 @@ pub fn refused_record(topic: &str, key: Option<&[u8]>, size: usize, error: &Kafk
 
 impl ClientContext for Reports {
     fn error(&self, error: KafkaError, reason: &str) {
-        // These only sum up, or are no failure.
+        // These errors only sum up others, or are no failure.
         if !matches!(
             code(&error),
             Some(Code::AllBrokersDown | Code::PartitionEOF)

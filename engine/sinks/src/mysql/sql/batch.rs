@@ -27,7 +27,7 @@ pub type ChangeId = (u64, u64);
 pub enum ApplyMode {
     /// The target has each row as the source had it, and anything else is drift.
     Exact,
-    /// It may lack rows or hold stale ones, as during a snapshot.
+    /// The target may lack rows or hold stale ones, as during a snapshot.
     Overwrite,
 }
 

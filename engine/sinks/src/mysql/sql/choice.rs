@@ -8,12 +8,12 @@ use super::table::TargetColumn;
 /// Integer keys that ascend without a gap. The server reads their rows as one range, and finds a
 /// row's values by its place.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct OffsetRange {
     pub first: i64,
     pub last: i64,
 }
 
-impl Stretch {
+impl OffsetRange {
     /// Keys stay far from the ends, so that no difference overflows.
     pub fn of(key: &[u8]) -> Option<Self> {
         let key: i64 = str::from_utf8(key).ok()?.parse().ok()?;
@@ -38,7 +38,7 @@ pub fn goes_by_place(column: &TargetColumn) -> bool {
 
 pub fn write_by_place<'a>(
     key: &TargetColumn,
-    stretch: Stretch,
+    stretch: OffsetRange,
     column: &TargetColumn,
     values: impl Iterator<Item = &'a [u8]>,
     sql: &mut Vec<u8>,

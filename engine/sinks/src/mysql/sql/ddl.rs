@@ -1,6 +1,6 @@
 //! What the target must run for a statement of the source.
 
-use binspool_mysql::sql::{Parser, Session, TokenKind, quote_name, quote_table};
+use binspool_mysql::sql::{Parser, SqlContext, TokenKind, quote_name, quote_table};
 use binspool_types::change::{Statement, StatementKind, Unlogged};
 use binspool_types::definition::{Dialect, fold_case};
 use binspool_types::error::Error;
@@ -16,7 +16,7 @@ pub enum DdlPlan {
     Repeatable(String),
     /// Running it changes the definitions of what it names, or else running it again does no harm.
     Once(String),
-    /// It leaves no trace in any definition, and running it again would undo it.
+    /// The statement leaves no trace in any definition, and running it again would undo it.
     Traceless(String),
     Rename(Vec<[TableName; 2]>),
     /// The table starts to be copied again.
@@ -66,22 +66,22 @@ impl DdlPlan {
     }
 }
 
-fn session(statement: &Statement, version: ServerVersion) -> Session<'_> {
+fn session(statement: &Statement, version: ServerVersion) -> SqlContext<'_> {
     let dialect = Dialect {
         version,
         lower_case_table_names: 0,
     };
-    Session {
+    SqlContext {
         sql_mode: statement.sql_mode,
         printed: false,
-        ..Session::of_printout(&statement.default_db, dialect)
+        ..SqlContext::of_printout(&statement.default_db, dialect)
     }
 }
 
 fn rename(
     statement: &Statement,
     renames: &Renames,
-    session: &Session<'_>,
+    session: &SqlContext<'_>,
     exists: &mut dyn FnMut(&TableName) -> Result<bool, Error>,
 ) -> Result<DdlPlan, Error> {
     if statement.schema.tables.is_empty() {
@@ -107,8 +107,8 @@ fn rename(
 }
 
 /// The statement with the target's name for each database that it names.
-fn renamed(statement: &Statement, renames: &Renames, session: &Session<'_>) -> String {
-    // So MySQL logs the first half of a `CREATE TABLE ... SELECT`, which only a replica could go on from.
+fn renamed(statement: &Statement, renames: &Renames, session: &SqlContext<'_>) -> String {
+    // This is how MySQL logs the first half of a `CREATE TABLE ... SELECT`, which only a replica could go on from.
     let text = statement.sql.trim_end_matches(" START TRANSACTION");
     let mut parser = Parser::new(text.as_bytes(), session);
     let (mut result, mut copied, mut follows_dot) = (String::new(), 0, false);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use binspool_types::row::Encoding;
 use binspool_types::value::{Result, Side};
 
-use super::choice::{Stretch, goes_by_place, write_by_key, write_by_place};
+use super::choice::{OffsetRange, goes_by_place, write_by_key, write_by_place};
 use super::row::{SqlRow, put};
 use super::table::{TargetColumn, TargetTable};
 
@@ -34,7 +34,7 @@ pub struct StatementShape {
     pub side: Side,
     /// Indexes into the table's columns: those that get a value.
     pub assigned: Vec<usize>,
-    /// Those whose old value the target must have.
+    /// The columns whose old value the target must have.
     pub compared: Vec<usize>,
     /// Whether the target must find each row.
     pub is_counted: bool,
@@ -51,7 +51,7 @@ pub struct RowGroup {
     pieces: Vec<Range<usize>>,
     keys: BTreeSet<Vec<u8>>,
     /// The keys, if they have no gap.
-    stretch: Option<Stretch>,
+    stretch: Option<OffsetRange>,
 }
 
 impl RowGroup {
@@ -100,7 +100,7 @@ impl RowGroup {
             write_condition(table, row, Side::First, text)?;
         } else {
             row.write(Side::First, table.columns[table.key[0]].index, text)?;
-            let own = Stretch::of(&text[start..]).filter(|_| table.has_integer_key);
+            let own = OffsetRange::of(&text[start..]).filter(|_| table.has_integer_key);
             let stretch = match self.rows {
                 0 => own,
                 _ => self
@@ -156,7 +156,7 @@ impl RowGroup {
         put(sql, [" WHERE "]);
         if shape.is_alone {
             sql.extend_from_slice(self.piece(0, 0));
-        } else if let Some(Stretch { first, last }) = self.stretch {
+        } else if let Some(OffsetRange { first, last }) = self.stretch {
             put(
                 sql,
                 [name(table.key[0]), &format!(" BETWEEN {first} AND {last}")],

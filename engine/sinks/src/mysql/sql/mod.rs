@@ -15,4 +15,4 @@ pub use ddl::DdlPlan;
 pub use events::event_setup;
 pub use renames::Renames;
 pub use settings::{required_settings, wished_settings};
-pub use table::{Described, DescribedColumn, TargetTable, create_table};
+pub use table::{DescribedColumn, DescribedTable, TargetTable, create_table};

@@ -11,14 +11,14 @@ use super::events::EventTable;
 
 /// From the target's `information_schema`.
 #[derive(Debug, Default)]
-pub struct Described {
+pub struct DescribedTable {
     pub columns: Vec<DescribedColumn>,
     /// The columns of each unique key. An expression has an empty name.
     pub unique_keys: Vec<Vec<String>>,
     /// The columns that foreign keys point to, and whether a change there changes other rows.
     pub referenced: Vec<(String, bool)>,
     pub deletes_cascade: bool,
-    /// It is InnoDB, which reports a duplicate in an event. With a primary key and no index on an
+    /// The table is InnoDB, which reports a duplicate in an event. With a primary key and no index on an
     /// expression, it has no hidden column either.
     pub suits_events: bool,
 }
@@ -27,7 +27,7 @@ pub struct Described {
 pub struct DescribedColumn {
     pub name: String,
     pub declared: String,
-    /// Its place in the table, from 0.
+    /// The column's index in the table, from 0.
     pub index: usize,
     /// `None` for a character set that binspool does not know.
     pub charset: Option<Charset>,
@@ -35,14 +35,14 @@ pub struct DescribedColumn {
     /// After the point, in a decimal or a time.
     pub digits: Option<u8>,
     pub is_generated: bool,
-    /// It has `ON UPDATE CURRENT_TIMESTAMP`.
+    /// The column has `ON UPDATE CURRENT_TIMESTAMP`.
     pub sets_itself: bool,
 }
 
 #[derive(Debug)]
 pub struct TargetTable {
     pub layout: TableLayout,
-    /// Its name on the target.
+    /// The table's name on the target.
     pub name: TableName,
     pub(super) quoted: String,
     /// The columns that the output names.
@@ -60,7 +60,7 @@ pub struct TargetTable {
 
 #[derive(Debug)]
 pub(super) struct TargetColumn {
-    /// Its place in the layout.
+    /// The column's index in the layout.
     pub index: usize,
     pub quoted: String,
     pub encoding: Encoding,
@@ -92,7 +92,11 @@ impl TargetTable {
         }
     }
 
-    pub fn new(layout: &TableLayout, name: TableName, target: &Described) -> Result<Self, Error> {
+    pub fn new(
+        layout: &TableLayout,
+        name: TableName,
+        target: &DescribedTable,
+    ) -> Result<Self, Error> {
         let differs = |what: String| {
             Error::needs_person(
                 format!("the table {name} differs from the source's: {what}"),

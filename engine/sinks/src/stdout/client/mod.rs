@@ -11,7 +11,7 @@ mod render_pool;
 use std::io;
 use std::time::{Duration, Instant};
 
-use binspool_formats::{Destination, Encoder, Options, encoder};
+use binspool_formats::{Destination, Encoder, EncoderOptions, encoder};
 use binspool_io::cursor_file::CursorFile;
 use binspool_io::flag::Flag;
 use binspool_io::report;
@@ -39,7 +39,7 @@ pub struct StandardOutput {
 
 impl StandardOutput {
     /// `stop` is set at a signal.
-    pub fn new(format: &Options, stop: Flag) -> Result<Self, Error> {
+    pub fn new(format: &EncoderOptions, stop: Flag) -> Result<Self, Error> {
         Ok(Self {
             stdout: raw_stdout()?,
             out: Output::new(Box::new(raw_stdout()?), BUFFER_SIZE),

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{mem, panic, thread};
 
-use binspool_formats::{Destination, Encoder, Options, encoder};
+use binspool_formats::{Destination, Encoder, EncoderOptions, encoder};
 use binspool_io::stdout::Stdout;
 use binspool_log::read::{Entry, RowBatch};
 use binspool_types::error::{ChangeError, Error};
@@ -23,7 +23,7 @@ const WORTH_A_BATCH: usize = 1 << 10;
 
 pub struct RenderPool {
     shared: Arc<PoolShared>,
-    options: Options,
+    options: EncoderOptions,
     size: usize,
     started: usize,
     filling: RowBatch,
@@ -53,7 +53,7 @@ struct PoolState {
 
 impl RenderPool {
     /// `None` on a single core, and for a format that needs rows in order. The threads start when there is work for them.
-    pub fn new(output: Stdout, options: &Options) -> Option<Self> {
+    pub fn new(output: Stdout, options: &EncoderOptions) -> Option<Self> {
         let size = thread::available_parallelism().map_or(1, usize::from);
         (size > 1 && encoder(options).is_stateless()).then(|| Self {
             shared: Arc::new(PoolShared {
@@ -168,10 +168,10 @@ impl PoolShared {
         state.waiting.pop_front().filter(|_| !state.is_over)
     }
 
-    fn work(&self, options: Options) {
+    fn work(&self, options: EncoderOptions) {
         let (number, mut encoder, mut buffers) =
             (Cell::new(0), encoder(&options), RowBuffers::default());
-        let mut out = Output::new(Box::new(InTurn(self, &number)), BUFFER_SIZE);
+        let mut out = Output::new(Box::new(OrderedOutput(self, &number)), BUFFER_SIZE);
         while let Some((next, mut batch)) = self.next_batch() {
             number.set(next);
             // The others would wait for this turn for ever.
@@ -206,9 +206,9 @@ fn render(
 }
 
 /// The output, for the batch with this number.
-struct InTurn<'a>(&'a PoolShared, &'a Cell<u64>);
+struct OrderedOutput<'a>(&'a PoolShared, &'a Cell<u64>);
 
-impl Write for InTurn<'_> {
+impl Write for OrderedOutput<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.wait_for_turn(self.1.get()).is_over {
             return Err(io::ErrorKind::BrokenPipe.into());

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::path::{self, Leg};
 use super::{Container, JsonValue};
 use crate::error::Error;
-use crate::value::source::{Source, Span};
+use crate::value::source::{RowSource, Span};
 use crate::value::{Result, malformed};
 
 /// The memory that one cell's edits may take.
@@ -41,7 +41,7 @@ enum Diff {
 }
 
 /// The index of the member that a leg names, or else the index at which it would be inserted.
-type Place = std::result::Result<u64, u64>;
+type MemberSearch = std::result::Result<u64, u64>;
 
 struct Editor<'a, S> {
     source: &'a mut S,
@@ -49,15 +49,15 @@ struct Editor<'a, S> {
 }
 
 /// One diff as the binlog has it.
-pub struct Stored {
+pub struct StoredDiff {
     pub path: Span,
     /// `None` removes what is there.
     pub value: Option<Span>,
     pub inserts: bool,
 }
 
-impl Stored {
-    pub fn take(source: &mut impl Source, diffs: &mut Span) -> Result<Self> {
+impl StoredDiff {
+    pub fn take(source: &mut impl RowSource, diffs: &mut Span) -> Result<Self> {
         let operation = diffs.uint(source, 1)?;
         let mut sized = || {
             let length = diffs.packed(source)?;
@@ -77,18 +77,18 @@ impl Stored {
     }
 }
 
-pub fn apply(source: &mut impl Source, document: Span, mut diffs: Span) -> Result<Node> {
+pub fn apply(source: &mut impl RowSource, document: Span, mut diffs: Span) -> Result<Node> {
     let mut root = Node::Stored(JsonValue::document(source, document)?);
     let mut editor = Editor {
         source,
         budget: BUDGET,
     };
     while diffs.len > 0 {
-        let Stored {
+        let StoredDiff {
             path,
             value,
             inserts,
-        } = Stored::take(editor.source, &mut diffs)?;
+        } = StoredDiff::take(editor.source, &mut diffs)?;
         let diff = match value
             .map(|it| JsonValue::document(editor.source, it))
             .transpose()?
@@ -106,7 +106,7 @@ pub fn apply(source: &mut impl Source, document: Span, mut diffs: Span) -> Resul
     Ok(root)
 }
 
-impl<S: Source> Editor<'_, S> {
+impl<S: RowSource> Editor<'_, S> {
     fn spend(&mut self, bytes: u64) -> Result {
         self.budget = self.budget.checked_sub(bytes).ok_or_else(|| {
             Error::needs_person(
@@ -181,7 +181,7 @@ impl<S: Source> Editor<'_, S> {
     }
 
     /// Keys are sorted by length, then by bytes.
-    fn find_key(&mut self, edited: &Edited, key: &str) -> Result<Place> {
+    fn find_key(&mut self, edited: &Edited, key: &str) -> Result<MemberSearch> {
         let (mut low, mut high) = (0, edited.count());
         while low < high {
             let middle = low.midpoint(high);

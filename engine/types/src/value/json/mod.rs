@@ -3,7 +3,7 @@
 pub mod edit;
 mod path;
 
-use super::source::{Source, Span};
+use super::source::{RowSource, Span};
 use super::{Result, malformed};
 
 /// The server allows 100 levels. The limit keeps recursion over damaged bytes shallow.
@@ -35,7 +35,7 @@ pub struct Container {
 }
 
 impl JsonValue {
-    pub fn document(source: &mut impl Source, mut span: Span) -> Result<Self> {
+    pub fn document(source: &mut impl RowSource, mut span: Span) -> Result<Self> {
         // What a NOT NULL column holds when it was given no value.
         if span.len == 0 {
             return Ok(Self::Null);
@@ -45,7 +45,7 @@ impl JsonValue {
     }
 
     #[inline]
-    fn read(source: &mut impl Source, kind: u64, mut span: Span) -> Result<Self> {
+    fn read(source: &mut impl RowSource, kind: u64, mut span: Span) -> Result<Self> {
         Ok(match kind {
             0..=3 => Self::Container(Container::read(source, kind, span)?),
             LITERAL => match span.uint(source, 1)? {
@@ -76,7 +76,7 @@ impl JsonValue {
 
 impl Container {
     #[inline]
-    fn read(source: &mut impl Source, kind: u64, mut span: Span) -> Result<Self> {
+    fn read(source: &mut impl RowSource, kind: u64, mut span: Span) -> Result<Self> {
         let width = 2 << (kind & 1);
         let mut header = span;
         let count = header.uint(source, width)?;
@@ -99,14 +99,14 @@ impl Container {
     }
 
     #[inline]
-    pub fn key(&self, source: &mut impl Source, index: u64) -> Result<Span> {
+    pub fn key(&self, source: &mut impl RowSource, index: u64) -> Result<Span> {
         let mut entry = self.span.skip(self.key_entry(index))?;
         let offset = entry.uint(source, self.width)?;
         self.span.skip(offset)?.take(entry.uint(source, 2)?)
     }
 
     #[inline]
-    pub fn value(&self, source: &mut impl Source, index: u64) -> Result<JsonValue> {
+    pub fn value(&self, source: &mut impl RowSource, index: u64) -> Result<JsonValue> {
         let mut entry = self.span.skip(self.value_entry(index))?;
         let kind = entry.uint(source, 1)?;
         let inlined = matches!((kind, self.width), (LITERAL..=6, _) | (7 | 8, 4));
@@ -129,7 +129,7 @@ impl Container {
 
 /// Bytes behind a length of seven bits a byte.
 #[inline]
-fn sized(source: &mut impl Source, mut span: Span) -> Result<Span> {
+fn sized(source: &mut impl RowSource, mut span: Span) -> Result<Span> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
         let byte = span.uint(source, 1)?;

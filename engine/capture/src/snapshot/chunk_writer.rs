@@ -1,0 +1,109 @@
+//! Writes a chunk's rows. A chunk has the log's tail while its rows arrive, then waits in the log
+//! like a prepared transaction until the binlog has caught up with it.
+
+use binspool_log::storage::{Address, Effects, LogWriter, RecordKind, Tail, columns};
+use binspool_mysql::binlog::{Origin, RowsStart};
+use binspool_mysql::schema::CopyPlan;
+use binspool_mysql::stream_error::StreamError;
+use binspool_types::error::Malformed;
+use binspool_types::row::RowOp;
+
+use super::records;
+use crate::spool::{RowGuard, RowProblem, RowSpool, Spool};
+
+#[derive(Default)]
+pub(super) struct ChunkWriter {
+    owner: TailOwner,
+    rows: RowSpool,
+    guard: RowGuard,
+}
+
+/// Who may append to the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum TailOwner {
+    #[default]
+    Binlog,
+    /// The binlog pauses at the end of its open transaction.
+    Requested,
+    Chunk {
+        start: Tail,
+        begin: Address,
+    },
+}
+
+impl ChunkWriter {
+    #[inline]
+    pub fn wants_tail(&self) -> bool {
+        self.owner != TailOwner::Binlog
+    }
+
+    pub fn request_tail(&mut self) {
+        if self.owner == TailOwner::Binlog {
+            self.owner = TailOwner::Requested;
+        }
+    }
+
+    /// Takes back a chunk whose rows have not all come.
+    pub fn release_tail(&mut self, log: &mut LogWriter) {
+        if let TailOwner::Chunk { start, .. } = std::mem::take(&mut self.owner) {
+            self.rows.skip();
+            log.rewind(start);
+        }
+    }
+
+    /// Appends rows in the binlog's encoding, with the columns in `present`.
+    pub fn push(
+        &mut self,
+        spool: &mut Spool,
+        plan: &CopyPlan,
+        present: &[u8],
+        server_id: u32,
+        rows: &[u8],
+    ) -> Result<(), StreamError> {
+        let layout = &plan.layout;
+        if self.owner == TailOwner::Requested {
+            let start = spool.log.tail();
+            let begin = records::begin_copy(spool, server_id);
+            self.owner = TailOwner::Chunk { start, begin };
+            let table = spool
+                .log
+                .put_record(RecordKind::Columns, &columns::encode(layout));
+            let head = RowsStart {
+                op: RowOp::Read,
+                table_id: 0,
+                ends_statement: true,
+                skips_cascades: false,
+                column_count: layout.columns.len(),
+                first_columns: present,
+                second_columns: &[],
+            };
+            let mut origin = Origin {
+                offset: records::place(spool).offset,
+                ..Origin::default()
+            };
+            origin.header.timestamp = records::now(spool);
+            let (name, outline) = (&layout.name, layout.outline());
+            self.rows
+                .start([&name.db, &name.table], &outline, table, &head, &origin);
+            self.guard.start(&outline, &plan.doubts, &head);
+        }
+        if let Some(RowProblem::DoubtfulLabel(why)) = self.guard.push(rows)? {
+            return Err(StreamError::UnknownTable(
+                Box::new(layout.name.clone()),
+                why,
+            ));
+        }
+        Ok(self.rows.push(rows, &mut spool.log)?)
+    }
+
+    /// All of the chunk's rows have come, if there were any. The binlog goes on.
+    pub fn close(&mut self, spool: &mut Spool) -> Result<(), Malformed> {
+        if let TailOwner::Chunk { begin, .. } = self.owner {
+            self.rows.finish(&mut spool.log)?;
+            spool.log.waiting_chunk = Some(begin);
+            records::commit_copy(spool, 0, Effects::default());
+        }
+        self.owner = TailOwner::Binlog;
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! What the snapshotter may change while it runs. The binlog does not advance meanwhile.
+
+use binspool_log::storage::CopyChange;
+
+use super::chunk_writer::ChunkWriter;
+use super::queue::{Request, SnapshotQueue};
+use super::records;
+use super::watch::Watch;
+use crate::spool::Spool;
+
+pub struct SnapshotContext<'a> {
+    pub(super) spool: &'a mut Spool,
+    pub(super) queue: &'a mut SnapshotQueue,
+    pub(super) watch: &'a mut Watch,
+    pub(super) chunk: &'a mut ChunkWriter,
+    pub(super) is_between_transactions: bool,
+}
+
+impl SnapshotContext<'_> {
+    pub fn add_requests(&mut self, requests: &[Request]) {
+        let taken = self.spool.log.state.copies.last_request;
+        self.queue.requests = requests
+            .iter()
+            .filter(|it| it.number > taken)
+            .cloned()
+            .collect();
+    }
+
+    /// The log is about to miss the changes of tables that are no longer captured.
+    pub fn forget_uncaptured(&mut self) {
+        let tables = self.spool.log.state.copies.tables();
+        let uncaptured = tables.filter(|table| !self.spool.policy.filter.captures(table));
+        let changes: Vec<_> = uncaptured.cloned().map(CopyChange::Forgotten).collect();
+        if !changes.is_empty() && self.is_between_transactions {
+            records::change_copies(self.appendable(), changes);
+        }
+    }
+
+    /// Asks the binlog to pause after its open transaction, and says whether it has.
+    pub(super) fn acquire_tail(&mut self) -> bool {
+        self.chunk.request_tail();
+        self.has_tail()
+    }
+
+    pub(super) fn has_tail(&self) -> bool {
+        self.chunk.wants_tail() && self.is_between_transactions && self.spool.log.has_room()
+    }
+
+    /// Lets the binlog go on, and takes back a chunk whose rows have not all come.
+    pub(super) fn release_tail(&mut self) {
+        self.chunk.release_tail(&mut self.spool.log);
+    }
+
+    /// The log, to commit a snapshot's records to.
+    pub(super) fn appendable(&mut self) -> &mut Spool {
+        assert!(
+            self.is_between_transactions,
+            "a snapshot commits only between transactions"
+        );
+        self.spool
+    }
+}

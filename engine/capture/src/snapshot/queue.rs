@@ -1,0 +1,88 @@
+//! Which tables are still to be copied.
+
+use std::collections::BTreeSet;
+
+use binspool_log::storage::Copying;
+use binspool_mysql::schema::{Ddl, TableList};
+use binspool_types::row::TableName;
+use serde::{Deserialize, Serialize};
+
+use crate::spool::Spool;
+
+/// One `binspool resnapshot`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// Rises with each request, so that the log records each once.
+    pub number: u64,
+    pub tables: Vec<TableName>,
+}
+
+/// All of this follows from the log and the options, so it need not survive a crash.
+#[derive(Debug, Default)]
+pub(super) struct SnapshotQueue {
+    /// Whether the server has been asked for its tables.
+    pub is_listed: bool,
+    /// The tables that `--snapshot` may have yet to copy.
+    pub waiting: BTreeSet<TableName>,
+    /// The requests that the log has not recorded yet, oldest first.
+    pub requests: Vec<Request>,
+    /// How far the server's list of tables has been read.
+    pub list: TableList,
+    /// The table that is being copied, or is about to be.
+    pub next: Option<TableName>,
+    /// Counts the DDL that may have been about `next`. A task compares it at its start and its end.
+    pub ddl_count: u64,
+    /// DDL may have outdated what the server has said of the table that is being copied.
+    pub is_redefined: bool,
+    /// The table that schema discovery last ran for, and `ddl_count` at that time.
+    discovered: Option<(TableName, u64)>,
+}
+
+impl SnapshotQueue {
+    #[inline]
+    pub fn has_work(&self, spool: &Spool) -> bool {
+        spool.policy.copies.is_some() && !self.is_listed
+            || !self.waiting.is_empty()
+            || !self.requests.is_empty()
+            || !spool.log.state.copies.requested.is_empty()
+            || active_copy(spool).is_some()
+    }
+
+    /// False if schema discovery has run for this table already, with no DDL on it since.
+    pub fn first_discovery_for(&mut self, table: &TableName) -> bool {
+        let discovery = Some((table.clone(), self.ddl_count));
+        std::mem::replace(&mut self.discovered, discovery.clone()) != discovery
+    }
+
+    /// Queues the tables that a statement has made, and drops those that it has removed.
+    pub fn follow_ddl(&mut self, ddl: &Ddl, spool: &Spool) {
+        for table in &ddl.tables {
+            let is_wanted = spool
+                .policy
+                .copies
+                .as_ref()
+                .is_some_and(|it| it.captures(table));
+            if is_wanted && spool.log.state.catalog.names(table) {
+                self.waiting.insert(table.clone());
+            } else {
+                self.waiting.remove(table);
+            }
+        }
+    }
+}
+
+/// Whether `--snapshot` covers this table, and has not copied it yet.
+pub(super) fn wants_copy_of(spool: &Spool, table: &TableName) -> bool {
+    spool
+        .policy
+        .copies
+        .as_ref()
+        .is_some_and(|it| it.captures(table))
+        && !spool.log.state.copies.done.contains(table)
+}
+
+/// The copy under way, unless it is that of a `--snapshot` that is no longer given.
+pub(super) fn active_copy(spool: &Spool) -> Option<&Copying> {
+    let current = spool.log.state.copies.current.as_ref();
+    current.filter(|it| it.is_marked || wants_copy_of(spool, &it.table))
+}

@@ -1,0 +1,22 @@
+//! What each sink says of itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::Incident;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SinkState {
+    Connecting,
+    Delivering,
+    Retrying,
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkView {
+    pub name: String,
+    pub state: SinkState,
+    pub failures: u64,
+    pub last_error: Option<Incident>,
+}
