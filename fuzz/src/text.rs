@@ -94,7 +94,7 @@ fn dump(text: &[u8], dialect: Dialect) -> bool {
         return false;
     };
     assert_storable(&given);
-    assert_storable(&Catalog::default().missing_from(&given));
+    assert_storable(&Catalog::default().missing_from(&given, &Filter::default()));
     knows_a_table(&given)
 }
 

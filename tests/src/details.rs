@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binspool_types::charset::Charset;
+use binspool_types::charset::{Charset, Collation};
 use binspool_types::definition::{
     DefaultValue, Generated, IndexKind, Literal, ReferenceAction, SearchKind, Table,
 };
@@ -14,6 +14,8 @@ type Rows = Vec<Vec<Option<String>>>;
 
 /// What the server says of one table at one time.
 pub struct ServerDetails {
+    /// `old_mode` may have made `utf8` mean utf8mb4, which no binlog shows.
+    pub may_have_wide_utf8: bool,
     name: TableName,
     collation: Option<String>,
     columns: Vec<ServerColumn>,
@@ -50,7 +52,7 @@ impl ServerDetails {
         let parts = select(
             "index_name, non_unique, index_type, column_name, sub_part, collation",
             "statistics",
-            "ORDER BY index_name, seq_in_index",
+            "ORDER BY CAST(index_name AS BINARY), seq_in_index",
         );
         let keys = select(
             "constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name",
@@ -104,6 +106,9 @@ impl ServerDetails {
         let column = |(row, shown): (&Vec<Option<String>>, Vec<Option<String>>)| ServerColumn {
             declared: match &row[1] {
                 Some(charset) => format!("{} CHARACTER SET {charset}", text(&row[0])),
+                None if text(&row[0]).ends_with("')") => {
+                    format!("{} CHARACTER SET binary", text(&row[0]))
+                }
                 None => text(&row[0]).to_owned(),
             },
             collation: row[2].clone(),
@@ -112,6 +117,7 @@ impl ServerDetails {
             updates_itself: text(&row[3]).to_lowercase().contains("on update"),
         };
         Self {
+            may_have_wide_utf8: false,
             name: name.clone(),
             collation,
             indexes: indexes.collect(),
@@ -120,13 +126,19 @@ impl ServerDetails {
         }
     }
 
+    pub fn has_foreign_keys(&self) -> bool {
+        !self.foreign_keys.is_empty()
+    }
+
     /// Returns how many defaults it has compared, or the first difference.
     pub fn compare(&self, table: &Table, probe: &mut DefaultProbe) -> Result<usize, String> {
         let name = &self.name;
-        let renamed =
-            |it: &Option<String>| it.as_ref().map(|it| it.replacen("utf8_", "utf8mb3_", 1));
-        let own =
-            |it: Option<binspool_types::charset::Collation>| it.map(|it| it.name().to_owned());
+        let plain = |name: &str| match self.may_have_wide_utf8 {
+            true => name.replacen("utf8mb3_", "utf8mb4_", 1),
+            false => name.replacen("utf8_", "utf8mb3_", 1),
+        };
+        let renamed = |it: &Option<String>| it.as_deref().map(plain);
+        let own = |it: Option<Collation>| it.map(|it| plain(it.name()));
         agree(&format!("{name} is detailed"), table.is_detailed, true)?;
         agree(
             &format!("the collation of {name}"),

@@ -155,7 +155,7 @@ impl Decoder {
                 .log
                 .state
                 .catalog
-                .missing_from(&given)
+                .missing_from(&given, &self.assembler.spool().policy.filter)
         });
         let start = Position {
             file: self.name.clone(),

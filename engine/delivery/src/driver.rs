@@ -133,6 +133,21 @@ impl SinkDriver {
         })
     }
 
+    /// Like [`close`](Self::close), but not after a failure: a sink that goes by number first learns how
+    /// far the reader has come.
+    pub fn stop(&mut self, now: Duration, log: &mut dyn Disk) -> Result<(), Error> {
+        let committed = match (&mut self.connection, &self.writer) {
+            (
+                Some(Connected {
+                    reader, transfer, ..
+                }),
+                None,
+            ) => transfer.commit_if_moved(reader, now),
+            _ => Ok(()),
+        };
+        committed.and(self.close(log))
+    }
+
     /// Ends the sink's session. A later turn starts another.
     pub fn close(&mut self, log: &mut dyn Disk) -> Result<(), Error> {
         self.save_cursor(log);
@@ -164,7 +179,7 @@ impl SinkDriver {
             )?),
             ReadStep::Reopen => {
                 log.close_files();
-                return self.close(log).map(|()| DriverStep::Worked);
+                return self.stop(now, log).map(|()| DriverStep::Worked);
             }
         };
         if connection.transfer.is_healthy(turn != DriverStep::Worked) {
@@ -236,6 +251,7 @@ impl Connected {
         let mut handled = 0_u64;
         while handled < config.turn_size {
             if matches!(goal, DriverGoal::Before(end) if reader.next_txn() >= end)
+                && reader.is_between_transactions()
                 && transfer.has_resumed()
                 && !transfer.is_ahead()
             {

@@ -111,7 +111,21 @@ impl Transfer {
 
     #[inline]
     pub fn commit_if_due(&mut self, reader: &Reader, now: Duration) -> Result<(), Error> {
-        if reader.is_between_transactions() && self.is_due(now) {
+        if !reader.is_between_transactions() {
+            Ok(())
+        } else if self.is_due(now) {
+            self.commit(reader, now)
+        } else if self.written_at.is_none() && now >= self.committed_at + BATCH_TIME {
+            // A backlog that the filters leave out must not hold the log's history either.
+            self.commit_if_moved(reader, now)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn commit_if_moved(&mut self, reader: &Reader, now: Duration) -> Result<(), Error> {
+        let has_moved = reader.next_txn() > self.committed.txn;
+        if has_moved && reader.is_between_transactions() && self.has_resumed() && !self.is_ahead() {
             self.commit(reader, now)?;
         }
         Ok(())

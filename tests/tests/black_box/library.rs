@@ -180,6 +180,8 @@ fn a_consumer_goes_on_after_what_it_has_acknowledged() {
     assert_eq!(changes(&mut follower), ["Update Int(2) Int(3)"]);
     let truncate = next(&mut follower).unwrap();
     assert_eq!(changes(&mut follower), ["Truncate TRUNCATE t"]);
+    let again = follower.for_each_change(|_| Ok::<_, Error>(()));
+    assert!(again.unwrap_err().to_string().contains("next_transaction"));
     follower.ack(&truncate).unwrap();
     assert_eq!(next(&mut follower), None);
 
@@ -258,6 +260,68 @@ fn a_sink_gets_each_row_once_though_its_commits_fail() {
             .stdout
             .contains("own")
     );
+}
+
+/// Lets the log grow once, after the runner has looked at its end.
+struct Overtaken {
+    grow: Option<Box<dyn FnOnce()>>,
+    checkpoint: Option<String>,
+    written: usize,
+    commits: Vec<usize>,
+}
+
+impl Sink for Overtaken {
+    fn recover(&mut self) -> Result<Option<String>, Error> {
+        self.grow.take().into_iter().for_each(|grow| grow());
+        Ok(self.checkpoint.clone())
+    }
+
+    fn write(&mut self, _: &Transaction, _: Change<'_>) -> Result<(), Error> {
+        self.written += 1;
+        Ok(())
+    }
+
+    fn commit(&mut self, checkpoint: &str) -> Result<(), Error> {
+        self.commits.push(std::mem::take(&mut self.written));
+        self.checkpoint = Some(checkpoint.to_owned());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_transaction_that_comes_while_a_sink_resumes_is_committed_whole() {
+    let server = Server::shared(Version::selected()[0]);
+    let capture = captured(
+        &server,
+        &[],
+        "CREATE TABLE t (id INT); CREATE TABLE u (id INT)",
+    );
+    let dir = capture.dir();
+    let open = |grow, checkpoint| {
+        let sink = Overtaken {
+            grow,
+            checkpoint,
+            written: 0,
+            commits: Vec::new(),
+        };
+        let mut runner = SinkRunner::open(&dir, "own", sink).unwrap();
+        runner.catch_up().unwrap();
+        runner
+    };
+    let checkpoint = open(None, None).sink().checkpoint.clone();
+    server.execute(
+        "BEGIN; INSERT lib.t VALUES (1); INSERT lib.u VALUES (2); INSERT lib.t VALUES (3); COMMIT",
+    );
+    let mut run = capture.command("run", &["--until", "end"]);
+    let mut runner = open(
+        Some(Box::new(move || {
+            drop(Process::spawn(&mut run).finish().success())
+        })),
+        checkpoint,
+    );
+    runner.catch_up().unwrap();
+    runner.sink().commits.retain(|&rows| rows > 0);
+    assert_eq!(runner.sink().commits, [3]);
 }
 
 #[test]

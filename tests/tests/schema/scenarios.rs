@@ -163,7 +163,7 @@ fn a_label_is_never_silently_a_question_mark() {
         let mended =
             r"USE d; CREATE TABLE t (e ENUM('a😀', 'b\?', 'c'), s SET('x', '🎉')) CHARSET utf8mb4";
         let mended = load_dump(mended.as_bytes(), follower.dialect).unwrap();
-        for change in follower.catalog.missing_from(&mended) {
+        for change in follower.catalog.missing_from(&mended, &Filter::default()) {
             follower.catalog.apply(change);
         }
         follower.run(insert);
@@ -265,10 +265,13 @@ fn ddl_that_missed_the_binlog_is_noticed() {
             assert!(why_unknown(follower).contains(complaint), "{change}");
         }
         let today = discover_schema(&mut follower.session, follower.dialect);
-        assert_eq!(follower.catalog.missing_from(&today), []);
+        assert_eq!(
+            follower.catalog.missing_from(&today, &Filter::default()),
+            []
+        );
         let distrust = (follower.catalog).distrust(&name("d", "t"), follower.dialect, "it differs");
         follower.catalog.apply(distrust);
-        for change in follower.catalog.missing_from(&today) {
+        for change in follower.catalog.missing_from(&today, &Filter::default()) {
             follower.catalog.apply(change);
         }
         assert_eq!(follower.check(), Ok(()));

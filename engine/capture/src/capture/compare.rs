@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use binspool_mysql::binlog::table_map::MapParts;
-use binspool_mysql::binlog::{Event, Handler, Origin, kind};
+use binspool_mysql::binlog::{Event, Handler, Origin, RowsSigner, kind};
 use binspool_mysql::position::{Fingerprint, Position, SignedTransaction};
-use binspool_mysql::signature::{RowsSigner, Signature};
+use binspool_mysql::signature::Signature;
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::gtid::{Gtid, GtidSet};
 use binspool_types::server::ServerVersion;

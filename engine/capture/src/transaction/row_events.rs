@@ -1,8 +1,7 @@
 //! Rows events: finds each one's table, and passes its rows to the log and to the snapshot's watch.
 
-use binspool_mysql::binlog::{Origin, RowsStart};
+use binspool_mysql::binlog::{Origin, RowsSigner, RowsStart};
 use binspool_mysql::schema::Fallback;
-use binspool_mysql::signature::RowsSigner;
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Malformed;
 

@@ -1,6 +1,7 @@
 //! The open transaction's signature, which tells it from another one with the same GTID.
 
-use binspool_mysql::signature::{RowsSigner, Signature};
+use binspool_mysql::binlog::RowsSigner;
+use binspool_mysql::signature::Signature;
 
 #[derive(Default)]
 pub(super) struct Signing {

@@ -9,6 +9,7 @@ mod header;
 mod payload;
 pub mod query;
 mod rows;
+mod signer;
 mod stream;
 pub mod table_map;
 
@@ -16,4 +17,5 @@ pub use body::Sizes;
 pub use event::{Event, Handler, Origin};
 pub use header::{CHECKSUM_SIZE, HEADER_SIZE, Header, kind};
 pub use rows::RowsStart;
+pub use signer::RowsSigner;
 pub use stream::EventStream;

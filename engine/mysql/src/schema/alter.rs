@@ -46,7 +46,7 @@ pub(super) fn alter(
     for action in actions {
         match action {
             AlterAction::DefaultCharset(choice) => default = Some(join(default, *choice)),
-            AlterAction::ConvertTo(choice) => conversion = Some(*choice),
+            AlterAction::ConvertTo(choice) => conversion = Some(join(conversion, *choice)),
             AlterAction::SystemVersioning(on) => new.system_versioned = *on,
             AlterAction::Engine(engine) => {
                 new.engine = (engine != "innodb").then(|| engine.as_str().into())
@@ -100,7 +100,7 @@ pub(super) fn alter(
             .find(|next| next.was.is_some_and(|was| same_name(was, old)))
             .map(|next| &*next.column.name)
     };
-    foreign_keys::carry_over(name, old, actions, renamed, &mut new)?;
+    foreign_keys::carry_over(name, old, actions, renamed, &mut new);
     let positions: BTreeMap<_, _> = old.columns.iter().map(|it| &*it.name).zip(0..).collect();
     let sources = successors.iter().map(|next| {
         (
@@ -229,17 +229,6 @@ fn successors<'a>(
                 let position = formerly(&next, column).ok_or_else(|| lacks(column))?;
                 next[position].column.invisible = *invisible;
             }
-            AlterAction::SetDefault {
-                column,
-                value,
-                inputs,
-            } => {
-                let changed = formerly(&next, column).map(|position| &mut next[position].column);
-                if let Some(column) = changed.filter(|column| column.generated.is_none()) {
-                    column.inputs = Some(inputs.clone());
-                    column.default.clone_from(value);
-                }
-            }
             AlterAction::Column {
                 old_name: Some(name),
                 spec,
@@ -295,6 +284,26 @@ fn successors<'a>(
                 is_defined: true,
             },
         );
+    }
+    for action in actions {
+        let AlterAction::SetDefault {
+            column,
+            value,
+            inputs,
+        } = action
+        else {
+            continue;
+        };
+        // MariaDB lets it name a column that the statement adds or redefines.
+        let position = formerly(&next, column).or_else(|| now(&next, column));
+        let changed = position.map(|position| &mut next[position].column);
+        if let Some(column) = changed.filter(|column| column.generated.is_none()) {
+            // MariaDB keeps `DEFAULT NOW() ON UPDATE NOW()` as one property, and drops it whole.
+            column.updates_itself &= !charsets.session.dialect.is_mariadb()
+                || column.default != Some(DefaultValue::CurrentTime);
+            column.inputs = Some(inputs.clone());
+            column.default.clone_from(value);
+        }
     }
     let mut names = next.iter().map(|next| &next.column.name).enumerate();
     match names.find(|(position, name)| now(&next, name) != Some(*position)) {

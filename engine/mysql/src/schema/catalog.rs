@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_types::charset::{Charset, Collation};
 use binspool_types::definition::{Dialect, PackedTable, Table};
+use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
@@ -90,10 +91,35 @@ impl SchemaConfidence {
         match self {
             Self::Unknown(_) => 0,
             Self::Presumed(_) => 1,
-            Self::Known(table) | Self::Supplied(table) => {
-                let table = table.unpack();
-                2 + 2 * u8::from(table.is_certain()) + u8::from(table.is_detailed)
-            }
+            Self::Known(table) | Self::Supplied(table) => 2 + u8::from(table.unpack().is_certain()),
+        }
+    }
+
+    /// Whether this is the same definition as `other`, with the details that `other` lacks.
+    fn adds_details_to(&self, other: &Self) -> bool {
+        let tables = self
+            .known()
+            .zip(other.known())
+            .filter(|(own, other)| own != other);
+        tables.is_some_and(|(own, other)| {
+            let (own, other) = (own.unpack(), other.unpack());
+            own.is_detailed
+                && !other.is_detailed
+                && own.without_details() == other.without_details()
+        })
+    }
+}
+
+impl CatalogEntry {
+    /// Changes the definition, if there is one.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Table)) {
+        if let SchemaConfidence::Known(packed)
+        | SchemaConfidence::Supplied(packed)
+        | SchemaConfidence::Presumed(packed) = &mut self.confidence
+        {
+            let mut table = packed.unpack();
+            edit(&mut table);
+            *packed = PackedTable::new(table);
         }
     }
 }
@@ -162,13 +188,13 @@ impl Catalog {
 
     pub(super) fn names_where(
         &self,
-        is_wanted: &impl Fn(&CatalogEntry) -> bool,
+        is_wanted: &impl Fn(&str, &CatalogEntry) -> bool,
     ) -> impl Iterator<Item = TableName> {
         self.databases.iter().flat_map(move |(db, database)| {
             let tables = database
                 .tables
                 .iter()
-                .filter(move |(_, entry)| is_wanted(entry));
+                .filter(move |(_, entry)| is_wanted(db, entry));
             tables.map(move |(table, _)| TableName::new(db, table))
         })
     }
@@ -275,7 +301,7 @@ impl Catalog {
 
     /// The changes that add what `other` knows and this catalog does not. Both must describe the
     /// same position in the binlog. A definition is replaced only if it left something to guess.
-    pub fn missing_from(&self, other: &Catalog) -> Vec<CatalogEdit> {
+    pub fn missing_from(&self, other: &Catalog, filter: &Filter) -> Vec<CatalogEdit> {
         let mut changes = Vec::new();
         for (db, theirs) in &other.databases {
             let ours = self.facts(db);
@@ -297,9 +323,11 @@ impl Catalog {
                     db: db.clone(),
                     table: table.clone(),
                 };
-                let entry = match (self.entry(&name), entry.confidence.clone()) {
+                let mut entry: CatalogEntry = match (self.entry(&name), entry.confidence.clone()) {
                     (Some(ours), confidence)
-                        if confidence.strength() > ours.confidence.strength() =>
+                        if confidence.strength() > ours.confidence.strength()
+ // A dump is never complete, and its defaults may be out of date.
+ || theirs.facts.complete && confidence.adds_details_to(&ours.confidence) =>
                     {
                         CatalogEntry {
                             confidence,
@@ -313,6 +341,7 @@ impl Catalog {
                     }
                     (None, confidence) => confidence.into(),
                 };
+                entry.hide_excluded_defaults(filter, &name);
                 changes.push(EditKind::SetTable(name, entry));
             }
         }

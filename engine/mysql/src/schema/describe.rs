@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binspool_types::change::{SchemaChange, TableChange, Unlogged};
+use binspool_types::change::{ColumnOrigin, SchemaChange, TableChange, Unlogged};
 use binspool_types::definition::PackedTable;
 use binspool_types::row::TableName;
 
@@ -106,19 +106,22 @@ pub(super) fn describe(
 
 fn trace_columns(change: &mut TableChange, actions: Option<&[AlterAction]>, draft: &CatalogDraft) {
     match (&change.before, &change.after, actions) {
-        (Some(before), Some(after), Some(_)) => {
-            let (before, after) = (before.unpack(), after.unpack());
-            let unchanged: Vec<_> = (0..after.columns.len())
-                .map(|index| (Some(index), false))
-                .collect();
-            let sources = if draft.sources.is_empty() {
-                &unchanged
-            } else {
-                &draft.sources
-            };
-            change.columns = origins::trace(&before, &after, sources, &mut change.unlogged);
+        (Some(before), Some(after), Some(_)) if !draft.sources.is_empty() => {
+            change.columns = origins::trace(
+                &before.unpack(),
+                &after.unpack(),
+                &draft.sources,
+                &mut change.unlogged,
+            );
         }
-        (.., Some([])) => {}
+        (Some(before), Some(after), Some(_))
+            if before.unpack().columns == after.unpack().columns =>
+        {
+            change.columns = (0..after.unpack().columns.len())
+                .map(ColumnOrigin::Kept)
+                .collect();
+        }
+        (None, .., Some([])) | (_, None, Some([])) => {}
         _ => change.unlogged.push(Unlogged::Unknown),
     }
     change.unlogged.sort();

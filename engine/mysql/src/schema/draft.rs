@@ -1,7 +1,6 @@
 //! Works out what one DDL statement does to a catalog, without changing it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 
 use binspool_types::definition::{ForeignKey, PackedTable, Table, same_name};
 use binspool_types::filter::{Filter, originals};
@@ -260,7 +259,9 @@ impl<'a> CatalogDraft<'a> {
 
     fn edit(&mut self, name: &TableName, edit: impl FnOnce(&mut Table)) {
         if let Some(entry) = self.find(name).filter(|it| it.confidence.table().is_some()) {
-            self.set(name, edited(entry.clone(), edit));
+            let mut entry = entry.clone();
+            entry.edit(edit);
+            self.set(name, entry);
         }
     }
 
@@ -275,19 +276,23 @@ impl<'a> CatalogDraft<'a> {
         if parents.is_empty() {
             return;
         }
-        let may_be_child = |entry: &CatalogEntry| {
+        let may_be_child = |db: &str, entry: &CatalogEntry| {
             let table = entry
                 .confidence
                 .table()
                 .filter(|table| table.has_foreign_keys());
             table.is_some_and(|table| {
-                parents.len() > MOST_SEARCHED || parents.iter().any(|it| table.may_name(&it.table))
+                // A key names its parent's database only if that is another than the child's.
+                let may_refer_to = |parent: &&TableName| {
+                    (parent.db == db || table.may_name(&parent.db)) && table.may_name(&parent.table)
+                };
+                parents.len() > MOST_SEARCHED || parents.iter().any(may_refer_to)
             })
         };
         let drafted = self
             .tables
             .iter()
-            .filter(|(_, entry)| entry.as_ref().is_some_and(may_be_child));
+            .filter(|(name, entry)| entry.as_ref().is_some_and(|it| may_be_child(&name.db, it)));
         let drafted = drafted.map(|(name, _)| name.clone());
         let children: BTreeSet<_> = self
             .catalog
@@ -295,17 +300,25 @@ impl<'a> CatalogDraft<'a> {
             .chain(drafted)
             .collect();
         for child in children {
-            self.edit(&child, |table| {
+            let Some(mut entry) = self.find(&child).cloned() else {
+                continue;
+            };
+            entry.edit(|table| {
                 let keys = table.foreign_keys.iter_mut();
                 keys.filter(|key| parents.contains(&key.parent(&child)))
                     .for_each(|key| edit(&child, key));
             });
+            if self.find(&child) != Some(&entry) {
+                self.set(&child, entry);
+            }
         }
     }
 
     /// `CREATE TABLE ... LIKE` copies no foreign key.
     fn like(&self, model: &TableName) -> CatalogEntry {
-        edited(self.copy_of(model), |table| table.foreign_keys.clear())
+        let mut entry = self.copy_of(model);
+        entry.edit(|table| table.foreign_keys.clear());
+        entry
     }
 
     fn find(&self, name: &TableName) -> Option<&CatalogEntry> {
@@ -339,9 +352,7 @@ impl<'a> CatalogDraft<'a> {
         let mut entry = self.copy_of(from);
         if from.db != to.db {
             let keep_parent = |key: &mut ForeignKey| key.set_parent(to, &key.parent(from));
-            entry = edited(entry, |table| {
-                table.foreign_keys.iter_mut().for_each(keep_parent)
-            });
+            entry.edit(|table| table.foreign_keys.iter_mut().for_each(keep_parent));
         }
         self.tables.insert(from.clone(), None);
         self.set(to, entry);
@@ -434,16 +445,6 @@ impl<'a> CatalogDraft<'a> {
             self.rename(name, to);
         }
     }
-}
-
-fn edited(mut entry: CatalogEntry, edit: impl FnOnce(&mut Table)) -> CatalogEntry {
-    let Ok(confidence) = entry.confidence.try_map(|packed| {
-        let mut table = packed.unpack();
-        edit(&mut table);
-        Ok::<_, Infallible>(PackedTable::new(table))
-    });
-    entry.confidence = confidence;
-    entry
 }
 
 fn create(

@@ -1,6 +1,6 @@
 //! Which columns of a table `--exclude-column` leaves out.
 
-use binspool_types::definition::{Column, fold_case, same_name};
+use binspool_types::definition::{Column, DefaultValue, fold_case, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
@@ -9,6 +9,33 @@ use super::catalog::{Catalog, CatalogEntry};
 use crate::sql::AlterAction;
 
 impl CatalogEntry {
+    /// A default is the value of every row that took it, so an excluded column's is not stored.
+    pub(super) fn hide_excluded_defaults(&mut self, filter: &Filter, name: &TableName) {
+        let Some(table) = self
+            .confidence
+            .table()
+            .filter(|_| filter.has_column_patterns())
+        else {
+            return;
+        };
+        let is_secret = |column: &Column| {
+            column.default.is_some() && self.formerly.excludes(filter, name, &column.name)
+        };
+        let secrets: Vec<_> = table.unpack().columns.iter().map(is_secret).collect();
+        if secrets.contains(&true) {
+            self.edit(|table| {
+                for (column, _) in table
+                    .columns
+                    .iter_mut()
+                    .zip(secrets)
+                    .filter(|(_, is_secret)| *is_secret)
+                {
+                    column.default = Some(DefaultValue::Unknown);
+                }
+            });
+        }
+    }
+
     /// A computed column keeps its values when it is redefined, so its exclusion must outlast its expression.
     pub(super) fn pin_computed_columns(
         &mut self,

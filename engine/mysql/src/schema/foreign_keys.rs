@@ -15,7 +15,7 @@ pub(super) fn carry_over<'a>(
     actions: &[AlterAction],
     renamed: impl Fn(&str) -> Option<&'a str>,
     new: &mut Table,
-) -> Result<(), String> {
+) {
     let is_named = |key: &ForeignKey, wanted: &str| same_name(&key.name.text(&name.table), wanted);
     // Other engines read the clauses and ignore them.
     let keeps_keys = new
@@ -62,10 +62,11 @@ pub(super) fn carry_over<'a>(
         }
         keys.push(key);
         if keys.len() > MAX_KEYS {
-            return Err("it makes too many foreign keys".into());
+            // Most are keys that the server has dropped under other names.
+            keys.clear();
+            new.is_detailed = false;
         }
     }
     keys.sort();
     new.foreign_keys = keys;
-    Ok(())
 }

@@ -11,6 +11,8 @@ use crate::sql::{AlterAction, IndexSpec, SqlContext};
 /// Twice the servers' limit, which leaves room for those that foreign keys turn out not to need.
 const MAX_INDEXES: usize = 256;
 const INNODB_KEY_BYTES: u64 = 3072;
+/// The smallest limit that an engine puts on a key's length.
+pub(super) const MYISAM_KEY_BYTES: u64 = 1000;
 
 /// Gives `new`, which has its columns, its indexes and constraints.
 pub(super) fn carry_over(
@@ -204,6 +206,11 @@ fn with_period(spec: &IndexSpec, actions: &[AlterAction], indexes: &[Index]) -> 
 
 /// Gives each part its column's letter case, and drops a prefix that covers the whole column.
 fn bind_parts(index: &mut Index, table: &mut Table) -> Result<(), String> {
+    let is_plain = !index.is_unique() && index.search.is_none();
+    let key_bytes = match table.engine.as_deref() {
+        Some("myisam") => MYISAM_KEY_BYTES,
+        _ => INNODB_KEY_BYTES,
+    };
     for part in (index.parts.iter_mut()).filter(|part| !part.column.is_empty()) {
         let Some(position) = table.position(&part.column) else {
             let name = &part.column;
@@ -215,6 +222,16 @@ fn bind_parts(index: &mut Index, table: &mut Table) -> Result<(), String> {
             ColumnKind::Char | ColumnKind::VarChar => Some(prefix) < column.length,
             kind => ColumnKind::TEXTS.contains(&kind) || ColumnKind::GEOMETRIES.contains(&kind),
         });
+        // A server cuts a part of a plain index that is too long down to the engine's limit.
+        let is_string = matches!(column.kind, ColumnKind::Char | ColumnKind::VarChar)
+            || ColumnKind::TEXTS.contains(&column.kind);
+        let longest = key_bytes / column.bytes_per_character();
+        let characters = part.prefix.map(u64::from).or(column.capacity());
+        if is_plain && is_string && characters.is_some_and(|it| it > longest) {
+            part.prefix = u32::try_from(longest).ok();
+        } else if is_plain && column.kind == ColumnKind::TinyText {
+            part.prefix.get_or_insert(255);
+        }
         column.not_null |= matches!(index.kind, IndexKind::Primary | IndexKind::Period);
     }
     Ok(())

@@ -162,7 +162,10 @@ pub fn interpret(
             }
         },
     }
-    let schema = statement.as_ref().map(|it| describe(it, catalog, &draft));
+    let schema = statement
+        .as_ref()
+        .filter(|_| applies)
+        .map(|it| describe(it, catalog, &draft));
     let mut changes = draft.finish();
     notes.extend(catalog.new_matches(&changes, filter));
     changes.extend(notes);

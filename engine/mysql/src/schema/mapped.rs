@@ -64,7 +64,11 @@ pub(super) fn as_utf8mb4(column: &Column, encoding: Encoding) -> Option<Column> 
     if let Encoding::Blob { length_bytes, .. } = encoding {
         // The same number of characters may need the next larger TEXT.
         let kind = text_kind(length_bytes);
-        if kind > ColumnKind::text_for(column.capacity()? * 4) || kind < column.kind {
+        let narrow = Column {
+            charset: Some(Charset::Utf8mb3),
+            ..column.clone()
+        };
+        if kind > ColumnKind::text_for(narrow.capacity()? * 4) || kind < column.kind {
             return None;
         }
         (wide.kind, wide.length) = (kind, None);

@@ -12,6 +12,7 @@ use binspool_types::serde_util::is_default;
 use super::catalog::{Catalog, SchemaConfidence};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
 use super::exclusion::excluded_key;
+use super::indexes::MYISAM_KEY_BYTES;
 use super::mapped::{as_utf8mb4, described_by, encoding_of, fits, guess_charset, with_metadata};
 use super::note::TableNote;
 use super::versioning::columns_before_period;
@@ -19,8 +20,6 @@ use crate::binlog::table_map::{MapColumn, TableMap};
 
 /// MariaDB's hidden columns for long unique keys have this name and a number.
 const HASH_COLUMN: &str = "DB_ROW_HASH_";
-/// The smallest limit that an engine puts on a key's length.
-const MYISAM_KEY_BYTES: u64 = 1000;
 
 /// What may stand in for a definition that the catalog lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -36,7 +36,7 @@ impl Charsets<'_> {
         {
             Some(target) => target.collate(
                 spec.collation
-                    .filter(|it| matches!(it, CollationName::Suffix("bin"))),
+                    .filter(|it| matches!(it, CollationName::Suffix("bin")) && !column.json),
                 self.session,
             ),
             None => own.collate(spec.collation, self.session),

@@ -219,8 +219,14 @@ impl<'a> Parser<'a> {
 
     /// The text from here up to `end`. `None` if a byte of it has no character.
     pub fn text_up_to(&self, end: &Self) -> Option<String> {
-        let bytes = self.lexer.sql.get(self.token.start..end.token.start)?;
-        self.session.decode_exactly(bytes.trim_ascii_end())
+        // A comment may lie between the last token and `end`.
+        let (mut next, mut last_end) = (*self, self.token.start);
+        while next.token.start < end.token.start && next.token.kind != TokenKind::End {
+            let token = next.advance();
+            last_end = token.start + token.raw.len();
+        }
+        self.session
+            .decode_exactly(self.lexer.sql.get(self.token.start..last_end)?)
     }
 
     /// The words from here up to `end` that may be columns' names, case-folded.

@@ -92,13 +92,18 @@ impl Follower {
     ///
     /// # Errors
     ///
-    /// If `visitor` fails, or the log is damaged.
+    /// If `visitor` fails, the log is damaged, or the changes were already read. If a repair has cut the
+    /// transaction, go on with `next_transaction`, which returns it once it is captured again.
     pub fn for_each_change<E: From<Error>>(
         &mut self,
         mut visitor: impl FnMut(Change<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let Some(Transaction(current)) = self.current.clone().filter(|_| self.is_unread) else {
-            return Ok(());
+            return Err(Error(error::Error::usage(
+                "there is no transaction whose changes are still to be read",
+                "Call `next_transaction` first",
+            ))
+            .into());
         };
         while self.tail.next_txn() <= current.txn {
             // A repair or retention may make the reader start over, before the first change.
@@ -108,7 +113,8 @@ impl Follower {
             if self.tail.transaction().is_none()
                 && !(self.find_transaction()? && self.tail.transaction().is_some_and(is_same))
             {
-                self.is_unread = false;
+                // What takes its number may be another transaction, so it cannot be acknowledged.
+                (self.current, self.is_unread) = (None, false);
                 self.tail.start_at(current.txn);
                 return Err(Error::transient(format!(
                     "a repair has cut the log before txn {} was read",

@@ -173,7 +173,7 @@ impl Printer {
     /// Writes what is still buffered, and saves the cursor.
     pub fn close(mut self) -> Result<(), Error> {
         self.driver
-            .close(&mut self.log)
+            .stop(self.clock.at(Instant::now()), &mut self.log)
             .or_else(|error| self.explain(error).map(drop))
     }
 

@@ -85,66 +85,63 @@ impl SinkSession for StdoutSink {
     }
 
     fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
-        let printing = &mut *self.0.borrow_mut();
-        printing.has_written = true;
-        printing
-            .pipe
-            .write(entry)
-            .map_err(|error| printing.note(error))?;
+        let state = &mut *self.0.borrow_mut();
+        state.has_written = true;
+        state.pipe.write(entry).map_err(|error| state.note(error))?;
         if entry.changes.ordinal.last {
-            printing.next_txn = entry.changes.transaction.txn.saturating_add(1);
+            state.next_txn = entry.changes.transaction.txn.saturating_add(1);
         }
         Ok(())
     }
 
     fn write_undo(&mut self, txn: u64) -> Result<(), ChangeError> {
-        let printing = &mut *self.0.borrow_mut();
-        printing
+        let state = &mut *self.0.borrow_mut();
+        state
             .pipe
             .write_undo(txn)
-            .map_err(|error| printing.note(error))
+            .map_err(|error| state.note(error))
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, now: Duration) -> Result<(), Error> {
-        let printing = &mut *self.0.borrow_mut();
-        printing.next_txn = printing
+        let state = &mut *self.0.borrow_mut();
+        state.next_txn = state
             .next_txn
             .max(checkpoint.ahead.unwrap_or(checkpoint.txn));
-        printing.saved_at = now;
-        printing.flush()?;
+        state.saved_at = now;
+        state.flush()?;
         match checkpoint.ahead.is_some() {
-            is_ahead if is_ahead != printing.is_ahead => printing.set_ahead(is_ahead),
-            _ => printing.save(),
+            is_ahead if is_ahead != state.is_ahead => state.set_ahead(is_ahead),
+            _ => state.save(),
         }
     }
 
     fn caught_up(&mut self) -> Result<(), Error> {
-        let printing = &mut *self.0.borrow_mut();
-        if std::mem::take(&mut printing.has_written) {
-            return printing.flush();
+        let state = &mut *self.0.borrow_mut();
+        if std::mem::take(&mut state.has_written) {
+            return state.flush();
         }
         // Otherwise the process would hold its consumer's name until the next change comes.
-        match printing.pipe.is_closed() {
-            true => Err(printing.fail(&io::ErrorKind::BrokenPipe.into())),
+        match state.pipe.is_closed() {
+            true => Err(state.fail(&io::ErrorKind::BrokenPipe.into())),
             false => Ok(()),
         }
     }
 
     fn wants_commit(&self, now: Duration) -> bool {
-        let printing = self.0.borrow();
-        !printing.in_pipe.is_empty() && now >= printing.saved_at + SAVE_INTERVAL
+        let state = self.0.borrow();
+        !state.in_pipe.is_empty() && now >= state.saved_at + SAVE_INTERVAL
     }
 
     /// The last save waits for the pipe's reader.
     fn close(&mut self) -> Result<(), Error> {
-        let printing = &mut *self.0.borrow_mut();
-        printing.flush()?;
-        if printing.in_pipe.is_empty() {
+        let state = &mut *self.0.borrow_mut();
+        state.flush()?;
+        if state.in_pipe.is_empty() {
             return Ok(());
         }
-        match printing.pipe.wait_until_taken() {
-            Err(error) if error.kind() != io::ErrorKind::TimedOut => Err(printing.fail(&error)),
-            _ => printing.save(),
+        match state.pipe.wait_until_taken() {
+            Err(error) if error.kind() != io::ErrorKind::TimedOut => Err(state.fail(&error)),
+            _ => state.save(),
         }
     }
 }

@@ -44,8 +44,8 @@ impl Charset {
             54..=55 | 101..=124 | 672..=674 => Charset::Utf16,
             56 | 62 => Charset::Utf16le,
             60..=61 | 160..=183 | 736..=738 => Charset::Utf32,
-            33 | 76 | 83 | 192..=215 | 223 | 576..=578 => Charset::Utf8mb3,
-            45..=46 | 224..=247 | 255..=323 | 608..=610 => Charset::Utf8mb4,
+            33 | 76 | 83 | 192..=215 | 223 | 576..=579 => Charset::Utf8mb3,
+            45..=46 | 224..=247 | 255..=323 | 608..=611 => Charset::Utf8mb4,
             // MariaDB numbers a NO PAD collation 1024 above the one that pads.
             1024..2048 => return Self::from_collation_id(id - 1024),
             // MariaDB's UCA 14.0.0 collations have a block for each character set.

@@ -103,7 +103,7 @@ impl Author {
         match self.rng.u8(..20) {
             0 => format!("DROP TABLE IF EXISTS {name}, {new}"),
             1 => format!("RENAME TABLE {name} TO {new}"),
-            2 => format!("RENAME TABLE {name} TO {new}, {other} TO {name}, {new} TO {other}"),
+            2 if other != name || self.survives_failed_rename(table) => format!("RENAME TABLE {name} TO {new}, {other} TO {name}, {new} TO {other}"),
             3 if room => format!("CREATE TABLE {new} LIKE {name}"),
             4 if room => format!("CREATE TABLE {new} AS SELECT * FROM {name}"),
             5 => format!(

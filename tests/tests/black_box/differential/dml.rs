@@ -61,7 +61,16 @@ impl Author {
         match (self.rng.u8(..14), json) {
             (0, _) => self.pick(&["SAVEPOINT s", "ROLLBACK TO s"]).into(),
             (1 | 2, _) => format!("DELETE FROM {name} WHERE {some}"),
-            (3, _) => format!("UPDATE {name} SET id = -id WHERE {some}"),
+            (3, _) => {
+                // After a change of its row's key, MySQL cannot roll back an edit of a large document.
+                let documents = writable(table).filter(|column| column.holds_json);
+                let small = documents
+                    .map(|it| format!(" AND COALESCE(LENGTH({}), 0) < 1000", quoted(&it.name)));
+                format!(
+                    "UPDATE {name} SET id = -id WHERE {some}{}",
+                    small.collect::<String>()
+                )
+            }
             (4..=6, Some(column)) => {
                 let column = quoted(&column.name);
                 format!("UPDATE {name} SET {column} = {}", self.json_edit(&column))

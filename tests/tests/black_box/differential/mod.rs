@@ -221,7 +221,11 @@ impl Author {
     /// A row in `marks.marks` stands in the output at each end of the round.
     fn round(&mut self, number: usize) -> Round {
         let mark = format!("INSERT INTO marks.marks VALUES ({number})");
-        let start = read_tables(&mut self.sql, self.version);
+        let mut start = read_tables(&mut self.sql, self.version);
+        let has_used_old_mode = self.ddl.iter().any(|it| it.contains("old_mode = ''"));
+        for table in &mut start {
+            table.details.may_have_wide_utf8 = has_used_old_mode;
+        }
         self.sql.execute(&mark);
         let image = self.change_rows(&start);
         self.sql.execute(&mark);

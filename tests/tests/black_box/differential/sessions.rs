@@ -40,13 +40,19 @@ impl Author {
         accepted
     }
 
+    /// MySQL 8.4 loses the tablespace when it takes back the rename of a table with a foreign key.
+    pub fn survives_failed_rename(&self, table: &Table) -> bool {
+        !self.version.is_mysql8() || !table.details.has_foreign_keys()
+    }
+
     /// A statement that fails after some of its work. Whether that work stays depends on the server.
     pub fn fail_halfway(&mut self, tables: &[Table]) {
-        let (name, new) = (self.pick_ref(tables).sql_name(), self.new_table_name());
+        let table = self.pick_ref(tables);
+        let (name, new) = (table.sql_name(), self.new_table_name());
         let twice = "(id INT PRIMARY KEY) SELECT 1 AS id UNION ALL SELECT 1";
         let statement = match self.rng.u8(..5) {
             0 => format!("DROP TABLE {name}, missing"),
-            1 => format!("RENAME TABLE {name} TO {new}, missing TO {name}"),
+            1 if self.survives_failed_rename(table) => format!("RENAME TABLE {name} TO {new}, missing TO {name}"),
             2 => format!("CREATE OR REPLACE TABLE {name} {twice}"),
             3 => format!("CREATE TABLE {new} {twice}"),
             _ => format!("ALTER TABLE {name} ADD added INT FIRST, DROP missing"),

@@ -97,7 +97,7 @@ impl ConnectionPlanner {
             .log
             .state
             .catalog
-            .missing_from(&scan.into_catalog());
+            .missing_from(&scan.into_catalog(), &config.filter);
         assembler.update(Update::with_schema(cursor.clone(), schema));
         // Discovery is complete, so a table that is still unknown may go by its table map's metadata.
         assembler.spool_mut().policy.fallback = Fallback::Metadata;
@@ -125,7 +125,12 @@ fn take_schema_file(
     if assembler.spool().log.state.schema_file != schema_file {
         let given = schema::load_dump(file, facts.dialect)?;
         assembler.abandon(Abandonment::NeedsSchema);
-        let schema = assembler.spool().log.state.catalog.missing_from(&given);
+        let schema = assembler
+            .spool()
+            .log
+            .state
+            .catalog
+            .missing_from(&given, &config.filter);
         assembler.update(Update {
             schema_file,
             ..Update::with_schema(cursor.clone(), schema)

@@ -1,7 +1,7 @@
 //! What DDL tells the log's readers.
 
 use binspool_types::change::{ColumnOrigin, SchemaChange, TableChange, Unlogged};
-use binspool_types::definition::Literal;
+use binspool_types::definition::{DefaultValue, Literal};
 
 use super::*;
 
@@ -156,5 +156,67 @@ fn the_stored_form_is_stable() {
     assert_eq!(
         serde_json::from_str::<SchemaChange>(&stored).unwrap(),
         schema
+    );
+}
+
+#[test]
+fn a_comment_is_no_part_of_a_default() {
+    let change = altered("ADD z INT DEFAULT 0 /* none */ NOT NULL");
+    assert_eq!(
+        change.columns.last(),
+        Some(&ColumnOrigin::Constant(Literal::Number("0".into())))
+    );
+    let after = altered("ADD z INT DEFAULT (1 + 1) /*!80023 INVISIBLE */")
+        .after
+        .unwrap()
+        .unpack();
+    assert_eq!(
+        after.column("z").unwrap().default,
+        Some(DefaultValue::Expression("(1 + 1)".into()))
+    );
+}
+
+#[test]
+fn an_alter_that_names_a_wider_table_is_not_traced_into_it() {
+    let schema = described("ALTER TABLE u ALGORITHM=COPY TABLE t");
+    assert_eq!(schema.tables[0].columns, []);
+}
+
+#[test]
+fn a_definition_without_details_gets_them_only_from_the_server_and_only_if_it_is_the_same() {
+    let with = |column: &str, is_complete: bool| {
+        let create = format!("CREATE TABLE t ({column})");
+        catalog(&["CREATE DATABASE d", &create][usize::from(!is_complete)..])
+    };
+    let mut old = with("a INT UNSIGNED", true);
+    let entry = old
+        .databases
+        .get_mut("d")
+        .unwrap()
+        .tables
+        .get_mut("t")
+        .unwrap();
+    entry.edit(|table| table.is_detailed = false);
+    for (column, is_complete, is_taken) in [
+        ("a INT UNSIGNED DEFAULT 1", true, true),
+        ("a INT UNSIGNED DEFAULT 1", false, false),
+        ("a INT", true, false),
+        ("b INT UNSIGNED", true, false),
+    ] {
+        let edits = old.missing_from(&with(column, is_complete), &Filter::default());
+        assert_eq!(!edits.is_empty(), is_taken, "{column} {is_complete}");
+    }
+}
+
+#[test]
+fn the_default_of_an_excluded_column_is_not_taken_from_the_server() {
+    let server = catalog(&[
+        "CREATE TABLE t (a CHAR(9) DEFAULT 's3cret', b CHAR(9) DEFAULT 'plain') CHARSET latin1",
+    ]);
+    let filter = Filter::new(&[], &[], &["d.t.a".into()]).unwrap();
+    let stored = serde_json::to_string(&Catalog::default().missing_from(&server, &filter)).unwrap();
+    assert!(
+        stored.contains("plain") && !stored.contains("s3cret"),
+        "{stored}"
     );
 }

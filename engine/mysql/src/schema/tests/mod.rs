@@ -153,7 +153,7 @@ fn create_if_not_exists_is_believed_only_where_the_table_was_absent() {
     assert_unknown(&unsure, "IF NOT EXISTS");
     let guess = layout(MAP, &unsure, Fallback::Positional).unwrap();
     assert_eq!(guess.columns[1].name, "s");
-    let changes = unsure.missing_from(&catalog(&[CREATE]));
+    let changes = unsure.missing_from(&catalog(&[CREATE]), &Filter::default());
     merge(&mut unsure, changes);
     assert_eq!(known(&unsure), ["t"]);
 }
@@ -162,7 +162,7 @@ fn create_if_not_exists_is_believed_only_where_the_table_was_absent() {
 fn a_stale_dump_does_not_hide_a_new_table() {
     let dump = load_dump(b"USE d; CREATE TABLE t (old INT, s TEXT);", MYSQL).unwrap();
     let mut catalog = catalog(&["CREATE DATABASE d"]);
-    let changes = catalog.missing_from(&dump);
+    let changes = catalog.missing_from(&dump, &Filter::default());
     merge(&mut catalog, changes);
     assert_eq!(known(&catalog), ["t"]);
     let create = CREATE.replace("TABLE", "TABLE IF NOT EXISTS");
@@ -240,7 +240,7 @@ fn an_exclusion_outlives_the_definition() {
     ] {
         follow(&mut ours, &query(sql), &filter);
     }
-    let changes = ours.missing_from(&catalog(&[CREATE]));
+    let changes = ours.missing_from(&catalog(&[CREATE]), &Filter::default());
     merge(&mut ours, changes);
     let map = TableMap::parse(MAP, Flavor::MySql).unwrap();
     let layout = resolve(&map, MYSQL, &ours, &filter, Fallback::None).unwrap();

@@ -8,7 +8,10 @@ use binspool_types::server::ServerVersion;
 /// The bits of `sql_mode` that bear on DDL and mean the same on every server: how text is read, and
 /// how strictly values are converted.
 const SHARED_MODES: u64 = 0b100_1111 | 0b1111 << 19 | 1 << 25 | 1 << 29;
-const ORACLE_MODE: u64 = 1 << 9;
+/// ORACLE and MSSQL change how MariaDB reads a statement. MySQL has no such syntax.
+const MARIADB_MODES: u64 = 0b11 << 9;
+/// It makes `TIMESTAMP` mean `DATETIME`. MySQL 8 has dropped it.
+const MAXDB_MODE: u64 = 1 << 12;
 
 /// The statement that the target must accept first.
 pub fn required_settings(statement: &Statement, version: ServerVersion) -> String {
@@ -16,7 +19,11 @@ pub fn required_settings(statement: &Statement, version: ServerVersion) -> Strin
         version,
         lower_case_table_names: 0,
     };
-    let own = if target.is_mariadb() { ORACLE_MODE } else { 0 };
+    let own = match target {
+        _ if target.is_mariadb() => MARIADB_MODES | MAXDB_MODE,
+        _ if target.is_mysql_from(80000) => 0,
+        _ => MAXDB_MODE,
+    };
     let mut mode = statement.sql_mode & (SHARED_MODES | own);
     let [mut increment, mut offset] = [1, 1];
     if let Some(session) = statement.session {
