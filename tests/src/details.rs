@@ -126,10 +126,6 @@ impl ServerDetails {
         }
     }
 
-    pub fn has_foreign_keys(&self) -> bool {
-        !self.foreign_keys.is_empty()
-    }
-
     /// Returns how many defaults it has compared, or the first difference.
     pub fn compare(&self, table: &Table, probe: &mut DefaultProbe) -> Result<usize, String> {
         let name = &self.name;
@@ -173,6 +169,12 @@ impl ServerDetails {
             };
             match &column.default {
                 None => agree(&subject, &None, &server.default)?,
+                // MySQL 5.7 cuts a column's type short at a label with a 4-byte character.
+                Some(DefaultValue::Literal(_))
+                    if server.declared.contains('(') && !server.declared.contains(')') =>
+                {
+                    agree(&subject, true, server.default.is_some())?
+                }
                 Some(DefaultValue::Literal(value)) => agree(
                     &subject,
                     &probe.default(&server.declared, value)?,
@@ -252,8 +254,18 @@ fn index_line<'a>(
     parts: impl Iterator<Item = (Option<&'a str>, Option<String>, bool)>,
 ) -> String {
     // Servers report a prefix for a spatial index, though none can be given.
-    let parts = parts
-        .map(|(column, prefix, descends)| (column, prefix.filter(|_| kind != "SPATIAL"), descends));
+    // The prefix that a server picks for an overlong part of a plain index depends on the column's past.
+    let shown = |prefix: String| match kind {
+        "KEY" if prefix.parse().is_ok_and(|length: u32| length >= 63) => "long".to_owned(),
+        _ => prefix,
+    };
+    let parts = parts.map(|(column, prefix, descends)| {
+        (
+            column,
+            prefix.filter(|_| kind != "SPATIAL").map(shown),
+            descends,
+        )
+    });
     format!("{kind} {name} {:?}", parts.collect::<Vec<_>>()).replace('"', "")
 }
 

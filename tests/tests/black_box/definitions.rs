@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use binspool_tests::{Capture, Version};
+use binspool_tests::{Capture, Server, Version};
 
 use crate::support::{decode_all, insert, own_server, servers, servers_where, story};
 
@@ -195,6 +195,25 @@ fn a_table_that_the_account_cannot_see_is_not_taken_for_absent() {
             capture.run_to_end(&[]).failure(3, &["unseen", "SELECT"]);
             server.execute(&format!("GRANT SELECT ON {db}.unseen TO partial"));
             assert_eq!(capture.changes().pop().unwrap()["after"]["renamed"], 1);
+        }
+    }
+}
+
+#[test]
+fn a_table_that_is_logged_without_its_charset_does_not_get_its_databases() {
+    for version in Version::selected() {
+        let server = Server::shared(version);
+        server.execute("CREATE DATABASE d CHARSET latin1");
+        let capture = Capture::begin(&server, &[]);
+        let create =
+            "SET sql_mode = ANSI; CREATE TABLE d.t (a VARCHAR(9)) CHARSET cp1251 SELECT 'Жук' a";
+        // With GTIDs, MySQL 5.7 refuses it.
+        if server.session().try_execute(create).is_ok() || version != Version::Mysql57 {
+            assert_eq!(
+                capture.changes().last().unwrap()["after"]["a"],
+                "Жук",
+                "{version}"
+            );
         }
     }
 }

@@ -46,7 +46,13 @@ pub(super) fn alter(
     for action in actions {
         match action {
             AlterAction::DefaultCharset(choice) => default = Some(join(default, *choice)),
-            AlterAction::ConvertTo(choice) => conversion = Some(join(conversion, *choice)),
+            AlterAction::ConvertTo(choice) => {
+                let dialect = session.dialect;
+                // Older servers let the last clause decide.
+                conversion.take_if(|_| !dialect.is_mariadb_from(100_900));
+                default.take_if(|_| !dialect.is_mariadb() && !dialect.is_mysql_from(80000));
+                conversion = Some(join(conversion, *choice));
+            }
             AlterAction::SystemVersioning(on) => new.system_versioned = *on,
             AlterAction::Engine(engine) => {
                 new.engine = (engine != "innodb").then(|| engine.as_str().into())
@@ -94,6 +100,14 @@ pub(super) fn alter(
         return Err("it hides the columns of system versioning".into());
     }
     indexes::carry_over(old, &successors, actions, session, &mut new)?;
+    if !session.explicit_defaults_for_timestamp {
+        // A new primary key has made these columns NOT NULL.
+        for (column, next) in new.columns.iter_mut().zip(&successors) {
+            if column.kind == ColumnKind::Timestamp && column.not_null && !next.column.not_null {
+                column.default.get_or_insert_with(zero_timestamp);
+            }
+        }
+    }
     let renamed = |old: &str| {
         let mut columns = successors.iter();
         columns
@@ -128,6 +142,10 @@ fn drop_blob_defaults(columns: &mut [Successor]) {
     }
 }
 
+fn zero_timestamp() -> DefaultValue {
+    DefaultValue::Literal(Literal::Text("0000-00-00 00:00:00".into()))
+}
+
 /// Without `explicit_defaults_for_timestamp`, a `TIMESTAMP NOT NULL` always has a default, and the first sets itself.
 fn add_timestamp_defaults(columns: &mut [Successor]) {
     let timestamps = columns
@@ -146,9 +164,7 @@ fn add_timestamp_defaults(columns: &mut [Successor]) {
         if nth == 0 && !column.updates_itself {
             (column.default, column.updates_itself) = (Some(DefaultValue::CurrentTime), true);
         } else if *is_defined {
-            column.default = Some(DefaultValue::Literal(Literal::Text(
-                "0000-00-00 00:00:00".into(),
-            )));
+            column.default = Some(zero_timestamp());
         }
     }
 }
@@ -298,8 +314,8 @@ fn successors<'a>(
         let position = formerly(&next, column).or_else(|| now(&next, column));
         let changed = position.map(|position| &mut next[position].column);
         if let Some(column) = changed.filter(|column| column.generated.is_none()) {
-            // MariaDB keeps `DEFAULT NOW() ON UPDATE NOW()` as one property, and drops it whole.
-            column.updates_itself &= !charsets.session.dialect.is_mariadb()
+            // Newer MariaDB keeps `DEFAULT NOW() ON UPDATE NOW()` as one property, and drops it whole.
+            column.updates_itself &= !charsets.session.dialect.is_mariadb_from(100_500)
                 || column.default != Some(DefaultValue::CurrentTime);
             column.inputs = Some(inputs.clone());
             column.default.clone_from(value);

@@ -17,8 +17,10 @@ impl TextDefaults {
         let base = match choice.charset {
             None => self,
             Some(CharsetName::Inherited) => match inherited.charset {
-                // MariaDB inherits only the character set, and takes that one's default collation.
-                Some(charset) if session.dialect.is_mariadb() => Self::of(charset, session),
+                // Newer MariaDB inherits only the character set, and takes that one's default collation.
+                Some(charset) if session.dialect.is_mariadb_from(100_900) => {
+                    Self::of(charset, session)
+                }
                 _ => inherited,
             },
             Some(CharsetName::Named(charset)) => Self::of(charset, session),

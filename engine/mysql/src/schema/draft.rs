@@ -94,11 +94,12 @@ impl<'a> CatalogDraft<'a> {
                 if_not_exists,
                 definition,
                 copies_rows,
+                replaces,
                 ..
             } => {
                 let mut entry = match definition {
                     _ if *copies_rows => unknown("its CREATE ... SELECT was logged as text").into(),
-                    Ok(definition) => self.create(name, definition),
+                    Ok(definition) => self.create(name, definition, *replaces),
                     Err(stuck) => unreadable("CREATE TABLE", *stuck).into(),
                 };
                 for table in originals(&name.table) {
@@ -209,9 +210,13 @@ impl<'a> CatalogDraft<'a> {
 
     /// Makes a table of a dump that does not say its charset, which need not be its database's.
     pub fn create_without_charset(&mut self, name: &TableName, actions: &[AlterAction]) {
+        let empty = Table {
+            is_detailed: true,
+            ..Table::default()
+        };
         self.set(
             name,
-            create(name, actions, TextDefaults::default(), self.session).into(),
+            self.fill(name, &empty, actions, TextDefaults::default()),
         );
     }
 
@@ -363,16 +368,56 @@ impl<'a> CatalogDraft<'a> {
         self.first_names.insert(to.clone(), first_name);
     }
 
-    fn create(&self, name: &TableName, definition: &Definition) -> CatalogEntry {
-        match definition {
-            Definition::Like(model) => self.like(model),
-            Definition::Actions(actions) => create(
-                name,
-                actions,
-                self.database_defaults(&name.db),
-                self.session,
-            )
-            .into(),
+    fn create(&self, name: &TableName, definition: &Definition, replaces: bool) -> CatalogEntry {
+        let actions = match definition {
+            Definition::Like(model) => return self.like(model),
+            Definition::Actions(actions) => actions,
+        };
+        let database = self.database_defaults(&name.db);
+        let mut empty = Table {
+            charset: database.charset,
+            collation: database.collation,
+            is_detailed: true,
+            ..Table::default()
+        };
+        if self.session.omits_table_options {
+            // An entry for a table that does not exist yet is from discovery or `--schema`. So is one
+            // that has replaced an outdated definition.
+            let supplied = self
+                .find(name)
+                .filter(|it| !replaces || !it.formerly.outdated.is_empty());
+            let supplied = supplied
+                .and_then(|it| it.confidence.known())
+                .map(PackedTable::unpack);
+            let Table {
+                charset,
+                collation,
+                engine,
+                is_detailed,
+                ..
+            } = supplied.unwrap_or_default();
+            empty = Table {
+                charset,
+                collation,
+                engine,
+                is_detailed,
+                ..empty
+            };
+        }
+        self.fill(name, &empty, actions, database)
+    }
+
+    /// The entry of a new table, which has only its options so far.
+    fn fill(
+        &self,
+        name: &TableName,
+        empty: &Table,
+        actions: &[AlterAction],
+        database: TextDefaults,
+    ) -> CatalogEntry {
+        match alter(name, empty, actions, database, self.session) {
+            Ok(altered) => SchemaConfidence::Known(PackedTable::new(altered.table)).into(),
+            Err(how) => contradicted("CREATE TABLE", &how).into(),
         }
     }
 
@@ -444,24 +489,6 @@ impl<'a> CatalogDraft<'a> {
         if let Some(to) = new_name {
             self.rename(name, to);
         }
-    }
-}
-
-fn create(
-    name: &TableName,
-    actions: &[AlterAction],
-    database: TextDefaults,
-    session: &SqlContext,
-) -> SchemaConfidence {
-    let empty = Table {
-        charset: database.charset,
-        collation: database.collation,
-        is_detailed: true,
-        ..Table::default()
-    };
-    match alter(name, &empty, actions, database, session) {
-        Ok(altered) => SchemaConfidence::Known(PackedTable::new(altered.table)),
-        Err(how) => contradicted("CREATE TABLE", &how),
     }
 }
 

@@ -242,6 +242,10 @@ pub(super) fn session_of<'a>(query: &Query<'a>, dialect: Dialect) -> SqlContext<
         || sql.starts_with(b"ROLLBACK TO ")
         || is_from_select
         || session.printed && (query.thread_specific || has_generated_key());
+    /// POSTGRESQL, ORACLE, MSSQL, DB2 and MAXDB; NO_TABLE_OPTIONS; MYSQL323, MYSQL40 and ANSI.
+    const OMITTING_MODES: u64 = 0b1_1111 << 8 | 1 << 14 | 0b111 << 16;
+    session.omits_table_options =
+        by_server && session.printed && query.sql_mode & OMITTING_MODES != 0;
     if by_server && str::from_utf8(sql).is_ok() {
         (session.charset, session.connection_charset) = (Charset::Utf8mb4, None);
     }

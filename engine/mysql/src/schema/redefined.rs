@@ -51,6 +51,10 @@ impl RedefinedNames {
                     ..
                 },
             ) => {}
+            // There was no such table before, and only today's definition has its charset.
+            Some(CreateTable {
+                replaces: false, ..
+            }) if session.omits_table_options => {}
             Some(AlterDatabase { name, .. }) => drop(self.altered_databases.insert(name)),
             Some(statement) => {
                 (self.replaced_databases).extend(statement.database().map(str::to_owned));

@@ -34,6 +34,8 @@ pub struct SqlContext<'a> {
     pub explicit_defaults_for_timestamp: bool,
     /// Whether the server printed the text, and so lost the characters that utf8mb3 lacks.
     pub printed: bool,
+    /// Whether the server printed the text under an `sql_mode` that leaves out the table's charset and engine.
+    pub omits_table_options: bool,
     /// Whether the indexes stand in the order that the server holds them in.
     pub indexes_are_ordered: bool,
     /// Whether U+FFFD may stand for bytes that were lost before the text got here.
@@ -62,6 +64,7 @@ impl<'a> SqlContext<'a> {
                 .explicit_defaults_for_timestamp
                 .unwrap_or(dialect.is_mysql_from(80000)),
             printed,
+            omits_table_options: false,
             indexes_are_ordered: false,
             has_replacements: false,
         }
@@ -81,6 +84,7 @@ impl<'a> SqlContext<'a> {
             collation_map: None,
             explicit_defaults_for_timestamp: true,
             printed: true,
+            omits_table_options: false,
             indexes_are_ordered: true,
             has_replacements: false,
         }

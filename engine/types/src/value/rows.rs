@@ -82,7 +82,10 @@ impl<'a> Rows<'a> {
         data: RowData<'data>,
         buffers: &'a mut RowBuffers,
     ) -> Self {
-        // Rebuilding it shortens the trait object's lifetime.
+        #[allow(
+            clippy::needless_match,
+            reason = "it shortens the trait object's lifetime"
+        )]
         let data = match data {
             RowData::InMemory(bytes) => RowData::InMemory(bytes),
             RowData::Long(row) => RowData::Long(row),

@@ -61,7 +61,12 @@ fn column(row: &[Option<String>], version: Version) -> Column {
         charset: row[4].clone(),
         holds_json: data_type == "json" || version.is_mariadb() && text(5) == "json",
         computed: computed.iter().any(|word| extra.contains(word)),
-        plain_labels: text(7).is_ascii() && !text(7).contains('?') && !text(7).contains(",'')"),
+        plain_labels: text(7).is_ascii()
+            && !text(7).ends_with('\'')
+            && !text(7).contains('?')
+            && !["('',", ",'',", ",'')"]
+                .iter()
+                .any(|empty| text(7).contains(empty)),
         data_type,
     }
 }

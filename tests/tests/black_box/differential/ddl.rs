@@ -103,7 +103,9 @@ impl Author {
         match self.rng.u8(..20) {
             0 => format!("DROP TABLE IF EXISTS {name}, {new}"),
             1 => format!("RENAME TABLE {name} TO {new}"),
-            2 if other != name || self.survives_failed_rename(table) => format!("RENAME TABLE {name} TO {new}, {other} TO {name}, {new} TO {other}"),
+            2 => {
+                format!("RENAME TABLE {name} TO {new}, {other} TO {name}, {new} TO {other}")
+            }
             3 if room => format!("CREATE TABLE {new} LIKE {name}"),
             4 if room => format!("CREATE TABLE {new} AS SELECT * FROM {name}"),
             5 => format!(
@@ -129,7 +131,13 @@ impl Author {
                     self.shape(format!("TRUNCATE {name}"));
                     self.has_spoilt_labels = true;
                 }
-                let verb = if keeps_ascii { "CONVERT TO" } else { "DEFAULT" };
+                // How large a converted TEXT comes out depends on what `utf8` meant, which no binlog says.
+                let is_ambiguous = |column: &Column| {
+                    column.data_type == "mediumtext" && column.charset.as_deref() == Some("utf8mb4")
+                };
+                let may_convert = keeps_ascii
+                    && !(self.has_used_old_mode() && table.columns.iter().any(is_ambiguous));
+                let verb = if may_convert { "CONVERT TO" } else { "DEFAULT" };
                 format!("ALTER TABLE {name} {verb} CHARACTER SET {charset}")
             }
             _ => {
@@ -185,6 +193,14 @@ impl Author {
                 "ALTER {column} {}",
                 self.pick(&["SET DEFAULT 1", "DROP DEFAULT"])
             ),
+            // MySQL 8 lets no column refer to itself, so the key's column is a new one that stays NULL.
+            21 | 22 if self.version.is_mysql8() => {
+                let key = format!("ref{}", self.next_serial());
+                format!(
+                    "ADD {key} INT, ADD FOREIGN KEY ({key}) REFERENCES {} (id)",
+                    table.sql_name()
+                )
+            }
             // Each row is its own parent, so that any row can be inserted and none cascades to another.
             21 | 22 => format!(
                 "ADD FOREIGN KEY (id) REFERENCES {} (id) ON DELETE CASCADE",

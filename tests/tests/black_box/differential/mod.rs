@@ -222,9 +222,8 @@ impl Author {
     fn round(&mut self, number: usize) -> Round {
         let mark = format!("INSERT INTO marks.marks VALUES ({number})");
         let mut start = read_tables(&mut self.sql, self.version);
-        let has_used_old_mode = self.ddl.iter().any(|it| it.contains("old_mode = ''"));
         for table in &mut start {
-            table.details.may_have_wide_utf8 = has_used_old_mode;
+            table.details.may_have_wide_utf8 = self.has_used_old_mode();
         }
         self.sql.execute(&mark);
         let image = self.change_rows(&start);
@@ -256,9 +255,17 @@ impl Author {
         if self.version == Version::Mysql57 && retypes && statement.contains(" JSON") {
             return false;
         }
+        // After both at once, MySQL 8.4 may lose the tablespace, and others keep a key to the old name.
+        if statement.contains("FOREIGN KEY") && statement.contains("RENAME TO") {
+            return false;
+        }
         let accepted = self.attempt(&statement);
         self.ddl.extend(accepted.then_some(statement));
         accepted
+    }
+
+    fn has_used_old_mode(&self) -> bool {
+        self.ddl.iter().any(|it| it.contains("old_mode = ''"))
     }
 
     fn one_in(&mut self, n: u8) -> bool {

@@ -71,6 +71,8 @@ fn compare_origins(change: &TableChange, old: &Table, new: &Table) -> Result<usi
     for (index, origin) in change.columns.iter().enumerate() {
         let cells = sorted(new, index);
         let holds = match origin {
+            // A virtual column has no stored values to keep.
+            ColumnOrigin::Kept(_) if new.columns[index].computed => true,
             ColumnOrigin::Kept(was) => cells == sorted(old, *was),
             ColumnOrigin::Null => cells.iter().all(Option::is_none),
             ColumnOrigin::Constant(_) => cells[0].is_some() && cells.first() == cells.last(),

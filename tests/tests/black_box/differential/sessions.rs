@@ -24,7 +24,11 @@ impl Author {
                 true => self.pick(&MARIADB_MODES),
                 false => self.pick(&MODES),
             };
-            settings.push(("sql_mode", mode));
+            // A table that the server prints under these modes lacks its charset, and binspool may rightly stop.
+            let omits_options = mode == "ANSI" || MARIADB_MODES.contains(&mode);
+            let may_be_printed = statement.starts_with("CREATE TABLE")
+                && (statement.contains(" AS SELECT ") || self.version.is_mysql8());
+            settings.extend((!omits_options || !may_be_printed).then_some(("sql_mode", mode)));
         }
         // Without UTF8_IS_UTF8MB3, `utf8` means `utf8mb4`.
         if self.uses_old_mode && self.one_in(3) {
@@ -40,11 +44,6 @@ impl Author {
         accepted
     }
 
-    /// MySQL 8.4 loses the tablespace when it takes back the rename of a table with a foreign key.
-    pub fn survives_failed_rename(&self, table: &Table) -> bool {
-        !self.version.is_mysql8() || !table.details.has_foreign_keys()
-    }
-
     /// A statement that fails after some of its work. Whether that work stays depends on the server.
     pub fn fail_halfway(&mut self, tables: &[Table]) {
         let table = self.pick_ref(tables);
@@ -52,7 +51,9 @@ impl Author {
         let twice = "(id INT PRIMARY KEY) SELECT 1 AS id UNION ALL SELECT 1";
         let statement = match self.rng.u8(..5) {
             0 => format!("DROP TABLE {name}, missing"),
-            1 if self.survives_failed_rename(table) => format!("RENAME TABLE {name} TO {new}, missing TO {name}"),
+            1 => {
+                format!("RENAME TABLE {name} TO {new}, missing TO {name}")
+            }
             2 => format!("CREATE OR REPLACE TABLE {name} {twice}"),
             3 => format!("CREATE TABLE {new} {twice}"),
             _ => format!("ALTER TABLE {name} ADD added INT FIRST, DROP missing"),
@@ -88,6 +89,10 @@ impl Author {
 
     /// DDL inside a procedure that has used a temporary table is logged as depending on its session.
     pub fn shape_in_procedure(&mut self, statement: &str) -> bool {
+        // From a procedure, MariaDB does not log which collations its charsets default to.
+        if self.version >= Version::Mariadb114 && statement.contains("CHAR") {
+            return false;
+        }
         self.sql.execute("DROP PROCEDURE IF EXISTS marks.reshape");
         let body = format!(
             "CREATE TEMPORARY TABLE marks.work (n INT); {statement}; DROP TEMPORARY TABLE marks.work"

@@ -83,6 +83,10 @@ const JSON_SCALARS: [&str; 18] = [
 
 impl Author {
     pub fn value(&mut self, column: &Column) -> String {
+        // The column of a foreign key.
+        if column.name.starts_with("ref") {
+            return "NULL".into();
+        }
         if self.one_in(8) {
             return "NULL".into();
         }
