@@ -91,6 +91,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Bytes behind a varint length.
+    #[inline(always)]
     pub fn sized(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.varint()?;
         self.take(usize::try_from(length).map_err(|_| ENDS_EARLY)?)

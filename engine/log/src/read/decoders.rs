@@ -17,6 +17,8 @@ const CACHE_BYTES: usize = 20 << 20;
 const BYTES_PER_DECODER: usize = 496;
 const BYTES_PER_COLUMN: usize = 384;
 const BYTES_PER_TABLE: usize = 128;
+/// The three numbers that come before the names in a key.
+const KEY_HEAD: usize = 24;
 const READ_SIZE: usize = 8 << 10;
 
 pub(super) struct DecoderCache {
@@ -28,7 +30,10 @@ pub(super) struct DecoderCache {
     by_table: FixedHashMap<Box<[u8]>, usize>,
     /// `None` for a table that the filter leaves out.
     decoders: Vec<Option<Arc<TableDecoder>>>,
+    /// The last key that was looked up.
     key: Vec<u8>,
+    /// Its address, the length of its database's name, and what was found.
+    last: Option<(Address, usize, usize)>,
     bytes: usize,
     /// How many decoders stay when the cache is full, and their bytes. Tables that are written in turn
     /// would otherwise all be dropped before their next row.
@@ -45,6 +50,7 @@ impl DecoderCache {
             by_table: FixedHashMap::default(),
             decoders: Vec::new(),
             key: Vec::new(),
+            last: None,
             bytes: 0,
             kept: (0, 0),
             segment: 0,
@@ -59,17 +65,28 @@ impl DecoderCache {
         committed: Address,
         filter: &Filter,
     ) -> Result<Option<&Arc<TableDecoder>>, LogFailure> {
+        let [db, table] = rows.name.unwrap_or_default().map(str::as_bytes);
+        // Both passes over a small transaction ask for the same table.
+        if let Some((address, db_length, index)) = self.last
+            && (address, db_length) == (rows.table, db.len())
+            && self.key.ends_with(table)
+            && self.key[KEY_HEAD..].starts_with(db)
+            && self.key.len() == KEY_HEAD + db.len() + table.len()
+        {
+            return Ok(self.decoders[index].as_ref());
+        }
+        self.last = None;
         self.key.clear();
-        let [db, table] = rows.name.unwrap_or_default();
         for number in [rows.table.segment, rows.table.offset, db.len() as u64] {
             self.key.extend(number.to_le_bytes());
         }
-        self.key.extend_from_slice(db.as_bytes());
-        self.key.extend_from_slice(table.as_bytes());
+        self.key.extend_from_slice(db);
+        self.key.extend_from_slice(table);
         let index = match self.by_table.get(&self.key[..]) {
             Some(&index) => index,
             None => self.add(disk, rows, committed, filter)?,
         };
+        self.last = Some((rows.table, db.len(), index));
         Ok(self.decoders[index].as_ref())
     }
 

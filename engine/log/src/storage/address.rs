@@ -43,6 +43,7 @@ impl Address {
         put_varint(out, self.offset);
     }
 
+    #[inline(always)]
     pub(super) fn read_varints(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
         Ok(Self {
             segment: fields.varint()?,

@@ -345,6 +345,7 @@ pub struct ProgressRecord {
     pub signature: Option<Signature>,
 }
 
+#[inline(always)]
 fn small(fields: &mut Fields<'_>) -> Result<u32, Malformed> {
     u32::try_from(fields.varint()?).map_err(|_| Malformed("a number does not fit its field"))
 }
@@ -371,6 +372,7 @@ fn put_gtid(out: &mut Vec<u8>, gtid: Option<&Gtid>) {
     }
 }
 
+#[inline(always)]
 fn read_gtid(fields: &mut Fields<'_>) -> Result<Option<Gtid>, Malformed> {
     Ok(match fields.u8()? {
         0 => None,

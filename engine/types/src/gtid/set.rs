@@ -233,7 +233,19 @@ impl GtidSet {
 }
 
 impl GtidSource {
+    #[inline]
     pub fn new(uuid: [u8; 16], tag: &[u8]) -> Result<Self, Malformed> {
+        match tag {
+            [] => Ok(Self {
+                uuid,
+                tag: String::new(),
+            }),
+            _ => Self::tagged(uuid, tag),
+        }
+    }
+
+    #[cold]
+    fn tagged(uuid: [u8; 16], tag: &[u8]) -> Result<Self, Malformed> {
         let is_word = tag
             .iter()
             .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
