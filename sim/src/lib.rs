@@ -13,6 +13,7 @@ pub mod reach;
 mod rng;
 pub mod run;
 pub mod scenario;
+pub mod shrink;
 mod sinks;
 mod story;
 pub mod sweep;

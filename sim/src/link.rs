@@ -22,7 +22,7 @@ pub struct NetworkFaults {
     pub flip: u64,
     /// Another replica connects with the same server id.
     pub usurper: u64,
-    /// A fault fails within this many bytes.
+    /// A fault comes within this many bytes.
     pub span: u64,
     /// Every dump by position ends after this many events.
     pub storm: Option<u64>,

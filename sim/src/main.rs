@@ -3,11 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use binspool_sim::plan::Plan;
 use binspool_sim::run::{Level, run};
 use binspool_sim::scenario::Scenario;
+use binspool_sim::shrink::{shrink, story};
 use binspool_sim::sweep::sweep;
 use binspool_sim::verdict::Violation;
 use clap::{ArgGroup, Parser, ValueEnum};
@@ -19,6 +20,9 @@ struct Options {
     /// Run the seeds from A up to, but not including, B on all cores
     #[arg(long, value_name = "A..B", value_parser = parse_seeds, group = "what", conflicts_with_all = ["seed", "scenario", "trace"])]
     seeds: Option<Range<u64>>,
+    /// Run fresh seeds on all cores for this long
+    #[arg(long, value_name = "N", value_parser = parse_minutes, group = "what", conflicts_with_all = ["seeds", "seed", "scenario", "trace"])]
+    minutes: Option<Duration>,
     /// Run one seed, or vary a scenario
     #[arg(long, value_name = "N", group = "what")]
     seed: Option<u64>,
@@ -28,6 +32,9 @@ struct Options {
     /// Print the run step by step
     #[arg(long)]
     trace: bool,
+    /// Cut a failing seed down to what its failure needs, and tell that run
+    #[arg(long, requires = "seed", conflicts_with_all = ["seeds", "minutes", "scenario"])]
+    shrink: bool,
     /// How much of binspool runs
     #[arg(long, default_value = "pure")]
     level: Level,
@@ -43,11 +50,24 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
         .ok_or("give two numbers, the lower one first, as in 0..10000")
 }
 
+fn parse_minutes(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|minutes| *minutes > 0.0)
+        .map(|minutes| minutes * 60.0);
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number above zero, such as 10 or 0.5")
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    let (output, passed) = match options.seeds.clone() {
-        Some(seeds) => run_many(seeds, &options),
-        None => run_one(&options),
+    let (output, passed) = match (options.seeds.clone(), options.minutes) {
+        (Some(seeds), _) => run_many(seeds, &options),
+        (_, Some(_)) => run_many(first_fresh_seed()..u64::MAX, &options),
+        _ if options.shrink => run_shrunk(&options),
+        _ => run_one(&options),
     };
     match io::stdout().write_all(output.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -72,8 +92,55 @@ fn run_one(options: &Options) -> (String, bool) {
     (report.trace + &ending, report.verdict.is_ok())
 }
 
+fn run_shrunk(options: &Options) -> (String, bool) {
+    let (seed, level) = (options.seed.unwrap_or(0), options.level);
+    let broken = |plan: &Plan| run(plan, level, false).verdict.err().map(|it| it.invariant);
+    let plan = Plan::of_seed(seed);
+    let Some(invariant) = broken(&plan) else {
+        return (
+            format!("Seed {seed} passes, so there is nothing to shrink.\n"),
+            true,
+        );
+    };
+    // The search may run into the same panic thousands of times.
+    std::panic::set_hook(Box::new(|_| {}));
+    let small = shrink(plan.clone(), |plan| broken(plan) == Some(invariant));
+    let report = run(&small, level, true);
+    let ending = report
+        .verdict
+        .err()
+        .map_or(String::new(), |violation| format!("This run {violation}\n"));
+    let sizes = format!(
+        "Seed {seed}, cut from {} transactions and {} crashes to {} and {}:\n",
+        plan.mix.groups + 1,
+        plan.faults.crashes,
+        small.mix.groups + 1,
+        small.faults.crashes
+    );
+    (
+        sizes
+            + &if options.trace {
+                report.trace
+            } else {
+                story(&report.trace)
+            }
+            + &ending,
+        false,
+    )
+}
+
+/// No sweep runs a million seeds a second, so a later one never repeats an earlier one.
+fn first_fresh_seed() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
 fn run_many(seeds: Range<u64>, options: &Options) -> (String, bool) {
-    let (total, began) = (seeds.end - seeds.start, Instant::now());
+    let (first, began) = (seeds.start, Instant::now());
+    let share = match options.minutes {
+        Some(_) => String::new(),
+        None => format!(" of {}", seeds.end - first),
+    };
+    let seeds = seeds.take_while(|_| options.minutes.is_none_or(|time| began.elapsed() < time));
     let rate = |passed| passed as f64 / began.elapsed().as_secs_f64();
     let (interval, line_end) = match io::stderr().is_terminal() {
         true => (Duration::from_millis(200), '\r'),
@@ -84,7 +151,7 @@ fn run_many(seeds: Range<u64>, options: &Options) -> (String, bool) {
         if shown.elapsed() >= interval {
             shown = Instant::now();
             eprint!(
-                "{passed} of {total} seeds, {:.0} a second {line_end}",
+                "{passed}{share} seeds, {:.0} a second {line_end}",
                 rate(passed)
             );
         }
@@ -92,10 +159,12 @@ fn run_many(seeds: Range<u64>, options: &Options) -> (String, bool) {
     if let Some((seed, violation)) = &result.failure {
         return (failure(*seed, violation, options), false);
     }
+    let total = result.passed;
     let mut output = format!(
-        "{}\n{total} seeds passed, {:.0} a second.\n",
+        "{}\n{total} seeds passed, {:.0} a second. They are {first}..{}.\n",
         result.tally,
-        rate(total)
+        rate(total),
+        first + total
     );
     let unreached = result.tally.unreached();
     let passed = unreached.is_empty() || !options.require_all_paths;
@@ -121,5 +190,7 @@ fn failure(seed: u64, violation: &Violation, options: &Options) -> String {
     {
         command += &format!(" --level {}", level.get_name());
     }
-    format!("Seed {seed} {violation}\nReplay it with:\n  {command}\n")
+    format!(
+        "Seed {seed} {violation}\nReplay it with:\n  {command}\nWith --shrink in place of --trace, it is cut down first.\n"
+    )
 }

@@ -1,6 +1,5 @@
 //! Runs many seeds on all cores.
 
-use std::ops::Range;
 use std::sync::Mutex;
 use std::thread;
 
@@ -17,11 +16,15 @@ pub struct Sweep {
     pub tally: Tally,
 }
 
-/// Calls `progress` with the number of seeds that have passed, after each.
-pub fn sweep(seeds: Range<u64>, level: Level, progress: impl FnMut(u64) + Send) -> Sweep {
-    let shared = Mutex::new((seeds, Sweep::default(), progress));
+/// The seeds must rise. Calls `progress` with the number of seeds that have passed, after each.
+pub fn sweep(
+    seeds: impl Iterator<Item = u64> + Send,
+    level: Level,
+    progress: impl FnMut(u64) + Send,
+) -> Sweep {
+    let shared = Mutex::new((Some(seeds), Sweep::default(), progress));
     let lock = || shared.lock().expect("a run's panic is caught");
-    let next_seed = || lock().0.next();
+    let next_seed = || lock().0.as_mut()?.next();
     let work = || {
         while let Some(seed) = next_seed() {
             let report = run(&Plan::of_seed(seed), level, false);
@@ -39,7 +42,7 @@ pub fn sweep(seeds: Range<u64>, level: Level, progress: impl FnMut(u64) + Send) 
                         .is_some_and(|(lower, _)| *lower < seed) => {}
                 Err(violation) => {
                     sweep.failure = Some((seed, violation));
-                    seeds.start = seeds.end;
+                    *seeds = None;
                 }
             }
         }

@@ -41,7 +41,32 @@ fn wrong_usage_is_exit_2() {
         "--seeds 7",
         "--seeds 0..2 --trace",
         "--scenario nothing",
+        "--minutes 0",
+        "--minutes 1 --seed 1",
+        "--seeds 0..2 --shrink",
     ] {
         assert_eq!(simulate(arguments).status.code(), Some(2), "{arguments}");
     }
+}
+
+#[test]
+fn a_timed_sweep_ends_and_names_its_seeds() {
+    // Its seeds are new each time, so one of them may find a real bug.
+    let output = simulate("--minutes 0.001");
+    let words = if output.status.success() {
+        "They are 1"
+    } else {
+        "Replay it"
+    };
+    assert!(
+        text(&output.stdout).contains(words),
+        "{}",
+        text(&output.stdout)
+    );
+}
+
+#[test]
+fn a_seed_that_passes_is_not_shrunk() {
+    let output = simulate("--seed 1 --shrink");
+    assert!(output.status.success() && text(&output.stdout).contains("nothing to shrink"));
 }

@@ -13,6 +13,7 @@ pub(super) struct DdlScan {
     today: Catalog,
     pub redefined: RedefinedNames,
     dialect: Dialect,
+    in_transaction: bool,
     /// How far the scan has come.
     pub cursor: SourceCursor,
     /// The server has restarted in this stretch, so the cursor may count a transaction that never committed.
@@ -27,6 +28,7 @@ impl DdlScan {
             today,
             redefined: RedefinedNames::default(),
             dialect: facts.dialect,
+            in_transaction: false,
             cursor: from.clone(),
             has_met_restart: false,
             end: facts.end.clone(),
@@ -81,11 +83,18 @@ impl Handler for DdlScan {
                     self.enter_file(name);
                 }
             }
-            Event::Gtid {
-                gtid: Some(gtid), ..
-            } => self.cursor.add_transaction(gtid, None),
-            Event::Gtid { gtid: None, .. } => self.cursor.gtids_suffice = false,
-            Event::Query(query) => self.redefined.note(&query, self.dialect),
+            Event::Gtid { gtid, open, .. } => {
+                self.in_transaction = open;
+                match gtid {
+                    Some(gtid) => self.cursor.add_transaction(gtid, None),
+                    None => self.cursor.gtids_suffice = false,
+                }
+            }
+            Event::Query(mut query) => {
+                query.in_transaction = self.in_transaction;
+                self.in_transaction |= query.sql == b"BEGIN";
+                self.redefined.note(&query, self.dialect);
+            }
             _ => {}
         }
         Ok(())

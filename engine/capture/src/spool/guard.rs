@@ -79,7 +79,7 @@ impl RowGuard {
         self.walker.reset();
     }
 
-    /// After an problem, the rest of the event is passed over.
+    /// After a problem, the rest of the event is not inspected.
     #[inline]
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<Option<RowProblem>, Malformed> {
         while !bytes.is_empty() && self.is_watching() {
