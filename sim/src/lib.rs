@@ -1,12 +1,14 @@
 //! Runs binspool against a model server, a faulty disk and a faulty network, from a seed.
 //! `docs/simulator.md` says what it does and what it checks.
 
-mod copied;
+mod aim;
 mod disk;
 mod link;
 mod memory;
 pub mod model;
+#[cfg(feature = "turmoil")]
 mod networked;
+mod oracle;
 pub mod plan;
 mod pure;
 pub mod reach;
@@ -14,9 +16,9 @@ mod rng;
 pub mod run;
 pub mod scenario;
 pub mod shrink;
-mod sinks;
+
 mod story;
 pub mod sweep;
-mod transcript;
+pub mod targets;
 pub mod verdict;
 mod world;

@@ -83,7 +83,7 @@ fn run_one(options: &Options) -> (String, bool) {
     let seed = options.seed.unwrap_or(0);
     let report = match options.scenario {
         Some(scenario) => scenario.run(seed, 1 << 30, options.level, options.trace),
-        None => run(&Plan::of_seed(seed), options.level, options.trace),
+        None => run(&options.level.plan(seed), options.level, options.trace),
     };
     let ending = match &report.verdict {
         Ok(summary) => format!("Passed: {summary}.\n"),
@@ -95,7 +95,7 @@ fn run_one(options: &Options) -> (String, bool) {
 fn run_shrunk(options: &Options) -> (String, bool) {
     let (seed, level) = (options.seed.unwrap_or(0), options.level);
     let broken = |plan: &Plan| run(plan, level, false).verdict.err().map(|it| it.invariant);
-    let plan = Plan::of_seed(seed);
+    let plan = level.plan(seed);
     let Some(invariant) = broken(&plan) else {
         return (
             format!("Seed {seed} passes, so there is nothing to shrink.\n"),

@@ -134,7 +134,9 @@ async fn serve(stage: Rc<Stage>, mut stream: TcpStream) -> io::Result<()> {
 }
 
 async fn process(stage: Rc<Stage>) -> turmoil::Result {
-    let config = stage.with(World::start_process);
+    let config = stage
+        .with(World::start_process)
+        .map_err(|violation| violation.to_string())?;
     let (mut disk, mut observer) = (
         Runner {
             stage: &stage,

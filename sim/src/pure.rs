@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use binspool_capture::capture::{Capture, Command, Config, Lane};
+use binspool_capture::capture::{Capture, Command, Lane};
 use binspool_log::storage::DiskJob;
 
-use crate::disk::Directory;
 use crate::link::{Arrival, Link};
 use crate::memory::{Account, charge};
-use crate::plan::Plan;
+
 use crate::story::tell;
 use crate::verdict::Verdict;
 use crate::world::{Summary, World};
@@ -16,42 +15,20 @@ use crate::world::{Summary, World};
 const NEVER: Duration = Duration::MAX;
 const LANES: [Lane; 2] = [Lane::Binlog, Lane::Snapshot];
 
-/// `adjust` gets each process's configuration, and `watch` the disk after each turn and at the end.
-pub fn run_watched(
-    plan: &Plan,
-    adjust: impl Fn(&mut Config),
-    mut watch: impl FnMut(&mut Directory),
-) -> Verdict<Summary> {
-    run_watched_to_end(plan, adjust, |directory, _| watch(directory))
-}
-
-/// `watch` is also told whether the run is over.
-pub fn run_watched_to_end(
-    plan: &Plan,
-    adjust: impl Fn(&mut Config),
-    mut watch: impl FnMut(&mut Directory, bool),
-) -> Verdict<Summary> {
-    let mut world = World::new(plan);
+pub fn run(world: &mut World) -> Verdict<Summary> {
     loop {
-        let mut config = world.start_process();
-        adjust(&mut config);
+        let config = world.start_process()?;
         let mut process = Process {
             capture: charge(Account::Capture, || Capture::new(config, world.now)),
             wires: Default::default(),
             job: None,
             disk_at: NEVER,
         };
-        while process.obey(&mut world)? && process.take_turn(&mut world)? {
-            watch(&mut world.disk.directory, false);
-        }
+        while process.obey(world)? && process.take_turn(world)? {}
         drop(process);
-        watch(&mut world.disk.directory, false);
         match world.end_process()? {
             Some(restart_at) => world.run_until(restart_at)?,
-            None => {
-                watch(&mut world.disk.directory, true);
-                return world.finish();
-            }
+            None => return world.finish(),
         }
     }
 }
@@ -136,6 +113,9 @@ impl Process {
             for (_, wire) in LANES.into_iter().zip(&mut self.wires).filter(is_listening) {
                 wire.due_at = wire.due_at.min(world.after(world.pace.network_read));
             }
+        }
+        if world.process_is_dead() {
+            return Ok(false);
         }
         if self.disk_at <= now {
             self.step_disk(world);

@@ -1,5 +1,7 @@
 //! The faults and the engine's paths that a sweep must reach.
 
+use crate::aim::{FAULTS, Fault, STATES};
+
 macro_rules! paths {
     ($($heading:literal { $($path:ident $label:literal)+ })+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,10 @@ paths! {
         PastFourGib "event past 4 GiB in its file"
         Ddl "DDL"
         CreateAsSelect "CREATE TABLE AS SELECT"
+        TypeChanged "change of a column's type"
+        KeyChanged "change of the key"
+        Swap "swap of two tables"
+        PartitionEmptied "partition dropped or truncated"
         XaCommit "XA COMMIT"
         XaRollback "XA ROLLBACK"
         XaOnePhase "XA in one phase"
@@ -38,7 +44,7 @@ paths! {
         GaleraFailover "failover to a Galera node with the same id"
         Purge "purge"
         DomainDeleted "GTID domain deleted"
-        GtidsReused "GTIDs used again"
+        NeededFilePurged "purge of a file that is needed"
         DumpByGtid "dump by GTID"
     }
     "Network" {
@@ -79,7 +85,7 @@ paths! {
         ResumedInside "resumed inside a transaction"
         ComparedByHeader "compared a large event by its header"
         ComparedBySignature "compared its last transaction on another server"
-        RefusedReusedGtids "stopped at GTIDs that were used again"
+        RareStep "took a rare step early"
         StartMoved "started after DDL that came meanwhile"
         Located "found its place by GTIDs"
         Scanned "scanned the binlog for DDL"
@@ -121,23 +127,72 @@ paths! {
         CrashInCursor "failed while it saved its cursor"
         ReaderSought "started at a txn"
     }
-    "Eager sink" {
-        EagerConfirmed "went on after the commit of rows that had left"
-        EagerUndone "undid rows that the log took back"
-        EagerRestarted "undid rows after a restart"
-        EagerReplaced "other rows took the numbers of undone ones"
+    "Refusal" {
+        RefusedReset "a reset server"
+        RefusedRestored "a restored server"
+        RefusedRolledBack "a server that was rolled back in its file"
+        RefusedReusedGtids "a replica with reused GTIDs"
+        RefusedDiverged "a diverged replica"
+        RefusedStranger "a stranger"
+        RefusedUnlogged "unlogged updates"
+        RefusedMisconfigured "wrong settings"
+        RefusedUnreadable "an incident, an unknown event or an unknown savepoint"
+        RefusedPurge "a purge"
+        RefusedGap "rows that the binlog lacks"
+        RefusedUnknownTable "rows of an unknown table"
+        RefusedOtherRefetch "other transactions after a repair"
+        RefusedLateLog "a log that starts too late for a sink"
+        RefusedOtherChunks "a restored log whose snapshot went otherwise"
+        RefusedLostCheckpoint "a target that has lost its checkpoint"
+        RefusedRival "a target that another process has taken"
+    }
+    "Operator" {
+        Refiltered "changed the filters"
+        AbandonedForFilters "changed them inside a transaction"
+        DirectoryLost "lost the directory"
+        DirectoryRestored "restored the directory"
+        MarkLost "deleted the mark"
+        Renumbered "repaired with --renumber"
+        SinkAdded "added a sink"
+        SinkRemoved "removed a sink"
+        TargetRestored "restored a target"
+        Rival "started a second process"
+    }
+    "Sinks" {
+        FilesEqual "files held each change once"
+        KafkaEqual "Kafka held each change once"
+        StdoutEqual "stdout had each change"
+        MySqlEqual "MySQL equalled the source"
+        SearchEqual "Elasticsearch equalled the source"
+        TargetAltered "altered a table"
+        RequestLost "lost request"
+        AnswerLost "lost answer"
+        RequestLate "late request"
+        Zombie "zombie writer"
+        Fenced "fenced a writer"
+        EagerUndone "undid rows that had left before their commit"
     }
 }
 
-/// How often each path was reached.
+const COUNTERS: usize = LABELS.len() + STATES.len() * FAULTS.len();
+
+fn pair(state: usize, fault: Fault) -> usize {
+    LABELS.len() + state * FAULTS.len() + fault as usize
+}
+
+/// How often each path was reached, and each pair of a state and a fault.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reach([u64; LABELS.len()]);
+pub struct Reach([u64; COUNTERS]);
 
 impl Reach {
-    pub const NONE: Self = Self([0; LABELS.len()]);
+    pub const NONE: Self = Self([0; COUNTERS]);
 
     pub fn add(&mut self, path: Path) {
         self.0[path as usize] += 1;
+    }
+
+    pub fn add_pair(&mut self, state: usize, fault: Fault) {
+        self.0[pair(state, fault)] += 1;
     }
 
     pub fn times(&self, path: Path) -> u64 {
@@ -174,8 +229,11 @@ impl Tally {
             .iter()
             .zip(self.seeds.0)
             .filter(|(_, seeds)| *seeds == 0);
-        never
-            .map(|((heading, label), _)| format!("{heading}: {label}"))
+        let paths = never.map(|((heading, label), _)| format!("{heading}: {label}"));
+        let pairs = (0..STATES.len()).flat_map(|state| FAULTS.map(|fault| (state, fault)));
+        let pairs = pairs.filter(|&(state, fault)| self.seeds.0[pair(state, fault)] == 0);
+        paths
+            .chain(pairs.map(|(state, fault)| format!("{fault:?} just after {}", STATES[state].2)))
             .collect()
     }
 }
@@ -192,6 +250,15 @@ impl std::fmt::Display for Tally {
                 "  {label:<50} {:>10} {:>12}",
                 self.seeds.0[path], self.times.0[path]
             )?;
+        }
+        writeln!(
+            f,
+            "{:<40} {:>10} {:>11} {:>12}",
+            "Seeds with a fault just after", "kill", "power loss", "failure"
+        )?;
+        for (state, (_, _, name, ..)) in STATES.iter().enumerate() {
+            let [kill, power, failure] = FAULTS.map(|fault| self.seeds.0[pair(state, fault)]);
+            writeln!(f, "  {name:<38} {kill:>10} {power:>11} {failure:>12}")?;
         }
         Ok(())
     }

@@ -4,18 +4,34 @@ use std::panic::{self, AssertUnwindSafe};
 
 use crate::plan::Plan;
 use crate::reach::Reach;
+use crate::targets::Target;
 use crate::verdict::{Invariant, Verdict};
-use crate::world::Summary;
-use crate::{memory, networked, sinks, story};
+use crate::world::{Summary, World};
+use crate::{memory, pure, story};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Level {
-    /// The core alone, driven directly, at times with an eager sink beside it.
+    /// The core, driven directly, with sinks beside it in some seeds.
     Pure,
     /// The core inside the shipped tokio driver.
+    #[cfg(feature = "turmoil")]
     Turmoil,
-    /// The sinks, from a captured log into model targets.
+    /// The same as `pure`, with sinks in every seed.
     Sinks,
+}
+
+impl Level {
+    pub fn plan(self, seed: u64) -> Plan {
+        Plan::new(seed, self == Self::Sinks)
+    }
+}
+
+/// Runs the plan at the pure level, and returns the targets that its sinks have filled.
+pub fn fill_targets(plan: &Plan) -> Verdict<Vec<Target>> {
+    story::begin(false);
+    memory::reset();
+    let mut world = World::new(plan);
+    pure::run(&mut world).map(|_| world.into_targets())
 }
 
 pub struct Report {
@@ -48,9 +64,9 @@ fn run_once(plan: &Plan, level: Level, tracing: bool) -> Report {
     story::begin(tracing);
     story::tell!("{plan:?}");
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| match level {
-        Level::Pure => sinks::eager::run(plan),
-        Level::Sinks => sinks::run(plan),
-        Level::Turmoil => networked::run(plan),
+        Level::Pure | Level::Sinks => pure::run(&mut World::new(plan)),
+        #[cfg(feature = "turmoil")]
+        Level::Turmoil => crate::networked::run(plan),
     }));
     let verdict = outcome.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -69,6 +69,8 @@ impl Scenario {
                 ..Faults::default()
             },
             twice: false,
+            sinks: Vec::new(),
+            acts: Vec::new(),
             ..Plan::of_seed(seed)
         };
         // The model holds a fragmented event whole.

@@ -10,7 +10,12 @@ type Count = fn(&mut Plan) -> &mut u64;
 type Switch = fn(&mut Plan) -> &mut bool;
 
 /// The odds that a plan can do without. Zero is never.
-const ODDS: [Count; 24] = [
+const ODDS: [Count; 29] = [
+    |plan| &mut plan.faults.impostors,
+    |plan| &mut plan.faults.careless_purge,
+    |plan| &mut plan.faults.aim.states,
+    |plan| &mut plan.faults.aim.rare_steps,
+    |plan| &mut plan.mix.statement,
     |plan| &mut plan.faults.disk.failed_sync,
     |plan| &mut plan.faults.disk.failed_write,
     |plan| &mut plan.faults.disk.short_write,
@@ -43,7 +48,7 @@ const SWITCHES: [Switch; 8] = [
     |plan| &mut plan.mix.filters,
     |plan| &mut plan.mix.annotations,
     |plan| &mut plan.mix.deletes_domain,
-    |plan| &mut plan.mix.reuses_gtids,
+    |plan| &mut plan.dialect.omits_updates,
     |plan| &mut plan.mix.resnapshot,
     |plan| &mut plan.dialect.proxied,
 ];
@@ -66,6 +71,28 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
         }
     };
     simplify(&|plan| lower(&mut plan.mix.groups, |groups| groups.div_ceil(2)));
+    for nth in (0..4).rev() {
+        simplify(&|plan| {
+            (nth < plan.sinks.len())
+                .then(|| plan.sinks.remove(nth))
+                .is_some()
+        });
+        simplify(&|plan| {
+            (nth < plan.acts.len())
+                .then(|| plan.acts.remove(nth))
+                .is_some()
+        });
+    }
+    simplify(&|plan| {
+        plan.sinks
+            .iter_mut()
+            .any(|sink| std::mem::take(&mut sink.failures) != 0)
+    });
+    simplify(&|plan| {
+        plan.sinks
+            .iter_mut()
+            .any(|sink| std::mem::take(&mut sink.crashes) != 0)
+    });
     for odds in ODDS {
         simplify(&|plan| std::mem::take(odds(plan)) != 0);
     }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
 use std::time::Duration;
 
+use crate::aim::Fault;
 use crate::memory::{Account, charge};
 use crate::reach::{Path, Reach};
 
@@ -27,6 +28,11 @@ pub fn set_time(now: Duration) {
     NOW.set(now);
 }
 
+/// The time since 1970.
+pub fn wall_clock() -> Duration {
+    Duration::from_secs(1_700_000_000) + NOW.get()
+}
+
 #[inline]
 pub fn tracing() -> bool {
     TRACING.get()
@@ -34,6 +40,10 @@ pub fn tracing() -> bool {
 
 pub fn count(path: Path) {
     REACH.with_borrow_mut(|reach| reach.add(path));
+}
+
+pub fn count_pair(state: usize, fault: Fault) {
+    REACH.with_borrow_mut(|reach| reach.add_pair(state, fault));
 }
 
 #[cold]
@@ -63,11 +73,3 @@ macro_rules! reached {
 }
 
 pub(crate) use {reached, tell};
-
-/// Keeps what `work` does out of the trace.
-pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
-    let was_tracing = TRACING.replace(false);
-    let result = work();
-    TRACING.set(was_tracing);
-    result
-}

@@ -3,7 +3,6 @@
 use std::sync::Mutex;
 use std::thread;
 
-use crate::plan::Plan;
 use crate::reach::Tally;
 use crate::run::{Level, run};
 use crate::verdict::Violation;
@@ -27,7 +26,7 @@ pub fn sweep(
     let next_seed = || lock().0.as_mut()?.next();
     let work = || {
         while let Some(seed) = next_seed() {
-            let report = run(&Plan::of_seed(seed), level, false);
+            let report = run(&level.plan(seed), level, false);
             let (seeds, sweep, progress) = &mut *lock();
             sweep.tally.add(&report.reach);
             match report.verdict {

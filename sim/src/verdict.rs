@@ -16,6 +16,7 @@ pub enum Invariant {
     NoPanic,
     Snapshot,
     Delivery,
+    Refusal,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +45,8 @@ impl Invariant {
             Self::Progress => "the log catches up",
             Self::Determinism => "the same inputs give the same commands and bytes",
             Self::Privacy => "excluded values stay off the disk",
-            Self::Delivery => "a target holds each change once, in order",
+            Self::Delivery => "a feed holds each change once, and a copy equals the source",
+            Self::Refusal => "binspool stops when going on is unsafe, and only then",
             Self::NoPanic => "nothing panics",
             Self::Snapshot => "a snapshot gives each row as it is at that point of the log",
         }

@@ -76,6 +76,12 @@ impl ResumeMatcher {
             if is_held {
                 return Ok(None);
             }
+            if !is_next && transaction.is_copy {
+                return Err(Error::needs_person(
+                    "a resnapshot has begun in this log before the place of its checkpoint, which is of another log",
+                    "Start again on an empty data directory, and run `binspool resnapshot` only once every sink is delivering new changes",
+                ));
+            }
             if !is_next {
                 return Err(self.mismatch());
             }

@@ -6,6 +6,7 @@ use binspool_log::disk::Disk;
 use binspool_log::read::{ReadOptions, ReadStep, Reader, SeekFailure};
 use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
 use binspool_types::error::Error;
+use binspool_types::simulation::{self, Window};
 
 use crate::checkpoint::{self, Checkpoint, START_OVER, SourcePoint, hex};
 use crate::resume_matcher::{ResumeMatcher, require_overlap};
@@ -73,6 +74,7 @@ impl TargetWriter {
         };
         // A target that this writer must refuse is not taken from its rightful one.
         self.accept(sink.read_checkpoint()?, &template, cursor_txn, log, options)?;
+        simulation::enter(Window::SinkTakeover);
         let Takeover {
             mut session,
             checkpoint,
@@ -128,6 +130,20 @@ impl TargetWriter {
                 Err(Error::needs_person(
                     "another binspool has taken the target over, or it was restored from a backup",
                     "Let one binspool write to it under each --name, and start that one again",
+                ))
+            }
+            // Zero stands for the log's start at the time of the first claim, which retention may have passed since.
+            Some(stored)
+                if stored.log == template.log
+                    && stored.txn == 0
+                    && cursor_txn > 1
+                    && (stored.restart.is_none() || stored.restart != log_start(log, options)?) =>
+            {
+                Err(Error::needs_person(
+                    format!(
+                        "its checkpoint is back at the start, and retention has deleted history before txn {cursor_txn}"
+                    ),
+                    START_OVER,
                 ))
             }
             Some(stored) if stored.log == template.log => Ok(stored),

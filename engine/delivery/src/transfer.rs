@@ -5,6 +5,8 @@ use std::time::Duration;
 use binspool_log::read::{Entry, Reader, ReplayState};
 use binspool_types::change::{Content, Transaction};
 use binspool_types::error::{ChangeError, Error};
+use binspool_types::invariant;
+use binspool_types::simulation::{self, RareStep, Window};
 
 use crate::checkpoint::{Checkpoint, SourcePoint, identity};
 use crate::resume_matcher::ResumeMatcher;
@@ -90,6 +92,7 @@ impl Transfer {
     /// Uncommitted changes of `txn` follow.
     pub fn go_ahead(&mut self, txn: u64, reader: &Reader, now: Duration) -> Result<(), Error> {
         self.template.ahead = Some(txn);
+        simulation::enter(Window::SinkAhead);
         self.commit(reader, now)
     }
 
@@ -163,6 +166,9 @@ impl Transfer {
         if is_isolated || (self.policy.splits_transactions || index == 0) && self.is_due(now) {
             self.commit_within(entry, index, now)?;
         }
+        if is_isolated {
+            simulation::enter(Window::SinkStatement);
+        }
         self.written_at.get_or_insert(now);
         self.session.write(entry)?;
         if is_isolated {
@@ -174,8 +180,11 @@ impl Transfer {
     }
 
     fn is_due(&self, now: Duration) -> bool {
-        self.written_at
-            .is_some_and(|at| now >= at + BATCH_TIME || self.session.wants_commit(now))
+        self.written_at.is_some_and(|at| {
+            now >= at + BATCH_TIME
+                || self.session.wants_commit(now)
+                || simulation::takes(RareStep::SinkCommit)
+        })
     }
 
     /// Commits if that is due, now that the reader has caught up. Returns how long to wait.
@@ -252,6 +261,11 @@ impl Transfer {
     }
 
     fn store(&mut self, checkpoint: Checkpoint, now: Duration) -> Result<(), Error> {
+        invariant!(
+            !self.committed.is_past(&checkpoint),
+            "a checkpoint never moves back"
+        );
+        simulation::enter(Window::SinkCommit);
         self.session.commit(&checkpoint, now)?;
         self.has_advanced |= self.written_at.take().is_some();
         (self.committed, self.committed_at) = (checkpoint, now);

@@ -6,7 +6,6 @@
 pub mod elasticsearch;
 #[cfg(feature = "file")]
 pub mod file;
-#[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "mysql")]
 pub mod mysql;

@@ -16,5 +16,6 @@ pub mod print;
 pub mod row;
 pub mod serde_util;
 pub mod server;
+pub mod simulation;
 pub mod value;
 pub mod xa;

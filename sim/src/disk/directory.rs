@@ -41,6 +41,29 @@ impl Directory {
         Ok(&mut self.files[index])
     }
 
+    /// Of a file that exists.
+    pub fn contents(&self, name: &str) -> Vec<u8> {
+        let file = &self.files[self.names[name]];
+        let mut contents = vec![0; file.size()];
+        file.read(0, &mut contents);
+        contents
+    }
+
+    /// What `cp` and then `sync` leave on another disk.
+    pub fn copy(&self) -> Self {
+        let mut copy = Self::default();
+        for name in self.names.keys() {
+            let written = copy
+                .create(name)
+                .and_then(|()| copy.write(name, 0, &self.contents(name)));
+            written
+                .and_then(|_| copy.sync(name))
+                .and_then(|()| copy.sync_dir())
+                .expect("it has no faults");
+        }
+        copy
+    }
+
     fn index(&self, name: &str) -> io::Result<usize> {
         self.names
             .get(name)

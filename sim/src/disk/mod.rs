@@ -7,8 +7,10 @@ mod store;
 use std::io;
 
 use binspool_log::disk::Disk;
+use binspool_log::storage::MARK_FILE;
 use memchr::memmem;
 
+use crate::aim::{self, Fault, Side, State};
 use crate::model::filler::SECRET;
 use crate::reach::Path;
 use crate::rng::Rng;
@@ -41,6 +43,7 @@ pub struct FaultyDisk {
     full_for: u64,
     secret: memmem::Finder<'static>,
     rng: Rng,
+    side: Side,
 }
 
 fn io_error() -> io::Error {
@@ -48,7 +51,7 @@ fn io_error() -> io::Error {
 }
 
 impl FaultyDisk {
-    pub fn new(rng: Rng, faults: DiskFaults) -> Self {
+    pub fn new(rng: Rng, faults: DiskFaults, side: Side) -> Self {
         Self {
             directory: Directory::default(),
             faults,
@@ -60,6 +63,7 @@ impl FaultyDisk {
             full_for: 0,
             secret: memmem::Finder::new(SECRET),
             rng,
+            side,
         }
     }
 
@@ -67,15 +71,11 @@ impl FaultyDisk {
         (self.faults, self.full_for, self.failures) = (DiskFaults::default(), 0, 0);
     }
 
-    pub fn holds_secret(&mut self) -> io::Result<bool> {
-        for name in self.directory.list()? {
-            let mut contents = vec![0; self.directory.size(&name)? as usize];
-            self.directory.read(&name, 0, &mut contents)?;
-            if self.secret.find(&contents).is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    pub fn holds_secret(&mut self) -> bool {
+        let names = self.directory.list().expect("it has no faults");
+        names
+            .iter()
+            .any(|name| self.secret.find(&self.directory.contents(name)).is_some())
     }
 
     /// Lets another process, with a fuse of its own, use the disk.
@@ -93,10 +93,40 @@ impl FaultyDisk {
         if self.blown { Err(io_error()) } else { Ok(()) }
     }
 
-    fn fails(&mut self, odds: u64) -> bool {
-        let fails = self.rng.one_in(odds);
-        self.failures += u64::from(fails);
+    /// Starts an operation that changes something. Says whether a failure is aimed at it.
+    fn is_aimed_at(&mut self) -> bool {
+        let fault = if self.blown {
+            None
+        } else {
+            aim::step(self.side)
+        };
+        if let Some(Fault::Kill | Fault::PowerLoss) = fault {
+            self.fuse = Some(0);
+        }
+        fault == Some(Fault::Failure)
+    }
+
+    fn fails(&mut self, is_aimed_at: bool, odds: u64) -> bool {
+        let fails = is_aimed_at || self.rng.one_in(odds);
+        if fails {
+            self.failures += 1;
+            aim::record(Fault::Failure);
+        }
         fails
+    }
+
+    /// Starts an operation that fails only when a fault is aimed at it.
+    fn begin(&mut self, state: State) -> io::Result<()> {
+        let is_aimed_at = self.is_aimed_at();
+        self.burn()?;
+        if self.fails(is_aimed_at, 0) {
+            tell!("disk: an operation fails");
+            return Err(io_error());
+        }
+        if self.side == Side::Log {
+            aim::enter(state);
+        }
+        Ok(())
     }
 
     fn demand_room(&mut self, name: &str) -> io::Result<()> {
@@ -139,7 +169,7 @@ impl Disk for FaultyDisk {
     }
 
     fn create(&mut self, name: &str) -> io::Result<()> {
-        self.burn()?;
+        self.begin(State::Created)?;
         self.demand_room(name)?;
         tell!("disk: creates {name}");
         self.directory.create(name)
@@ -152,6 +182,10 @@ impl Disk for FaultyDisk {
         if self.secret.find(bytes).is_some() {
             tell!("disk: the next write holds an excluded value");
             self.has_leaked = true;
+        }
+        let is_aimed_at = self.is_aimed_at();
+        if name == MARK_FILE {
+            aim::enter(State::MarkWritten);
         }
         if self.fuse == Some(0) && !self.blown {
             reached!(
@@ -168,7 +202,7 @@ impl Disk for FaultyDisk {
                 return self.store_part(name, offset, bytes);
             }
         }
-        if self.fails(self.faults.failed_write) {
+        if self.fails(is_aimed_at, self.faults.failed_write) {
             reached!(Path::FailedWrite, "disk: the next write reports an error");
             return self.store_part(name, offset, bytes).and(Err(io_error()));
         }
@@ -180,14 +214,15 @@ impl Disk for FaultyDisk {
     }
 
     fn truncate(&mut self, name: &str, size: u64) -> io::Result<()> {
-        self.burn()?;
+        self.begin(State::Truncated)?;
         tell!("disk: cuts {name} to {size} bytes");
         self.directory.truncate(name, size)
     }
 
     fn sync(&mut self, name: &str) -> io::Result<()> {
+        let is_aimed_at = self.is_aimed_at();
         self.burn()?;
-        if self.fails(self.faults.failed_sync) {
+        if self.fails(is_aimed_at, self.faults.failed_sync) {
             reached!(Path::FailedSync, "disk: fails to sync {name}");
             self.directory.file(name)?.fail_sync(&mut self.rng);
             return Err(io_error());
@@ -197,20 +232,21 @@ impl Disk for FaultyDisk {
     }
 
     fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {
-        self.burn()?;
+        self.begin(State::Renamed)?;
         tell!("disk: renames {from} to {to}");
         self.directory.rename(from, to)
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
-        self.burn()?;
+        self.begin(State::Removed)?;
         tell!("disk: removes {name}");
         self.directory.remove(name)
     }
 
     fn sync_dir(&mut self) -> io::Result<()> {
+        let is_aimed_at = self.is_aimed_at();
         self.burn()?;
-        if self.fails(self.faults.failed_sync) {
+        if self.fails(is_aimed_at, self.faults.failed_sync) {
             reached!(Path::FailedSync, "disk: fails to sync the directory");
             return Err(io_error());
         }
@@ -218,3 +254,52 @@ impl Disk for FaultyDisk {
         self.directory.sync_dir()
     }
 }
+
+/// Implements [`Disk`] through a method `operate`, which is told whether the operation changes anything.
+macro_rules! delegate_disk {
+    ($type:ty) => {
+        impl Disk for $type {
+            fn list(&mut self) -> io::Result<Vec<String>> {
+                self.operate(false, |disk| disk.list())
+            }
+
+            fn size(&mut self, name: &str) -> io::Result<u64> {
+                self.operate(false, |disk| disk.size(name))
+            }
+
+            fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+                self.operate(false, |disk| disk.read(name, offset, buffer))
+            }
+
+            fn create(&mut self, name: &str) -> io::Result<()> {
+                self.operate(true, |disk| disk.create(name))
+            }
+
+            fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<usize> {
+                self.operate(true, |disk| disk.write(name, offset, bytes))
+            }
+
+            fn truncate(&mut self, name: &str, size: u64) -> io::Result<()> {
+                self.operate(true, |disk| disk.truncate(name, size))
+            }
+
+            fn sync(&mut self, name: &str) -> io::Result<()> {
+                self.operate(true, |disk| disk.sync(name))
+            }
+
+            fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {
+                self.operate(true, |disk| disk.rename(from, to))
+            }
+
+            fn remove(&mut self, name: &str) -> io::Result<()> {
+                self.operate(true, |disk| disk.remove(name))
+            }
+
+            fn sync_dir(&mut self) -> io::Result<()> {
+                self.operate(true, |disk| disk.sync_dir())
+            }
+        }
+    };
+}
+
+pub(crate) use delegate_disk;

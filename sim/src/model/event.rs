@@ -5,8 +5,9 @@ use std::rc::Rc;
 use super::filler::SECRET;
 use super::gtid::Origin;
 use super::history::{Entry, Group, Shape};
+use super::kind::TEXT_COLLATION;
 use super::rows::{Op, Rows};
-use super::table::{CAPTURED_DB, TEXT_COLLATION};
+use super::table::CAPTURED_DB;
 use super::tape::{Player, Recipe, Tape, put_int, put_packed, put_packed_bytes};
 use super::{Dialect, Flavor, compress};
 use crate::reach::Path;
@@ -22,6 +23,7 @@ pub mod code {
     pub const XID: u8 = 16;
     pub const TABLE_MAP: u8 = 19;
     pub const ROWS_V1: u8 = 23;
+    pub const INCIDENT: u8 = 26;
     pub const HEARTBEAT: u8 = 27;
     pub const ROWS_QUERY: u8 = 29;
     pub const ROWS_V2: u8 = 30;

@@ -1,24 +1,27 @@
-//! The model's GTIDs. Two servers write in three lanes: tags on MySQL, domains on MariaDB.
+//! The model's GTIDs. Three servers write in three lanes: tags on MySQL, domains on MariaDB.
 
 use super::Flavor;
 use super::tape::put_int;
 
 pub const LANES: usize = 3;
 const TAGS: [&str; LANES] = ["", "blue", "green_2"];
-const UUIDS: [&str; 2] = [
+const UUIDS: [&str; 3] = [
     "3e11fa47-71ca-11e1-9e33-c80aa9429562",
     "8c05d1f0-02be-11f0-b7a4-00163e7f81ff",
+    "c4a1b2d3-5e6f-11f0-8a9b-0242ac120002",
 ];
 
-/// Which of the two servers.
+/// Which server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Primary,
     Replica,
+    /// Its writes are no part of the history.
+    Third,
 }
 
 impl Origin {
-    pub const BOTH: [Self; 2] = [Self::Primary, Self::Replica];
+    pub const ALL: [Self; 3] = [Self::Primary, Self::Replica, Self::Third];
 
     pub fn server_id(self) -> u32 {
         self as u32 + 1
@@ -61,7 +64,7 @@ impl Gtid {
 
 /// The last number in each lane of each origin. MySQL's numbers have no gaps below it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Executed([[u64; LANES]; 2]);
+pub struct Executed([[u64; LANES]; 3]);
 
 impl Executed {
     pub fn add(&mut self, gtid: Gtid) {
@@ -79,7 +82,7 @@ impl Executed {
     pub fn next(&self, flavor: Flavor, origin: Origin, lane: usize) -> Gtid {
         let last = match flavor {
             Flavor::MySql => self.number(origin, lane),
-            Flavor::MariaDb => self.0[0][lane].max(self.0[1][lane]),
+            Flavor::MariaDb => self.0.iter().map(|lanes| lanes[lane]).fold(0, u64::max),
         };
         Gtid {
             origin,
@@ -97,7 +100,7 @@ impl Executed {
                 number: self.number(origin, lane),
             })
         };
-        let all = Origin::BOTH.into_iter().flat_map(of_origin);
+        let all = Origin::ALL.into_iter().flat_map(of_origin);
         all.filter(|gtid| gtid.number > 0)
     }
 
@@ -182,7 +185,7 @@ impl Claimed {
         let mut intervals = Vec::new();
         for _ in 0..if tagged { head << 8 >> 16 } else { head } {
             let uuid = bytes.split_off(..16)?;
-            let origin = Origin::BOTH.into_iter().find(|o| o.uuid() == uuid)?;
+            let origin = Origin::ALL.into_iter().find(|o| o.uuid() == uuid)?;
             let tag_length = if tagged {
                 *bytes.split_off_first()? / 2
             } else {
@@ -214,7 +217,7 @@ impl Claimed {
                 .split('-')
                 .map(|field| field.parse::<u64>().ok());
             let lane = fields.next()?.filter(|&lane| lane < LANES as u64)? as usize;
-            let origin = *Origin::BOTH.get(fields.next()??.checked_sub(1)? as usize)?;
+            let origin = *Origin::ALL.get(fields.next()??.checked_sub(1)? as usize)?;
             let number = fields.next()??;
             Some((
                 1,

@@ -3,25 +3,96 @@
 use std::rc::Rc;
 
 use super::Dialect;
+use super::contents::{Contents, Database};
 use super::gtid::Gtid;
 use super::rows::Rows;
-use super::stock::Stock;
-use super::table::{Catalog, Table};
+use super::table::{CAPTURED_DB, OPTIONAL_DB, Table};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct History {
     pub dialect: Dialect,
     /// Whether the first file has checksums.
     pub checksum: bool,
-    /// The tables that are older than the binlog.
-    pub catalog: Rc<Catalog>,
     pub groups: Vec<Group>,
     pub steps: Vec<Step>,
-    /// Where a snapshot is to run: its table before each group, and after the last.
-    pub stocks: Vec<Rc<Stock>>,
+    /// The tables before each group, and after the last.
+    pub states: Vec<Database>,
 }
 
-#[derive(Debug)]
+/// Which part of the history a log is to hold.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    pub start: usize,
+    /// The groups from which the optional database is captured, and from which it no longer is, in turn.
+    pub switches: Vec<usize>,
+}
+
+impl Coverage {
+    pub fn has_optional_db(&self, group: usize) -> bool {
+        self.switches.iter().filter(|&&at| at <= group).count() % 2 == 1
+    }
+
+    fn has(&self, table: &Table, group: usize) -> bool {
+        table.db == CAPTURED_DB || table.db == OPTIONAL_DB && self.has_optional_db(group)
+    }
+}
+
+impl History {
+    pub fn entry(&self, change: Change) -> &Entry {
+        &self.groups[change.group].entries[change.entry]
+    }
+
+    /// The table that snapshots copy, before this group.
+    pub fn stock(&self, group: usize) -> Option<&Contents> {
+        self.states
+            .get(group)?
+            .iter()
+            .find(|it| it.table.is_stock())
+            .map(|it| &**it)
+    }
+
+    /// Decides what each group gives a reader of such a log.
+    pub fn cover(&mut self, coverage: &Coverage) {
+        for index in 0..self.groups.len() {
+            let group = &self.groups[index];
+            let is_captured = |change: Change, at| {
+                self.entry(change)
+                    .table()
+                    .is_some_and(|it| coverage.has(it, at))
+            };
+            let is_held = |change: &Change| {
+                change.group >= coverage.start && is_captured(*change, change.group)
+            };
+            let committed = group.committed.iter().copied();
+            let changes = committed.clone().filter(is_held).collect();
+            let lacks_rows = group.is_statement
+                || committed
+                    .clone()
+                    .any(|it| is_captured(it, index) && !is_held(&it));
+            let is_in_doubt = |at| {
+                at < coverage.start
+                    || coverage.has_optional_db(at) != coverage.has_optional_db(index)
+            };
+            let gap = match group.prepared_in {
+                _ if lacks_rows => Gap::Certain,
+                Some(at) if is_in_doubt(at) => Gap::Possible,
+                _ => Gap::None,
+            };
+            (self.groups[index].changes, self.groups[index].gap) = (changes, gap);
+        }
+    }
+}
+
+/// Whether a group changes captured rows that the log cannot have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    None,
+    /// It does not, but binspool cannot know.
+    Possible,
+    Certain,
+}
+
+#[derive(Clone, Debug)]
 pub enum Step {
     /// The server logs the groups up to and including this one.
     Commit(usize),
@@ -42,16 +113,10 @@ pub enum Step {
         groups: usize,
         checksum: bool,
     },
-    /// The server deletes the files that binspool has no more need for.
+    /// The server deletes old files.
     Purge,
     /// MariaDB deletes the domain that no later group uses, once it is purged.
     DeleteDomain(usize),
-    /// The source loses its last groups, and logs as many others under their GTIDs. A replica that has
-    /// only those may take its address; otherwise it purges the file of the lost ones. binspool must stop.
-    ReuseGtids {
-        lost: usize,
-        fails_over: bool,
-    },
 }
 
 /// The events under one GTID.
@@ -64,10 +129,15 @@ pub struct Group {
     pub compressed: bool,
     /// All but the GTID event and the `BEGIN` or `XA START` that the flavor may put behind it.
     pub entries: Vec<Entry>,
+    /// What takes effect at the source, captured or not.
+    pub committed: Vec<Change>,
+    /// The group whose XA transaction it commits.
+    pub prepared_in: Option<usize>,
+    /// It changes captured rows, and is logged as a statement.
+    pub is_statement: bool,
     /// What a reader must get once this group is logged.
     pub changes: Vec<Change>,
-    /// The tables afterwards.
-    pub catalog: Rc<Catalog>,
+    pub gap: Gap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +170,17 @@ pub enum Entry {
         xid: Xid,
         one_phase: bool,
     },
+}
+
+impl Entry {
+    /// The table of an entry that gives lines.
+    pub fn table(&self) -> Option<&Table> {
+        match self {
+            Self::Rows { rows, .. } => Some(&rows.table),
+            Self::Ddl { table, .. } => Some(table),
+            _ => None,
+        }
+    }
 }
 
 /// An entry that gives lines. Its group is an earlier one if XA prepared it.

@@ -2,11 +2,14 @@
 //! protocol. None of it uses the engine's code.
 
 mod compress;
+pub mod contents;
 pub mod dump;
 mod event;
 pub mod filler;
 pub mod gtid;
 pub mod history;
+pub mod impostor;
+pub mod kind;
 mod packet;
 mod queries;
 pub mod reads;
@@ -14,9 +17,10 @@ pub mod rows;
 pub mod server;
 pub mod session;
 pub mod source;
-pub mod stock;
+
 pub mod table;
 pub mod tape;
+pub mod value;
 pub mod workload;
 
 pub use packet::LARGEST_PACKET;
@@ -42,11 +46,16 @@ pub struct Dialect {
     pub galera: bool,
     /// A proxy greets in the server's place, with another flavor's version.
     pub proxied: bool,
+    /// MySQL 9, which has `VECTOR`.
+    pub has_vectors: bool,
+    /// `log_slave_updates=OFF`, which does no harm on a server that replicates nothing.
+    pub omits_updates: bool,
 }
 
 impl Dialect {
     pub fn version(self) -> &'static str {
         match self.flavor {
+            Flavor::MySql if self.has_vectors => "9.1.0",
             Flavor::MySql => "8.4.2",
             Flavor::MariaDb if self.fragment_size.is_some() => "12.3.2-MariaDB-log",
             Flavor::MariaDb if self.sparse_positions => "11.4.5-MariaDB-log",

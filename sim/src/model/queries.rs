@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::Flavor;
+use super::contents::Database;
 use super::gtid::{Claimed, mariadb_text};
 use super::packet::Outbox;
 use super::server::Server;
-use super::table::{CAPTURED_DB, FILTERED_DB};
+use super::table::{CAPTURED_DB, FILTERED_DB, OPTIONAL_DB};
 
 /// What a connection has `SET`.
 #[derive(Debug)]
@@ -61,6 +62,7 @@ impl Variables {
 pub fn answer(
     sql: &str,
     server: &Server,
+    database: &Database,
     variables: &mut Variables,
     out: &mut Outbox,
 ) -> Option<()> {
@@ -83,7 +85,12 @@ pub fn answer(
             [[Some("9"), Some(&*server.executed.mysql_text())]],
         );
     } else if sql == "SELECT @@global.gtid_purged" && !mariadb {
-        let purged = server.files[server.first_file].executed_before.mysql_text();
+        let mut purged = server.files[server.first_file].executed_before;
+        server
+            .unlogged
+            .into_iter()
+            .for_each(|gtid| purged.add(gtid));
+        let purged = purged.mysql_text();
         out.result(["purged"], [[Some(&*purged)]]);
     } else if sql
         == "SELECT CONNECTION_ID(), @@global.gtid_binlog_pos, @@global.gtid_binlog_state, @@global.gtid_slave_pos"
@@ -93,7 +100,12 @@ pub fn answer(
         let state = mariadb_text(server.executed.lasts());
         out.result(
             ["id", "pos", "state", "replicated"],
-            [[Some("9"), Some(&*position), Some(&*state), Some("")]],
+            [[
+                Some("9"),
+                Some(&*position),
+                Some(&*state),
+                Some(&*mariadb_text(server.unlogged.into_iter())),
+            ]],
         );
     } else if sql
         == if mariadb {
@@ -105,7 +117,32 @@ pub fn answer(
         let (file, end) = (server.current(), server.current().end.to_string());
         out.result(
             ["File", "Position", "Do", "Ignore"],
-            [[Some(&*file.name), Some(&*end), Some(""), Some("")]],
+            [[
+                Some(&*file.name),
+                Some(&*end),
+                server.setting("binlog_do_db").or(Some("")),
+                server.setting("binlog_ignore_db").or(Some("")),
+            ]],
+        );
+    } else if sql == "SHOW GLOBAL STATUS LIKE 'Slaves_running'" && mariadb {
+        out.result(
+            ["name", "value"],
+            [[
+                Some("Slaves_running"),
+                server.setting("replicas_running").or(Some("0")),
+            ]],
+        );
+    } else if sql == "SHOW REPLICA STATUS" && !mariadb {
+        out.result(
+            ["field"; 12],
+            server
+                .setting("replicas_running")
+                .map(|_| [Some("Yes"); 12]),
+        );
+    } else if sql == "SHOW BINARY LOGS" && server.setting("grants").is_some() {
+        out.error(
+            1227,
+            "Access denied; you need the REPLICATION CLIENT privilege",
         );
     } else if sql == "SHOW BINARY LOGS" {
         let files = &server.files[server.first_file..];
@@ -123,13 +160,12 @@ pub fn answer(
         let state = gtid_position(server, &unhex(hex)?, position.parse().ok()?);
         out.result(["state"], [[state.as_deref()]]);
     } else if sql.contains("information_schema.SCHEMATA") {
-        let rows = [FILTERED_DB, CAPTURED_DB].map(|db| [Some(db), Some("utf8mb4")]);
+        let rows = [OPTIONAL_DB, FILTERED_DB, CAPTURED_DB].map(|db| [Some(db), Some("utf8mb4")]);
         out.result(["SCHEMA_NAME", "DEFAULT_CHARACTER_SET_NAME"], rows);
     } else if sql.contains("information_schema.TABLES") {
-        let mut names: Vec<_> = server
-            .catalog
+        let mut names: Vec<_> = database
             .iter()
-            .map(|table| [table.db, &*table.name])
+            .map(|it| [it.table.db, &*it.table.name])
             .collect();
         names.sort_unstable();
         if let Some((_, last)) = sql.split_once(") > (") {
@@ -156,9 +192,9 @@ pub fn answer(
     } else {
         let name = sql.strip_prefix("SHOW CREATE TABLE `")?.strip_suffix('`')?;
         let (db, name) = name.split_once("`.`")?;
-        match server
-            .catalog
+        match database
             .iter()
+            .map(|it| &it.table)
             .find(|table| table.db == db && table.name == name)
         {
             Some(table) => {
@@ -204,6 +240,11 @@ fn global_variables(server: &Server, sql: &str, out: &mut Outbox) {
             ("gtid_domain_id", "7"),
         ]);
     }
+    if server.dialect.omits_updates {
+        all.push(("log_slave_updates", "OFF"));
+    }
+    all.retain(|(name, _)| server.setting(name).is_none());
+    all.extend(&server.settings);
     all.retain(|(name, _)| sql.contains(&format!("'{name}'")));
     let rows = all.iter().map(|&(name, value)| [Some(name), Some(value)]);
     out.result(["Variable_name", "Value"], rows);

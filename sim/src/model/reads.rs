@@ -2,11 +2,12 @@
 //! visible, and only then said to be.
 
 use super::Flavor;
+use super::contents::{Contents, Item};
 use super::history::{Shape, Xid};
 use super::packet::Outbox;
 use super::source::Source;
-use super::stock::{Item, Stock};
-use super::table::Kind;
+use super::tape::Tape;
+use super::value::Value;
 use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{count, reached};
@@ -150,9 +151,10 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
                     .map(|byte| format!("{byte:02X}"))
                     .collect::<String>()
             };
-            let named = server
-                .catalog
+            let named = source
+                .database()
                 .iter()
+                .map(|it| &it.table)
                 .filter(|it| sql.ends_with(&format!("X'{}'", hex(&it.name))));
             let rows = named.map(|it| [Some(it.db), Some(&*it.name), Some("10")]);
             out.result(["TABLE_SCHEMA", "TABLE_NAME", "TABLE_ROWS"], rows);
@@ -190,7 +192,7 @@ impl Select {
         let select = Self {
             columns: columns
                 .split(", ")
-                .map(|name| name.trim_matches('`').to_owned())
+                .map(|name| name.split('`').nth(1).unwrap_or(name).to_owned())
                 .collect(),
             table: table.to_owned(),
             keys: numbers("`id` = ")?,
@@ -217,7 +219,10 @@ impl Select {
         } else {
             lag.visible - usize::from(lag.is_xa_pending)
         };
-        let stock = &source.history.stocks[seen];
+        let stock = source
+            .history
+            .stock(seen)
+            .expect("only that table is copied");
         let position = |name: &String| stock.table.columns.iter().position(|it| it.name == *name);
         let columns: Option<Vec<_>> = self.columns.iter().map(position).collect();
         let Some(columns) = columns.filter(|_| stock.table.name == self.table) else {
@@ -230,7 +235,7 @@ impl Select {
         }
         for &index in &columns {
             let column = &stock.table.columns[index];
-            out.column(&column.name, sent_as(column.kind));
+            out.column(&column.name, column.kind.sent_as());
         }
         out.eof();
         if runs {
@@ -245,35 +250,31 @@ impl Select {
         true
     }
 
-    fn send_rows(&self, stock: &Stock, columns: &[usize], out: &mut Outbox) {
+    fn send_rows(&self, stock: &Contents, columns: &[usize], out: &mut Outbox) {
         count(match self {
             Self { locks: true, .. } => Path::LockingRead,
             Self { keys, .. } if !keys.is_empty() => Path::ReadAgain,
             _ => Path::ChunkRead,
         });
         let matches = |item: &&Item| {
-            (self.keys.is_empty() || self.keys.contains(&item.key))
-                && self.above.is_none_or(|above| item.key > above)
-                && self.up_to.is_none_or(|up_to| item.key <= up_to)
+            (self.keys.is_empty() || self.keys.contains(&item.id))
+                && self.above.is_none_or(|above| item.id > above)
+                && self.up_to.is_none_or(|up_to| item.id <= up_to)
         };
         let mut items: Vec<_> = stock.items.values().filter(matches).collect();
         if self.is_descending {
             items.reverse();
         }
         for item in items.into_iter().take(self.limit) {
-            out.message(&[&stock.row(item).selected(columns)]);
+            // The bitmap of NULLs starts at the third bit of the second byte.
+            let mut row = Tape::from(vec![0; 1 + (columns.len() + 2).div_ceil(8)]);
+            for (bit, &at) in (2..).zip(columns) {
+                row.bytes[1 + bit / 8] |=
+                    u8::from(matches!(item.values[at], Value::Null)) << (bit % 8);
+                item.values[at].put_selected(stock.table.columns[at].kind, &mut row);
+            }
+            out.message(&[&row.bytes]);
         }
         out.eof();
-    }
-}
-
-fn sent_as(kind: Kind) -> u8 {
-    match kind {
-        Kind::Int => 3,
-        Kind::UnsignedBigint => 8,
-        Kind::Decimal => 246,
-        Kind::Date => 10,
-        Kind::ShortVarchar | Kind::LongVarchar => 253,
-        Kind::Text | Kind::Blob => 252,
     }
 }

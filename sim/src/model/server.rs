@@ -1,18 +1,17 @@
 //! One server's binlog files.
 
 use std::io::{self, Write};
-use std::rc::Rc;
 
 use super::event::{self, Event, IGNORABLE, code};
 use super::gtid::{Executed, Gtid, Origin};
 use super::history::{Group, History, Shape};
-use super::table::Catalog;
+
 use super::{Dialect, Flavor};
 
 const MAGIC: &[u8] = b"\xfebin";
 pub const FIRST_POSITION: u64 = MAGIC.len() as u64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Logged {
     pub event: Event,
     pub position: u64,
@@ -23,7 +22,7 @@ pub struct Logged {
     pub ends_group: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct File {
     pub name: String,
     pub checksum: bool,
@@ -73,7 +72,7 @@ impl File {
 }
 
 /// Where a server logged a group.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Place {
     pub file: usize,
     pub begin: u64,
@@ -82,7 +81,7 @@ pub struct Place {
     pub entries: Vec<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Server {
     pub origin: Origin,
     pub host: &'static str,
@@ -93,10 +92,13 @@ pub struct Server {
     /// The file that the last deletion of a domain began.
     pub deletion_file: Option<usize>,
     pub executed: Executed,
-    pub catalog: Rc<Catalog>,
+    /// The variables that differ from a usual server's.
+    pub settings: Vec<(&'static str, &'static str)>,
+    /// It has applied this as a replica, and its binlog lacks it.
+    pub unlogged: Option<Gtid>,
     /// One for each group of the history that it has logged.
     pub places: Vec<Place>,
-    clock: u32,
+    pub clock: u32,
 }
 
 impl Server {
@@ -107,13 +109,14 @@ impl Server {
             } else {
                 role
             },
-            host: ["first", "second"][role as usize],
+            host: ["first", "second", "third"][role as usize],
             dialect: history.dialect,
             files: Vec::new(),
             first_file: 0,
             deletion_file: None,
             executed: Executed::default(),
-            catalog: history.catalog.clone(),
+            settings: Vec::new(),
+            unlogged: None,
             places: Vec::new(),
             clock: super::workload::FIRST_SECOND - 100 * role.server_id(),
         };
@@ -142,7 +145,37 @@ impl Server {
         if self.dialect.gtids {
             self.executed.add(group.gtid);
         }
-        self.catalog = group.catalog.clone();
+    }
+
+    pub fn setting(&self, name: &str) -> Option<&'static str> {
+        self.settings.iter().find(|it| it.0 == name).map(|it| it.1)
+    }
+
+    /// Takes it back to the moment before it logged this group.
+    pub fn roll_back(&mut self, group: usize) {
+        let place = &self.places[group];
+        self.files.truncate(place.file + 1);
+        let file = &mut self.files[place.file];
+        file.events.retain(|logged| logged.position < place.begin);
+        (file.end, file.torn, self.executed) = (place.begin, 0, file.executed_before);
+        for gtid in file
+            .events
+            .iter()
+            .filter_map(|logged| logged.gtid)
+            .filter(|_| self.dialect.gtids)
+        {
+            self.executed.add(gtid);
+        }
+        self.first_file = self.first_file.min(place.file);
+        self.places.truncate(group);
+    }
+
+    /// Starts its binlog anew, as `RESET MASTER` does.
+    pub fn reset(&mut self) {
+        let checksum = self.current().checksum;
+        (self.files, self.places, self.first_file) = (Vec::new(), Vec::new(), 0);
+        self.executed = Executed::default();
+        self.open_file(checksum);
     }
 
     pub fn rotate(&mut self, checksum: bool) {
@@ -206,7 +239,7 @@ impl Server {
         format!("binlog.{:06}", index + self.origin.server_id() as usize)
     }
 
-    fn note(&mut self, code: u8, flags: u16, body: Vec<u8>) {
+    pub fn note(&mut self, code: u8, flags: u16, body: Vec<u8>) {
         let event = Event::new(code, self.clock, self.origin, body).flagged(flags);
         self.current_mut().push(event);
     }

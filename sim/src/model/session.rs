@@ -172,7 +172,13 @@ impl Session {
                 if self.is_copying && reads::answer(sql, source, &mut self.out).is_some() {
                     return Some(());
                 }
-                return queries::answer(sql, server, &mut self.variables, &mut self.out);
+                return queries::answer(
+                    sql,
+                    server,
+                    source.database(),
+                    &mut self.variables,
+                    &mut self.out,
+                );
             }
             (0x16, _) if self.select.is_none() => {
                 let select = Select::parse(str::from_utf8(rest).ok()?)?;

@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::contents::Database;
 use super::gtid::Origin;
-use super::history::{Group, History, Step};
+use super::history::{History, Step};
 use super::reads::Lag;
 use super::server::Server;
 use crate::reach::Path;
@@ -16,7 +17,7 @@ pub struct Source {
     pub history: Rc<History>,
     /// The primary, and after a failover the replica.
     pub servers: Vec<Server>,
-    /// Takes the place of the last server, with other transactions under the GTIDs of its last ones.
+    /// Answers in the place of the last server, while the history stands still.
     pub impostor: Option<Server>,
     /// Rises whenever the server drops all its connections.
     pub boots: u32,
@@ -50,8 +51,13 @@ impl Source {
         self.history.steps.get(self.next_step)
     }
 
-    /// Takes the next step. A purge spares what follows the first `delivered` groups.
-    pub fn step(&mut self, delivered: usize) {
+    /// The tables as they are now.
+    pub fn database(&self) -> &Database {
+        &self.history.states[self.server().places.len()]
+    }
+
+    /// Takes the next step. A purge deletes the files before `first_file`.
+    pub fn step(&mut self, first_file: usize) {
         let history = &*self.history.clone();
         let step = &history.steps[self.next_step];
         self.next_step += 1;
@@ -124,20 +130,19 @@ impl Source {
                 self.servers.push(replica);
                 self.reboot(false);
             }
-            Step::Purge => purge(server, delivered),
+            Step::Purge if first_file > server.first_file => {
+                server.first_file = first_file;
+                reached!(
+                    Path::Purge,
+                    "server: purges all before {}",
+                    server.files[first_file].name
+                );
+            }
+            Step::Purge => {}
             Step::DeleteDomain(lane) => {
                 if server.delete_domain(*lane) {
                     reached!(Path::DomainDeleted, "server: deletes the domain {lane}");
                 }
-            }
-            Step::ReuseGtids { lost, fails_over } => {
-                let other = reuse_gtids(server, history, *lost, *fails_over);
-                reached!(
-                    Path::GtidsReused,
-                    "server: loses {lost} groups, and uses their GTIDs again"
-                );
-                self.impostor = Some(other);
-                self.reboot(false);
             }
         }
     }
@@ -147,60 +152,38 @@ impl Source {
         self.impostor.as_ref().unwrap_or(self.server())
     }
 
+    /// Puts an impostor at the source's address, or the true server back.
+    pub fn replace(&mut self, impostor: Option<Server>) {
+        self.impostor = impostor;
+        self.reboot(false);
+    }
+
+    /// Brings back the files that were purged, as from an archive.
+    pub fn restore_files(&mut self) {
+        self.servers
+            .iter_mut()
+            .chain(&mut self.impostor)
+            .for_each(|server| server.first_file = 0);
+    }
+
+    /// The first file that a client needs which has the first `held` groups.
+    pub fn needed_file(&self, held: usize) -> usize {
+        let server = self.server();
+        let Some(last) = held.checked_sub(1).and_then(|last| server.places.get(last)) else {
+            return 0;
+        };
+        match server.places.get(held) {
+            // Without GTIDs nothing can prove that a file held no more, so the client's own must stay.
+            _ if !server.dialect.gtids => last.file,
+            // Nor can anything prove how a deleted domain ended, to a client that has not seen the deletion.
+            _ if server.deletion_file.is_some_and(|file| last.file <= file) => last.file,
+            Some(next) => next.file,
+            None => server.files.len() - 1,
+        }
+    }
+
     fn reboot(&mut self, clean: bool) {
         self.boots += 1;
         self.shut_down_cleanly = clean;
     }
-}
-
-fn purge(server: &mut Server, delivered: usize) {
-    let Some(last) = delivered
-        .checked_sub(1)
-        .and_then(|last| server.places.get(last))
-    else {
-        return;
-    };
-    // Without GTIDs nothing can prove that a file held no more, so the client's own must stay.
-    let needed = match server.places.get(delivered) {
-        _ if !server.dialect.gtids => last.file,
-        // Nor can anything prove how a deleted domain ended, to a client that has not seen the deletion.
-        _ if server.deletion_file.is_some_and(|file| last.file <= file) => last.file,
-        Some(next) => next.file,
-        None => server.files.len() - 1,
-    };
-    if needed > server.first_file {
-        server.first_file = needed;
-        reached!(
-            Path::Purge,
-            "server: purges all before {}",
-            server.files[needed].name
-        );
-    }
-}
-
-fn reuse_gtids(old: &Server, history: &History, lost: usize, fails_over: bool) -> Server {
-    let checksum = old.current().checksum;
-    let role = if fails_over {
-        Origin::Replica
-    } else {
-        Origin::Primary
-    };
-    let mut server = Server::new(role, history, checksum);
-    let (kept, lost) = history.groups.split_at(history.groups.len() - lost);
-    kept.iter().for_each(|group| server.commit(group));
-    if !fails_over {
-        while server.files.len() <= old.files.len() {
-            server.restart(false);
-        }
-        server.first_file = server.files.len() - 1;
-    }
-    for (index, group) in lost.iter().enumerate() {
-        // Where the last one is the same again, only the files' numbers show the loss.
-        let is_same = !fails_over && index > 0 && index + 1 == lost.len();
-        server.commit(&Group {
-            timestamp: group.timestamp + if is_same { 0 } else { 60 },
-            ..group.clone()
-        });
-    }
-    server
 }

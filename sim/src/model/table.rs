@@ -1,111 +1,97 @@
 //! The model's tables, as SQL and as table maps.
 
-use std::rc::Rc;
-
-use super::stock::STOCK;
+use super::kind::{DIMENSIONS, Kind, LABELS, TEXT_COLLATION};
 use super::tape::{put_int, put_packed_bytes};
 use super::{Dialect, Flavor};
 
 pub const CAPTURED_DB: &str = "shop";
+/// Never captured, and its values must stay off the disk.
 pub const FILTERED_DB: &str = "attic";
+/// Captured or not, as the operator changes the filters.
+pub const OPTIONAL_DB: &str = "annex";
 pub const EXCLUDED_COLUMN: &str = "pin";
-
-/// `utf8mb4_general_ci`, which both flavors have.
-pub const TEXT_COLLATION: u8 = 45;
-const BINARY_COLLATION: u8 = 63;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Int,
-    UnsignedBigint,
-    Decimal,
-    Date,
-    ShortVarchar,
-    LongVarchar,
-    Text,
-    Blob,
-}
-
-impl Kind {
-    pub const ALL: [Self; 8] = [
-        Self::Int,
-        Self::UnsignedBigint,
-        Self::Decimal,
-        Self::Date,
-        Self::ShortVarchar,
-        Self::LongVarchar,
-        Self::Text,
-        Self::Blob,
-    ];
-
-    fn sql(self) -> &'static str {
-        match self {
-            Self::Int => "int",
-            Self::UnsignedBigint => "bigint unsigned",
-            Self::Decimal => "decimal(11,2)",
-            Self::Date => "date",
-            Self::ShortVarchar => "varchar(20)",
-            Self::LongVarchar => "varchar(300)",
-            Self::Text => "longtext",
-            Self::Blob => "longblob",
-        }
-    }
-
-    fn code_and_metadata(self) -> (u8, &'static [u8]) {
-        match self {
-            Self::Int => (3, &[]),
-            Self::UnsignedBigint => (8, &[]),
-            Self::Decimal => (246, &[11, 2]),
-            Self::Date => (10, &[]),
-            Self::ShortVarchar => (15, &[80, 0]),
-            Self::LongVarchar => (15, &[0xb0, 4]),
-            Self::Text | Self::Blob => (252, &[4]),
-        }
-    }
-}
+/// The name of the table that snapshots copy starts with this, through any rename.
+pub const STOCK: &str = "stock";
 
 #[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
+    /// The schema's version at which it got that name.
+    pub named_at: u64,
     pub kind: Kind,
     pub excluded: bool,
+    pub is_key: bool,
 }
 
 impl Column {
     pub fn sql(&self) -> String {
-        ["`", &self.name, "` ", self.kind.sql(), " DEFAULT NULL"].concat()
+        let null = if self.is_key {
+            " NOT NULL"
+        } else {
+            " NULL DEFAULT NULL"
+        };
+        ["`", &self.name, "` ", &self.kind.sql(), null].concat()
     }
 }
 
-/// One version of a table. Its first column is the key, an `int`; the others are nullable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partitions {
+    None,
+    /// `p0` has the negative ids, and `p1` the others.
+    Both,
+    OnlySecond,
+}
+
+impl Partitions {
+    pub fn sql(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Both => {
+                " PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (0), PARTITION p1 VALUES LESS THAN MAXVALUE)"
+            }
+            Self::OnlySecond => " PARTITION BY RANGE (id) (PARTITION p1 VALUES LESS THAN MAXVALUE)",
+        }
+    }
+}
+
+/// One version of a table. Its first column, `id`, tells its rows apart. The key may have one more.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub db: &'static str,
     pub name: String,
-    /// The id in table maps, which a server changes after DDL.
+    /// Stays the same through all DDL.
+    pub serial: u64,
+    /// The id in table maps, which a server changes after DDL. It is also the schema's version.
     pub id: u64,
     pub columns: Vec<Column>,
+    pub partitions: Partitions,
 }
 
-pub type Catalog = Vec<Rc<Table>>;
-
 impl Table {
-    pub fn captured(&self) -> bool {
-        self.db == CAPTURED_DB
-    }
-
     pub fn is_stock(&self) -> bool {
         self.name.starts_with(STOCK)
     }
 
+    pub fn all_columns(&self) -> u64 {
+        (1 << self.columns.len()) - 1
+    }
+
+    pub fn key_columns(&self) -> u64 {
+        self.columns
+            .iter()
+            .rfold(0, |bits, column| bits << 1 | u64::from(column.is_key))
+    }
+
     /// What follows the name in `CREATE TABLE`.
     pub fn definition(&self) -> String {
-        let mut sql = String::from("(\n  `id` int NOT NULL,\n  ");
-        for column in &self.columns[1..] {
-            sql += &column.sql();
-            sql += ",\n  ";
-        }
-        sql + "PRIMARY KEY (`id`)\n) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"
+        let columns: String = self.columns.iter().map(|it| it.sql() + ",\n  ").collect();
+        let key = self.columns.iter().filter(|it| it.is_key);
+        let key: Vec<_> = key.map(|it| it.name.as_str()).collect();
+        format!(
+            "(\n  {columns}PRIMARY KEY (`{}`)\n) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4{}",
+            key.join("`,`"),
+            self.partitions.sql()
+        )
     }
 
     pub fn map(&self, dialect: Dialect) -> Vec<u8> {
@@ -116,57 +102,69 @@ impl Table {
             put_packed_bytes(&mut out, name.as_bytes());
             out.push(0);
         }
-        let kinds = || self.columns.iter().map(|column| column.kind);
+        let mut metadata = Vec::with_capacity(32);
         out.push(self.columns.len() as u8);
-        out.extend(kinds().map(|kind| kind.code_and_metadata().0));
-        put_counted(&mut out, |out| {
-            out.extend(kinds().flat_map(|kind| kind.code_and_metadata().1));
-        });
-        let nullable = (1 << self.columns.len()) - 2;
+        out.extend(self.kinds().map(|kind| kind.put_metadata(&mut metadata)));
+        put_packed_bytes(&mut out, &metadata);
+        let nullable = self.all_columns() & !self.key_columns();
         put_int(&mut out, nullable, self.columns.len().div_ceil(8));
         if dialect.flavor == Flavor::MySql || dialect.full_metadata {
-            self.put_signs_and_collations(&mut out);
-        }
-        if dialect.full_metadata {
-            out.push(4);
-            put_counted(&mut out, |out| {
-                for column in &self.columns {
-                    put_packed_bytes(out, column.name.as_bytes());
-                }
-            });
-            out.extend_from_slice(&[8, 1, 0]);
+            self.put_optional_metadata(dialect, &mut out);
         }
         out
     }
 
-    fn put_signs_and_collations(&self, out: &mut Vec<u8>) {
-        let (mut signs, mut numbers, mut collations) = (0u32, 0usize, Vec::new());
-        for column in &self.columns {
-            match column.kind {
-                Kind::Int | Kind::Decimal | Kind::UnsignedBigint => {
-                    signs |= u32::from(column.kind == Kind::UnsignedBigint) << (31 - numbers);
-                    numbers += 1;
-                }
-                Kind::Date => {}
-                Kind::Blob => collations.push(BINARY_COLLATION),
-                _ => collations.push(TEXT_COLLATION),
-            }
-        }
-        out.push(1);
-        put_packed_bytes(out, &signs.to_be_bytes()[..numbers.div_ceil(8)]);
-        if !collations.is_empty() {
-            out.push(3);
-            put_packed_bytes(out, &collations);
-        }
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.columns.iter().map(|column| column.kind)
     }
-}
 
-/// Puts the length of what `write` appends in front of it.
-fn put_counted(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
-    let at = out.len();
-    out.push(0);
-    write(out);
-    let length = out.len() - at - 1;
-    assert!(length <= 250, "the length needs more than one byte");
-    out[at] = length as u8;
+    fn put_optional_metadata(&self, dialect: Dialect, out: &mut Vec<u8>) {
+        let mut field = |code, bytes: &[u8]| {
+            if !bytes.is_empty() {
+                out.push(code);
+                put_packed_bytes(out, bytes);
+            }
+        };
+        let repeated =
+            |kind, bytes: &[u8]| bytes.repeat(self.kinds().filter(|it| *it == kind).count());
+        let signs = self.kinds().filter_map(Kind::is_unsigned);
+        let (bits, count) = signs.fold((0, 0_usize), |(bits, count), sign| {
+            (bits | u32::from(sign) << (31 - count), count + 1)
+        });
+        field(1, &bits.to_be_bytes()[..count.div_ceil(8)]);
+        field(
+            3,
+            &self
+                .kinds()
+                .filter_map(|it| it.collation(dialect.flavor))
+                .collect::<Vec<_>>(),
+        );
+        field(7, &repeated(Kind::Geometry, &[0]));
+        field(13, &repeated(Kind::Vector, &[DIMENSIONS as u8]));
+        if !dialect.full_metadata {
+            return;
+        }
+        let (mut names, mut labels) = (Vec::new(), vec![LABELS.len() as u8]);
+        self.columns
+            .iter()
+            .for_each(|it| put_packed_bytes(&mut names, it.name.as_bytes()));
+        LABELS
+            .iter()
+            .for_each(|it| put_packed_bytes(&mut labels, it.as_bytes()));
+        field(4, &names);
+        field(
+            11,
+            &[Kind::Enum, Kind::Set]
+                .map(|kind| repeated(kind, &[TEXT_COLLATION]))
+                .concat(),
+        );
+        field(5, &repeated(Kind::Set, &labels));
+        field(6, &repeated(Kind::Enum, &labels));
+        field(
+            8,
+            &(0..self.columns.len() as u8)
+                .filter(|&at| self.key_columns() >> at & 1 == 1)
+                .collect::<Vec<_>>(),
+        );
+    }
 }

@@ -1,17 +1,18 @@
 //! Makes a history from a seed.
 
 mod ddl;
-mod stock;
+mod dml;
 
 use std::rc::Rc;
 
+use super::contents::Database;
 use super::event::{self, HEADER};
 use super::filler::Texture;
 use super::gtid::{Executed, LANES, Origin};
-use super::history::{Change, Entry, Group, History, Shape, Step, Xid};
+use super::history::{Change, Coverage, Entry, Gap, Group, History, Shape, Step, Xid};
+
 use super::rows::{Giant, Op, Rows};
-use super::stock::Stock;
-use super::table::{CAPTURED_DB, Catalog, Column, EXCLUDED_COLUMN, FILTERED_DB, Kind, Table};
+use super::table::CAPTURED_DB;
 use super::{Dialect, Flavor};
 use crate::reach::Path;
 use crate::rng::Rng;
@@ -38,8 +39,14 @@ pub struct Mix {
     pub failover: bool,
     /// From the middle on, MariaDB writes in one domain less, and deletes that one.
     pub deletes_domain: bool,
-    /// The history ends with GTIDs that are used again.
-    pub reuses_gtids: bool,
+    /// Whether there is a database that the operator filters out at times.
+    pub optional_db: bool,
+    /// Whether DDL also changes keys and drops partitions, which an index of documents does not follow.
+    pub rekeys: bool,
+    /// Whether DDL drops and renames tables.
+    pub moves_tables: bool,
+    /// A change is logged as a statement.
+    pub statement: u64,
     pub ddl: u64,
     pub xa: u64,
     pub rollback: u64,
@@ -79,20 +86,20 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         mix,
         groups: Vec::with_capacity(mix.groups + 4),
         steps: Vec::with_capacity(mix.groups * 2),
-        catalog: Rc::default(),
+        database: Vec::new(),
         old_tables: 0,
         executed: Executed::default(),
         origin: Origin::Primary,
         lanes: LANES,
         checksum: true,
         prepared: Vec::new(),
-        names_used: 0,
-        stocks: Vec::new(),
+        version: 0,
+        states: Vec::with_capacity(mix.groups + 4),
     };
     author.checksum = !author.rng.one_in(mix.no_checksum);
     let checksum = author.checksum;
     author.create_old_tables();
-    let catalog = author.catalog.clone();
+    author.states.push(author.database.clone());
     if let Some(size) = mix.padding {
         (0..PADDING_GROUPS).for_each(|_| author.bulk(Bulk::Event { size }));
     }
@@ -115,33 +122,30 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         author.administer();
     }
     // The oracle knows that the log has caught up by this last row.
-    let table = author.catalog[0].clone();
     let mut draft = Draft::default();
-    author.statement_on(&mut draft, &[table]);
+    author.insert_new_row(&mut draft, 0);
     author.commit(Shape::Transaction, draft.ending_in(Entry::Xid));
-    author.take_stock();
-    if mix.reuses_gtids {
-        let (lost, fails_over) = (1 + author.rng.index(3), author.rng.one_in(2));
-        author.steps.push(Step::ReuseGtids { lost, fails_over });
-    }
-    History {
-        stocks: author.stocks,
+    let mut history = History {
         dialect,
         checksum,
-        catalog,
         groups: author.groups,
         steps: author.steps,
-    }
+        states: author.states,
+    };
+    history.cover(&Coverage::default());
+    history
 }
 
 /// A group in the making.
 #[derive(Default)]
 struct Draft {
     entries: Vec<Entry>,
-    /// The entries that give lines.
+    /// The entries that take effect.
     kept: Vec<usize>,
     /// What it releases from an earlier group.
     released: Vec<Change>,
+    prepared_in: Option<usize>,
+    is_statement: bool,
     compressed: bool,
 }
 
@@ -151,23 +155,24 @@ impl Draft {
         self
     }
 
-    fn push(&mut self, entry: Entry, captured: bool) {
-        if captured {
-            self.kept.push(self.entries.len());
-        }
+    fn push(&mut self, entry: Entry) {
+        self.kept.push(self.entries.len());
         self.entries.push(entry);
     }
 
     fn push_rows(&mut self, rows: Rows, ends_statement: bool) {
-        let (captured, rows) = (rows.table.captured(), Rc::new(rows));
-        self.push(
-            Entry::Rows {
-                rows,
-                ends_statement,
-            },
-            captured,
-        );
+        self.push(Entry::Rows {
+            rows: Rc::new(rows),
+            ends_statement,
+        });
     }
+}
+
+/// An XA transaction that holds its locks.
+struct Prepared {
+    xid: Xid,
+    group: usize,
+    changes: Vec<Change>,
 }
 
 struct Author<'a> {
@@ -176,17 +181,18 @@ struct Author<'a> {
     mix: &'a Mix,
     groups: Vec<Group>,
     steps: Vec<Step>,
-    catalog: Rc<Catalog>,
-    /// The catalog's first tables are older than the binlog, and no DDL touches them.
+    database: Database,
+    /// The database's first tables are older than the binlog. DDL touches only the one that snapshots copy.
     old_tables: usize,
     executed: Executed,
     origin: Origin,
     /// How many are still written to.
     lanes: usize,
     checksum: bool,
-    prepared: Vec<(Xid, Vec<Change>)>,
-    names_used: u64,
-    stocks: Vec<Rc<Stock>>,
+    prepared: Vec<Prepared>,
+    /// Rises with each new name and each DDL.
+    version: u64,
+    states: Vec<Database>,
 }
 
 impl Author<'_> {
@@ -195,14 +201,19 @@ impl Author<'_> {
             return self.end_xa();
         }
         // A prepared transaction holds locks that DDL would wait for.
-        let may_alter =
-            self.prepared.is_empty() && (self.mix.captured_whole || self.last_gives_lines());
-        if may_alter && self.rng.one_in(self.mix.ddl) {
-            // Capture that starts at the first event could not name the columns of its earlier rows.
-            if self.mix.stock > 0 && !self.mix.captured_whole && !self.rng.one_in(4) {
-                return self.alter_stock();
-            }
+        if self.prepared.is_empty() && self.rng.one_in(self.mix.ddl) {
             return self.ddl();
+        }
+        if self.rng.one_in(self.mix.statement) {
+            let sql = format!("UPDATE {} SET id = id", self.database[0].table.name);
+            let draft = Draft {
+                is_statement: true,
+                ..Draft::default()
+            };
+            return self.commit(
+                Shape::Transaction,
+                draft.ending_in(Entry::Query(sql)).ending_in(Entry::Xid),
+            );
         }
         let mut draft = self.transaction();
         if self.rng.one_in(self.mix.xa) && self.prepared.len() < 3 {
@@ -227,9 +238,18 @@ impl Author<'_> {
 
     /// If so, a step can wait until the reader has seen all before it.
     fn last_gives_lines(&self) -> bool {
+        let is_captured = |change: &Change| {
+            self.entry(*change)
+                .table()
+                .is_some_and(|it| it.db == CAPTURED_DB)
+        };
         self.groups
             .last()
-            .is_none_or(|group| !group.changes.is_empty())
+            .is_some_and(|group| group.committed.iter().any(is_captured))
+    }
+
+    fn entry(&self, change: Change) -> &Entry {
+        &self.groups[change.group].entries[change.entry]
     }
 
     fn administer(&mut self) {
@@ -245,9 +265,13 @@ impl Author<'_> {
             });
         }
         if self.dialect.flavor == Flavor::MariaDb && self.rng.one_in(self.mix.tear) {
-            let draft = self.transaction().ending_in(Entry::Xid);
+            let (shape, draft) = match self.mix.ddl != 0 && self.rng.one_in(2) {
+                true => (Shape::CreateAsSelect, self.create_as_select().0),
+                false => (Shape::Transaction, self.transaction()),
+            };
+            let draft = draft.ending_in(Entry::Xid);
             let kept = 1 + self.rng.index(draft.entries.len());
-            let group = self.group(Shape::Transaction, draft);
+            let group = self.group(shape, draft);
             let mid_event = !self.rng.one_in(4);
             self.steps.push(Step::Tear {
                 group,
@@ -326,69 +350,13 @@ impl Author<'_> {
         }
     }
 
-    fn statement(&mut self, draft: &mut Draft) {
-        let (first, second) = (
-            self.rng.index(self.catalog.len()),
-            self.rng.index(self.catalog.len()),
-        );
-        let tables = [first, second].map(|index| self.catalog[index].clone());
-        if self.mix.stock > 0 && (tables.iter().any(|it| it.is_stock()) || !self.rng.one_in(3)) {
-            return self.change_stock(draft);
-        }
-        // A trigger makes one statement change two tables.
-        let count = if first != second && self.rng.one_in(4) {
-            2
-        } else {
-            1
-        };
-        self.statement_on(draft, &tables[..count]);
-    }
-
-    fn statement_on(&mut self, draft: &mut Draft, tables: &[Rc<Table>]) {
-        if self.mix.annotations {
-            draft.entries.push(Entry::Annotation);
-        }
-        draft.entries.extend(tables.iter().cloned().map(Entry::Map));
-        for left in (0..self.rng.pick(&[1, 1, 1, 2, 4])).rev() {
-            let op = self.rng.pick(&[Op::Insert, Op::Update, Op::Delete]);
-            let rows = self.rows(&tables[left % tables.len()], op);
-            draft.push_rows(rows, left == 0);
-        }
-    }
-
-    fn rows(&mut self, table: &Rc<Table>, op: Op) -> Rows {
-        let all = (1 << table.columns.len()) - 1;
-        let (before, after) = if self.rng.one_in(self.mix.minimal_image) {
-            count(Path::MinimalImage);
-            let assigned = self.rng.bits() & all;
-            (1, assigned | u64::from(op == Op::Insert || assigned == 0))
-        } else {
-            (all, all)
-        };
-        Rows {
-            table: table.clone(),
-            op,
-            seed: self.rng.bits(),
-            count: self.rng.skewed(self.mix.most_rows),
-            images: match op {
-                Op::Insert | Op::Read => [0, after],
-                Op::Update => [before, after],
-                Op::Delete => [before, 0],
-            },
-            longest_cell: self.mix.longest_cell,
-            giant: None,
-            script: Vec::new(),
-        }
-    }
-
     fn bulk(&mut self, bulk: Bulk) {
-        let table = self.catalog[0].clone();
-        let all = (1 << table.columns.len()) - 1;
+        let table = self.database[0].table.clone();
         let mut draft = Draft::default();
         draft.entries.push(Entry::Map(table.clone()));
         let one_row = Rows {
             count: 1,
-            images: [0, all],
+            images: [0, table.all_columns()],
             ..self.rows(&table, Op::Insert)
         };
         let with_cell = |length, texture| Rows {
@@ -442,29 +410,43 @@ impl Author<'_> {
     }
 
     fn prepare_xa(&mut self, mut draft: Draft) {
-        let free = |xid: &Xid| self.prepared.iter().all(|(used, _)| used != xid);
+        let free = |xid: &Xid| self.prepared.iter().all(|it| it.xid != *xid);
         let xid = (b'a'..).map(Xid).find(free).expect("few are prepared");
         let one_phase = self.dialect.flavor == Flavor::MySql && self.rng.one_in(4);
         draft.entries.push(Entry::Query(xid.statement("END")));
         draft.entries.push(Entry::XaPrepare { xid, one_phase });
-        self.commit(Shape::XaPrepare(xid), draft);
         if one_phase {
             count(Path::XaOnePhase);
-        } else if let Some(group) = self.groups.last_mut() {
-            self.prepared
-                .push((xid, std::mem::take(&mut group.changes)));
+        } else {
+            let group = self.groups.len();
+            let changes = draft
+                .kept
+                .drain(..)
+                .map(|entry| Change { group, entry })
+                .collect();
+            self.prepared.push(Prepared {
+                xid,
+                group,
+                changes,
+            });
         }
+        self.commit(Shape::XaPrepare(xid), draft);
     }
 
     fn end_xa(&mut self) {
-        let (xid, changes) = self.prepared.remove(self.rng.index(self.prepared.len()));
-        let (path, verb, released) = match self.rng.one_in(3) {
-            true => (Path::XaRollback, "ROLLBACK", Vec::new()),
-            false => (Path::XaCommit, "COMMIT", changes),
+        let Prepared {
+            xid,
+            group,
+            changes,
+        } = self.prepared.remove(self.rng.index(self.prepared.len()));
+        let (path, verb, released, prepared_in) = match self.rng.one_in(3) {
+            true => (Path::XaRollback, "ROLLBACK", Vec::new(), None),
+            false => (Path::XaCommit, "COMMIT", changes, Some(group)),
         };
         count(path);
         let draft = Draft {
             released,
+            prepared_in,
             ..Draft::default()
         };
         self.commit(
@@ -480,8 +462,8 @@ impl Author<'_> {
             0
         };
         let group = self.groups.len();
-        let mut changes = draft.released;
-        changes.extend(draft.kept.iter().map(|&entry| Change { group, entry }));
+        let mut committed = draft.released;
+        committed.extend(draft.kept.iter().map(|&entry| Change { group, entry }));
         if draft.compressed {
             count(Path::Compressed);
         }
@@ -491,8 +473,11 @@ impl Author<'_> {
             shape,
             compressed: draft.compressed,
             entries: draft.entries,
-            changes,
-            catalog: self.catalog.clone(),
+            committed,
+            prepared_in: draft.prepared_in,
+            is_statement: draft.is_statement,
+            changes: Vec::new(),
+            gap: Gap::None,
         }
     }
 
@@ -501,62 +486,15 @@ impl Author<'_> {
         self.executed.add(group.gtid);
         self.steps.push(Step::Commit(self.groups.len()));
         self.groups.push(group);
-    }
-
-    fn create_old_tables(&mut self) {
-        let mut first = self.new_table(CAPTURED_DB);
-        let bulky = self.rng.pick(&[Kind::Text, Kind::Blob]);
-        first.columns.insert(1, self.new_column(bulky));
-        let mut catalog = vec![Rc::new(first)];
-        if self.mix.filters {
-            catalog.push(Rc::new(self.new_table(FILTERED_DB)));
+        for change in &self.groups[self.groups.len() - 1].committed {
+            if let Entry::Rows { rows, .. } = &self.groups[change.group].entries[change.entry] {
+                let contents = self
+                    .database
+                    .iter_mut()
+                    .find(|it| it.table.serial == rows.table.serial);
+                Rc::make_mut(contents.expect("DDL waits for open transactions")).apply(rows);
+            }
         }
-        if self.rng.one_in(3) {
-            catalog.push(Rc::new(self.new_table(CAPTURED_DB)));
-        }
-        if self.mix.stock > 0 {
-            catalog.push(self.create_stock());
-        }
-        self.old_tables = catalog.len();
-        self.catalog = Rc::new(catalog);
-    }
-
-    fn new_name(&mut self, prefix: char) -> String {
-        self.names_used += 1;
-        format!("{prefix}{}", self.names_used)
-    }
-
-    fn new_column(&mut self, kind: Kind) -> Column {
-        Column {
-            name: self.new_name('c'),
-            kind,
-            excluded: false,
-        }
-    }
-
-    fn new_table(&mut self, db: &'static str) -> Table {
-        let named = |name: &str, kind, excluded| Column {
-            name: name.into(),
-            kind,
-            excluded,
-        };
-        let mut columns = vec![named("id", Kind::Int, false)];
-        for _ in 0..self.rng.pick(&[1, 1, 2, 2, 3, 4, 8]) {
-            let kind = self.rng.pick(&Kind::ALL);
-            columns.push(self.new_column(kind));
-        }
-        if self.mix.filters && !self.rng.one_in(3) {
-            let kind = self.rng.pick(&[Kind::ShortVarchar, Kind::Text, Kind::Blob]);
-            columns.insert(
-                1 + self.rng.index(columns.len()),
-                named(EXCLUDED_COLUMN, kind, true),
-            );
-        }
-        Table {
-            db,
-            name: self.new_name('t'),
-            id: 100 + self.names_used,
-            columns,
-        }
+        self.states.push(self.database.clone());
     }
 }

@@ -8,7 +8,7 @@ use binspool_types::print::Output;
 use crate::disk::Directory;
 use crate::memory::{Account, charge};
 use crate::model::source::Source;
-use crate::transcript::{Line, Proofreader, Seen, Transcript};
+use crate::oracle::transcript::{Line, Proofreader, Seen, Transcript};
 use crate::verdict::{Invariant, Violation};
 
 pub enum Stop {

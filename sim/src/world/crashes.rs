@@ -7,6 +7,7 @@ use binspool_types::error::{Error, Severity};
 
 use super::damage::Rot;
 use super::{World, mark};
+use crate::aim::{self, Fault};
 use crate::disk::Directory;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
@@ -47,10 +48,15 @@ impl World {
     }
 
     pub fn process_is_dead(&self) -> bool {
-        self.disk.blown || self.needs_repair || self.has_caught_up()
+        self.disk.blown
+            || aim::crash().is_some()
+            || self.life.is_killed
+            || self.needs_repair
+            || self.has_caught_up()
     }
 
     pub fn exited(&mut self, result: Result<(), Error>) -> Verdict {
+        self.end_sinks(false)?;
         let Err(error) = result else {
             return self.exited_cleanly();
         };
@@ -62,17 +68,9 @@ impl World {
                 *max *= 2;
                 reached!(Path::NeverFits, "--max-bytes is raised to {max}");
             }
-            (Severity::NeedsPerson, _)
-                if self.source.impostor.is_some() && error.cause.contains("diverged") =>
-            {
-                // A disk fault on the way out may have torn the mark, which only another start mends.
-                self.has_refused_impostor =
-                    mark(&mut self.disk.directory).next_txn > self.follower.last_txn();
-                count(Path::RefusedReusedGtids);
-            }
             // The same event has come damaged again and again.
             (Severity::NeedsPerson, _) if flips > 2 && error.cause.contains("checksum") => {}
-            _ => self.judge_complaint("capture", &error)?,
+            _ => self.judge_stop(&error)?,
         }
         Ok(())
     }
@@ -81,9 +79,11 @@ impl World {
         self.life.closed_log = self.life.has_open_log;
         match self.life.until {
             _ if self.life.was_asked_to_stop => reached!(Path::Stopped, "binspool: has stopped"),
-            Some((groups, servers)) => {
+            Some(groups) => {
                 reached!(Path::Arrived, "binspool: has reached the end");
-                let wanted = if servers == self.source.servers.len() {
+                let wanted = if self.life.servers == self.source.servers.len()
+                    && !self.life.has_met_impostor
+                {
                     groups
                 } else {
                     0
@@ -108,27 +108,31 @@ impl World {
     /// Returns when the next process starts, or `None` if the run is over.
     pub fn end_process(&mut self) -> Verdict<Option<Duration>> {
         self.check_footprint()?;
-        let crashes = self.faults.crashes > 0 && !self.needs_repair;
+        self.check_gaps()?;
+        self.end_sinks(true)?;
+        let crashes = (self.faults.crashes > 0 || aim::crash().is_some()) && !self.needs_repair;
         if crashes {
             self.crash()?;
         }
         // A crash or a failed write can leave the mark behind what a reader has seen, until recovery.
         if (crashes || !self.life.has_open_log) && self.has_caught_up() && !self.needs_repair {
-            self.recover_finally()?;
+            self.recover_in_peace()?;
         }
         if self.has_caught_up() && !self.needs_repair {
             self.audit()?;
         }
-        let goes_on = if self.needs_repair {
-            self.repair()?
-        } else {
-            !self.has_caught_up()
-        };
+        self.check_gaps()?;
+        aim::forget_process();
+        if self.is_given_up || self.needs_repair && !self.repair()? {
+            return Ok(None);
+        }
+        self.let_operator_act()?;
+        let goes_on = !self.has_caught_up() || self.needs_repair;
         Ok(goes_on.then(|| self.after(Duration::from_secs(2))))
     }
 
     fn crash(&mut self) -> Verdict {
-        self.faults.crashes -= 1;
+        self.faults.crashes -= u64::from(aim::crash().is_none());
         self.summary.crashes += 1;
         if !self.life.has_open_log {
             count(Path::CrashInRecovery);
@@ -140,7 +144,14 @@ impl World {
                 .catch_up(&mut self.disk.directory, &self.source);
             self.judge_reading(reading)?;
         }
-        if self.rng.one_in(self.faults.power_loss) {
+        let usual = if self.rng.one_in(self.faults.power_loss) {
+            Fault::PowerLoss
+        } else {
+            Fault::Kill
+        };
+        let fault = aim::crash().unwrap_or(usual);
+        aim::record(fault);
+        if fault == Fault::PowerLoss {
             self.lose_power()?;
         } else {
             reached!(Path::Kill, "the process is gone");
@@ -148,8 +159,8 @@ impl World {
         Ok(())
     }
 
-    fn recover_finally(&mut self) -> Verdict {
-        tell!("binspool: recovers for the last time");
+    pub(super) fn recover_in_peace(&mut self) -> Verdict {
+        tell!("binspool: recovers with no fault in its way");
         match recover(&mut self.disk.directory) {
             Ok(recovery) => self.recovered(recovery.open_transaction),
             Err(error) => self.judge_complaint("recovery", &error),
@@ -160,12 +171,13 @@ impl World {
         reached!(Path::PowerLoss, "the power fails");
         let before = mark(&mut self.disk.directory);
         self.disk.directory.lose_power(&mut self.rng);
+        self.cut_power_of_sinks();
         self.follower
             .crash(&mut self.disk.directory, &self.source)?;
         if self.life.closed_log && mark(&mut self.disk.directory).committed < before.committed {
             return Err(Invariant::Durability.broken("the mark was not durable after a clean exit"));
         }
-        if self.faults.bit_rot && self.follower.has_begun() {
+        if self.faults.bit_rot && self.follower.has_begun() && !self.needs_schema {
             self.flip_bit();
         }
         let may_compare = self.recovery.is_none() && self.faults.crashes > 0 && self.rot.is_none();

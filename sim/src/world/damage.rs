@@ -5,7 +5,9 @@ use binspool_log::storage::{Address, MARK_FILE, Mark, repair, segment_name, segm
 use binspool_types::error::{Error, Severity};
 
 use super::consumer::Stop;
-use super::{World, mark};
+use super::follower::Follower;
+use super::{LogFacts, World, mark};
+use crate::aim;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
@@ -20,7 +22,7 @@ pub(super) enum Rot {
     Vouched { at: Address, mark: Address },
     /// It must be cut, and fetched again.
     Unvouched,
-    /// The other copy serves, unless the crash tore that one.
+    /// The other copy serves, unless the crash tore that one or the whole file is gone.
     InMark,
 }
 
@@ -33,6 +35,15 @@ impl World {
             return;
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];
+        if self.plan.mix.stock == 0 && self.rng.one_in(10) {
+            reached!(Path::MarkLost, "operator: deletes the mark");
+            directory
+                .remove(MARK_FILE)
+                .and_then(|()| directory.sync_dir())
+                .expect("it has no faults");
+            (self.rot, self.recovery, self.faults.bit_rot) = (Some(Rot::InMark), None, false);
+            return;
+        }
         let in_mark = self.rng.one_in(6);
         let name = if in_mark {
             MARK_FILE.into()
@@ -64,7 +75,10 @@ impl World {
             file.flip(offset as usize, self.rng.below(8));
         }
         (self.rot, self.recovery, self.faults.bit_rot) = (Some(rot), None, false);
-        if rot == Rot::Unvouched {
+        if rot == Rot::Unvouched && self.plan.mix.stock > 0 {
+            self.has_other_chunks = true;
+            self.forget_numbers(0);
+        } else if rot == Rot::Unvouched {
             self.follower.start_over(&self.source);
         }
     }
@@ -110,12 +124,13 @@ impl World {
             && error.cause.starts_with("the log is damaged");
         match self.rot {
             Some(Rot::Vouched { .. }) if is_damage => {}
-            Some(Rot::InMark) if is_damage && Mark::read(&mut self.disk.directory).is_err() => {}
+            Some(Rot::InMark)
+                if is_damage && !matches!(Mark::read(&mut self.disk.directory), Ok(Some(_))) => {}
             _ => {
                 let invariant = if is_damage {
                     Invariant::Damage
                 } else {
-                    Invariant::Progress
+                    Invariant::Refusal
                 };
                 return Err(invariant.broken(format!("{who} stopped without cause: {error}")));
             }
@@ -132,20 +147,34 @@ impl World {
             self.follower
                 .crash(&mut self.disk.directory, &self.source)?;
         }
+        let mut renumbers = self.plan.faults.renumbers;
+        self.config.schema_file = None;
         loop {
-            tell!("binspool: repairs");
+            aim::forget_process();
+            tell!(
+                "binspool: repairs{}",
+                if renumbers { " with --renumber" } else { "" }
+            );
             (self.disk.blown, self.disk.fuse) =
                 (false, self.rng.one_in(2).then(|| self.rng.skewed(200)));
-            let result = repair(&mut self.disk, false, 4096).map_err(Error::from);
+            let result = repair(&mut self.disk, renumbers, 4096).map_err(Error::from);
             match (result, self.rot) {
                 _ if self.disk.blown => count(Path::CrashInRepair),
+                (Err(error), _) if error.severity == Severity::Transient => {}
+                (Err(error), _)
+                    if error.cause.contains("which a snapshot made")
+                        && self.plan.mix.stock > 0
+                        && !renumbers =>
+                {
+                    renumbers = true
+                }
                 (Ok(repaired), _) => {
                     reached!(Path::Repaired, "binspool: {repaired:?}");
                     (self.rot, self.needs_repair) = (None, false);
                 }
                 // Without its first record the log does not know where it began.
                 (Err(error), Some(Rot::Vouched { at, .. }))
-                    if at < self.first_commit
+                    if at < self.log.first_commit
                         || mark(&mut self.disk.directory).first_segment > 1 =>
                 {
                     tell!("binspool: {error}");
@@ -158,13 +187,43 @@ impl World {
             if self.rng.one_in(2) {
                 tell!("the power fails");
                 self.disk.directory.lose_power(&mut self.rng);
+                self.cut_power_of_sinks();
                 self.follower
                     .crash(&mut self.disk.directory, &self.source)?;
             }
             if !self.needs_repair {
-                self.is_refetching = true;
+                self.go_on_after_repair(renumbers);
                 return Ok(true);
             }
         }
+    }
+
+    /// Transactions may come again under other numbers, but under none below `fresh`.
+    fn forget_numbers(&mut self, fresh: u64) {
+        let (directory, facts) = (std::mem::take(&mut self.disk.directory), self.log.clone());
+        self.replace_directory(
+            directory,
+            LogFacts {
+                copied_before: None,
+                ..facts
+            },
+        );
+        let follower = Follower::new(self.rng.fork(), self.config.limits.log.frame, &self.source);
+        let former = std::mem::replace(&mut self.follower, follower);
+        self.follower.follow_renumbered(former, fresh, &self.source);
+    }
+
+    fn go_on_after_repair(&mut self, renumbers: bool) {
+        let mark = mark(&mut self.disk.directory);
+        if renumbers {
+            count(Path::Renumbered);
+            self.forget_numbers(mark.next_txn);
+        }
+        self.is_refetching = true;
+        let is_plain = self.plan.mix.stock == 0
+            && self.plan.mix.xa == 0
+            && !self.plan.mix.optional_db
+            && self.calm_since.is_none();
+        self.has_wrong_filters = is_plain && mark.is_refetching && self.rng.one_in(3);
     }
 }

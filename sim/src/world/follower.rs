@@ -5,13 +5,13 @@ use binspool_types::error::Error;
 
 use super::consumer::{Consumer, Stop};
 use super::mark;
-use crate::copied::Copied;
 use crate::disk::{Directory, FaultyDisk};
 use crate::model::source::Source;
+use crate::oracle::copied::Copied;
+use crate::oracle::transcript::{Line, Seen};
 use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{count, reached, tell};
-use crate::transcript::{Line, Seen};
 use crate::verdict::{Invariant, Verdict};
 
 pub struct Follower {
@@ -25,6 +25,14 @@ pub struct Follower {
     cursor: Option<Cursor>,
     /// No cursor was ever given a higher number, so the transactions from here on must stay.
     released: u64,
+}
+
+/// What a follower keeps in a backup of the directory.
+pub struct Memory {
+    seen: Seen,
+    cursor: Option<Cursor>,
+    released: u64,
+    next_txn: u64,
 }
 
 fn open_cursor(directory: &mut Directory) -> Verdict<Cursor> {
@@ -58,7 +66,36 @@ impl Follower {
         self.start.is_some()
     }
 
-    pub fn begin(&mut self, start: usize, source: &Source) {
+    pub fn memory(&self) -> Memory {
+        Memory {
+            seen: self.seen.clone(),
+            cursor: self.cursor.clone(),
+            released: self.released,
+            next_txn: self.consumer.next_txn,
+        }
+    }
+
+    pub fn recall(&mut self, memory: Memory, source: &Source) {
+        (self.seen, self.cursor, self.released) = (memory.seen, memory.cursor, memory.released);
+        self.consumer = self.consumer_at(memory.next_txn, source);
+    }
+
+    /// Reads the log anew. No number below `fresh` may have come to mean something else.
+    pub fn follow_renumbered(&mut self, former: Self, fresh: u64, source: &Source) {
+        (self.start, self.released, self.seen.former) =
+            (former.start, former.released, (former.seen.labels, fresh));
+        self.start_over(source);
+    }
+
+    /// For a history that now gives other lines from the end of the log on.
+    pub fn reopen(&mut self, source: &Source) {
+        self.consumer = self.consumer_at(self.consumer.next_txn, source);
+    }
+
+    pub fn begin(&mut self, start: usize, directory: &mut Directory, source: &Source) {
+        let log_id = mark(directory).log_id;
+        self.released =
+            SegmentHeader::read(directory, log_id, 1).map_or(0, |header| header.next_txn);
         self.start = Some(start);
         self.start_over(source);
     }

@@ -1,37 +1,43 @@
 //! All that surrounds binspool in a run, at either level: it deals the faults, and judges the results.
 
+mod config;
 mod consumer;
 mod crashes;
 mod damage;
+mod delivery;
 mod follower;
+mod footprint;
+mod log_view;
 mod notices;
+mod operator;
+mod refusals;
 mod schedule;
+mod sink;
 mod snapshots;
 
 use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_capture::capture::{Config, EndPoint, Limits, StartPoint};
-use binspool_log::disk::Disk;
-use binspool_log::storage::{
-    Address, DiskJob, LogSizes, MAX_PAYLOAD, Mark, Retention, segment_name, segments,
-};
-use binspool_mysql::wire::Credentials;
-use binspool_types::filter::Filter;
+use binspool_capture::capture::{Config, EndPoint, StartPoint};
+use binspool_log::storage::{Address, DiskJob};
 
 use self::crashes::Recovery;
 use self::damage::Rot;
 use self::follower::Follower;
-use crate::disk::{Directory, FaultyDisk};
+use self::log_view::mark;
+use self::operator::Backup;
+use self::sink::RunningSink;
+use crate::aim::{self, Side};
+use crate::disk::FaultyDisk;
 use crate::link::{Link, NetworkFaults};
 use crate::memory::{self, Account, charge};
-use crate::model::gtid::mariadb_text;
-use crate::model::session::{PASSWORD, USER};
+use crate::model::history::Coverage;
+use crate::model::impostor::Impostor;
 use crate::model::source::Source;
-use crate::model::table::{CAPTURED_DB, EXCLUDED_COLUMN, FILTERED_DB};
-use crate::model::{Flavor, workload};
-use crate::plan::{Faults, Pace, Plan, Start};
+use crate::model::table::CAPTURED_DB;
+use crate::model::workload;
+use crate::plan::{Act, Faults, Pace, Plan};
 use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{count, tell};
@@ -74,8 +80,10 @@ impl fmt::Display for Summary {
 #[derive(Debug, Default)]
 struct Life {
     has_open_log: bool,
-    /// If it runs with `--until end`: how many groups and servers there were at its start.
-    until: Option<(usize, usize)>,
+    /// How many servers there were at its start.
+    servers: usize,
+    /// If it runs with `--until end`: how many groups there were then.
+    until: Option<usize>,
     /// The fuse asks it to stop, in place of killing it.
     is_gentle: bool,
     was_asked_to_stop: bool,
@@ -85,8 +93,27 @@ struct Life {
     began_in_calm: bool,
     earlier_flips: u64,
     has_requests: bool,
-    /// Since the log was last opened.
-    has_discovered: bool,
+    has_met_impostor: bool,
+    /// Its latest connection is a dump that feeds the log.
+    is_following: bool,
+    /// The operator has killed it.
+    is_killed: bool,
+}
+
+/// What the world knows of the log in the data directory.
+#[derive(Clone, Debug, Default)]
+struct LogFacts {
+    coverage: Coverage,
+    /// It takes the place of one that was lost.
+    is_successor: bool,
+    /// The groups that `--from` has named, until the log begins.
+    asked_starts: Vec<usize>,
+    /// How many groups were logged when `--from now` was first asked for.
+    now_since: Option<usize>,
+    first_commit: Address,
+    has_said_copied: bool,
+    /// It has a finished copy before this transaction.
+    copied_before: Option<u64>,
 }
 
 pub struct World {
@@ -107,12 +134,6 @@ pub struct World {
     unrest_until: Duration,
     /// When the faults were lifted.
     calm_since: Option<Duration>,
-    /// How many groups were logged when binspool first ran.
-    head_start: usize,
-    /// How many groups lay before the position that binspool, with its log newly open, first read the tables at.
-    discovered: usize,
-    /// Whether DDL ran before the log had begun.
-    raced_discovery: bool,
     /// What the next recovery must come to.
     recovery: Option<Recovery>,
     rot: Option<Rot>,
@@ -120,11 +141,21 @@ pub struct World {
     needs_repair: bool,
     /// From a repair until binspool says that all is there again.
     is_refetching: bool,
-    first_commit: Address,
-    has_said_copied: bool,
-    has_refused_impostor: bool,
-    /// The log has a finished copy before this transaction.
-    copied_before: Option<u64>,
+    /// Since a repair, the filters leave out all that it has cut.
+    has_wrong_filters: bool,
+    needs_schema: bool,
+    /// binspool was right to stop, and there is no remedy.
+    is_given_up: bool,
+    /// The log has gone back, and a snapshot may have put its chunks under other numbers.
+    has_other_chunks: bool,
+    log: LogFacts,
+    impostor: Option<Impostor>,
+    /// What the operator has still to do, the last first.
+    acts: Vec<Act>,
+    backup: Option<Backup>,
+    sinks: Vec<RunningSink>,
+    /// Of the tables at each moment of the history, if a copy is compared with them.
+    digests: Vec<u64>,
 }
 
 impl World {
@@ -139,12 +170,13 @@ impl World {
         for _ in 0..plan.head_start.min(source.history.steps.len() - 1) {
             source.step(0);
         }
-        let config = config(plan, &source);
-        Self {
+        let config = config::config(plan, &source);
+        aim::begin(plan.faults.aim, rng.fork());
+        let mut world = Self {
             now: Duration::ZERO,
             pace: plan.pace,
             faults: plan.faults,
-            disk: FaultyDisk::new(rng.fork(), plan.faults.disk),
+            disk: FaultyDisk::new(rng.fork(), plan.faults.disk, Side::Log),
             life: Life::default(),
             follower: Follower::new(rng.fork(), config.limits.log.frame, &source),
             summary: Summary::default(),
@@ -152,22 +184,27 @@ impl World {
             reader_at: Duration::MAX,
             unrest_until: schedule::LONGEST_UNREST,
             calm_since: None,
-            head_start: source.server().places.len(),
-            discovered: 0,
-            raced_discovery: false,
             recovery: None,
             rot: None,
             needs_repair: false,
             is_refetching: false,
-            first_commit: Address::default(),
-            has_said_copied: false,
-            has_refused_impostor: false,
-            copied_before: None,
+            has_wrong_filters: false,
+            needs_schema: false,
+            is_given_up: false,
+            has_other_chunks: false,
+            log: LogFacts::default(),
+            impostor: None,
+            acts: plan.acts.iter().rev().copied().collect(),
+            backup: None,
+            sinks: Vec::new(),
+            digests: Vec::new(),
             plan: plan.clone(),
             config,
             source,
             rng,
-        }
+        };
+        plan.sinks.iter().for_each(|&sink| world.add_sink(sink));
+        world
     }
 
     /// A moment up to `longest` from now.
@@ -175,17 +212,37 @@ impl World {
         self.now + self.rng.pause(longest)
     }
 
-    pub fn start_process(&mut self) -> Config {
+    pub fn start_process(&mut self) -> Verdict<Config> {
+        aim::forget_process();
+        self.config.entropy = (u128::from(self.rng.bits()) << 64 | 1).to_be_bytes();
+        if !self.follower.has_begun() {
+            self.note_start()?;
+        }
+        if !self.plan.sinks.is_empty() && self.rot.is_none() {
+            self.remove_stale_cursors();
+        }
         let mut config = self.config.clone();
-        config.entropy = (u128::from(self.rng.bits()) << 64 | 1).to_be_bytes();
+        config.retention.sinks = match self.plan.faults.bit_rot {
+            // A repair needs all history, so a sink that never starts holds it.
+            true => usize::MAX,
+            false => self.sinks.iter().filter_map(RunningSink::cursor).count(),
+        };
+        if self.has_wrong_filters {
+            config.filter = config
+                .filter
+                .without("--exclude", &[format!("{CAPTURED_DB}.*")])
+                .expect("the pattern is well-formed");
+        }
         self.life = Life {
             earlier_flips: self.source.flips.get(),
             began_in_calm: self.calm_since.is_some(),
+            has_met_impostor: self.impostor.is_some(),
+            servers: self.source.servers.len(),
             ..Life::default()
         };
         if self.calm_since.is_none() && self.rng.one_in(12) {
             config.until = Some(EndPoint::End);
-            self.life.until = Some((self.source.server().places.len(), self.source.servers.len()));
+            self.life.until = Some(self.source.server().places.len());
         }
         tell!(
             "binspool: starts{}",
@@ -196,13 +253,37 @@ impl World {
             }
         );
         self.light_fuse();
-        config
+        self.start_sinks();
+        Ok(config)
+    }
+
+    /// Notes where this process may start the log.
+    fn note_start(&mut self) -> Verdict {
+        if self.log.is_successor
+            && log_view::start(&mut self.disk.directory, &self.source).is_none()
+        {
+            self.resume_from_sinks(self.config.entropy)?;
+        }
+        match &self.config.from {
+            Some(StartPoint::Earliest) => self.log.asked_starts.push(0),
+            Some(StartPoint::At(point)) => self
+                .log
+                .asked_starts
+                .extend(log_view::before_point(point, &self.source)),
+            _ => drop(
+                self.log
+                    .now_since
+                    .get_or_insert(self.source.server().places.len()),
+            ),
+        }
+        Ok(())
     }
 
     /// `None` if the connection is refused.
     pub fn connect(&mut self) -> Verdict<Option<Link>> {
         tell!("binspool: connects");
         self.summary.connections += 1;
+        self.life.is_following = false;
         if self.summary.connections > MOST_CONNECTIONS {
             return Err(self.stuck(&format!("{MOST_CONNECTIONS} connections")));
         }
@@ -238,6 +319,7 @@ impl World {
         if self.rng.one_in(8) {
             self.wake_reader();
         }
+        self.wake_sinks(false);
         if self.life.is_gentle {
             self.life.was_asked_to_stop |= self.rng.one_in(self.faults.crash_span / 2);
         }
@@ -253,17 +335,13 @@ impl World {
         self.follower.delivered() == self.source.history.groups.len()
             && !self.is_refetching
             && self.has_copied()
-            // An empty log has nothing that reused GTIDs could be told from.
-            && (!self.plan.mix.reuses_gtids || self.has_refused_impostor || self.follower.last_txn() == 0)
+            && self.impostor.is_none()
     }
 
     /// The last checks, once the run is over.
     pub fn finish(&mut self) -> Verdict<Summary> {
         // What a repair sets aside may still hold it.
-        if self.disk.has_leaked
-            && !self.plan.faults.bit_rot
-            && !matches!(self.disk.holds_secret(), Ok(false))
-        {
+        if self.disk.has_leaked && !self.plan.faults.bit_rot && self.disk.holds_secret() {
             return Err(Invariant::Privacy.broken("one has stayed"));
         }
         if self.faults.network.storm.is_some() {
@@ -272,6 +350,10 @@ impl World {
         self.check_footprint()?;
         if self.has_caught_up() {
             self.check_copies()?;
+            aim::end();
+            self.disk.mend();
+            (self.disk.fuse, self.disk.blown) = (None, false);
+            self.finish_sinks()?;
         }
         let files = self.source.server().files.iter();
         Ok(Summary {
@@ -282,101 +364,5 @@ impl World {
             digest: self.disk.digest.clone().finalize(),
             ..self.summary
         })
-    }
-
-    /// What binspool has held in memory, and what it has let onto the disk.
-    fn check_footprint(&mut self) -> Verdict {
-        // An event's checksum comes after its rows, so a flipped bit can pass one cell off as another
-        // for a while. That must be gone by the end.
-        if self.disk.has_leaked && self.source.flips.get() == 0 {
-            return Err(Invariant::Privacy.broken("one was written"));
-        }
-        let limits = self.config.limits;
-        let LogSizes { frame, batch, .. } = limits.log;
-        if let Some(max) = self.config.retention.max_bytes {
-            let directory = &mut self.disk.directory;
-            let all = segments(directory).unwrap_or_default().into_iter();
-            let size: u64 = all
-                .filter_map(|segment| directory.size(&segment_name(segment)).ok())
-                .sum();
-            if size > max + (4 * frame + (16 << 10)) as u64 {
-                return Err(Invariant::Memory.broken(format!(
-                    "the log has {size} bytes, and --max-bytes is {max}"
-                )));
-            }
-        }
-        // The size of a torn or damaged frame is noise, and may be any that the format allows.
-        let damaged_frame = usize::from(self.plan.faults.bit_rot) * MAX_PAYLOAD;
-        let bounds = [
-            (Account::Recovery, (192 << 10) + 12 * frame + MAX_PAYLOAD),
-            (
-                Account::Capture,
-                (192 << 10) + 4 * batch + 12 * frame + 2 * limits.kept_event,
-            ),
-            // A megabyte of it is the cache in front of a long row. A second reader checks on the first.
-            (
-                Account::Reader,
-                2 * ((1120 << 10) + 6 * frame) + damaged_frame,
-            ),
-        ];
-        for (account, bound) in bounds {
-            let peak = memory::peak(account);
-            if peak > bound {
-                let evidence =
-                    format!("{account:?} held {peak} bytes, and its sizes allow {bound}");
-                return Err(Invariant::Memory.broken(evidence));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A mark that is missing or damaged vouches for nothing.
-fn mark(directory: &mut Directory) -> Mark {
-    Mark::read(directory).ok().flatten().unwrap_or_default()
-}
-
-fn config(plan: &Plan, source: &Source) -> Config {
-    let server = source.server();
-    let from = match (plan.start, plan.dialect.flavor) {
-        (Start::Earliest, _) => "earliest".into(),
-        (Start::Now, _) => "now".into(),
-        (Start::Position, _) => format!("{}:{}", server.current().name, server.current().end),
-        (Start::Gtids, Flavor::MySql) => format!("gtid:{}", server.executed.mysql_text()),
-        (Start::Gtids, Flavor::MariaDb) => {
-            format!("gtid:{}", mariadb_text(server.executed.position()))
-        }
-    };
-    tell!("binspool: will run with --from {}", from.replace('\n', ""));
-    let (tables, columns) = match plan.mix.filters {
-        true => (
-            vec![format!("{FILTERED_DB}.*")],
-            vec![format!("{CAPTURED_DB}.*.{EXCLUDED_COLUMN}")],
-        ),
-        false => Default::default(),
-    };
-    let mut limits = Limits::default();
-    if let Some(sizes) = plan.sizes {
-        limits.log = sizes;
-        limits.kept_event = 2000;
-    }
-    let credentials = Credentials {
-        user: USER.into(),
-        password: PASSWORD.into(),
-    };
-    Config {
-        from: Some(
-            from.parse::<StartPoint>()
-                .expect("the start is well-formed"),
-        ),
-        filter: Filter::new(&[], &tables, &columns).expect("the patterns are well-formed"),
-        retention: Retention {
-            // A repair needs all history, so a sink that never starts holds it.
-            sinks: if plan.faults.bit_rot { usize::MAX } else { 0 },
-            ..plan.retention.unwrap_or_default()
-        },
-        snapshot: snapshots::options(plan),
-        limits,
-        ..Config::new(vec!["source".into()], credentials, [0; 16])
     }
 }

@@ -3,9 +3,11 @@
 use binspool_capture::notice::{Abandonment, Notice};
 use binspool_log::storage::{Address, Mark, Summary, summary};
 
-use super::World;
-use crate::model::stock::STOCK;
-use crate::plan::Start;
+use std::rc::Rc;
+
+use super::{World, log_view};
+use crate::model::history::Gap;
+use crate::model::table::STOCK;
 use crate::reach::Path;
 use crate::story::{count, tell};
 use crate::verdict::{Invariant, Verdict};
@@ -18,24 +20,11 @@ impl World {
             mark.next_txn
         );
         if !self.follower.has_begun() && mark.committed != Address::default() {
-            let start = match self.plan.start {
-                Start::Earliest => 0,
-                Start::Position | Start::Gtids => self.head_start,
-                // "Now" is some moment since the first process started, and binspool has said which.
-                Start::Now => self.discovered.max(self.head_start),
-            };
-            self.follower.begin(start, &self.source);
-            self.first_commit = mark.committed;
-            // A full disk takes history that no cursor holds.
-            if self.plan.retention.is_some()
-                || self.plan.faults.disk.full != 0 && !self.plan.faults.bit_rot
-            {
-                self.follower.keep_cursor(&mut self.disk.directory)?;
-            }
+            self.begin_log(mark)?;
         }
         // A reader may have seen a little more than the mark that the repair went by.
         self.is_refetching &= mark.is_refetching || mark.next_txn <= self.follower.last_txn();
-        if self.has_said_copied && self.copied_before.is_none() {
+        if self.log.has_said_copied && self.log.copied_before.is_none() {
             let summary = summary(&mut self.disk.directory).ok().flatten();
             let is_copied = |it: &Summary| {
                 it.copies
@@ -43,14 +32,46 @@ impl World {
                     .iter()
                     .any(|name| name.table.starts_with(STOCK))
             };
-            self.copied_before = summary.filter(is_copied).map(|it| it.mark.next_txn);
+            self.log.copied_before = summary.filter(is_copied).map(|it| it.mark.next_txn);
         }
         self.wake_reader();
+        self.wake_sinks(true);
+        Ok(())
+    }
+
+    fn begin_log(&mut self, mark: Mark) -> Verdict {
+        let (log, logged) = (&mut self.log, self.source.server().places.len());
+        let is_asked = |start: &usize| {
+            log.asked_starts.contains(start)
+                || log
+                    .now_since
+                    .is_some_and(|since| (since..=logged).contains(start))
+        };
+        let found = log_view::start(&mut self.disk.directory, &self.source);
+        let Some(start) = found.filter(is_asked) else {
+            return Err(Invariant::Prefix.broken(format!(
+                "the log starts before group {found:?}, which --from has not named"
+            )));
+        };
+        tell!("the log starts before group {start}");
+        (log.coverage.start, log.first_commit) = (start, mark.committed);
+        Rc::make_mut(&mut self.source.history).cover(&log.coverage);
+        self.follower
+            .begin(start, &mut self.disk.directory, &self.source);
+        if !log.is_successor {
+            self.sinks
+                .iter_mut()
+                .for_each(|sink| sink.begin(start, &self.source.history));
+        }
+        if self.plan.deletes_history() {
+            self.follower.keep_cursor(&mut self.disk.directory)?;
+        }
         Ok(())
     }
 
     pub fn noticed(&mut self, notice: &Notice) -> Verdict {
         tell!("binspool: {notice}");
+        self.life.is_following |= matches!(notice, Notice::Capturing { .. });
         count(match *notice {
             Notice::Recovered {
                 cut,
@@ -67,26 +88,10 @@ impl World {
                     .into_iter()
                     .filter(|(taken, _)| *taken)
                     .for_each(|(_, path)| count(path));
-                self.life.has_discovered = false;
+
                 return self.recovered(open_transaction);
             }
-            Notice::SchemaDiscovered(ref at) => {
-                let server = self.source.server();
-                let here = (
-                    server.file_named(at.file.as_bytes()).unwrap_or(0),
-                    at.offset,
-                );
-                if !std::mem::replace(&mut self.life.has_discovered, true) {
-                    self.discovered = server
-                        .places
-                        .partition_point(|place| (place.file, place.end) <= here);
-                }
-                if self.follower.has_begun() {
-                    Path::DiscoveredAgain
-                } else {
-                    return Ok(());
-                }
-            }
+            Notice::SchemaDiscovered(_) if self.follower.has_begun() => Path::DiscoveredAgain,
             Notice::Capturing {
                 inside_transaction: true,
                 ..
@@ -99,7 +104,7 @@ impl World {
             }
             Notice::Copying { rows: 1.., .. } => Path::CopyResumed,
             Notice::Copied { .. } => {
-                self.has_said_copied = true;
+                self.log.has_said_copied = true;
                 Path::Copied
             }
             Notice::ChunkCommitted { left_out: 1.., .. } => Path::RowsLeftOut,
@@ -124,6 +129,17 @@ impl World {
             Notice::Abandoned(Abandonment::OtherHistory) => Path::AbandonedElsewhere,
             Notice::Abandoned(Abandonment::Compressed) => Path::AbandonedCompressed,
             Notice::Abandoned(Abandonment::NeedsSchema) => Path::AbandonedForSchema,
+            Notice::Abandoned(Abandonment::OtherFilters) => Path::AbandonedForFilters,
+            Notice::Skipped { .. }
+                if self
+                    .source
+                    .history
+                    .groups
+                    .iter()
+                    .any(|it| it.gap != Gap::None) =>
+            {
+                return Ok(());
+            }
             Notice::Skipped { .. } | Notice::Unnamed(..) | Notice::NotCopied { .. } => {
                 return Err(Invariant::Prefix.broken(format!("binspool says: {notice}")));
             }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::World;
-use crate::model::history::{Shape, Step};
-use crate::plan::{Pace, Start};
+use crate::aim;
+use crate::model::history::Step;
+use crate::model::impostor::Impostor;
+use crate::plan::Pace;
 use crate::story::{self, tell};
 use crate::verdict::{Invariant, Verdict, Violation};
 
@@ -23,7 +25,11 @@ impl World {
         let deadline = self
             .calm_since
             .map_or(self.unrest_until, |since| since + PROGRESS_TIMEOUT);
-        self.source_at.min(self.reader_at).min(deadline)
+        let sinks = self.sinks.iter().map(|sink| sink.due_at);
+        sinks.fold(
+            self.source_at.min(self.reader_at).min(deadline),
+            Duration::min,
+        )
     }
 
     /// How long the disk's next operation takes.
@@ -61,18 +67,40 @@ impl World {
             self.reader_at = Duration::MAX;
             self.let_reader_read()?;
         }
-        let steps = self.source_at <= now && self.may_step();
-        if steps {
-            self.raced_discovery |= !self.follower.has_begun() && self.ddl_is_next();
-            self.source_at = match self.source.upcoming() {
-                Some(Step::Failover { .. }) => self.after(LONGEST_LAG),
-                _ => self.after(self.pace.server_step),
-            };
-            self.source.step(self.follower.delivered());
-        } else if self.source_at <= now {
-            self.source_at = Duration::MAX;
+        self.let_sinks_work()?;
+        Ok(self.source_at <= now && self.let_source_step())
+    }
+
+    fn let_source_step(&mut self) -> bool {
+        match (self.impostor, self.source.upcoming()) {
+            (Some(Impostor::Lagging), _) => self.dismiss_impostor(),
+            (Some(_), _) | (_, None) => return self.hold_source(),
+            // Until the log holds a GTID, no replica can take over, which a stranger tests.
+            (_, Some(Step::Failover { .. })) if self.follower.delivered() == 0 => {
+                return self.hold_source();
+            }
+            (_, Some(step)) => {
+                let (is_failover, is_purge) = (
+                    matches!(step, Step::Failover { .. }),
+                    matches!(step, Step::Purge),
+                );
+                if !self.send_impostor() {
+                    self.source_at = self.after(if is_failover {
+                        LONGEST_LAG
+                    } else {
+                        self.pace.server_step
+                    });
+                    let first_file = if is_purge { self.purge_up_to() } else { 0 };
+                    self.source.step(first_file);
+                }
+            }
         }
-        Ok(steps)
+        true
+    }
+
+    fn hold_source(&mut self) -> bool {
+        self.source_at = Duration::MAX;
+        false
     }
 
     pub(super) fn wake_reader(&mut self) {
@@ -98,33 +126,13 @@ impl World {
         Ok(())
     }
 
-    /// Holds back the steps after which binspool would be right to stop and ask for help.
-    fn may_step(&self) -> bool {
-        let (has_begun, delivered) = (self.follower.has_begun(), self.follower.delivered());
-        match self.source.upcoming() {
-            None => false,
-            // Until the log holds a GTID, nothing shows that the replica has the same history.
-            Some(Step::Failover { .. }) => has_begun && delivered > 0,
-            Some(Step::ReuseGtids { .. }) => {
-                self.follower.last_txn() > 0 && delivered == self.source.history.groups.len()
-            }
-            // No one can name the columns of rows that lie between the start and DDL that ran before
-            // the table's definition was read.
-            _ if self.plan.start == Start::Earliest || !self.ddl_is_next() => true,
-            _ if has_begun && !self.raced_discovery => true,
-            _ => self.source.server().places.len() <= delivered.max(self.head_start),
-        }
-    }
-
-    fn ddl_is_next(&self) -> bool {
-        let groups = &self.source.history.groups;
-        matches!(self.source.upcoming(), Some(Step::Commit(group))
-            if matches!(groups[*group].shape, Shape::Ddl | Shape::CreateAsSelect))
-    }
-
     fn lift_faults(&mut self) {
         tell!("all faults are lifted");
         self.calm_since = Some(self.now);
+        aim::end();
+        for sink in &mut self.sinks {
+            sink.lift_faults();
+        }
         (
             self.faults.crashes,
             self.faults.bad_connections,
@@ -142,6 +150,11 @@ impl World {
 
     pub(super) fn stuck(&self, after: &str) -> Violation {
         let (delivered, logged) = (self.follower.delivered(), self.source.server().places.len());
+        if let Some(kind) = self.impostor {
+            return Invariant::Refusal.broken(format!(
+                "after {after}, binspool has not stopped at a server that is {kind:?}"
+            ));
+        }
         Invariant::Progress.broken(format!(
             "after {after}, the reader has {delivered} of {logged} groups"
         ))

@@ -6,8 +6,7 @@ use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
 use super::World;
-use crate::model::stock::STOCK;
-use crate::model::table::CAPTURED_DB;
+use crate::model::table::{CAPTURED_DB, STOCK};
 use crate::plan::Plan;
 use crate::story::tell;
 use crate::verdict::Verdict;
@@ -44,6 +43,7 @@ impl World {
     pub(super) fn has_copied(&self) -> bool {
         self.plan.mix.stock == 0
             || self
+                .log
                 .copied_before
                 .is_some_and(|txn| self.follower.last_txn() + 1 >= txn)
                 && (!self.plan.mix.resnapshot || self.follower.copied().has_ended_resnapshot())

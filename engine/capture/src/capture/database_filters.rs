@@ -8,7 +8,7 @@ use binspool_types::error::Error;
 
 use super::config::Config;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DatabaseFilters {
     only: Vec<String>,
     ignored: Vec<String>,

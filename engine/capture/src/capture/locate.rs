@@ -16,6 +16,7 @@ pub(super) struct Locator {
     /// The current event's header says that it follows the goal. Its checksum has yet to agree.
     is_at_goal: bool,
     is_done: bool,
+    keeps_file_start: bool,
 }
 
 enum LocateTarget {
@@ -47,6 +48,7 @@ impl Locator {
             },
             is_at_goal: false,
             is_done: false,
+            keeps_file_start: false,
         }
     }
 
@@ -67,11 +69,29 @@ impl Locator {
             goal,
             is_at_goal: false,
             is_done: false,
+            keeps_file_start: false,
         }
     }
 
-    pub fn found(&self) -> Option<&SourceCursor> {
-        self.is_done.then_some(&self.cursor)
+    /// The position asked for stays as it is, even within the file's first events. A sink that stands
+    /// there would take a log that starts after them for one that starts too late.
+    pub fn exactly_at(position: &Position, facts: &ServerFacts) -> Self {
+        Self {
+            keeps_file_start: position.offset == FIRST_EVENT,
+            ..Self::at(position, facts)
+        }
+    }
+
+    pub fn found(&self) -> Option<SourceCursor> {
+        let place = if self.keeps_file_start {
+            EventBoundary::at(FIRST_EVENT)
+        } else {
+            self.cursor.place
+        };
+        self.is_done.then(|| SourceCursor {
+            place,
+            ..self.cursor.clone()
+        })
     }
 
     fn not_a_boundary(&self, offset: u64, last_transaction: u64) -> StreamError {

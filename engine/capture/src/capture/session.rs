@@ -262,7 +262,7 @@ impl ActiveDump {
                 let Some(cursor) = locator.found() else {
                     return Ok(SessionStatus::Working);
                 };
-                context.planner.located(cursor.clone(), context.assembler);
+                context.planner.located(cursor, context.assembler);
             }
             DumpPurpose::Scan => {
                 if let Some(scan) = context.planner.scan() {

@@ -8,6 +8,7 @@ use binspool_log::storage::{
 };
 use binspool_mysql::schema::Fallback;
 use binspool_types::error::Error;
+use binspool_types::simulation::{self, RareStep};
 
 use super::config::Config;
 use crate::notice::Notice;
@@ -103,9 +104,9 @@ impl Storage {
             return None;
         }
         let is_due = self.due_at.take_if(|due_at| now >= *due_at).is_some();
-        let is_review_due = self
-            .review_at(config)
-            .is_some_and(|at| at == Duration::ZERO || at <= now && !is_ending);
+        let is_review_due = self.review_at(config).is_some_and(|at| {
+            at == Duration::ZERO || !is_ending && (at <= now || simulation::takes(RareStep::Review))
+        });
         let job = match &mut self.assembler {
             None => (is_due && !is_ending)
                 .then(|| DiskJob::recover(config.entropy, config.limits.log.frame)),

@@ -9,6 +9,8 @@ use binspool_mysql::binlog::Origin;
 use binspool_mysql::position::{EventBoundary, Fingerprint};
 use binspool_mysql::schema::{Catalog, CatalogEdit, Undo};
 use binspool_types::gtid::Gtid;
+use binspool_types::invariant;
+use binspool_types::simulation::{self, RareStep, Window};
 use binspool_types::xa::XaId;
 
 use super::savepoints::Savepoints;
@@ -211,11 +213,14 @@ impl Group {
 
     pub fn set_savepoint(&mut self, name: String, log: &mut LogWriter) {
         self.begin(log);
+        self.signing.fix();
         self.savepoints.add(name, self.changes, log);
     }
 
     pub fn roll_back_to(&mut self, savepoint: FoundSavepoint, log: &mut LogWriter) {
-        self.signing.resume(None);
+        // With changes before the savepoint, the signature is of an event that stays.
+        self.signing
+            .resume(self.signing.signature().filter(|_| savepoint.changes > 0));
         self.savepoints.reset_to(Some(savepoint.address));
         self.verified.tail = savepoint.end;
         self.verified.changes = savepoint.changes;
@@ -242,6 +247,9 @@ impl Group {
 
     /// Leaves nothing of the group in the log or the catalog.
     pub fn take_back(&mut self, log: &mut LogWriter) {
+        if !self.undo.is_empty() {
+            simulation::enter(Window::AbandonedDdl);
+        }
         self.verified.tail = self.start;
         self.verified.changes = 0;
         self.return_to_verified(log);
@@ -261,11 +269,13 @@ impl Group {
 
     #[inline]
     pub fn is_progress_due(&self, interval: u64) -> bool {
-        self.verified
+        (self
+            .verified
             .place
             .offset
             .saturating_sub(self.last_progress)
             >= interval
+            || simulation::takes(RareStep::Progress))
             && self.open
             && !self.repeated
             && !self.savepoints.is_searching()
@@ -274,6 +284,7 @@ impl Group {
 
     pub fn log_progress(&mut self, table_maps: Vec<Vec<u8>>, filters: u32, log: &mut LogWriter) {
         self.begin(log);
+        simulation::enter(Window::Progress);
         let (place, changes, savepoint) =
             (self.verified.place, self.changes, self.savepoints.newest());
         log.json(
@@ -303,6 +314,13 @@ impl Group {
         log: &mut LogWriter,
     ) {
         self.undo_schema(&mut log.state.catalog);
+        invariant!(
+            log.state
+                .source
+                .as_ref()
+                .is_some_and(|it| it.place.offset < self.verified.place.offset),
+            "a commit moves the source's position forward"
+        );
         let mut effects = Effects {
             schema: self.schema,
             ..Effects::default()
@@ -314,6 +332,7 @@ impl Group {
             Ending::Rollback => {}
             Ending::Commit { xid } => (visible, commit_xid) = (self.changes, xid),
             Ending::Prepare(id) => {
+                simulation::enter(Window::XaPrepared);
                 snapshots.prepare(&id, copying, &mut self.snapshot);
                 effects.prepares = Some(Prepared {
                     id,

@@ -27,6 +27,11 @@ impl Signing {
         (self.signature, self.signer, self.is_past_start) = (signature, None, true);
     }
 
+    /// No later event takes the place of the one that is signed, since it may be rolled back.
+    pub fn fix(&mut self) {
+        self.is_past_start |= self.signature.is_some();
+    }
+
     pub fn signature(&self) -> Option<Signature> {
         self.signature
     }

@@ -10,6 +10,7 @@ use binspool_mysql::stream_error::StreamError;
 use binspool_types::change::{Statement, StatementKind};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
+use binspool_types::simulation::{self, RareStep};
 use binspool_types::xa::XaId;
 
 use super::context::TransactionContext;
@@ -49,7 +50,10 @@ pub(super) fn handle_query(
             group.set_savepoint(name, &mut spool.log)
         }
         QueryMeaning::Plain(PlainStatement::RollbackTo(name)) => {
-            if let Some(savepoint) = group.savepoints.find_recent(&name).filter(|_| group.open) {
+            let recent = group.savepoints.find_recent(&name);
+            let recent =
+                recent.filter(|_| group.open && !simulation::takes(RareStep::SavepointSearch));
+            if let Some(savepoint) = recent {
                 transaction.roll_back_to(savepoint);
             } else if !group.open || !group.savepoints.search(name, &mut spool.log) {
                 return Err(unknown_savepoint(&spool.position(origin.offset)).into());

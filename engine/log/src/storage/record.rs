@@ -2,6 +2,8 @@
 //!
 //! Decoders ignore trailing bytes and unknown keys, which leaves later releases room.
 
+use std::io::{BufReader, Read};
+
 use binspool_mysql::position::{EventBoundary, Fingerprint, SourceCursor};
 use binspool_mysql::schema::{Catalog, CatalogEdit};
 use binspool_mysql::signature::Signature;
@@ -23,8 +25,20 @@ pub(super) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malforme
     serde_json::from_slice(bytes).map_err(|_| UNFIT_JSON)
 }
 
-pub(super) fn read_json<T: DeserializeOwned>(bytes: impl std::io::Read) -> Result<T, Malformed> {
-    serde_json::from_reader(std::io::BufReader::with_capacity(1024, bytes)).map_err(|_| UNFIT_JSON)
+pub(super) fn read_json<T: DeserializeOwned>(mut bytes: impl Read) -> Result<T, Malformed> {
+    // A slice is parsed several times faster than a stream.
+    const SMALL: usize = 16 << 10;
+    let mut start = Vec::with_capacity(SMALL);
+    if (&mut bytes)
+        .take(SMALL as u64)
+        .read_to_end(&mut start)
+        .map_err(|_| UNFIT_JSON)?
+        < SMALL
+    {
+        return from_json(&start);
+    }
+    serde_json::from_reader(BufReader::with_capacity(1024, start.chain(bytes)))
+        .map_err(|_| UNFIT_JSON)
 }
 
 pub(super) fn put_json(out: impl std::io::Write, value: &impl Serialize) {

@@ -12,6 +12,7 @@ use std::io;
 use std::ops::Range;
 
 use binspool_types::error::{Error, Malformed};
+use binspool_types::invariant;
 
 use super::address::parse_segment_name;
 use super::block::Slot;
@@ -110,6 +111,12 @@ pub(super) fn recover(
         mark.next_txn = old.next_txn;
     }
     let (open, tail) = open.map_or((None, boundary), |(open, end)| (Some(open), end));
+    invariant!(
+        old.committed <= mark.committed
+            && mark.committed <= tail.address
+            && old.next_txn <= mark.next_txn,
+        "recovery keeps all that the mark vouched for"
+    );
     let cut = cut_tail(disk, tail.address)?;
     make_durable(disk, old.committed, tail.address, read_size)?;
     mark.supersede(disk, &old, slot)?;

@@ -7,7 +7,10 @@ use binspool_types::error::{Error, Malformed};
 use super::block::Slot;
 use super::recovery::copy;
 use super::replay::Replay;
-use super::{Address, Cursor, LogFailure, LogId, Mark, SegmentHeader, segment_name, segments};
+use super::{
+    Address, Commit, Cursor, FrameReader, LogFailure, LogId, LogState, Mark, RecordKind,
+    SegmentHeader, segment_name, segments,
+};
 use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,8 +135,9 @@ pub fn repair(
                     first_txn: header.next_txn,
                 });
             }
-            // An interrupted repair may have left the mark that makes it sound unsynced.
+            // An interrupted repair may have left the mark that makes it sound unsynced, or its name.
             old.make_durable(disk, slot)?;
+            disk.sync_dir()?;
             return Ok(Repaired::Sound);
         }
         Err(failure @ LogFailure::Unsound(..))
@@ -148,15 +152,23 @@ pub fn repair(
         Ok(()) | Err(LogFailure::Unsound(..)) => {}
         Err(failure) => return Err(failure),
     }
-    if !renumber && old.last_copy_txn >= replay.state.next_txn() {
+    let mut seen = count_commits_past(disk, old, read_size)?;
+    if !renumber && seen.last_copy_txn >= replay.state.next_txn() {
         return Err(LogFailure::Refused(Error::needs_person(
             format!(
                 "the damage lies before txn {}, which a snapshot made, so what follows txn {} cannot come back under the same numbers",
-                old.last_copy_txn, replay.state.last_txn
+                seen.last_copy_txn, replay.state.last_txn
             ),
             "Run `binspool repair --renumber`. Those rows are then copied again, and readers that were past the damage get the changes since then again",
         )));
     }
+    // What is set aside below could not be counted again after a crash.
+    let old = if seen == old || was_lost {
+        old
+    } else {
+        seen.supersede(disk, &old, slot)?;
+        seen
+    };
     let end = replay.boundary.address;
     let mut mark = Mark {
         epoch: old.epoch.saturating_add(1),
@@ -179,6 +191,48 @@ pub fn repair(
     Ok(Repaired::Cut {
         next_txn: replay.state.next_txn(),
         aside,
+    })
+}
+
+/// A power loss can take back a mark that readers have gone by. The commits past it have their numbers all the same.
+fn count_commits_past(
+    disk: &mut dyn Disk,
+    mark: Mark,
+    read_size: usize,
+) -> Result<Mark, LogFailure> {
+    let mut state = LogState {
+        last_txn: mark.next_txn.saturating_sub(1),
+        digest: mark.digest,
+        last_copy_txn: mark.last_copy_txn,
+        ..LogState::default()
+    };
+    let (mut frames, mut next) = (FrameReader::new(mark.log_id, read_size), mark.committed);
+    let mut pass_frame = || {
+        let frame = frames.next(disk, next)?;
+        next = frame.end.address;
+        if frame.kind == RecordKind::Commit {
+            let (bytes, end) = frames.record(disk, &frame)?;
+            state.apply_commit(Commit::decode(bytes).map_err(LogFailure::at(frame.address))?);
+            next = end.address;
+        }
+        Ok(())
+    };
+    while !mark.is_refetching {
+        match pass_frame() {
+            Ok(()) => {}
+            Err(LogFailure::Unsound(..)) => break,
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(match state.next_txn() > mark.next_txn {
+        true => Mark {
+            next_txn: state.next_txn(),
+            digest: state.digest,
+            last_copy_txn: state.last_copy_txn,
+            is_refetching: true,
+            ..mark
+        },
+        false => mark,
     })
 }
 

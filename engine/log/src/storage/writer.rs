@@ -3,6 +3,8 @@
 use std::io;
 
 use binspool_types::bytes::{little_endian, take_up_to};
+use binspool_types::invariant;
+use binspool_types::simulation::{self, RareStep, Window};
 use serde::Serialize;
 
 use super::block::Slot;
@@ -258,6 +260,11 @@ impl LogWriter {
     }
 
     pub fn commit(&mut self, commit: Commit) {
+        invariant!(!self.in_record, "a commit follows whole records");
+        invariant!(
+            commit.txn == 0 || commit.txn == self.state.next_txn(),
+            "transactions are numbered without a gap"
+        );
         self.record(RecordKind::Commit, |_, out| commit.encode(out));
         self.is_urgent |= commit.txn != 0;
         self.state.apply_commit(commit);
@@ -277,7 +284,9 @@ impl LogWriter {
         if self.since_checkpoint
             >= (self.sizes.segment - self.sizes.segment / 4)
                 .max(self.checkpoint_size * CHECKPOINT_SPACING)
+            || simulation::takes(RareStep::Checkpoint)
         {
+            simulation::enter(Window::Checkpoint);
             // A checkpoint starts a segment, so that retention can free all before it.
             self.start_segment();
             let state = std::mem::take(&mut self.state);
@@ -363,7 +372,9 @@ impl LogWriter {
         } else {
             self.end_run();
             let (kept, last) = (tail.address.segment, self.tail.address.segment);
+            simulation::enter(Window::Rewind);
             if kept < last {
+                simulation::enter(Window::RewindOverSegments);
                 (kept..last).for_each(|_| self.sealed.drop_newest());
                 self.pending.ops.extend(
                     (kept + 1..=last)
@@ -453,9 +464,19 @@ impl LogWriter {
     /// The pending batch as a job. With `settle` the mark is synced too, which readers need not wait for.
     pub fn take_job(&mut self, settle: bool) -> DiskJob {
         self.end_run();
-        let ops = &mut self.pending.ops;
         let removes = self.keep_from > self.sealed.oldest;
+        let needed = self.oldest_needed_segment();
+        let ops = &mut self.pending.ops;
         if self.wanted != self.marked {
+            invariant!(
+                self.marked.committed <= self.wanted.committed
+                    && self.wanted.committed <= self.tail.address,
+                "the mark moves forward, within the log"
+            );
+            invariant!(
+                self.marked.next_txn <= self.wanted.next_txn,
+                "no number is given twice"
+            );
             self.wanted.sequence = self.wanted.sequence.saturating_add(1);
             self.marked = self.wanted;
             ops.extend([
@@ -471,6 +492,17 @@ impl LogWriter {
             self.mark_is_synced = true;
         }
         if removes {
+            simulation::enter(match self.waiting_chunk {
+                Some(_) => Window::ChunkInRetention,
+                None => Window::Retention,
+            });
+            invariant!(
+                self.keep_from
+                    <= needed
+                        .min(self.marked.checkpoint.segment)
+                        .min(self.marked.first_segment),
+                "retention spares what readers, recovery and open transactions need"
+            );
             // Neither copy of the mark may point at a segment that is gone.
             ops.push_back(Op::SyncMark);
             while self.sealed.oldest < self.keep_from

@@ -1,7 +1,7 @@
 //! The `elasticsearch://` sink, for OpenSearch too.
 
 mod bulk;
-mod client;
+pub mod client;
 mod http;
 mod indexes;
 mod mapping;

@@ -2,7 +2,7 @@
 
 mod applier;
 mod catalog;
-mod client;
+pub mod client;
 mod ddl_runner;
 mod session;
 mod sink;

@@ -90,6 +90,8 @@ impl ConnectionPlanner {
                 new_queries().again(scan.into_catalog(), &redefined),
             ))));
         }
+        // The scan may have met a torn transaction, which the next dump meets again.
+        self.repeated_failure = None;
         assembler.abandon(Abandonment::NeedsSchema);
         self.discovered_at = assembler.source().map(SourceCursor::position);
         let schema = assembler

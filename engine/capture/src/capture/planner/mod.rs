@@ -16,10 +16,12 @@ use binspool_mysql::schema::{Catalog, CatalogQueries};
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{DumpRequest, DumpStart};
 use binspool_types::gtid::GtidSet;
+use binspool_types::simulation::{self, Window};
 
 use self::patterns::Patterns;
 use super::compare::Comparison;
 use super::config::{Config, StartPoint};
+use super::database_filters::DatabaseFilters;
 use super::ddl_scan::DdlScan;
 use super::facts::ServerFacts;
 use super::follow::Follow;
@@ -69,6 +71,8 @@ pub(super) struct ConnectionPlanner {
     /// Where the last discovery began that rows of an unknown table had asked for.
     discovered_at: Option<Position>,
     patterns: Patterns,
+    /// Those of the server that the patterns were judged on.
+    database_filters: DatabaseFilters,
     /// Where rows last came for a table whose `--exclude-column` pattern matches no column.
     unmatched_at: Option<Position>,
     /// The server that the last transaction is being compared with, and whether that is done.
@@ -164,6 +168,7 @@ impl ConnectionPlanner {
             .notices
             .extend(other_node.map(Notice::OtherNode));
         assembler.notify(Notice::Located(cursor.position()));
+        simulation::enter(Window::Relocated);
         assembler.update(Update::moving_to(cursor));
     }
 
@@ -223,6 +228,10 @@ impl ConnectionPlanner {
         }
         if let Some(task) = self.discover_schema(&cursor, facts, config, assembler)? {
             return Ok(task);
+        }
+        if self.database_filters != facts.database_filters {
+            (self.database_filters, self.patterns) =
+                (facts.database_filters.clone(), Patterns::Unjudged);
         }
         if !self.patterns.judge(facts, config, assembler)? {
             return Ok(SessionTask::ReadCatalog);

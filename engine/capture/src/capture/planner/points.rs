@@ -81,12 +81,11 @@ impl ConnectionPlanner {
             file: position.file.clone(),
             offset: FIRST_EVENT as u32,
         };
-        Ok(self.dump(
-            start,
-            DumpPurpose::Locate(Locator::at(&position, facts)),
-            facts,
-            config,
-        ))
+        let locator = match point {
+            StartPoint::Earliest => Locator::at(&position, facts),
+            _ => Locator::exactly_at(&position, facts),
+        };
+        Ok(self.dump(start, DumpPurpose::Locate(locator), facts, config))
     }
 }
 

@@ -41,8 +41,7 @@ impl Chunk {
         let after = |name: &str| text.rsplit_once(name)?.1.split([',', '}']).next();
         let number = |name| after(name)?.parse::<u64>().ok();
         let stock = history
-            .stocks
-            .get(group)
+            .stock(group)
             .ok_or_else(|| wrong("nothing was to be copied"))?;
         let mut wanted = Tape::default();
         let kind = match after(r#"{"op":"#) {
@@ -59,7 +58,7 @@ impl Chunk {
                     after(r#""after":{"id":"#).and_then(|key| stock.items.get(&key.parse().ok()?));
                 let item = item.ok_or_else(|| wrong("the table has no such row"))?;
                 stock.row(item).json(0, &mut wanted);
-                Line::Row(item.key)
+                Line::Row(item.id)
             }
         };
         let (db, table) = (stock.table.db, &stock.table.name);
@@ -86,7 +85,7 @@ impl Chunk {
 }
 
 /// Every snapshot transaction that a reader has seen, by its number.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Copied(pub BTreeMap<u64, Chunk>);
 
 impl Copied {
@@ -99,9 +98,10 @@ impl Copied {
         let mut whole = BTreeSet::new();
 
         let mut is_recopying = false;
-        let check = |whole: &BTreeSet<i32>, group: usize, when: &str| match history.stocks[group]
-            .items
-            .keys()
+        let check = |whole: &BTreeSet<i32>, group: usize, when: &str| match history
+            .stock(group)
+            .into_iter()
+            .flat_map(|stock| stock.items.keys())
             .find(|key| !whole.contains(key))
         {
             Some(key) => Err(Invariant::Snapshot
@@ -138,14 +138,14 @@ impl Copied {
 fn replay(group: usize, history: &History, whole: &mut BTreeSet<i32>) {
     for change in &history.groups[group].changes {
         match &history.groups[change.group].entries[change.entry] {
-            Entry::Rows { rows, .. } => {
+            Entry::Rows { rows, .. } if rows.table.is_stock() => {
                 let mut columns = rows.table.columns.iter().enumerate();
                 let is_full = columns.all(|(at, it)| it.excluded || rows.images[1] >> at & 1 == 1);
                 for [before, after] in &rows.script {
-                    let was_whole = whole.remove(&before.key);
+                    let was_whole = rows.op != Op::Insert && whole.remove(&before.id);
                     // What an insert leaves out has its default.
                     if rows.op == Op::Insert || rows.op == Op::Update && (is_full || was_whole) {
-                        whole.insert(after.key);
+                        whole.insert(after.id);
                     }
                 }
             }

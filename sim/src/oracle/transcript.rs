@@ -2,11 +2,11 @@
 
 use std::io;
 
-use crate::copied::{Chunk, Copied, TELLING_BYTES, is_of_snapshot};
 use crate::model::filler::put_escaped;
 use crate::model::history::{Change, Entry, History};
 use crate::model::source::Source;
 use crate::model::tape::{Player, Tape, put_digits};
+use crate::oracle::copied::{Chunk, Copied, TELLING_BYTES, is_of_snapshot};
 use crate::verdict::{Invariant, Verdict, Violation};
 
 /// No line's `source` and what follows it are longer.
@@ -18,7 +18,7 @@ pub struct Line {
     pub group: usize,
     pub index: u64,
     change: usize,
-    row: u64,
+    pub row: u64,
 }
 
 impl Line {
@@ -37,12 +37,28 @@ impl Line {
         }
     }
 
-    fn change(self, history: &History) -> (Change, &Entry) {
+    pub fn change(self, history: &History) -> (Change, &Entry) {
         let change = history.groups[self.group].changes[self.change];
         (change, &history.groups[change.group].entries[change.entry])
     }
 
-    fn next(self, history: &History) -> Self {
+    /// Writes the line up to its `source`.
+    pub fn put_opening(self, history: &History, out: &mut Tape) {
+        match self.change(history).1 {
+            Entry::Rows { rows, .. } => rows.json(self.row, out),
+            Entry::Ddl { truncate: true, .. } => {
+                out.put(br#"{"op":"t","before":null,"after":null"#)
+            }
+            Entry::Ddl { sql, .. } => {
+                out.put(br#"{"op":"ddl","before":null,"after":null,"sql":""#);
+                put_escaped(&mut out.bytes, sql.as_bytes());
+                out.put(b"\"");
+            }
+            other => unreachable!("{other:?} gives no line"),
+        }
+    }
+
+    pub fn next(self, history: &History) -> Self {
         let (index, row, change) = (self.index + 1, self.row + 1, self.change + 1);
         match self.change(history).1 {
             Entry::Rows { rows, .. } if row < rows.count => Self { index, row, ..self },
@@ -65,7 +81,7 @@ pub struct Label {
 }
 
 /// What any reader has seen of each group. Every later reader must see the same.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Seen {
     pub labels: Vec<Option<Label>>,
     pub last_txn: u64,
@@ -73,6 +89,8 @@ pub struct Seen {
     pub delivered: usize,
     pub changes: u64,
     pub copied: Copied,
+    /// The labels from before `repair --renumber`, and the first number that none of them has.
+    pub former: (Vec<Option<Label>>, u64),
 }
 
 /// One reader's place in the expected output.
@@ -120,7 +138,7 @@ impl Transcript {
     }
 
     fn take(&mut self, bytes: &[u8], source: &Source, seen: &mut Seen) -> Verdict {
-        if source.history.stocks.is_empty() {
+        if source.history.stock(0).is_none() {
             return self.take_streamed(bytes, source, seen);
         }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -190,7 +208,8 @@ impl Transcript {
                 {
                     return Err(self.mismatch(b"nothing more", bytes));
                 }
-                self.open_line(&source.history);
+                self.line.put_opening(&source.history, &mut self.opening);
+                self.player = Player::default();
             }
             let wanted = self.player.peek(&self.opening);
             if wanted.is_empty() {
@@ -215,23 +234,6 @@ impl Transcript {
         Ok(())
     }
 
-    fn open_line(&mut self, history: &History) {
-        let out = &mut self.opening;
-        match self.line.change(history).1 {
-            Entry::Rows { rows, .. } => rows.json(self.line.row, out),
-            Entry::Ddl { truncate: true, .. } => {
-                out.put(br#"{"op":"t","before":null,"after":null"#)
-            }
-            Entry::Ddl { sql, .. } => {
-                out.put(br#"{"op":"ddl","before":null,"after":null,"sql":""#);
-                put_escaped(&mut out.bytes, sql.as_bytes());
-                out.put(b"\"");
-            }
-            other => unreachable!("{other:?} gives no line"),
-        }
-        self.player = Player::default();
-    }
-
     fn close_line(&mut self, source: &Source, seen: &mut Seen) -> Verdict {
         let (line, next) = (self.line, self.line.next(&source.history));
         let last = next.group != line.group;
@@ -246,6 +248,11 @@ impl Transcript {
         };
         if !self.ends_as(label, last, source) {
             return Err(self.mismatch(&self.wanted_ending, &self.ending));
+        }
+        let (former, fresh) = &seen.former;
+        if label.txn < *fresh && former[line.group].is_some_and(|it| it.txn != label.txn) {
+            return Err(Invariant::Durability
+                .broken(format!("txn {} now names another transaction", label.txn)));
         }
         seen.labels[line.group] = Some(label);
         seen.last_txn = seen.last_txn.max(label.txn);
@@ -280,10 +287,8 @@ impl Transcript {
         let Some(place) = server.places.get(change.group) else {
             return false;
         };
-        let table = match entry {
-            Entry::Rows { rows, .. } => &rows.table,
-            Entry::Ddl { table, .. } => table,
-            _ => return false,
+        let Some(table) = entry.table() else {
+            return false;
         };
         if self.gtid.is_empty() {
             self.gtid = match history.dialect.gtids {

@@ -1,10 +1,14 @@
 //! Everything that a seed decides before its run begins. Most features and faults are off in any one
 //! seed, so that those which are on get to meet each other.
 
+mod operations;
+
 use std::time::Duration;
 
 use binspool_log::storage::{LogSizes, Retention};
 
+pub use self::operations::{Act, SinkPlan};
+use crate::aim::AimPlan;
 use crate::disk::DiskFaults;
 use crate::link::NetworkFaults;
 use crate::model::filler::Texture;
@@ -42,6 +46,13 @@ pub struct Faults {
     pub bit_rot: bool,
     /// One in so many of the reader's turns ends in a crash of the reader.
     pub reader_crash: u64,
+    /// Whether the repair after that bit is with `--renumber`.
+    pub renumbers: bool,
+    /// How many servers with another history, or with wrong settings, may answer for a while.
+    pub impostors: u64,
+    /// One in so many purges takes files that are still needed.
+    pub careless_purge: u64,
+    pub aim: AimPlan,
 }
 
 /// The longest that each of these takes.
@@ -68,12 +79,19 @@ pub struct Plan {
     pub longest_read: u64,
     pub pace: Pace,
     pub faults: Faults,
+    pub sinks: Vec<SinkPlan>,
+    /// What the operator does between processes, in this order.
+    pub acts: Vec<Act>,
     /// Whether to run twice and compare.
     pub twice: bool,
 }
 
 impl Plan {
     pub fn of_seed(seed: u64) -> Self {
+        Self::new(seed, false)
+    }
+
+    pub fn new(seed: u64, needs_sinks: bool) -> Self {
         let mut rng = Rng::at(0, seed);
         let dialect = dialect(&mut rng);
         let start = match rng.below(8) {
@@ -83,12 +101,12 @@ impl Plan {
             _ => Start::Earliest,
         };
         let mix = mix(&mut rng, dialect, start);
-        let frame = rng.pick(&[64, 100, 256, 700, 4096]);
+        let frame = rng.pick(&[64, 160, 256, 700, 4096]);
         let micros = |rng: &mut Rng, choices: &[u64]| Duration::from_micros(rng.pick(choices));
         let mut plan = Self {
             dialect,
             start,
-            head_start: rng.pick(&[0, 2, 6, 30]),
+            head_start: rng.pick(&[0, 0, 2, 5, 30]),
             sizes: Some(LogSizes {
                 frame,
                 segment: rng.pick(&[1500, 4000, 4000, 10_000, 1 << 20]),
@@ -103,11 +121,15 @@ impl Plan {
                 reader_turn: micros(&mut rng, &[100, 10_000, 5_000_000]),
             },
             faults: faults(&mut rng, mix.groups as u64),
+            sinks: Vec::new(),
+            acts: Vec::new(),
             twice: rng.one_in(100),
             mix,
             rng: rng.fork(),
         };
-        if let Some(bulk) = bulk(seed, &mut rng) {
+        if needs_sinks {
+            // Sinks need a history of ordinary size.
+        } else if let Some(bulk) = bulk(seed, &mut rng) {
             plan.make_room_for(bulk);
         } else if rng.one_in(40) {
             plan.make_storm(rng.range(2..=4));
@@ -121,22 +143,24 @@ impl Plan {
         if seed.is_multiple_of(SEEDS_PER_SNAPSHOT) && has_long_connections {
             plan.add_snapshot(&mut rng);
         }
-        if plan.start != Start::Earliest && plan.mix.ddl != 0 {
-            // These could put rows before DDL on a table whose older definition binspool never saw.
-            (plan.mix.tear, plan.mix.failover) = (0, false);
-        }
         if plan.faults.bit_rot {
-            // What is cut must be there to be fetched again, and its columns must have names.
-            plan.mix.ddl *= u64::from(plan.start == Start::Earliest);
-            (plan.mix.purge, plan.mix.failover) = (0, false);
-        } else if plan.mix.bulk.is_none() && rng.one_in(8) {
+            // What is fetched again must have the positions that readers have seen.
+            plan.mix.failover = false;
+        } else if plan.mix.bulk.is_none() && rng.one_in(if plan.mix.stock > 0 { 3 } else { 6 }) {
             plan.retention = Some(retention(&mut rng));
         }
         plan.vary_server(&mut rng);
+        if has_long_connections && plan.mix.bulk.is_none() {
+            plan.add_operations(needs_sinks, &mut rng);
+        }
         plan
     }
 
-    /// These are drawn last, so that the seeds which once failed keep the rest of their plans.
+    /// A full disk takes history too, where no cursor holds it.
+    pub fn deletes_history(&self) -> bool {
+        self.retention.is_some() || self.faults.disk.full != 0 && !self.faults.bit_rot
+    }
+
     fn vary_server(&mut self, rng: &mut Rng) {
         let (dialect, mix) = (&mut self.dialect, &mut self.mix);
         let is_mariadb = dialect.flavor == Flavor::MariaDb;
@@ -158,12 +182,18 @@ impl Plan {
         } else if is_mariadb && may_purge && mix.lanes && rng.one_in(2) {
             mix.deletes_domain = true;
         }
-        mix.reuses_gtids = dialect.gtids
-            && may_purge
-            && !mix.failover
-            && mix.stock == 0
-            && rng.one_in(10)
-            && !mix.deletes_domain;
+        dialect.omits_updates = !mix.failover && rng.one_in(8);
+        if is_plain && !mix.deletes_domain {
+            self.faults.impostors = odds(rng, &[1, 2, 3]);
+        }
+        if is_plain {
+            self.faults.careless_purge = odds(rng, &[1, 3]);
+        }
+        // A snapshot could not make up for the rows that the operator would skip.
+        if mix.stock > 0 {
+            mix.statement = 0;
+            mix.xa *= u64::from(self.start == Start::Earliest);
+        }
     }
 
     /// Scales the sizes and the faults to a bulky transaction.
@@ -188,16 +218,14 @@ impl Plan {
 
     /// The server then takes most of its steps between the snapshot's questions.
     fn add_snapshot(&mut self, rng: &mut Rng) {
-        (self.mix.stock, self.mix.resnapshot) = (rng.pick(&[4, 12, 30]), rng.one_in(3));
+        (self.mix.stock, self.mix.resnapshot) = (rng.pick(&[4, 8, 16]), rng.one_in(3));
         self.mix.copy_rate = rng.pick(&[None, Some(200), Some(800), Some(4000)]);
-        self.mix.groups += 15;
+        self.mix.groups += 8;
         self.mix.longest_cell = self.mix.longest_cell.min(100);
         self.mix.minimal_image = odds(rng, &[1, 3]);
         self.head_start = self.head_start.min(6);
         self.pace.server_step = Duration::from_secs(3);
         self.faults.crash_span *= 2;
-        // A repair cannot give a chunk again under its number.
-        self.faults.bit_rot = false;
     }
 
     /// Positions have 32 bits on the wire. Capture starts about `margin` bytes before they wrap.
@@ -216,6 +244,7 @@ impl Plan {
         // Each of these needs one long connection to find its place.
         (self.start, self.head_start) = (Start::Earliest, 0);
         (self.mix.tear, self.mix.purge, self.mix.failover) = (0, 0, false);
+        self.faults.aim = AimPlan::default();
     }
 }
 
@@ -238,12 +267,14 @@ fn dialect(rng: &mut Rng) -> Dialect {
         fragment_size: None,
         galera: false,
         proxied: false,
+        has_vectors: flavor == Flavor::MySql && rng.one_in(4),
+        omits_updates: false,
     }
 }
 
 fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
     Mix {
-        groups: 9 + rng.skewed(31) as usize,
+        groups: 5 + rng.skewed(24) as usize,
         most_rows: rng.pick(&[1, 2, 2, 3, 8]),
         longest_cell: rng.pick(&[8, 30, 30, 100, 500]),
         bulk: None,
@@ -254,14 +285,12 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         annotations: rng.one_in(3),
         failover: dialect.gtids && rng.one_in(6),
         deletes_domain: false,
-        reuses_gtids: false,
+        optional_db: false,
+        rekeys: true,
+        moves_tables: true,
+        statement: rare_odds(rng, &[30]),
         ddl: odds(rng, &[3, 8]),
-        // A transaction that was prepared before capture began is one that binspool cannot deliver.
-        xa: if start == Start::Earliest {
-            odds(rng, &[2, 6])
-        } else {
-            0
-        },
+        xa: odds(rng, &[2, 6]),
         rollback: rare_odds(rng, &[2, 6]),
         myisam: odds(rng, &[8]),
         compression: rare_odds(rng, &[2, 6]),
@@ -296,13 +325,20 @@ fn faults(rng: &mut Rng, groups: u64) -> Faults {
             span: 2000 + groups * rng.pick(&[100, 300, 600]),
             storm: None,
         },
-        bad_connections: rng.range(6..=14),
+        bad_connections: rng.range(3..=9),
         disk_hang: if rng.one_in(40) { 30 } else { 0 },
-        crashes: rng.range(2..=5),
+        crashes: rng.range(1..=4),
         crash_span: rng.pick(&[20, 40, 80]),
         power_loss: rng.pick(&[1, 2, 2, 4]),
-        bit_rot: rng.one_in(12),
+        bit_rot: rng.one_in(10),
         reader_crash: odds(rng, &[3, 10]),
+        renumbers: rng.one_in(4),
+        impostors: 0,
+        careless_purge: 0,
+        aim: AimPlan {
+            states: odds(rng, &[3, 6]),
+            rare_steps: rare_odds(rng, &[6, 16]),
+        },
     }
 }
 

@@ -1,0 +1,87 @@
+//! The sink's URL, and the client that it leads to.
+
+use binspool_delivery::Sink;
+use binspool_formats::EncoderOptions;
+use binspool_io::host::Host;
+use binspool_io::network::Protocol;
+use binspool_io::tls::SslMode;
+use binspool_io::url::{ServerUrl, UrlScheme};
+use binspool_types::error::Error;
+use binspool_types::server::Role;
+
+use super::client::{Brokers, KafkaClient};
+use super::sink::KafkaSink;
+use crate::spec::{Connector, RunOptions, SinkSpec};
+
+const SCHEME: UrlScheme = UrlScheme {
+    name: "kafka",
+    role: Role::Sink,
+    port: 9092,
+    ssl_mode: None,
+};
+
+struct KafkaConnector {
+    brokers: Brokers,
+    format: EncoderOptions,
+}
+
+/// Reads what follows `kafka`.
+pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+    let (url, mut parameters) = ServerUrl::parse(&SCHEME, rest)?;
+    let sasl = parameters.take("sasl", |word| {
+        match &*word.to_ascii_uppercase().replace('_', "-") {
+            mechanism @ ("PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512") => Ok(mechanism.to_owned()),
+            _ => Err("expected plain, scram-sha-256 or scram-sha-512"),
+        }
+    })?;
+    if sasl.is_some() == url.user.is_empty() {
+        return Err(parameters.invalid(
+            "has only one of a user and sasl",
+            "Give both, as in kafka://user:password@host?sasl=scram-sha-512",
+        ));
+    }
+    if url.ssl.mode == SslMode::Preferred {
+        return Err(parameters.invalid(
+            "has ssl-mode=preferred, but a broker's port has TLS or has not",
+            "Use disabled, required, verify_ca or verify_identity",
+        ));
+    }
+    url.ssl.load()?;
+    if !str::from_utf8(&url.credentials().password).is_ok_and(|text| !text.contains('\0')) {
+        return Err(parameters.invalid("has a password that is not text", "Write % as %25"));
+    }
+    // The client makes its own connections, so the names decide, and not each peer's address.
+    let mode = match url.ssl.mode {
+        SslMode::Unchosen
+            if url.ssl.identity.is_none() && url.hosts.iter().all(Host::is_loopback) =>
+        {
+            SslMode::Disabled
+        }
+        SslMode::Unchosen => SslMode::VerifyIdentity,
+        mode => mode,
+    };
+    let format = EncoderOptions {
+        keyed: true,
+        ..run.format_for(&mut parameters)?
+    };
+    let name = SinkSpec::server_name(SCHEME.name, &url.hosts);
+    let connector = KafkaConnector {
+        brokers: Brokers { url, mode, sasl },
+        format: format.clone(),
+    };
+    SinkSpec::feed(name, &format, run, parameters, connector)
+}
+
+/// This sink has no `check` of its own: trying a transaction would fence the sink that may be running.
+impl Connector for KafkaConnector {
+    fn sink(&self) -> Box<dyn Sink> {
+        Box::new(KafkaSink::new(
+            Box::new(KafkaClient(self.brokers.clone())),
+            self.format.clone(),
+        ))
+    }
+
+    fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        Some((&self.brokers.url, Protocol::Tls))
+    }
+}

@@ -1,0 +1,79 @@
+//! The marked points at which the engine talks to the simulator. Without the feature `simulation`
+//! they compile to nothing, and without a simulator they do nothing.
+
+use std::sync::OnceLock;
+
+/// A short-lived state in which a fault is most likely to do harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    Rewind,
+    RewindOverSegments,
+    Checkpoint,
+    Retention,
+    /// Retention removes segments while a snapshot's chunk waits for its commit.
+    ChunkInRetention,
+    AbandonedDdl,
+    Progress,
+    XaPrepared,
+    Relocated,
+    SinkTakeover,
+    SinkCommit,
+    SinkAhead,
+    SinkStatement,
+}
+
+/// A step that is right at any time, but that only large sizes or long times lead to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RareStep {
+    Checkpoint,
+    Review,
+    Progress,
+    SavepointSearch,
+    SinkCommit,
+}
+
+pub struct Hooks {
+    pub enter: fn(Window),
+    pub takes: fn(RareStep) -> bool,
+}
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+
+#[cfg(feature = "simulation")]
+pub fn install(hooks: Hooks) {
+    HOOKS.get_or_init(|| hooks);
+}
+
+#[inline(always)]
+pub fn hooks() -> Option<&'static Hooks> {
+    if cfg!(feature = "simulation") {
+        HOOKS.get()
+    } else {
+        None
+    }
+}
+
+/// Invites a fault.
+#[inline(always)]
+pub fn enter(window: Window) {
+    if let Some(hooks) = hooks() {
+        (hooks.enter)(window);
+    }
+}
+
+/// Whether to take the step although it is not due.
+#[inline(always)]
+pub fn takes(step: RareStep) -> bool {
+    hooks().is_some_and(|hooks| (hooks.takes)(step))
+}
+
+/// An `assert!` that only the simulator evaluates. A forged data directory could break these, and
+/// bytes from a disk must not cause a panic.
+#[macro_export]
+macro_rules! invariant {
+    ($holds:expr, $claim:literal) => {
+        if $crate::simulation::hooks().is_some() {
+            assert!($holds, $claim);
+        }
+    };
+}

@@ -1,0 +1,214 @@
+//! Servers that a log must not go on from. Each has transactions that are no part of the history, so
+//! a reader that gets one shows that binspool has gone on.
+
+use super::Flavor;
+use super::event::code;
+use super::gtid::Origin;
+use super::history::{Entry, Group, History};
+use super::server::Server;
+use super::table::CAPTURED_DB;
+use crate::rng::Rng;
+
+/// How much later than the true server an impostor does everything.
+const DELAY: u32 = 3600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Impostor {
+    /// The same server, after `RESET MASTER`.
+    Reset,
+    /// The same server, after a restore or a crash that has lost its last commits.
+    Restored,
+    /// The same server, taken back with its memory, so that it goes on in the same file.
+    RolledBack,
+    /// A replica of a server that has given its last GTIDs to other transactions.
+    ReusedGtids,
+    /// A replica that was promoted while it was behind.
+    Diverged,
+    Stranger,
+    /// A replica that is behind. binspool must wait for it, and not stop.
+    Lagging,
+    /// The same server, which has applied a transaction without logging it.
+    Unlogged,
+    /// The same server, with a setting under which its binlog is of no use.
+    Misconfigured,
+    /// The same server, whose binlog goes on with what cannot be understood.
+    Unreadable,
+}
+
+impl Impostor {
+    pub const ALL: [Self; 10] = [
+        Self::Reset,
+        Self::Restored,
+        Self::RolledBack,
+        Self::ReusedGtids,
+        Self::Diverged,
+        Self::Stranger,
+        Self::Lagging,
+        Self::Unlogged,
+        Self::Misconfigured,
+        Self::Unreadable,
+    ];
+
+    /// The log holds the group `fork`, and the impostor only those before it. `None` if the dialect has no such server.
+    pub fn build(
+        self,
+        real: &Server,
+        history: &History,
+        fork: usize,
+        rng: &mut Rng,
+    ) -> Option<Server> {
+        let (dialect, logged) = (history.dialect, real.places.len());
+        let mut server = real.clone();
+        server.clock += DELAY;
+        let replica = |groups: usize| {
+            let mut replica = Server::new(Origin::Third, history, real.current().checksum);
+            history.groups[..groups]
+                .iter()
+                .for_each(|group| replica.commit(group));
+            replica
+        };
+        let beyond = (logged + rng.index(3)).min(history.groups.len());
+        match self {
+            Self::Reset | Self::Restored => {
+                let fork = if self == Self::Reset { 0 } else { fork };
+                match self {
+                    Self::Reset => server.reset(),
+                    _ => {
+                        server.roll_back(fork);
+                        server.restart(false);
+                    }
+                }
+                if dialect.galera && rng.one_in(2) {
+                    server.host = "third";
+                    server.settings.push(("wsrep_gtid_mode", "OFF"));
+                }
+                let is_purged = rng.one_in(2);
+                while is_purged && server.files.len() <= real.files.len() {
+                    server.restart(false);
+                    server.first_file = server.files.len() - 1;
+                }
+                // A Galera node or a former replica that lacks transactions is taken to be catching up.
+                let is_alone = !dialect.galera && real.origin == Origin::Primary;
+                let end = if !is_alone || rng.one_in(2) {
+                    beyond
+                } else {
+                    fork + 1 + rng.index(beyond - fork)
+                };
+                // If the later groups are the same again, only the files' numbers show the loss.
+                let differing = if is_alone && is_purged && rng.one_in(2) {
+                    fork + 1
+                } else {
+                    end
+                };
+                log_again(&mut server, &history.groups[fork..differing]);
+                history.groups[differing..end]
+                    .iter()
+                    .for_each(|group| server.commit(group));
+            }
+            Self::RolledBack => {
+                server.roll_back(fork);
+                log_again(&mut server, &history.groups[fork..beyond]);
+            }
+            Self::ReusedGtids => {
+                server = replica(fork);
+                log_again(&mut server, &history.groups[fork..beyond]);
+            }
+            Self::Diverged | Self::Stranger if !dialect.galera => {
+                server = replica(if self == Self::Stranger { 0 } else { fork });
+                (0..rng.skewed(logged as u64 + 2))
+                    .for_each(|_| write(&mut server, history, real, fork));
+                if self == Self::Stranger && dialect.flavor == Flavor::MySql && rng.one_in(2) {
+                    server.settings.push(("read_only", "ON"));
+                }
+            }
+            Self::Lagging if dialect.gtids && fork > 0 => {
+                server = replica(fork);
+                // With a write of its own, only `read_only` says that it still replicates.
+                if rng.one_in(2) {
+                    server.settings.push(("read_only", "ON"));
+                    if dialect.flavor == Flavor::MySql {
+                        write(&mut server, history, real, fork);
+                    }
+                }
+            }
+            Self::Unlogged if !dialect.galera => {
+                server.settings.push(("log_slave_updates", "OFF"));
+                if !dialect.gtids || rng.one_in(3) {
+                    server.settings.push(("replicas_running", "1"));
+                } else {
+                    let gtid = server.executed.next(
+                        dialect.flavor,
+                        Origin::Third,
+                        history.groups[fork].gtid.lane,
+                    );
+                    server.executed.add(gtid);
+                    server.unlogged = Some(gtid);
+                }
+                write(&mut server, history, real, fork);
+            }
+            Self::Misconfigured => {
+                let old = if dialect.flavor == Flavor::MySql {
+                    "5.6.51"
+                } else {
+                    "10.1.48-MariaDB"
+                };
+                let settings = [
+                    ("log_bin", "OFF"),
+                    ("binlog_format", "MIXED"),
+                    ("version", old),
+                    ("binlog_storage_engine", "innodb"),
+                    ("grants", "SELECT"),
+                    ("binlog_ignore_db", CAPTURED_DB),
+                    ("binlog_do_db", "other"),
+                ];
+                server.settings.push(rng.pick(&settings));
+                write(&mut server, history, real, fork);
+            }
+            Self::Unreadable => {
+                match rng.below(3) {
+                    0 => server.note(code::INCIDENT, 0, vec![1, 0, 0]),
+                    // A dump by GTID would pass over it.
+                    1 if !dialect.gtids => server.note(99, 0, vec![0; 8]),
+                    _ => {
+                        let mut group = own_write(&server, history, real, fork);
+                        let entries = ["SAVEPOINT `b`", "ROLLBACK TO `a`"]
+                            .map(|sql| Entry::Query(sql.into()));
+                        group
+                            .entries
+                            .splice(..0, entries.into_iter().skip(rng.index(2)));
+                        server.commit(&group);
+                    }
+                }
+                write(&mut server, history, real, fork);
+            }
+            Self::Diverged | Self::Stranger | Self::Lagging | Self::Unlogged => return None,
+        }
+        Some(server)
+    }
+}
+
+/// Logs other transactions under the same GTIDs, with the same sizes.
+fn log_again(server: &mut Server, groups: &[Group]) {
+    for group in groups {
+        server.commit(&Group {
+            timestamp: group.timestamp + DELAY,
+            ..group.clone()
+        });
+    }
+}
+
+/// An insert into a table that DDL never touches, in the lane of the group `fork`.
+fn own_write(server: &Server, history: &History, real: &Server, fork: usize) -> Group {
+    let lane = history.groups[fork].gtid.lane;
+    Group {
+        gtid: server
+            .executed
+            .next(history.dialect.flavor, server.origin, lane),
+        timestamp: real.clock + DELAY,
+        ..history.groups[history.groups.len() - 1].clone()
+    }
+}
+
+fn write(server: &mut Server, history: &History, real: &Server, fork: usize) {
+    server.commit(&own_write(server, history, real, fork));
+}

@@ -1,0 +1,132 @@
+//! A run's sinks, and what its operator does.
+
+use std::time::Duration;
+
+use binspool_formats::Format;
+
+use super::{Plan, Start, odds};
+use crate::rng::Rng;
+use crate::targets::TargetKind;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SinkPlan {
+    pub kind: TargetKind,
+    pub format: Format,
+    pub is_eager: bool,
+    /// One in so many requests to the target fails.
+    pub failures: u64,
+    /// One in so many turns ends in a crash.
+    pub crashes: u64,
+    /// Whether old processes live on, and requests arrive late.
+    pub has_rivals: bool,
+    /// The longest time between two turns.
+    pub pace: Duration,
+    pub keeps_journal: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    /// Starts or stops capturing the optional database.
+    Refilter,
+    BackUp,
+    Restore,
+    LoseDirectory,
+    AddSink(SinkPlan),
+    RemoveSink,
+    StartRival,
+    BackUpTarget,
+    RestoreTarget,
+}
+
+impl Plan {
+    pub(super) fn add_operations(&mut self, needs_sinks: bool, rng: &mut Rng) {
+        // The oracle follows one of these at a time, and none together with a repair or a deleted domain.
+        if !self.faults.bit_rot && !self.mix.deletes_domain {
+            self.acts = match rng.below(14) {
+                0 | 1 => vec![Act::Refilter; 3],
+                2 => vec![Act::BackUp, Act::Restore],
+                3 | 4 => vec![Act::LoseDirectory],
+                5 => vec![Act::BackUpTarget, Act::RestoreTarget],
+                _ => Vec::new(),
+            };
+        }
+        self.mix.optional_db = matches!(self.acts[..], [Act::Refilter, ..]);
+        let loses_log = matches!(self.acts[..], [Act::LoseDirectory]);
+        let replaces_log =
+            loses_log || matches!(self.acts[..], [Act::BackUp, ..]) || self.faults.bit_rot;
+        if loses_log {
+            self.mix.captured_whole = false;
+            // A sink holds all of a new log until that has reached its checkpoint.
+            self.retention.iter_mut().for_each(|it| it.max_bytes = None);
+            self.mix.xa *= u64::from(self.mix.stock == 0);
+        }
+        if !needs_sinks
+            && !rng.one_in(if self.acts.is_empty() || self.mix.optional_db {
+                4
+            } else {
+                1
+            })
+        {
+            return;
+        }
+        let mut kinds = vec![
+            TargetKind::Files,
+            TargetKind::Kafka,
+            TargetKind::MySql,
+            TargetKind::Search,
+        ];
+        // Its cursor is not in the directory, so it neither holds history nor goes with a backup.
+        kinds.extend((!replaces_log && !self.deletes_history()).then_some(TargetKind::Stdout));
+        for nth in 0..if loses_log {
+            2
+        } else {
+            rng.pick(&[1, 1, 1, 2])
+        } {
+            let kind = kinds.swap_remove(rng.index(kinds.len()));
+            let sink = self.draw_sink(kind, replaces_log, rng);
+            // A copy that starts late would need a dump of that moment.
+            let may_be_late = !loses_log && (!kind.is_copy() || !self.deletes_history());
+            match nth > 0 && may_be_late && rng.one_in(2) {
+                true => self.acts.insert(0, Act::AddSink(sink)),
+                false => self.sinks.push(sink),
+            }
+        }
+        for (act, odds) in [(Act::StartRival, 3), (Act::RemoveSink, 12)] {
+            if rng.one_in(odds) {
+                self.acts.insert(rng.index(self.acts.len() + 1), act);
+            }
+        }
+    }
+
+    /// Also leaves out of the history what the manual says that such a target cannot follow.
+    pub fn draw_sink(&mut self, kind: TargetKind, replaces_log: bool, rng: &mut Rng) -> SinkPlan {
+        if kind.is_copy() {
+            self.mix.statement = 0;
+            self.mix.xa *= u64::from(self.start == Start::Earliest);
+            self.mix.ddl = self.mix.ddl.max(odds(rng, &[3]));
+        }
+        let has_rivals = !matches!(kind, TargetKind::Files | TargetKind::Stdout) && rng.one_in(2);
+        if kind == TargetKind::Search {
+            (self.mix.minimal_image, self.mix.rekeys) = (0, false);
+            // A replaced writer can bring back an index that has been deleted.
+            self.mix.moves_tables = !has_rivals;
+        }
+        // Other formats are compared with what `read` prints in the end.
+        let may_vary =
+            kind == TargetKind::Files && !replaces_log && !self.deletes_history() && rng.one_in(3);
+        SinkPlan {
+            kind,
+            format: if may_vary {
+                rng.pick(&[Format::Nifi, Format::Debezium])
+            } else {
+                Format::Json
+            },
+            is_eager: !kind.is_copy() && !may_vary && rng.one_in(2),
+            failures: rng.pick(&[0, 20, 60, 200]) * if kind == TargetKind::MySql { 4 } else { 1 },
+            crashes: odds(rng, &[40, 150]),
+            has_rivals,
+            pace: Duration::from_micros(rng.pick(&[100, 10_000, 3_000_000])),
+            keeps_journal: false,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Model targets, behind the transport traits that the real sinks' decisions run on.
+
+mod files;
+pub mod kafka;
+pub mod mysql;
+mod pipe;
+mod route;
+pub mod search;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use binspool_delivery::Sink;
+use binspool_formats::EncoderOptions;
+use binspool_sinks::elasticsearch::SearchSink;
+use binspool_sinks::file::FileSink;
+use binspool_sinks::kafka::KafkaSink;
+use binspool_sinks::mysql::{ApplyOptions, MySqlSink};
+use binspool_sinks::stdout::StdoutSink;
+use binspool_types::filter::Filter;
+
+pub use self::route::{Route, Routed};
+use crate::model::Flavor;
+use crate::model::contents::Database;
+use crate::rng::Rng;
+
+pub type Shared<T> = Rc<RefCell<T>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    Files,
+    Kafka,
+    Stdout,
+    MySql,
+    Search,
+}
+
+impl TargetKind {
+    /// Whether it holds tables, and not a stream of changes.
+    pub fn is_copy(self) -> bool {
+        matches!(self, Self::MySql | Self::Search)
+    }
+}
+
+pub enum Target {
+    Files(Shared<files::Folder>),
+    Kafka(Shared<kafka::Cluster>),
+    Stdout(Shared<pipe::Consumer>),
+    MySql(Shared<mysql::Server>),
+    Search(Shared<search::Cluster>),
+}
+
+fn share<T>(value: T) -> Shared<T> {
+    Rc::new(RefCell::new(value))
+}
+
+impl Target {
+    /// A journal lets a test put the same requests to a real server.
+    pub fn new(kind: TargetKind, flavor: Flavor, keeps_journal: bool, rng: &mut Rng) -> Self {
+        match kind {
+            TargetKind::Files => Self::Files(share(files::Folder::new(rng))),
+            TargetKind::Kafka => Self::Kafka(share(kafka::Cluster::new(keeps_journal))),
+            TargetKind::Stdout => Self::Stdout(Shared::default()),
+            TargetKind::MySql => Self::MySql(share(mysql::Server::new(flavor, keeps_journal))),
+            TargetKind::Search => Self::Search(share(search::Cluster::new(keeps_journal))),
+        }
+    }
+
+    /// The real sink, for one process.
+    pub fn sink(
+        &self,
+        route: &Rc<Route>,
+        format: &EncoderOptions,
+        snapshot: Option<&Filter>,
+    ) -> Box<dyn Sink> {
+        match self {
+            Self::Files(folder) => Box::new(FileSink {
+                transport: Box::new(route.to(folder)),
+                rotation: folder.borrow().rotation,
+                format: format.clone(),
+            }),
+            Self::Kafka(cluster) => {
+                Box::new(KafkaSink::new(Box::new(route.to(cluster)), format.clone()))
+            }
+            Self::Stdout(consumer) => {
+                let from_txn = consumer.borrow_mut().attach();
+                let (pipe, cursor) = (
+                    pipe::Writer::new(route.to(consumer), format),
+                    route.to(consumer),
+                );
+                Box::new(StdoutSink::new(
+                    Box::new(pipe),
+                    Some(Box::new(cursor)),
+                    from_txn,
+                ))
+            }
+            Self::MySql(server) => {
+                let options = ApplyOptions {
+                    source_name: format.name.clone(),
+                    snapshot: snapshot.cloned(),
+                    ..ApplyOptions::default()
+                };
+                Box::new(MySqlSink::new(Box::new(route.to(server)), options))
+            }
+            Self::Search(cluster) => Box::new(SearchSink::new(
+                Box::new(route.to(cluster)),
+                format.name.clone(),
+            )),
+        }
+    }
+
+    /// Loads a dump, as an operator does before a copy's sink first runs.
+    pub fn load(&self, database: &Database) {
+        match self {
+            Self::MySql(server) => server.borrow_mut().load(database),
+            Self::Search(cluster) => cluster.borrow_mut().load(database),
+            _ => {}
+        }
+    }
+
+    /// Lets the oldest request arrive whose sender has given up on it. Says whether there was one.
+    pub fn deliver_late(&self) -> bool {
+        match self {
+            Self::Kafka(cluster) => cluster.borrow_mut().deliver_late(),
+            Self::MySql(server) => server.borrow_mut().deliver_late(),
+            Self::Search(cluster) => cluster.borrow_mut().deliver_late(),
+            Self::Files(_) | Self::Stdout(_) => false,
+        }
+    }
+
+    /// For the servers, which an operator can restore.
+    pub fn backup(&self) -> Option<Self> {
+        while self.deliver_late() {}
+        match self {
+            Self::Kafka(cluster) => Some(Self::Kafka(share(cluster.borrow().clone()))),
+            Self::MySql(server) => Some(Self::MySql(share(server.borrow().clone()))),
+            _ => None,
+        }
+    }
+
+    /// What a consumer of a feed reads. `None` for a copy.
+    pub fn lines(&self) -> Option<Result<Vec<u8>, &'static str>> {
+        match self {
+            Self::Files(folder) => Some(folder.borrow_mut().lines()),
+            Self::Kafka(cluster) => Some(cluster.borrow().lines()),
+            Self::Stdout(consumer) => Some(Ok(consumer.borrow().lines.clone())),
+            Self::MySql(_) | Self::Search(_) => None,
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! One table of the target, and the statements that change it.
+
+use std::collections::BTreeMap;
+
+use super::expression::{Cell, Condition, Expression, integer};
+use super::tokens::{Token, Tokens};
+
+/// The number of the server's error.
+pub type Refusal = u16;
+
+const NO_SUCH_COLUMN: Refusal = 1054;
+const DUPLICATE_COLUMN: Refusal = 1060;
+const DUPLICATE_KEY: Refusal = 1062;
+const CANNOT_DROP: Refusal = 1091;
+const NO_SUCH_PARTITION: Refusal = 1507;
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    pub declared: String,
+    pub charset: String,
+    pub is_nullable: bool,
+    default: Cell,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    /// How many there are. The first of two has the negative ids.
+    pub partitions: usize,
+    pub rows: BTreeMap<Vec<Cell>, Vec<Cell>>,
+}
+
+impl Column {
+    fn parse(sql: &mut Tokens) -> Self {
+        let (name, mut declared) = (sql.name().to_owned(), sql.name().to_lowercase());
+        let is_text = ["char", "text", "enum", "set"]
+            .iter()
+            .any(|it| declared.ends_with(it));
+        if sql.0.first() == Some(&Token::Bare("(")) {
+            let arguments = sql.parenthesized(|sql| match sql.take() {
+                Token::Text(label) => format!("'{}'", String::from_utf8_lossy(label)),
+                Token::Bare(number) | Token::Quoted(number) => (*number).to_owned(),
+            });
+            declared += &format!("({})", arguments.join(","));
+        }
+        if sql.eat("unsigned") {
+            declared += " unsigned";
+        }
+        let usual = if is_text { "utf8mb4" } else { "binary" };
+        let charset = if sql.eat("CHARACTER SET") {
+            sql.name()
+        } else {
+            usual
+        }
+        .to_owned();
+        if sql.eat("COLLATE") {
+            sql.name();
+        }
+        let is_nullable = sql.eat("NULL") || !sql.eat("NOT NULL");
+        let default = sql
+            .eat("DEFAULT")
+            .then(|| Expression::parse(sql, &[])?.evaluate(&[]))
+            .flatten();
+        Self {
+            name,
+            declared,
+            charset,
+            is_nullable,
+            default,
+        }
+    }
+}
+
+fn parse_key(sql: &mut Tokens) -> Vec<String> {
+    sql.parenthesized(|sql| sql.name().to_owned())
+}
+
+fn count_partitions(sql: &Tokens) -> usize {
+    sql.0
+        .iter()
+        .filter(|token| **token == Token::Bare("LESS"))
+        .count()
+}
+
+impl Table {
+    /// From what follows the name in `CREATE TABLE`.
+    pub fn parse(sql: &mut Tokens) -> Self {
+        let mut table = Self::default();
+        sql.parenthesized(|sql| {
+            if sql.eat("PRIMARY KEY") {
+                table.key = parse_key(sql);
+                return;
+            }
+            let column = table.columns.push_mut(Column::parse(sql));
+            if sql.eat("PRIMARY KEY") {
+                (table.key, column.is_nullable) = (vec![column.name.clone()], false);
+            }
+        });
+        Self {
+            partitions: count_partitions(sql),
+            ..table
+        }
+    }
+
+    /// It changes when what `SHOW CREATE TABLE` prints does.
+    pub fn definition(&self) -> String {
+        let columns = self.columns.iter().flat_map(|it| [&it.name, &it.declared]);
+        columns
+            .chain(&self.key)
+            .fold(self.partitions.to_string(), |text, word| text + " " + word)
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize, Refusal> {
+        self.columns
+            .iter()
+            .position(|it| it.name == name)
+            .ok_or(NO_SUCH_COLUMN)
+    }
+
+    pub fn alter(&mut self, sql: &mut Tokens) -> Result<(), Refusal> {
+        let mut rows: Vec<_> = std::mem::take(&mut self.rows).into_values().collect();
+        loop {
+            self.alter_once(sql, &mut rows)?;
+            if !sql.eat(",") {
+                return rows.into_iter().try_for_each(|row| self.put(row, false));
+            }
+        }
+    }
+
+    fn alter_once(&mut self, sql: &mut Tokens, rows: &mut Vec<Vec<Cell>>) -> Result<(), Refusal> {
+        if sql.eat("ADD COLUMN") {
+            let column = Column::parse(sql);
+            let at = if sql.eat("AFTER") {
+                self.position(sql.name())? + 1
+            } else {
+                self.columns.len()
+            };
+            if self.position(&column.name).is_ok() {
+                return Err(DUPLICATE_COLUMN);
+            }
+            rows.iter_mut()
+                .for_each(|row| row.insert(at, column.default.clone()));
+            self.columns.insert(at, column);
+        } else if sql.eat("DROP COLUMN") {
+            let at = self.position(sql.name()).or(Err(CANNOT_DROP))?;
+            rows.iter_mut().for_each(|row| drop(row.remove(at)));
+            self.columns.remove(at);
+        } else if sql.eat("RENAME COLUMN") {
+            let at = self.position(sql.name())?;
+            sql.expect("TO");
+            self.columns[at].name = sql.name().into();
+        } else if sql.eat("MODIFY") {
+            let column = Column::parse(sql);
+            let at = self.position(&column.name)?;
+            self.columns[at] = column;
+        } else if sql.eat("ADD PRIMARY KEY") {
+            self.key = parse_key(sql);
+        } else if sql.eat("PARTITION BY") || sql.eat("REMOVE PARTITIONING") {
+            self.partitions = count_partitions(sql);
+        } else if !sql.eat("DROP PRIMARY KEY") && !sql.eat("ENGINE = InnoDB") {
+            let drops = sql.eat("DROP");
+            sql.expect(if drops {
+                "PARTITION p0"
+            } else {
+                "TRUNCATE PARTITION p0"
+            });
+            if self.partitions < 2 {
+                return Err(NO_SUCH_PARTITION);
+            }
+            self.partitions -= usize::from(drops);
+            rows.retain(|row| integer(&row[0]) >= 0);
+        }
+        Ok(())
+    }
+
+    /// Returns how many rows it was given.
+    pub fn insert(&mut self, sql: &mut Tokens, replaces: bool) -> Result<u64, Refusal> {
+        let mut named = (0..self.columns.len()).collect();
+        if !sql.eat("VALUES") {
+            named = sql
+                .parenthesized(|sql| self.position(sql.name()))
+                .into_iter()
+                .collect::<Result<Vec<_>, _>>()?;
+            sql.expect("VALUES");
+        }
+        let tuples = sql.list(|sql| Expression::list(sql, &[]).expect("values name no column"));
+        for values in &tuples {
+            let mut row: Vec<_> = self.columns.iter().map(|it| it.default.clone()).collect();
+            named
+                .iter()
+                .zip(values)
+                .for_each(|(&at, value)| row[at] = value.evaluate(&[]));
+            self.put(row, replaces)?;
+        }
+        Ok(tuples.len() as u64)
+    }
+
+    /// Returns how many rows it has found.
+    pub fn update(&mut self, sql: &mut Tokens) -> Result<u64, Refusal> {
+        sql.expect("SET");
+        let names = self.names();
+        let assignments = sql.list(|sql| {
+            let at = self.position(sql.name());
+            sql.expect("=");
+            let value = Expression::parse(sql, &names).ok_or(NO_SUCH_COLUMN);
+            Ok((at?, value?))
+        });
+        let assignments = assignments
+            .into_iter()
+            .collect::<Result<Vec<_>, Refusal>>()?;
+        let rows = self.delete(sql)?;
+        let count = rows.len() as u64;
+        for mut row in rows {
+            // Each assignment sees those before it.
+            assignments
+                .iter()
+                .for_each(|(at, value)| row[*at] = value.evaluate(&row));
+            self.put(row, false)?;
+        }
+        Ok(count)
+    }
+
+    /// Returns the rows that it has removed.
+    pub fn delete(&mut self, sql: &mut Tokens) -> Result<Vec<Vec<Cell>>, Refusal> {
+        let conditions = Condition::parse_all(sql, &self.names()).ok_or(NO_SUCH_COLUMN)?;
+        let found = self
+            .rows
+            .extract_if(.., |_, row| conditions.iter().all(|it| it.holds(row)));
+        Ok(found.map(|(_, row)| row).collect())
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.columns.iter().map(|it| it.name.as_str()).collect()
+    }
+
+    fn put(&mut self, row: Vec<Cell>, replaces: bool) -> Result<(), Refusal> {
+        let key = self
+            .key
+            .iter()
+            .map(|name| Ok(row[self.position(name)?].clone()));
+        match self.rows.insert(key.collect::<Result<_, Refusal>>()?, row) {
+            Some(_) if !replaces => Err(DUPLICATE_KEY),
+            _ => Ok(()),
+        }
+    }
+}

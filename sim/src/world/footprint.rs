@@ -1,0 +1,55 @@
+//! What binspool has held in memory, and what it has let onto the disk.
+
+use binspool_log::disk::Disk;
+use binspool_log::storage::{LogSizes, MAX_PAYLOAD, segment_name, segments};
+
+use super::World;
+use crate::memory::{self, Account};
+use crate::verdict::{Invariant, Verdict};
+
+impl World {
+    pub(super) fn check_footprint(&mut self) -> Verdict {
+        // An event's checksum comes after its rows, so a flipped bit can pass one cell off as another
+        // for a while. That must be gone by the end.
+        if self.disk.has_leaked && self.source.flips.get() == 0 {
+            return Err(Invariant::Privacy.broken("one was written"));
+        }
+        let limits = self.config.limits;
+        let LogSizes { frame, batch, .. } = limits.log;
+        if let Some(max) = self.config.retention.max_bytes {
+            let directory = &mut self.disk.directory;
+            let all = segments(directory).unwrap_or_default().into_iter();
+            let size: u64 = all
+                .filter_map(|segment| directory.size(&segment_name(segment)).ok())
+                .sum();
+            if size > max + (4 * frame + (16 << 10)) as u64 {
+                return Err(Invariant::Memory.broken(format!(
+                    "the log has {size} bytes, and --max-bytes is {max}"
+                )));
+            }
+        }
+        // The size of a torn or damaged frame is noise, and may be any that the format allows.
+        let damaged_frame = usize::from(self.plan.faults.bit_rot) * MAX_PAYLOAD;
+        let bounds = [
+            (Account::Recovery, (192 << 10) + 12 * frame + MAX_PAYLOAD),
+            (
+                Account::Capture,
+                (192 << 10) + 4 * batch + 12 * frame + 2 * limits.kept_event,
+            ),
+            // A megabyte of it is the cache in front of a long row. A second reader checks on the first.
+            (
+                Account::Reader,
+                2 * ((1120 << 10) + 6 * frame) + damaged_frame,
+            ),
+        ];
+        for (account, bound) in bounds {
+            let peak = memory::peak(account);
+            if peak > bound {
+                let evidence =
+                    format!("{account:?} held {peak} bytes, and its sizes allow {bound}");
+                return Err(Invariant::Memory.broken(evidence));
+            }
+        }
+        Ok(())
+    }
+}

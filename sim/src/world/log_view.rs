@@ -1,0 +1,95 @@
+//! What a data directory says of itself, in the history's terms.
+
+use binspool_formats::{Destination, EncoderOptions, encoder};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
+use binspool_log::storage::{Mark, summary};
+use binspool_mysql::position::{Point, Position, SourceCursor};
+use binspool_types::gtid::GtidSet;
+use binspool_types::print::Output;
+
+use crate::disk::Directory;
+use crate::model::server::Server;
+use crate::model::source::Source;
+
+/// A mark that is missing or damaged vouches for nothing.
+pub fn mark(directory: &mut Directory) -> Mark {
+    Mark::read(directory).ok().flatten().unwrap_or_default()
+}
+
+/// How many groups lie before the log's start. `None` if it has not begun.
+pub fn start(directory: &mut Directory, source: &Source) -> Option<usize> {
+    let options = ReadOptions {
+        read_size: 1024,
+        ..ReadOptions::default()
+    };
+    let mut reader = Reader::open(directory, &options)
+        .ok()??
+        .with_replay_state(directory)
+        .ok()?;
+    while reader.replay_state().source().is_none()
+        && reader.visit(directory, &mut |_| Ok(())).ok()? == ReadStep::Worked
+    {}
+    before_cursor(reader.replay_state().source()?, source)
+}
+
+/// How many groups lie before the log's end.
+pub fn end(directory: &mut Directory, source: &Source) -> Option<usize> {
+    before_cursor(&summary(directory).ok()??.source?, source)
+}
+
+pub fn before_point(point: &Point, source: &Source) -> Option<usize> {
+    let history = &source.history;
+    match point {
+        Point::Position(position) => before_position(position, source.server()),
+        Point::Gtids(gtids) => Some(history.groups.partition_point(|group| {
+            let one: GtidSet = group
+                .gtid
+                .text(history.dialect.flavor)
+                .parse()
+                .expect("it is well-formed");
+            gtids.covers(&one)
+        })),
+    }
+}
+
+fn before_cursor(cursor: &SourceCursor, source: &Source) -> Option<usize> {
+    let is_named = |server: &&Server| match &cursor.node {
+        Some(node) => node.starts_with(server.host),
+        None => [
+            server.origin.uuid_text(),
+            &server.origin.server_id().to_string(),
+        ]
+        .contains(&&*cursor.server),
+    };
+    before_position(&cursor.position(), source.servers.iter().find(is_named)?)
+}
+
+fn before_position(position: &Position, server: &Server) -> Option<usize> {
+    let file = server
+        .files
+        .iter()
+        .position(|file| file.name == position.file)?;
+    Some(
+        server
+            .places
+            .partition_point(|place| (place.file, place.end) <= (file, position.offset)),
+    )
+}
+
+/// What `binspool read` prints.
+pub fn lines(directory: &mut Directory, format: &EncoderOptions) -> Vec<u8> {
+    let (mut encoder, out) = (encoder(format), &mut Output::growing());
+    let options = ReadOptions {
+        statements: encoder.statements(),
+        read_size: 4096,
+        ..ReadOptions::default()
+    };
+    let mut reader = Reader::open(directory, &options)
+        .ok()
+        .flatten()
+        .expect("the log is sound");
+    let visitor =
+        &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(out));
+    while reader.visit(directory, visitor).expect("it is encoded") == ReadStep::Worked {}
+    out.buffered().to_vec()
+}

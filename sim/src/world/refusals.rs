@@ -1,0 +1,225 @@
+//! Takes the steps after which binspool must stop, judges each stop, and applies its remedy.
+
+use std::time::Duration;
+
+use binspool_capture::spool::OnStatement;
+use binspool_types::error::{Error, Severity};
+
+use super::{World, log_view};
+use crate::model::history::Gap;
+use crate::model::impostor::Impostor;
+use crate::plan::Start;
+use crate::reach::Path;
+use crate::story::{count, reached, tell};
+use crate::verdict::{Invariant, Verdict};
+
+const LONGEST_LAG: Duration = Duration::from_secs(60);
+
+impl World {
+    /// How many groups the log is sure to have passed.
+    fn held(&self) -> usize {
+        if self.is_refetching || self.rot.is_some() {
+            0
+        } else {
+            self.follower.delivered()
+        }
+    }
+
+    /// The first file that the next purge keeps.
+    pub(super) fn purge_up_to(&mut self) -> usize {
+        let (needed, files) = (
+            self.source.needed_file(self.held()),
+            self.source.server().files.len(),
+        );
+        // Until the log has begun, a purge would change what "earliest" means, or let a domain go that --from names.
+        let may_harm = self.calm_since.is_none()
+            && (self.follower.has_begun()
+                || self.plan.start != Start::Earliest && !self.plan.mix.deletes_domain);
+        if !may_harm || needed + 1 == files || !self.rng.one_in(self.faults.careless_purge) {
+            return needed;
+        }
+        count(Path::NeededFilePurged);
+        needed + 1 + self.rng.index(files - needed - 1)
+    }
+
+    /// Says whether one has come.
+    pub(super) fn send_impostor(&mut self) -> bool {
+        let (held, server) = (self.held(), self.source.server());
+        // A repair could cut the log back to before the fork, from where the impostor's history is as good as any.
+        let may_come =
+            self.calm_since.is_none() && !self.faults.bit_rot && self.faults.impostors > 0;
+        let is_catching_up = server.places.len() < self.source.servers[0].places.len();
+        if !may_come || held <= self.log.coverage.start || is_catching_up || !self.rng.one_in(5) {
+            return false;
+        }
+        let (kind, fork) = (
+            self.rng.pick(&Impostor::ALL),
+            held - self.rng.skewed(held as u64) as usize,
+        );
+        // A large last event is compared on one connection, and passed over on the next.
+        if kind == Impostor::RolledBack && !self.life.is_following {
+            return false;
+        }
+        let Some(impostor) = kind.build(server, &self.source.history, fork, &mut self.rng) else {
+            return false;
+        };
+        tell!(
+            "server: is now {kind:?}, with {fork} of the log's {held} groups and the settings {:?}",
+            impostor.settings
+        );
+        self.source.replace(Some(impostor));
+        self.faults.impostors -= 1;
+        (self.impostor, self.life.has_met_impostor) = (Some(kind), true);
+        self.source_at = if kind == Impostor::Lagging {
+            self.after(LONGEST_LAG)
+        } else {
+            Duration::MAX
+        };
+        true
+    }
+
+    pub(super) fn dismiss_impostor(&mut self) {
+        tell!("server: the true one is back");
+        self.source.replace(None);
+        (self.impostor, self.source_at) = (None, self.now);
+    }
+
+    /// For an exit with an error that is not the disk's or the network's.
+    pub(super) fn judge_stop(&mut self, error: &Error) -> Verdict {
+        let reading = self
+            .follower
+            .catch_up(&mut self.disk.directory, &self.source);
+        if !error.cause.starts_with("the log is damaged") {
+            self.judge_reading(reading)?;
+        }
+        let (says, history, server) = (
+            |words| error.cause.contains(words),
+            &self.source.history,
+            self.source.server(),
+        );
+        let unread = self
+            .held()
+            .max(self.log.coverage.start)
+            .min(server.places.len())..server.places.len();
+        if let Some(path) = self.impostor.and_then(|kind| refusal_of(kind, error)) {
+            count(path);
+            self.dismiss_impostor();
+        } else if server.deletion_file.is_some()
+            && error.severity == Severity::NeedsPerson
+            && self.may_lack_files()
+        {
+            reached!(
+                Path::RefusedPurge,
+                "operator: gives the log up, as no file brings a deleted domain back"
+            );
+            self.is_given_up = true;
+        } else if says("has purged binlogs") && self.may_lack_files() {
+            reached!(Path::RefusedPurge, "operator: brings the purged files back");
+            self.source.restore_files();
+            // A domain cannot be deleted from files that were once purged and are back.
+            self.is_given_up = self.plan.mix.deletes_domain;
+        } else if (says("logged as a statement") || says("the XA transaction"))
+            && history.groups[unread].iter().any(|it| {
+                it.gap != Gap::None || it.prepared_in.is_some() && !self.follower.has_begun()
+            })
+        {
+            reached!(Path::RefusedGap, "operator: adds --on-statement skip");
+            self.config.on_statement = OnStatement::Skip;
+        } else if says("the columns of")
+            && self.config.schema_file.is_none()
+            && self.has_redefined_old_table()
+        {
+            count(Path::RefusedUnknownTable);
+            self.needs_schema = true;
+        } else if says("what was fetched again") && self.has_wrong_filters {
+            count(Path::RefusedOtherRefetch);
+            (self.has_wrong_filters, self.needs_repair) = (false, true);
+        } else {
+            return self.judge_complaint("capture", error);
+        }
+        Ok(())
+    }
+
+    /// The answer may have come from the primary, just before a failover.
+    fn may_lack_files(&self) -> bool {
+        match &self.source.servers[..] {
+            [primary, _] if primary.first_file > 0 && self.life.servers == 1 => true,
+            _ => self.source.server().first_file > self.source.needed_file(self.held()),
+        }
+    }
+
+    /// Otherwise today's definitions and the log's own DDL name every column.
+    fn has_redefined_old_table(&self) -> bool {
+        let mut old = self.source.history.states[self.log.coverage.start].iter();
+        old.any(|old| {
+            !self
+                .source
+                .database()
+                .iter()
+                .any(|now| now.table.id == old.table.id)
+        })
+    }
+
+    /// Gives the definitions that hold where the log ends. It has been recovered.
+    pub(super) fn supply_schema(&mut self) {
+        let Some(group) = log_view::end(&mut self.disk.directory, &self.source) else {
+            return;
+        };
+        tell!("operator: adds --schema with the definitions before group {group}");
+        let tables = self.source.history.states[group].iter().map(|it| &it.table);
+        let dump = tables.map(|table| {
+            format!(
+                "USE `{}`;\nCREATE TABLE `{}` {};\n",
+                table.db,
+                table.name,
+                table.definition()
+            )
+        });
+        self.config.schema_file = Some(dump.collect::<String>().into());
+    }
+
+    /// No reader may get past rows that the binlog lacks, unless the operator has said so.
+    pub(super) fn check_gaps(&self) -> Verdict {
+        let passed = &self.source.history.groups[self.follower.groups_read()];
+        match self.config.on_statement == OnStatement::Stop
+            && passed.iter().any(|it| it.gap == Gap::Certain)
+        {
+            true => Err(Invariant::Refusal.broken("the log has gone on past rows that it lacks")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// `None` if the error is not about this impostor.
+fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
+    const OTHER_HISTORY: &[&str] = &[
+        "has diverged",
+        "is another server",
+        "has purged binlogs",
+        "the GTID domain",
+    ];
+    let (path, causes): (_, &[&str]) = match kind {
+        Impostor::Reset => (Path::RefusedReset, OTHER_HISTORY),
+        Impostor::Restored => (Path::RefusedRestored, OTHER_HISTORY),
+        Impostor::RolledBack => (Path::RefusedRolledBack, OTHER_HISTORY),
+        Impostor::ReusedGtids => (Path::RefusedReusedGtids, OTHER_HISTORY),
+        Impostor::Diverged => (Path::RefusedDiverged, OTHER_HISTORY),
+        Impostor::Stranger => (Path::RefusedStranger, OTHER_HISTORY),
+        Impostor::Unlogged => (
+            Path::RefusedUnlogged,
+            &["log_slave_updates=OFF", "has purged binlogs"],
+        ),
+        Impostor::Unreadable => (
+            Path::RefusedUnreadable,
+            &["INCIDENT", "is not supported", "a savepoint that"],
+        ),
+        Impostor::Misconfigured => {
+            return (error.severity == Severity::Usage).then_some(Path::RefusedMisconfigured);
+        }
+        Impostor::Lagging => return None,
+    };
+    causes
+        .iter()
+        .any(|cause| error.cause.contains(cause))
+        .then_some(path)
+}
