@@ -8,7 +8,7 @@ mod memory;
 pub mod model;
 #[cfg(feature = "turmoil")]
 mod networked;
-mod oracle;
+pub mod oracle;
 pub mod plan;
 mod pure;
 pub mod reach;

@@ -111,6 +111,8 @@ pub enum Step {
     /// The primary is gone for good. Its replica, which has this many groups, takes its address.
     Failover {
         groups: usize,
+        /// The last of them is its own, which it has logged before the primary's last.
+        is_reordered: bool,
         checksum: bool,
     },
     /// The server deletes old files.

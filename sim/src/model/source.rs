@@ -111,15 +111,23 @@ impl Source {
                 );
                 self.reboot(false);
             }
-            Step::Failover { groups, checksum } => {
+            Step::Failover {
+                groups,
+                is_reordered,
+                checksum,
+            } => {
                 let mut replica = Server::new(Origin::Replica, history, *checksum);
-                for (index, group) in history.groups[..*groups].iter().enumerate() {
+                let mut order: Vec<_> = (0..*groups).collect();
+                let last_two = groups - usize::from(*is_reordered) - 1..;
+                order[last_two.clone()].reverse();
+                for index in order {
                     if index % 7 == 3 {
                         replica.rotate(*checksum);
                     }
-                    replica.commit(group);
+                    replica.commit(&history.groups[index]);
                 }
-                let lag = server.places.len() - groups;
+                replica.places[last_two].reverse();
+                let lag = server.places.len().saturating_sub(*groups);
                 reached!(
                     Path::Failover,
                     "server: fails over to a replica {lag} groups behind"

@@ -37,6 +37,8 @@ pub struct Mix {
     pub lanes: bool,
     pub annotations: bool,
     pub failover: bool,
+    /// The replica logs a write of its own before the primary's last, if that is an ordinary transaction.
+    pub reorders: bool,
     /// From the middle on, MariaDB writes in one domain less, and deletes that one.
     pub deletes_domain: bool,
     /// Whether there is a database that the operator filters out at times.
@@ -146,6 +148,7 @@ struct Draft {
     released: Vec<Change>,
     prepared_in: Option<usize>,
     is_statement: bool,
+    lane: Option<usize>,
     compressed: bool,
 }
 
@@ -285,6 +288,24 @@ impl Author<'_> {
     }
 
     fn fail_over(&mut self) {
+        let last = &self.groups[self.groups.len() - 1];
+        if self.mix.reorders && last.shape == Shape::Transaction {
+            let (mut draft, lane) = (Draft::default(), (last.gtid.lane + 1) % LANES);
+            self.origin = Origin::Replica;
+            self.insert_new_row(&mut draft, 0);
+            self.steps.push(Step::Failover {
+                groups: self.groups.len() + 1,
+                is_reordered: true,
+                checksum: self.checksum,
+            });
+            return self.commit(
+                Shape::Transaction,
+                Draft {
+                    lane: Some(lane),
+                    ..draft.ending_in(Entry::Xid)
+                },
+            );
+        }
         let groups = self
             .groups
             .len()
@@ -292,6 +313,7 @@ impl Author<'_> {
             .max(1);
         self.steps.push(Step::Failover {
             groups,
+            is_reordered: false,
             checksum: self.checksum,
         });
         self.steps.push(Step::Commit(self.groups.len() - 1));
@@ -468,7 +490,9 @@ impl Author<'_> {
             count(Path::Compressed);
         }
         Group {
-            gtid: self.executed.next(self.dialect.flavor, self.origin, lane),
+            gtid: self
+                .executed
+                .next(self.dialect.flavor, self.origin, draft.lane.unwrap_or(lane)),
             timestamp: FIRST_SECOND + group as u32 / 2,
             shape,
             compressed: draft.compressed,

@@ -1,6 +1,6 @@
 //! Compares what readers and targets have got with the source's history.
 
-pub mod copied;
-pub mod feed;
+pub(crate) mod copied;
+pub(crate) mod feed;
 pub mod tables;
-pub mod transcript;
+pub(crate) mod transcript;

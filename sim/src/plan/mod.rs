@@ -189,6 +189,15 @@ impl Plan {
         if is_plain {
             self.faults.careless_purge = odds(rng, &[1, 3]);
         }
+        if mix.failover && !dialect.galera && mix.stock == 0 && rng.one_in(2) {
+            // These go by the order of the server's files.
+            (
+                mix.reorders,
+                mix.purge,
+                mix.deletes_domain,
+                self.faults.impostors,
+            ) = (true, 0, false, 0);
+        }
         // A snapshot could not make up for the rows that the operator would skip.
         if mix.stock > 0 {
             mix.statement = 0;
@@ -283,9 +292,10 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         filters: rng.one_in(3),
         lanes: rng.one_in(3),
         annotations: rng.one_in(3),
-        failover: dialect.gtids && rng.one_in(6),
+        failover: dialect.gtids && rng.one_in(4),
         deletes_domain: false,
         optional_db: false,
+        reorders: false,
         rekeys: true,
         moves_tables: true,
         statement: rare_odds(rng, &[30]),

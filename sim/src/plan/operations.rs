@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use binspool_formats::Format;
+use binspool_log::storage::Retention;
 
 use super::{Plan, Start, odds};
 use crate::rng::Rng;
@@ -21,6 +22,8 @@ pub struct SinkPlan {
     pub has_rivals: bool,
     /// The longest time between two turns.
     pub pace: Duration,
+    /// Whether there is a backup of the target from before its first checkpoint.
+    pub is_backed_up_empty: bool,
     pub keeps_journal: bool,
 }
 
@@ -41,14 +44,21 @@ pub enum Act {
 impl Plan {
     pub(super) fn add_operations(&mut self, needs_sinks: bool, rng: &mut Rng) {
         // The oracle follows one of these at a time, and none together with a repair or a deleted domain.
-        if !self.faults.bit_rot && !self.mix.deletes_domain {
+        if !self.faults.bit_rot && !self.mix.deletes_domain && !self.mix.reorders {
             self.acts = match rng.below(14) {
                 0 | 1 => vec![Act::Refilter; 3],
                 2 => vec![Act::BackUp, Act::Restore],
                 3 | 4 => vec![Act::LoseDirectory],
+                5 if rng.one_in(2) => vec![Act::RestoreTarget],
                 5 => vec![Act::BackUpTarget, Act::RestoreTarget],
                 _ => Vec::new(),
             };
+        }
+        if matches!(self.acts[..], [.., Act::RestoreTarget]) && rng.one_in(2) {
+            self.retention = Some(Retention {
+                bytes: Some(0),
+                ..Retention::default()
+            });
         }
         self.mix.optional_db = matches!(self.acts[..], [Act::Refilter, ..]);
         let loses_log = matches!(self.acts[..], [Act::LoseDirectory]);
@@ -126,6 +136,7 @@ impl Plan {
             crashes: odds(rng, &[40, 150]),
             has_rivals,
             pace: Duration::from_micros(rng.pick(&[100, 10_000, 3_000_000])),
+            is_backed_up_empty: matches!(self.acts[..], [.., Act::RestoreTarget]),
             keeps_journal: false,
         }
     }

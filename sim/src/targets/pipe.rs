@@ -16,13 +16,20 @@ use super::route::{Fate, broken};
 pub struct Consumer {
     pub lines: Vec<u8>,
     cursor: (u64, bool),
+    /// The output may be a file, of which only this much is sure to outlive a power loss.
+    synced: usize,
 }
 
 impl Consumer {
+    pub fn lose_power(&mut self) {
+        self.lines.truncate(self.synced);
+    }
+
     /// Drops the part of a line that an earlier process has left. Returns where the cursor is.
     pub fn attach(&mut self) -> u64 {
         self.lines
             .truncate(memchr::memrchr(b'\n', &self.lines).map_or(0, |end| end + 1));
+        self.synced = self.synced.min(self.lines.len());
         self.cursor.0
     }
 }
@@ -94,6 +101,10 @@ impl Pipe for Writer {
     }
 
     fn sync(&mut self) -> io::Result<()> {
+        let consumer = &mut *self.consumer.target.borrow_mut();
+        if !self.consumer.route.is_dead() {
+            consumer.synced = consumer.lines.len();
+        }
         Ok(())
     }
 

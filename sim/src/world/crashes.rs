@@ -178,7 +178,7 @@ impl World {
             return Err(Invariant::Durability.broken("the mark was not durable after a clean exit"));
         }
         if self.faults.bit_rot && self.follower.has_begun() && !self.needs_schema {
-            self.flip_bit();
+            self.damage_log()?;
         }
         let may_compare = self.recovery.is_none() && self.faults.crashes > 0 && self.rot.is_none();
         if may_compare && self.rng.one_in(4) {

@@ -1,4 +1,4 @@
-//! Flipped bits: whether they are reported, and the repair that follows.
+//! Flipped bits and deleted files: whether they are reported, and the repair that follows.
 
 use binspool_log::disk::Disk;
 use binspool_log::storage::{Address, MARK_FILE, Mark, repair, segment_name, segments, verify};
@@ -27,12 +27,12 @@ pub(super) enum Rot {
 }
 
 impl World {
-    pub(super) fn flip_bit(&mut self) {
+    pub(super) fn damage_log(&mut self) -> Verdict {
         let directory = &mut self.disk.directory;
         let mark = mark(directory).committed;
         let all = segments(directory).unwrap_or_default();
         if mark == Address::default() || all.is_empty() {
-            return;
+            return Ok(());
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];
         if self.plan.mix.stock == 0 && self.rng.one_in(10) {
@@ -42,7 +42,25 @@ impl World {
                 .and_then(|()| directory.sync_dir())
                 .expect("it has no faults");
             (self.rot, self.recovery, self.faults.bit_rot) = (Some(Rot::InMark), None, false);
-            return;
+            return Ok(());
+        }
+        if self.plan.sinks.is_empty()
+            && self.plan.mix.stock == 0
+            && mark.segment > 2
+            && self.rng.one_in(5)
+        {
+            let reading = self.follower.release_all(directory, &self.source);
+            reached!(Path::SegmentDeleted, "operator: deletes the oldest segment");
+            let _ = directory
+                .remove(&segment_name(1))
+                .and_then(|()| directory.sync_dir());
+            let at = Address {
+                segment: 1,
+                offset: 0,
+            };
+            (self.rot, self.recovery, self.faults.bit_rot) =
+                (Some(Rot::Vouched { at, mark }), None, false);
+            return self.judge_reading(reading).map(drop);
         }
         let in_mark = self.rng.one_in(6);
         let name = if in_mark {
@@ -51,7 +69,7 @@ impl World {
             segment_name(segment)
         };
         let Ok(size @ 1..) = directory.size(&name) else {
-            return;
+            return Ok(());
         };
         let at = Address {
             segment,
@@ -81,6 +99,7 @@ impl World {
         } else if rot == Rot::Unvouched {
             self.follower.start_over(&self.source);
         }
+        Ok(())
     }
 
     /// Every frame must be sound, and give the lines that it gave before.

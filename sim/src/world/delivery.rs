@@ -195,6 +195,8 @@ impl World {
                 folder.disk.directory.lose_power(&mut self.rng);
                 folder.boots += 1;
                 sink.followed = None;
+            } else if let Target::Stdout(consumer) = &sink.target {
+                consumer.borrow_mut().lose_power();
             }
         }
     }

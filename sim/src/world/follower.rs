@@ -133,6 +133,11 @@ impl Follower {
         &self.seen.copied
     }
 
+    /// A log that takes the place of a lost one starts with a higher number than 1.
+    pub fn next_txn(&self) -> u64 {
+        self.released.max(self.seen.last_txn + 1)
+    }
+
     pub fn last_txn(&self) -> u64 {
         self.seen.last_txn
     }
@@ -204,6 +209,13 @@ impl Follower {
                 .map_err(Stop::Wrong)?;
         }
         Ok(has_more || crashes && self.cursor.is_some())
+    }
+
+    /// Reads all that there is, so that it needs none of it again.
+    pub fn release_all(&mut self, directory: &mut Directory, source: &Source) -> Result<(), Stop> {
+        self.catch_up(directory, source)?;
+        self.released = self.seen.last_txn + 1;
+        Ok(())
     }
 
     pub fn catch_up(&mut self, directory: &mut Directory, source: &Source) -> Result<(), Stop> {

@@ -37,6 +37,11 @@ pub fn end(directory: &mut Directory, source: &Source) -> Option<usize> {
     before_cursor(&summary(directory).ok()??.source?, source)
 }
 
+pub fn has_last_event(directory: &mut Directory) -> bool {
+    let source = summary(directory).ok().flatten().and_then(|it| it.source);
+    source.is_some_and(|it| it.place.after.is_some())
+}
+
 pub fn before_point(point: &Point, source: &Source) -> Option<usize> {
     let history = &source.history;
     match point {

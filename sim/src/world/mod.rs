@@ -32,7 +32,7 @@ use crate::aim::{self, Side};
 use crate::disk::FaultyDisk;
 use crate::link::{Link, NetworkFaults};
 use crate::memory::{self, Account, charge};
-use crate::model::history::Coverage;
+use crate::model::history::{Coverage, Step};
 use crate::model::impostor::Impostor;
 use crate::model::source::Source;
 use crate::model::table::CAPTURED_DB;
@@ -168,6 +168,13 @@ impl World {
         )));
         // The last row is always still to come.
         for _ in 0..plan.head_start.min(source.history.steps.len() - 1) {
+            // The log must have the primary's order before it meets another.
+            if let Some(Step::Failover {
+                is_reordered: true, ..
+            }) = source.upcoming()
+            {
+                break;
+            }
             source.step(0);
         }
         let config = config::config(plan, &source);

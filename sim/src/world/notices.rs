@@ -117,6 +117,7 @@ impl World {
             Notice::ComparedBySignature => Path::ComparedBySignature,
             Notice::StartMoved(_) => Path::StartMoved,
             Notice::SearchedForSavepoint => Path::SearchedForSavepoint,
+            Notice::Repeated => Path::Repeated,
             Notice::Located(_) => Path::Located,
             Notice::Scanning { .. } => Path::Scanned,
             Notice::RolledBackToSavepoint => Path::CutToSavepoint,
@@ -131,12 +132,9 @@ impl World {
             Notice::Abandoned(Abandonment::NeedsSchema) => Path::AbandonedForSchema,
             Notice::Abandoned(Abandonment::OtherFilters) => Path::AbandonedForFilters,
             Notice::Skipped { .. }
-                if self
-                    .source
-                    .history
-                    .groups
-                    .iter()
-                    .any(|it| it.gap != Gap::None) =>
+                if self.source.history.groups.iter().any(|it| {
+                    it.gap != Gap::None || it.prepared_in.is_some() && !self.follower.has_begun()
+                }) =>
             {
                 return Ok(());
             }

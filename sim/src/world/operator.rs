@@ -129,6 +129,8 @@ impl World {
                 .sinks
                 .iter_mut()
                 .for_each(|sink| sink.backup = sink.target.backup()),
+            // Only a target that has had something can go back.
+            Act::RestoreTarget if self.follower.last_txn() < 2 => return Ok(false),
             Act::RestoreTarget => self.sinks.iter_mut().for_each(restore_target),
         }
         Ok(true)

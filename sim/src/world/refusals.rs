@@ -57,7 +57,10 @@ impl World {
             held - self.rng.skewed(held as u64) as usize,
         );
         // A large last event is compared on one connection, and passed over on the next.
-        if kind == Impostor::RolledBack && !self.life.is_following {
+        // A position that GTIDs have found has no last event to compare at all.
+        if kind == Impostor::RolledBack
+            && !(self.life.is_following && log_view::has_last_event(&mut self.disk.directory))
+        {
             return false;
         }
         let Some(impostor) = kind.build(server, &self.source.history, fork, &mut self.rng) else {
@@ -97,10 +100,8 @@ impl World {
             &self.source.history,
             self.source.server(),
         );
-        let unread = self
-            .held()
-            .max(self.log.coverage.start)
-            .min(server.places.len())..server.places.len();
+        let logged = server.places.len().max(self.source.servers[0].places.len());
+        let unread = self.held().max(self.log.coverage.start).min(logged)..logged;
         if let Some(path) = self.impostor.and_then(|kind| refusal_of(kind, error)) {
             count(path);
             self.dismiss_impostor();

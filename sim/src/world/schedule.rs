@@ -79,6 +79,15 @@ impl World {
             (_, Some(Step::Failover { .. })) if self.follower.delivered() == 0 => {
                 return self.hold_source();
             }
+            // The log would otherwise have the replica's order, and the oracle knows only one.
+            (
+                _,
+                Some(&Step::Failover {
+                    groups,
+                    is_reordered: true,
+                    ..
+                }),
+            ) if self.follower.delivered() + 1 < groups => return self.hold_source(),
             (_, Some(step)) => {
                 let (is_failover, is_purge) = (
                     matches!(step, Step::Failover { .. }),

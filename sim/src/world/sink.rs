@@ -147,6 +147,9 @@ impl RunningSink {
     pub fn begin(&mut self, start: usize, history: &History) {
         (self.terms.start, self.copy_at.0) = (start..=start, start);
         self.target.load(&history.states[start]);
+        if self.plan.is_backed_up_empty {
+            self.backup = self.target.backup();
+        }
     }
 
     pub fn new_process(&mut self, config: &Config, has_faults: bool) -> Process {

@@ -45,7 +45,7 @@ impl World {
             || self
                 .log
                 .copied_before
-                .is_some_and(|txn| self.follower.last_txn() + 1 >= txn)
+                .is_some_and(|txn| self.follower.next_txn() >= txn)
                 && (!self.plan.mix.resnapshot || self.follower.copied().has_ended_resnapshot())
     }
 

@@ -2,3 +2,4 @@ mod bugs;
 mod command_line;
 mod mysqlbinlog;
 mod seeds;
+mod targets;

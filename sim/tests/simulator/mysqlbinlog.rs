@@ -43,6 +43,8 @@ fn check(mut plan: Plan, mut tool: std::process::Command) {
     plan.mix.padding = None;
     // Only MariaDB 12.3's tool reads fragments.
     plan.dialect.fragment_size = None;
+    // Nor does this version know vectors.
+    plan.dialect.has_vectors = false;
     // The tools refuse a torn file, and a replica's files would hold the rows a second time.
     (plan.mix.tear, plan.mix.failover) = (0, false);
     let history = Rc::new(generate(plan.rng.clone(), plan.dialect, &plan.mix));

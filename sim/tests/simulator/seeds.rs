@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use binspool_sim::plan::Plan;
 use binspool_sim::run::{Level, run};
 use binspool_sim::scenario::Scenario;
 use binspool_sim::sweep::{Sweep, sweep};
@@ -40,7 +39,7 @@ fn seeds_that_once_failed_pass() {
         let mut words = line.split_whitespace();
         let seed = words.next().unwrap().parse().unwrap();
         let level = Level::from_str(words.next().unwrap(), false).unwrap();
-        if let Err(violation) = run(&Plan::of_seed(seed), level, false).verdict {
+        if let Err(violation) = run(&level.plan(seed), level, false).verdict {
             panic!("{line}: {violation}");
         }
     }

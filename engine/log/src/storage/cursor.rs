@@ -59,6 +59,8 @@ pub struct Cursor {
     /// The owner may have passed on uncommitted changes numbered `next_txn`.
     pub is_ahead: bool,
     log_id: LogId,
+    /// The copy whose last write has failed. It may be torn, so the other must stay until it is sound.
+    torn: Option<Slot>,
 }
 
 impl Cursor {
@@ -71,14 +73,15 @@ impl Cursor {
         let copies = Self::read(disk, log_id, &owner)?.into_iter().flatten();
         // Retention may have gone by a copy that was then lost, but never by more than the higher one.
         if let Some((slot, next_txn, is_ahead)) = copies.max_by_key(|copy| copy.1) {
-            let cursor = Self {
+            let mut cursor = Self {
                 owner,
                 next_txn,
                 is_ahead,
                 log_id,
+                torn: None,
             };
             // The other copy may be torn, and either may be unsynced. A save needs both to be sound.
-            cursor.write(disk, [slot, slot.other()])?;
+            cursor.write(disk, slot)?;
             return Ok(cursor);
         }
         let cursor = Self {
@@ -86,6 +89,7 @@ impl Cursor {
             next_txn: 0,
             is_ahead: false,
             log_id,
+            torn: None,
         };
         disk::replace(
             disk,
@@ -131,21 +135,23 @@ impl Cursor {
         next_txn: u64,
         is_ahead: bool,
     ) -> io::Result<()> {
-        let moved = Self {
+        let mut moved = Self {
             next_txn,
             is_ahead,
             ..self.clone()
         };
-        moved.write(disk, Slot::BOTH)?;
-        *self = moved;
-        Ok(())
+        let written = moved.write(disk, self.torn.unwrap_or(Slot::BOTH[0]));
+        self.torn = moved.torn;
+        written.map(|()| *self = moved)
     }
 
-    fn write(&self, disk: &mut dyn Disk, order: [Slot; 2]) -> io::Result<()> {
-        for slot in order {
+    fn write(&mut self, disk: &mut dyn Disk, first: Slot) -> io::Result<()> {
+        for slot in [first, first.other()] {
+            self.torn = Some(slot);
             disk::write_all(disk, &self.owner.file(), slot.offset(), &self.encode())?;
             disk.sync(&self.owner.file())?;
         }
+        self.torn = None;
         Ok(())
     }
 
