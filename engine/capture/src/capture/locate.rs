@@ -33,8 +33,9 @@ enum LocateTarget {
 
 impl Locator {
     pub fn after(gtids: GtidSet, facts: &ServerFacts) -> Self {
-        // With one MariaDB domain, all of the log's transactions lie before the first new one.
-        let may_overlap = facts.flavor() == Flavor::MySql || gtids.latest().len() > 1;
+        // With one MariaDB domain in the log and on the server, all of the log's transactions lie before the first new one.
+        let may_overlap = facts.flavor() == Flavor::MySql
+            || gtids.latest().len().max(facts.executed.latest().len()) > 1;
         let overlap_until = may_overlap.then(|| facts.end.clone());
         let cursor = SourceCursor {
             gtids,
