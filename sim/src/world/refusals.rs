@@ -126,6 +126,10 @@ impl World {
         {
             reached!(Path::RefusedGap, "operator: adds --on-statement skip");
             self.config.on_statement = OnStatement::Skip;
+        } else if says("the columns of") && !self.follower.has_begun() {
+            tell!(
+                "the disk has failed before it was known where the log starts, so the next stop is judged"
+            );
         } else if says("the columns of")
             && self.config.schema_file.is_none()
             && self.has_redefined_old_table()
