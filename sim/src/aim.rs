@@ -34,10 +34,12 @@ pub enum State {
     Renamed,
     Created,
     MarkWritten,
+    /// On the disk of a `file:` sink.
+    TargetRenamed,
 }
 
 /// Each with its side, its name, how many operations it lasts, and about how often a run enters it.
-pub const STATES: [(State, Side, &str, u64, u64); 18] = [
+pub const STATES: [(State, Side, &str, u64, u64); 20] = [
     (State::Truncated, Side::Log, "a truncation", 4, 6),
     (State::Removed, Side::Log, "a removal", 4, 3),
     (State::Renamed, Side::Log, "a rename", 2, 3),
@@ -124,16 +126,30 @@ pub const STATES: [(State, Side, &str, u64, u64); 18] = [
     (
         State::Marked(Window::SinkStatement),
         Side::Target,
-        "DDL on a target",
+        "the start of DDL on a target",
         28,
         4,
+    ),
+    (
+        State::Marked(Window::SinkStatementDone),
+        Side::Target,
+        "the end of DDL on a target",
+        2,
+        4,
+    ),
+    (
+        State::TargetRenamed,
+        Side::Target,
+        "a new checkpoint file",
+        3,
+        8,
     ),
 ];
 
 /// How much a run aims.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AimPlan {
-    /// One in so many of the states gets a fault. Those that a run enters at most once always do.
+    /// One in so many of the states gets a fault. Those of sinks do more often, and those that a run enters at most once always.
     pub states: u64,
     /// The engine takes a rare step at one in so many chances, for about half of the kinds of step.
     pub rare_steps: u64,
@@ -162,11 +178,11 @@ pub fn begin(plan: AimPlan, mut rng: Rng) {
         takes,
     });
     AIM.set(Aim {
-        entries_left: STATES.map(|(.., entries)| {
-            match rng.one_in(if entries == 1 {
-                plan.states.min(1)
-            } else {
-                plan.states
+        entries_left: STATES.map(|(_, side, .., entries)| {
+            match rng.one_in(match side {
+                _ if entries == 1 => plan.states.min(1),
+                Side::Target => plan.states.min(2),
+                Side::Log => plan.states,
             }) {
                 true => 1 + rng.below(entries),
                 false => 0,

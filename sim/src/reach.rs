@@ -146,6 +146,7 @@ paths! {
         RefusedOtherChunks "a restored log whose snapshot went otherwise"
         RefusedLostCheckpoint "a target that has lost its checkpoint"
         RefusedRival "a target that another process has taken"
+        RefusedForeignCheckpoint "a checkpoint that the log cannot go on from"
     }
     "Operator" {
         Refiltered "changed the filters"
@@ -166,6 +167,7 @@ paths! {
         StdoutEqual "stdout had each change"
         MySqlEqual "MySQL equalled the source"
         SearchEqual "Elasticsearch equalled the source"
+        ForeignCheckpointTaken "went on from the checkpoint of another log"
         TargetAltered "altered a table"
         RequestLost "lost request"
         AnswerLost "lost answer"

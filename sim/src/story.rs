@@ -73,3 +73,11 @@ macro_rules! reached {
 }
 
 pub(crate) use {reached, tell};
+
+/// Keeps what `work` does out of the trace.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let was_tracing = TRACING.replace(false);
+    let result = work();
+    TRACING.set(was_tracing);
+    result
+}

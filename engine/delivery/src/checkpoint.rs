@@ -84,9 +84,10 @@ impl Checkpoint {
         Error::needs_person("its checkpoint is damaged", START_OVER)
     }
 
-    /// False also if the two do not number changes alike.
+    /// False also if the two do not number changes alike, or if `other` has no number yet.
     pub fn is_past(&self, other: &Self) -> bool {
-        (&self.log, self.epoch) == (&other.log, other.epoch)
+        other.txn != 0
+            && (&self.log, self.epoch) == (&other.log, other.epoch)
             && (self.txn, self.index) > (other.txn, other.index)
     }
 

@@ -45,10 +45,10 @@ impl ResumeMatcher {
 
     /// To be called after each of the reader's steps.
     pub fn follow(&mut self, replay: &ReplayState) {
-        match replay.state() {
-            Some(state) if state.last_txn < self.stored.txn => self.digest = Some(state.digest),
+        match replay.numbering() {
+            Some((last_txn, digest)) if last_txn < self.stored.txn => self.digest = Some(digest),
             // The sink's `exclude` has left out the rest of the transaction that it held in part.
-            Some(state) if state.last_txn == self.stored.txn && self.is_current() => {
+            Some((last_txn, _)) if last_txn == self.stored.txn && self.is_current() => {
                 self.stored.open = None;
             }
             _ => {}
@@ -78,7 +78,7 @@ impl ResumeMatcher {
             }
             if !is_next && transaction.is_copy {
                 return Err(Error::needs_person(
-                    "a resnapshot has begun in this log before the place of its checkpoint, which is of another log",
+                    "a table is copied again in this log before the place of its checkpoint, which is of another log",
                     "Start again on an empty data directory, and run `binspool resnapshot` only once every sink is delivering new changes",
                 ));
             }
@@ -103,8 +103,8 @@ impl ResumeMatcher {
     /// Whether a reader that has caught up is past all that the target holds.
     pub fn is_passed(&mut self, replay: &ReplayState) -> Result<bool, Error> {
         let is_behind = replay
-            .state()
-            .is_some_and(|state| state.next_txn() < self.stored.txn);
+            .numbering()
+            .is_some_and(|(last_txn, _)| last_txn.saturating_add(1) < self.stored.txn);
         if self.stored.open.is_some() || is_behind && !self.goes_by_source {
             return Ok(false);
         }

@@ -172,6 +172,7 @@ impl Transfer {
         self.written_at.get_or_insert(now);
         self.session.write(entry)?;
         if is_isolated {
+            simulation::enter(Window::SinkStatementDone);
             self.commit_within(entry, entry.changes.end_index(), now)?;
             // This gives the transaction's end a checkpoint too.
             self.written_at = Some(now);
@@ -250,7 +251,7 @@ impl Transfer {
         });
         Checkpoint {
             txn,
-            digest: replay.state().map(|state| state.digest),
+            digest: replay.numbering().map(|(_, digest)| digest),
             source: replay.source().map(SourcePoint::from),
             // A prepare that lies before this reader's start was known to an earlier one.
             restart: restart.or_else(|| self.committed.restart.clone()),

@@ -20,6 +20,8 @@ pub enum Window {
     SinkCommit,
     SinkAhead,
     SinkStatement,
+    /// DDL has run on the target, and the checkpoint does not say so yet.
+    SinkStatementDone,
 }
 
 /// A step that is right at any time, but that only large sizes or long times lead to.

@@ -123,8 +123,10 @@ impl FaultyDisk {
             tell!("disk: an operation fails");
             return Err(io_error());
         }
-        if self.side == Side::Log {
-            aim::enter(state);
+        match (self.side, state) {
+            (Side::Log, _) => aim::enter(state),
+            (_, State::Renamed) => aim::enter(State::TargetRenamed),
+            _ => {}
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 
 use super::Flavor;
 use super::event::code;
-use super::gtid::Origin;
+use super::gtid::{Gtid, Origin};
 use super::history::{Entry, Group, History};
 use super::server::Server;
 use super::table::CAPTURED_DB;
@@ -20,6 +20,8 @@ pub enum Impostor {
     Restored,
     /// The same server, taken back with its memory, so that it goes on in the same file.
     RolledBack,
+    /// The same server, whose file has lost the last event of a transaction.
+    Truncated,
     /// A replica of a server that has given its last GTIDs to other transactions.
     ReusedGtids,
     /// A replica that was promoted while it was behind.
@@ -36,10 +38,14 @@ pub enum Impostor {
 }
 
 impl Impostor {
-    pub const ALL: [Self; 10] = [
+    /// Those that only one check can tell come twice.
+    pub const CHOICES: [Self; 13] = [
         Self::Reset,
         Self::Restored,
         Self::RolledBack,
+        Self::RolledBack,
+        Self::Truncated,
+        Self::ReusedGtids,
         Self::ReusedGtids,
         Self::Diverged,
         Self::Stranger,
@@ -105,9 +111,52 @@ impl Impostor {
                     .iter()
                     .for_each(|group| server.commit(group));
             }
+            Self::RolledBack
+                if fork + 1 == logged
+                    && matches!(history.groups[fork].entries.last(), Some(Entry::Xid))
+                    && !history.groups[fork].compressed =>
+            {
+                // Only the checksum of the last event differs.
+                server.roll_back(fork);
+                let group = &history.groups[fork];
+                server.commit(&Group {
+                    gtid: Gtid {
+                        origin: Origin::Third,
+                        ..group.gtid
+                    },
+                    ..group.clone()
+                });
+                write(&mut server, history, real, fork);
+            }
+            Self::Truncated if real.origin == Origin::Primary && !dialect.galera => {
+                let place = &real.places[fork];
+                let events = real.files[place.file]
+                    .events
+                    .iter()
+                    .filter(|it| (place.begin..place.end).contains(&it.position));
+                server.roll_back(fork);
+                server.log(&history.groups[fork], events.count() - 1);
+                if rng.one_in(2) {
+                    server.restart(false);
+                    write(&mut server, history, real, fork);
+                }
+            }
             Self::RolledBack => {
                 server.roll_back(fork);
                 log_again(&mut server, &history.groups[fork..beyond]);
+            }
+            Self::ReusedGtids if dialect.flavor == Flavor::MariaDb && rng.one_in(3) => {
+                // Its numbers have jumped past the log's.
+                server = replica(fork);
+                for group in &history.groups[fork..beyond] {
+                    server.commit(&Group {
+                        gtid: Gtid {
+                            number: group.gtid.number + 100,
+                            ..group.gtid
+                        },
+                        ..group.clone()
+                    });
+                }
             }
             Self::ReusedGtids => {
                 server = replica(fork);
@@ -181,7 +230,9 @@ impl Impostor {
                 }
                 write(&mut server, history, real, fork);
             }
-            Self::Diverged | Self::Stranger | Self::Lagging | Self::Unlogged => return None,
+            Self::Truncated | Self::Diverged | Self::Stranger | Self::Lagging | Self::Unlogged => {
+                return None;
+            }
         }
         Some(server)
     }

@@ -216,7 +216,8 @@ impl Server {
         self.files.last_mut().expect("a server has a file")
     }
 
-    fn log(&mut self, group: &Group, kept: usize) -> Vec<usize> {
+    /// Logs the first `kept` events of a group.
+    pub fn log(&mut self, group: &Group, kept: usize) -> Vec<usize> {
         self.clock = self.clock.max(group.timestamp);
         let dialect = self.dialect;
         let file = self.current_mut();

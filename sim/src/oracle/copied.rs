@@ -23,7 +23,7 @@ enum Line {
 }
 
 /// One transaction of a snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Chunk {
     pub txn: u64,
     /// The groups before this one precede it in the log.
@@ -77,6 +77,10 @@ impl Chunk {
         digest.update(line);
         self.digest = digest.finalize();
         Ok(after(r#""last":"#) == Some("true"))
+    }
+
+    pub fn has_lines_of(&self, other: &Self) -> bool {
+        self.digest == other.digest
     }
 
     pub fn is_empty(&self) -> bool {

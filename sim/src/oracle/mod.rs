@@ -2,5 +2,6 @@
 
 pub(crate) mod copied;
 pub(crate) mod feed;
+pub(crate) mod foreign;
 pub mod tables;
 pub(crate) mod transcript;

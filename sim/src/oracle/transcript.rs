@@ -171,7 +171,7 @@ impl Transcript {
             .copied
             .0
             .get(&txn)
-            .map_or(txn <= seen.last_txn, |before| *before != chunk)
+            .map_or(txn <= seen.last_txn, |before| !before.has_lines_of(&chunk))
         {
             return Err(
                 Invariant::Durability.broken(format!("txn {txn} is not what a reader saw before"))

@@ -16,7 +16,7 @@ use crate::model::workload::{Bulk, Mix, PADDING_GROUPS};
 use crate::model::{Dialect, Flavor, LARGEST_PACKET};
 use crate::rng::Rng;
 
-const SEEDS_PER_SNAPSHOT: u64 = 7;
+const SEEDS_PER_SNAPSHOT: u64 = 6;
 
 /// Where the empty log starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,7 +184,7 @@ impl Plan {
         }
         dialect.omits_updates = !mix.failover && rng.one_in(8);
         if is_plain && !mix.deletes_domain {
-            self.faults.impostors = odds(rng, &[1, 2, 3]);
+            self.faults.impostors = odds(rng, &[2, 4]);
         }
         if is_plain {
             self.faults.careless_purge = odds(rng, &[1, 3]);
@@ -235,6 +235,22 @@ impl Plan {
         self.head_start = self.head_start.min(6);
         self.pace.server_step = Duration::from_secs(3);
         self.faults.crash_span *= 2;
+        // With few faults, more of the history passes while chunks are read.
+        if rng.one_in(2) {
+            (
+                self.faults.disk,
+                self.faults.bad_connections,
+                self.faults.bit_rot,
+            ) = (DiskFaults::default(), 0, false);
+            (self.mix.groups, self.mix.copy_rate, self.mix.rollback) =
+                (self.mix.groups + 8, Some(200), 0);
+            match self.dialect.flavor {
+                Flavor::MariaDb if rng.one_in(2) => {
+                    (self.start, self.mix.captured_whole, self.mix.xa) = (Start::Earliest, true, 2)
+                }
+                _ => self.mix.minimal_image = 1,
+            }
+        }
     }
 
     /// Positions have 32 bits on the wire. Capture starts about `margin` bytes before they wrap.

@@ -22,7 +22,7 @@ pub struct SinkPlan {
     pub has_rivals: bool,
     /// The longest time between two turns.
     pub pace: Duration,
-    /// Whether there is a backup of the target from before its first checkpoint.
+    /// Whether there is a backup of the target from before its first change.
     pub is_backed_up_empty: bool,
     pub keeps_journal: bool,
 }
@@ -113,7 +113,11 @@ impl Plan {
         if kind.is_copy() {
             self.mix.statement = 0;
             self.mix.xa *= u64::from(self.start == Start::Earliest);
-            self.mix.ddl = self.mix.ddl.max(odds(rng, &[3]));
+            self.mix.ddl = self.mix.ddl.max(odds(rng, &[2]));
+            self.mix.ddl = self
+                .mix
+                .ddl
+                .min(if kind == TargetKind::MySql { 2 } else { 3 });
         }
         let has_rivals = !matches!(kind, TargetKind::Files | TargetKind::Stdout) && rng.one_in(2);
         if kind == TargetKind::Search {
@@ -132,7 +136,7 @@ impl Plan {
                 Format::Json
             },
             is_eager: !kind.is_copy() && !may_vary && rng.one_in(2),
-            failures: rng.pick(&[0, 20, 60, 200]) * if kind == TargetKind::MySql { 4 } else { 1 },
+            failures: rng.pick(&[0, 20, 60, 200]) * if kind == TargetKind::MySql { 2 } else { 1 },
             crashes: odds(rng, &[40, 150]),
             has_rivals,
             pace: Duration::from_micros(rng.pick(&[100, 10_000, 3_000_000])),

@@ -177,6 +177,9 @@ impl World {
         if self.life.closed_log && mark(&mut self.disk.directory).committed < before.committed {
             return Err(Invariant::Durability.broken("the mark was not durable after a clean exit"));
         }
+        if self.rot.is_none() {
+            self.check_mark_copies()?;
+        }
         if self.faults.bit_rot && self.follower.has_begun() && !self.needs_schema {
             self.damage_log()?;
         }

@@ -7,9 +7,10 @@ use binspool_types::error::{Error, Severity};
 use super::consumer::Stop;
 use super::follower::Follower;
 use super::{LogFacts, World, mark};
-use crate::aim;
+use crate::aim::{self, Side};
+use crate::disk::{Directory, DiskFaults, FaultyDisk};
 use crate::reach::Path;
-use crate::story::{count, reached, tell};
+use crate::story::{self, count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
 
 /// The mark's file has a copy of this size at each end.
@@ -35,7 +36,7 @@ impl World {
             return Ok(());
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];
-        if self.plan.mix.stock == 0 && self.rng.one_in(10) {
+        if self.plan.mix.stock == 0 && self.rng.one_in(5) {
             reached!(Path::MarkLost, "operator: deletes the mark");
             directory
                 .remove(MARK_FILE)
@@ -166,6 +167,7 @@ impl World {
             self.follower
                 .crash(&mut self.disk.directory, &self.source)?;
         }
+        let was_vouched = matches!(self.rot, Some(Rot::Vouched { .. }));
         let mut renumbers = self.plan.faults.renumbers;
         self.config.schema_file = None;
         loop {
@@ -174,8 +176,7 @@ impl World {
                 "binspool: repairs{}",
                 if renumbers { " with --renumber" } else { "" }
             );
-            (self.disk.blown, self.disk.fuse) =
-                (false, self.rng.one_in(2).then(|| self.rng.skewed(200)));
+            (self.disk.blown, self.disk.fuse) = (false, self.fuse_for_repair(renumbers));
             let result = repair(&mut self.disk, renumbers, 4096).map_err(Error::from);
             match (result, self.rot) {
                 _ if self.disk.blown => count(Path::CrashInRepair),
@@ -203,18 +204,89 @@ impl World {
                     return Err(Invariant::Damage.broken(format!("repair failed: {error}")));
                 }
             }
-            if self.rng.one_in(2) {
+            if self.rng.one_in(if self.needs_repair { 3 } else { 1 }) && !self.rng.one_in(4) {
                 tell!("the power fails");
+                let aside = self.files_set_aside();
                 self.disk.directory.lose_power(&mut self.rng);
+                if !self.needs_repair {
+                    self.check_mark_copies()?;
+                    if aside != self.files_set_aside() {
+                        return Err(
+                            Invariant::Damage.broken("what the repair has set aside is gone")
+                        );
+                    }
+                }
                 self.cut_power_of_sinks();
                 self.follower
                     .crash(&mut self.disk.directory, &self.source)?;
             }
             if !self.needs_repair {
+                if was_vouched
+                    && mark(&mut self.disk.directory).next_txn <= self.follower.last_txn()
+                {
+                    return Err(Invariant::Durability
+                        .broken("the repair has forgotten a number that a reader has seen"));
+                }
                 self.go_on_after_repair(renumbers);
                 return Ok(true);
             }
         }
+    }
+
+    /// Often within the repair's last steps, which a trial on a copy counts.
+    fn fuse_for_repair(&mut self, renumbers: bool) -> Option<u64> {
+        const LONG: u64 = 1 << 30;
+        match self.rng.below(5) {
+            0 | 1 => None,
+            2 => Some(self.rng.skewed(200)),
+            _ => {
+                let mut trial =
+                    FaultyDisk::new(self.rng.fork(), DiskFaults::default(), Side::Target);
+                (trial.directory, trial.fuse) = (self.disk.directory.clone(), Some(LONG));
+                let _ = story::quietly(|| repair(&mut trial, renumbers, 4096));
+                (LONG - trial.fuse?).checked_sub(self.rng.skewed(12))
+            }
+        }
+    }
+
+    fn files_set_aside(&mut self) -> Vec<String> {
+        let mut names = self.disk.directory.list().unwrap_or_default();
+        names.retain(|name| name.starts_with("cut-"));
+        names
+    }
+
+    /// Either copy of the mark must serve alone, should the other be damaged.
+    pub(super) fn check_mark_copies(&mut self) -> Verdict {
+        let directory = &mut self.disk.directory;
+        let Ok(size @ 1..) = directory.size(MARK_FILE) else {
+            return Ok(());
+        };
+        for offset in [0, size as usize - 1] {
+            let flip = |directory: &mut Directory| {
+                directory.file(MARK_FILE).map(|file| file.flip(offset, 0))
+            };
+            let other = flip(directory)
+                .map(|()| mark(directory))
+                .unwrap_or_default();
+            let _ = flip(directory);
+            let start = Address {
+                segment: other.first_segment,
+                offset: 0,
+            };
+            let mut places = [start, other.checkpoint, other.committed]
+                .into_iter()
+                .filter(|it| it.segment > 0 && other.committed.segment > 0);
+            if let Some(gone) = places.find(|it| {
+                directory
+                    .size(&segment_name(it.segment))
+                    .map_or(true, |size| size < it.offset)
+            }) {
+                return Err(Invariant::Damage.broken(format!(
+                    "a copy of the mark points at {gone}, which is gone"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Transactions may come again under other numbers, but under none below `fresh`.

@@ -8,7 +8,7 @@ use binspool_types::error::Error;
 
 use super::sink::RunningSink;
 use super::{World, log_view, mark};
-use crate::oracle::{feed, tables};
+use crate::oracle::{feed, foreign, tables};
 use crate::plan::SinkPlan;
 use crate::reach::Path;
 use crate::story::{self, count, reached, tell};
@@ -143,23 +143,22 @@ impl World {
             sink.due_at = self.now;
             return Ok(true);
         }
-        let path =
-            if says("a resnapshot has begun") && self.log.is_successor && self.plan.mix.resnapshot
-                || says("is of another log, and") && (grounds.was_missed || has_deleted)
-                || says("another history") && grounds.was_missed
-            {
-                Path::RefusedLateLog
-            } else if says("another history") && self.has_other_chunks {
-                Path::RefusedOtherChunks
-            } else if (says("checkpoint is gone") || says("retention has deleted") && has_deleted)
-                && grounds.has_gone_back
-            {
-                Path::RefusedLostCheckpoint
-            } else {
-                return self
-                    .judge_complaint(&format!("the sink {name}"), error)
-                    .map(|()| false);
-            };
+        let path = if says("is copied again") && self.log.is_successor && self.plan.mix.stock > 0
+            || says("is of another log, and") && (grounds.was_missed || has_deleted)
+            || says("another history") && grounds.was_missed
+        {
+            Path::RefusedLateLog
+        } else if says("another history") && self.has_other_chunks {
+            Path::RefusedOtherChunks
+        } else if (says("checkpoint is gone") || says("retention has deleted") && has_deleted)
+            && grounds.has_gone_back
+        {
+            Path::RefusedLostCheckpoint
+        } else {
+            return self
+                .judge_complaint(&format!("the sink {name}"), error)
+                .map(|()| false);
+        };
         reached!(path, "sink {name}: stops: {}", error.cause);
         self.remove_sink(index).map(|()| false)
     }
@@ -198,6 +197,23 @@ impl World {
             } else if let Target::Stdout(consumer) = &sink.target {
                 consumer.borrow_mut().lose_power();
             }
+        }
+    }
+
+    pub(super) fn try_foreign_checkpoint(&mut self) -> Verdict {
+        // After a copy's marker, or a replica with another order, a refusal could be right for any checkpoint.
+        let mix = &self.plan.mix;
+        let suits = mix.bulk.is_none()
+            && !mix.reorders
+            && mix.stock == 0
+            && mark(&mut self.disk.directory).first_segment == 1;
+        match suits && self.rng.one_in(12) {
+            true => foreign::check(
+                &mut self.disk.directory,
+                self.plan.dialect.flavor,
+                &mut self.rng,
+            ),
+            false => Ok(()),
         }
     }
 

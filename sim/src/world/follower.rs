@@ -199,10 +199,17 @@ impl Follower {
             tell!("reader: saves its cursor at txn {next_txn}");
             self.released = self.released.max(next_txn);
             let fuse = crashes.then(|| self.rng.below(5));
-            if disk.lend(fuse, |disk| cursor.save(disk, next_txn)).is_err() {
+            // A save that has failed is tried again, on a disk that is likely to fail again.
+            let odds = disk.faults.failed_write;
+            while disk.lend(fuse, |disk| cursor.save(disk, next_txn)).is_err() {
                 count(Path::CrashInCursor);
-                crashes = true;
+                disk.faults.failed_write = odds.min(2);
+                crashes |= self.rng.one_in(2);
+                if crashes {
+                    break;
+                }
             }
+            disk.faults.failed_write = odds;
         }
         if crashes {
             self.crash(&mut disk.directory, source)

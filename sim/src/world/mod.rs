@@ -96,6 +96,7 @@ struct Life {
     has_met_impostor: bool,
     /// Its latest connection is a dump that feeds the log.
     is_following: bool,
+    has_located: bool,
     /// The operator has killed it.
     is_killed: bool,
 }
@@ -226,7 +227,7 @@ impl World {
             self.note_start()?;
         }
         if !self.plan.sinks.is_empty() && self.rot.is_none() {
-            self.remove_stale_cursors();
+            self.remove_stale_cursors()?;
         }
         let mut config = self.config.clone();
         config.retention.sinks = match self.plan.faults.bit_rot {
@@ -361,6 +362,7 @@ impl World {
             self.disk.mend();
             (self.disk.fuse, self.disk.blown) = (None, false);
             self.finish_sinks()?;
+            self.try_foreign_checkpoint()?;
         }
         let files = self.source.server().files.iter();
         Ok(Summary {

@@ -71,6 +71,7 @@ impl World {
 
     pub fn noticed(&mut self, notice: &Notice) -> Verdict {
         tell!("binspool: {notice}");
+        self.life.has_located |= matches!(notice, Notice::Located(_));
         self.life.is_following |= matches!(notice, Notice::Capturing { .. });
         count(match *notice {
             Notice::Recovered {

@@ -13,7 +13,7 @@ use super::{LogFacts, World, config, log_view, mark};
 use crate::disk::Directory;
 use crate::plan::Act;
 use crate::reach::Path;
-use crate::story::{reached, tell};
+use crate::story::{self, reached, tell};
 use crate::targets::Target;
 use crate::verdict::{Invariant, Verdict};
 
@@ -217,7 +217,7 @@ impl World {
     }
 
     /// As `binspool consumers --remove` does, for the sinks that no longer run.
-    pub(super) fn remove_stale_cursors(&mut self) {
+    pub(super) fn remove_stale_cursors(&mut self) -> Verdict {
         let directory = &mut self.disk.directory;
         let log_id = mark(directory).log_id;
         for (owner, _) in Cursor::list(directory, log_id).unwrap_or_default() {
@@ -228,8 +228,15 @@ impl World {
                     .all(|sink| sink.cursor().as_ref() != Some(&owner))
             {
                 Cursor::remove(directory, &owner).expect("it has no faults");
+                let mut later = directory.clone();
+                story::quietly(|| later.lose_power(&mut self.rng));
+                if later.file(&owner.file()).is_ok() {
+                    return Err(Invariant::Durability
+                        .broken("a power loss would bring a removed cursor back"));
+                }
             }
         }
+        Ok(())
     }
 }
 

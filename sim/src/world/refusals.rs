@@ -49,17 +49,27 @@ impl World {
         let may_come =
             self.calm_since.is_none() && !self.faults.bit_rot && self.faults.impostors > 0;
         let is_catching_up = server.places.len() < self.source.servers[0].places.len();
-        if !may_come || held <= self.log.coverage.start || is_catching_up || !self.rng.one_in(5) {
+        if !may_come
+            || held <= self.log.coverage.start
+            || is_catching_up
+            || !self
+                .rng
+                .one_in(if held == server.places.len() { 2 } else { 8 })
+        {
             return false;
         }
-        let (kind, fork) = (
-            self.rng.pick(&Impostor::ALL),
-            held - self.rng.skewed(held as u64) as usize,
-        );
+        let lost = if self.rng.one_in(2) {
+            1
+        } else {
+            self.rng.skewed(held as u64)
+        };
+        let (kind, fork) = (self.rng.pick(&Impostor::CHOICES), held - lost as usize);
         // A large last event is compared on one connection, and passed over on the next.
         // A position that GTIDs have found has no last event to compare at all.
-        if kind == Impostor::RolledBack
-            && !(self.life.is_following && log_view::has_last_event(&mut self.disk.directory))
+        if matches!(kind, Impostor::RolledBack | Impostor::Truncated)
+            && !(self.life.is_following
+                && !self.life.has_located
+                && log_view::has_last_event(&mut self.disk.directory))
         {
             return false;
         }
@@ -206,7 +216,7 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
     let (path, causes): (_, &[&str]) = match kind {
         Impostor::Reset => (Path::RefusedReset, OTHER_HISTORY),
         Impostor::Restored => (Path::RefusedRestored, OTHER_HISTORY),
-        Impostor::RolledBack => (Path::RefusedRolledBack, OTHER_HISTORY),
+        Impostor::RolledBack | Impostor::Truncated => (Path::RefusedRolledBack, OTHER_HISTORY),
         Impostor::ReusedGtids => (Path::RefusedReusedGtids, OTHER_HISTORY),
         Impostor::Diverged => (Path::RefusedDiverged, OTHER_HISTORY),
         Impostor::Stranger => (Path::RefusedStranger, OTHER_HISTORY),

@@ -309,6 +309,9 @@ impl RunningSink {
                 process.id >> 48,
                 process.driver.next_txn()
             );
+            if self.owner == 0 && self.plan.is_backed_up_empty && self.rng.one_in(2) {
+                self.backup = self.target.backup();
+            }
             let earlier = std::mem::replace(&mut self.owner, process.id);
             if std::mem::replace(&mut process.has_claimed, true) && earlier != process.id {
                 return Err(Invariant::Refusal

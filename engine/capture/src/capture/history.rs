@@ -38,6 +38,7 @@ pub(super) fn way_on(
         {
             return Ok(ResumeMethod::ByPosition);
         }
+        // Its GTIDs may equal the log's by chance, and the last transaction may be purged or unsigned.
         if has_own_gtids {
             return Err(stranger(
                 facts,
@@ -59,6 +60,7 @@ pub(super) fn way_on(
     if facts.has_file(&cursor.file) {
         return Ok(ResumeMethod::ByPosition);
     }
+    // The checks below would stop here too, but might blame a purge.
     if compare_files(&cursor.file, facts.first_file()).is_ge() {
         return Err(diverged(&format!(
             "the log is at {}, and the server's binlog ends at {}",
@@ -122,6 +124,7 @@ pub(super) fn gtids_for(cursor: &SourceCursor, facts: &ServerFacts) -> Result<Gt
                 .gtids
                 .domains()
                 .any(|other| facts.executed.latest_in(other).is_some());
+            // `check_gtids` would stop here too, but would blame a reset.
             if is_deleted || theirs.is_none() && is_same_server && has_others {
                 return Err(Error::needs_person(
                     format!(

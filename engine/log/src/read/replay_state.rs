@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use crate::disk::Disk;
 use crate::storage::{
-    Address, Commit, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
+    Address, Commit, Effects, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
 };
 
 /// An `Update` record without its definitions.
@@ -24,6 +24,8 @@ pub(super) struct SourceUpdate {
 pub struct ReplayState {
     /// `None` until the reader has passed the log's beginning or a checkpoint.
     state: Option<LogState>,
+    /// Until then, only its `last_txn` and its `digest`, from a segment's header.
+    numbering: Option<LogState>,
     /// Where the source stood before each prepared XA transaction that the reader has passed.
     prepared_after: BTreeMap<XaId, SourceCursor>,
 }
@@ -31,10 +33,11 @@ pub struct ReplayState {
 impl ReplayState {
     pub(super) const UNKNOWN: &Self = &Self {
         state: None,
+        numbering: None,
         prepared_after: BTreeMap::new(),
     };
 
-    /// The nearest place at or before `entry` from which the state can be known, else `entry` itself.
+    /// The nearest place at or before `entry` from which the state can be known, else the start of the retained history.
     pub(super) fn start(
         disk: &mut dyn Disk,
         frames: &mut FrameReader,
@@ -47,19 +50,36 @@ impl ReplayState {
             if state.is_some()
                 || start < mark.visible && frames.next(disk, start)?.kind == RecordKind::Checkpoint
             {
-                let prepared_after = BTreeMap::new();
                 let replay = Self {
                     state,
-                    prepared_after,
+                    ..Self::default()
                 };
                 return Ok((replay, start));
             }
         }
-        Ok((Self::default(), entry))
+        let header = SegmentHeader::read(disk, mark.log_id, mark.first_segment)?;
+        let numbering = header.digest.map(|digest| LogState {
+            last_txn: header.next_txn.saturating_sub(1),
+            digest,
+            ..LogState::default()
+        });
+        Ok((
+            Self {
+                numbering,
+                ..Self::default()
+            },
+            header.entry,
+        ))
     }
 
     pub fn state(&self) -> Option<&LogState> {
         self.state.as_ref()
+    }
+
+    /// The number of the last transaction that the reader has passed, and the log's digest up to it.
+    pub fn numbering(&self) -> Option<(u64, u64)> {
+        let state = self.state.as_ref().or(self.numbering.as_ref())?;
+        Some((state.last_txn, state.digest))
     }
 
     pub fn source(&self) -> Option<&SourceCursor> {
@@ -101,6 +121,12 @@ impl ReplayState {
     #[inline]
     pub(super) fn pass_commit(&mut self, mut commit: Commit) {
         let Some(state) = &mut self.state else {
+            if let Some(numbering) = &mut self.numbering {
+                numbering.apply_commit(Commit {
+                    effects: Effects::default(),
+                    ..commit
+                });
+            }
             return;
         };
         let effects = &mut commit.effects;

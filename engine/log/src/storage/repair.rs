@@ -135,8 +135,9 @@ pub fn repair(
                     first_txn: header.next_txn,
                 });
             }
-            // An interrupted repair may have left the mark that makes it sound unsynced, or its name.
+            // An interrupted repair may have left the mark that makes it sound unsynced, or in one copy only.
             old.make_durable(disk, slot)?;
+            old.make_durable(disk, slot.other())?;
             disk.sync_dir()?;
             return Ok(Repaired::Sound);
         }
@@ -162,8 +163,8 @@ pub fn repair(
             "Run `binspool repair --renumber`. Those rows are then copied again, and readers that were past the damage get the changes since then again",
         )));
     }
-    // What is set aside below could not be counted again after a crash.
-    let old = if seen == old || was_lost {
+    // What is set aside below could not be counted again after a power loss.
+    let old = if was_lost {
         old
     } else {
         seen.supersede(disk, &old, slot)?;

@@ -37,6 +37,8 @@ pub struct SegmentHeader {
     pub oldest_needed: u64,
     /// In seconds since 1970, by the capturing machine's clock.
     pub created: u64,
+    /// The state's digest of the transactions below `next_txn`. The first release stored none.
+    pub digest: Option<u64>,
 }
 
 impl SegmentHeader {
@@ -58,6 +60,8 @@ impl SegmentHeader {
         self.entry.put_fixed(&mut out);
         out.extend(self.oldest_needed.to_le_bytes());
         out.extend(self.created.to_le_bytes());
+        out.push(self.digest.is_some().into());
+        out.extend(self.digest.unwrap_or(0).to_le_bytes());
         block::seal(out)
     }
 
@@ -93,6 +97,7 @@ impl SegmentHeader {
             entry: Address::read_fixed(&mut fields)?,
             oldest_needed: fields.u64()?,
             created: fields.u64()?,
+            digest: (fields.u8()? != 0).then_some(fields.u64()?),
         })
     }
 }

@@ -324,6 +324,7 @@ impl LogWriter {
             entry,
             oldest_needed: self.oldest_needed_from(entry.segment),
             created: self.clock,
+            digest: Some(self.state.digest),
         }
         .encode();
         self.run = (self.pending.bytes.len(), Address { segment, offset: 0 });
@@ -376,6 +377,7 @@ impl LogWriter {
             if kept < last {
                 simulation::enter(Window::RewindOverSegments);
                 (kept..last).for_each(|_| self.sealed.drop_newest());
+                // A power loss could otherwise bring these back, with only a CRC to keep them out of the log.
                 self.pending.ops.extend(
                     (kept + 1..=last)
                         .rev()

@@ -164,7 +164,6 @@ impl LineFiles {
     fn cut_leftover(&mut self) -> io::Result<()> {
         if self.leftover > self.end.length {
             self.disk.truncate(&self.end.name(), self.end.length)?;
-            self.disk.sync(&self.end.name())?;
             self.leftover = self.end.length;
         }
         Ok(())

@@ -61,7 +61,7 @@ impl Author<'_> {
         if self.mix.stock > 0 && !self.mix.captured_whole && !self.rng.one_in(4) {
             count(Path::DdlOnCopied);
             self.alter(self.old_tables - 1);
-        } else if young == 0 || young < 3 && self.rng.one_in(3) {
+        } else if young == 0 || young < 3 && self.rng.one_in(2 * young as u64) {
             self.create();
         } else {
             let index = self.old_tables + self.rng.index(young);

@@ -211,18 +211,11 @@ impl ConnectionPlanner {
         };
         match history::way_on(&cursor, facts)? {
             ResumeMethod::ByGtids(gtids) => {
-                let comparison = self.compare(&cursor, facts, config);
-                return Ok(
-                    comparison.unwrap_or_else(|| self.relocate(&cursor, &gtids, facts, config))
-                );
+                return Ok(self.go_by_gtids(&cursor, &gtids, facts, config));
             }
             ResumeMethod::ByPosition if self.is_at_tear && self.scan().is_none() => {
-                return Ok(self.relocate(
-                    &cursor,
-                    &history::gtids_for(&cursor, facts)?,
-                    facts,
-                    config,
-                ));
+                let gtids = history::gtids_for(&cursor, facts)?;
+                return Ok(self.go_by_gtids(&cursor, &gtids, facts, config));
             }
             ResumeMethod::ByPosition => {}
         }
@@ -262,6 +255,17 @@ impl ConnectionPlanner {
             offset,
         };
         Ok(self.dump(start, DumpPurpose::Follow(follow), facts, config))
+    }
+
+    fn go_by_gtids(
+        &mut self,
+        cursor: &SourceCursor,
+        gtids: &GtidSet,
+        facts: &ServerFacts,
+        config: &Config,
+    ) -> SessionTask {
+        self.compare(cursor, facts, config)
+            .unwrap_or_else(|| self.relocate(cursor, gtids, facts, config))
     }
 
     /// `None` if this server has been compared, or cannot be.
