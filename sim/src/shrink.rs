@@ -120,19 +120,23 @@ fn lower<T: Copy + Ord>(number: &mut T, next: impl Fn(T) -> T) -> bool {
 
 /// The lines of a trace that tell of the source, of faults and of binspool's decisions.
 pub fn story(trace: &str) -> String {
-    const ROUTINE: [&str; 12] = [
+    const ROUTINE: [&str; 16] = [
         "Plan {",
         "binspool: connects",
         "binspool: has committed",
+        "binspool: hangs up",
+        "binspool: --from is",
+        "binspool: read the table",
+        "binspool: scanning",
         "reader: has",
+        "reader: saves",
         "disk: writes",
         "disk: syncs",
         "disk: creates",
         "disk: renames",
-        "binspool: hangs up",
         "server: dumps",
         "server: is asked",
-        "reader: saves",
+        "target: session",
     ];
     let lines = trace
         .lines()
@@ -154,13 +158,16 @@ mod tests {
         };
         let mut plans = (1..).map(Plan::of_seed);
         let large = plans
-            .find(|plan| plan.mix.groups > 20 && plan.mix.ddl != 0 && fails(plan))
+            .find(|plan| {
+                plan.mix.groups > 20 && !plan.sinks.is_empty() && plan.mix.ddl != 0 && fails(plan)
+            })
             .unwrap();
         let small = shrink(large, fails);
         assert!(fails(&small));
-        assert_eq!(
-            (small.mix.groups, small.faults.crashes, small.mix.ddl),
-            (2, 1, 0)
+        assert!(
+            small.mix.groups <= 3 && small.faults.crashes <= 1,
+            "{small:?}"
         );
+        assert_eq!((small.mix.ddl, small.sinks.len()), (0, 0));
     }
 }

@@ -142,7 +142,7 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
                 Difference::Start,
             ]),
         };
-        let Some(foreign) = forge(own, difference, flavor) else {
+        let Some(foreign) = forge(own, difference, &checkpoints, flavor) else {
             continue;
         };
         tell!(
@@ -178,7 +178,12 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
 }
 
 /// `None` if this checkpoint cannot differ so.
-fn forge(own: &Checkpoint, difference: Difference, flavor: Flavor) -> Option<Checkpoint> {
+fn forge(
+    own: &Checkpoint,
+    difference: Difference,
+    all: &[&Checkpoint],
+    flavor: Flavor,
+) -> Option<Checkpoint> {
     let other_digest = own.digest.map(|digest| !digest);
     let mut foreign = Checkpoint {
         log: "another".into(),
@@ -192,7 +197,13 @@ fn forge(own: &Checkpoint, difference: Difference, flavor: Flavor) -> Option<Che
             (foreign.log, foreign.txn, foreign.epoch) = (own.log.clone(), own.txn, own.epoch + 1)
         }
         Difference::Digest => (foreign.log, foreign.txn) = (own.log.clone(), own.txn),
-        Difference::OpenTransaction => foreign.open = Some("another".into()),
+        Difference::OpenTransaction => {
+            let other = all
+                .iter()
+                .filter(|it| it.txn != own.txn)
+                .find_map(|it| it.open.clone());
+            foreign.open = other.or(Some("another".into()));
+        }
         Difference::Filters => foreign.filters += 1,
         Difference::Order => {
             let stranger = Gtid {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use crate::model::contents::{Contents, Database, Item};
-use crate::model::table::{CAPTURED_DB, STOCK, Table};
+use crate::model::table::{CAPTURED_DB, OPTIONAL_DB, STOCK, Table};
 use crate::model::tape::Tape;
 use crate::targets::{mysql, search};
 use crate::verdict::{Invariant, Verdict};
@@ -55,6 +55,10 @@ pub fn digest_of_target(server: &mysql::Server) -> u64 {
 
 /// A table without rows may be missing, as its first row would create it.
 pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
+    let is_excluded = server.tables.keys().any(|[db, _]| db == OPTIONAL_DB);
+    require(!is_excluded, OPTIONAL_DB, || {
+        "there is a table that the sink excludes".into()
+    })?;
     let mut found: BTreeMap<_, _> = server
         .tables
         .iter()

@@ -70,6 +70,8 @@ pub struct Plan {
     pub dialect: Dialect,
     pub mix: Mix,
     pub start: Start,
+    /// How many times `--source` names the one address.
+    pub hosts: usize,
     /// How many of the history's steps come before binspool first runs.
     pub head_start: usize,
     /// `None` leaves the sizes as they are shipped.
@@ -106,6 +108,7 @@ impl Plan {
         let mut plan = Self {
             dialect,
             start,
+            hosts: rng.pick(&[1, 1, 2]),
             head_start: rng.pick(&[0, 0, 2, 5, 30]),
             sizes: Some(LogSizes {
                 frame,
@@ -148,6 +151,18 @@ impl Plan {
             plan.mix.failover = false;
         } else if plan.mix.bulk.is_none() && rng.one_in(if plan.mix.stock > 0 { 3 } else { 6 }) {
             plan.retention = Some(retention(&mut rng));
+            if plan.mix.stock > 0 && rng.one_in(2) {
+                // Retention then often runs while a chunk waits.
+                plan.retention = Some(Retention {
+                    bytes: Some(0),
+                    ..Retention::default()
+                });
+                plan.faults.aim = AimPlan {
+                    states: 12,
+                    rare_steps: 6,
+                };
+                plan.sizes.iter_mut().for_each(|sizes| sizes.segment = 700);
+            }
         }
         plan.vary_server(&mut rng);
         if has_long_connections && plan.mix.bulk.is_none() {

@@ -46,8 +46,9 @@ impl Plan {
         // The oracle follows one of these at a time, and none together with a repair or a deleted domain.
         if !self.faults.bit_rot && !self.mix.deletes_domain && !self.mix.reorders {
             self.acts = match rng.below(14) {
-                0 | 1 => vec![Act::Refilter; 3],
+                0 | 1 => vec![Act::Refilter; rng.pick(&[1, 3])],
                 2 => vec![Act::BackUp, Act::Restore],
+                6 | 7 if self.mix.stock > 0 => vec![Act::BackUp, Act::Restore],
                 3 | 4 => vec![Act::LoseDirectory],
                 5 if rng.one_in(2) => vec![Act::RestoreTarget],
                 5 => vec![Act::BackUpTarget, Act::RestoreTarget],
@@ -71,10 +72,10 @@ impl Plan {
             self.mix.xa *= u64::from(self.mix.stock == 0);
         }
         if !needs_sinks
-            && !rng.one_in(if self.acts.is_empty() || self.mix.optional_db {
+            && !rng.one_in(if self.acts.is_empty() {
                 4
             } else {
-                1
+                1 + u64::from(self.mix.optional_db)
             })
         {
             return;
@@ -110,6 +111,12 @@ impl Plan {
 
     /// Also leaves out of the history what the manual says that such a target cannot follow.
     pub fn draw_sink(&mut self, kind: TargetKind, replaces_log: bool, rng: &mut Rng) -> SinkPlan {
+        let is_eager = !kind.is_copy() && rng.one_in(2);
+        if is_eager && rng.one_in(2) {
+            // Long transactions that arrive slowly, and are often taken back.
+            (self.mix.rollback, self.mix.most_rows, self.longest_read) = (2, 8, 200);
+            self.pace.network_read = Duration::from_millis(20);
+        }
         if kind.is_copy() {
             self.mix.statement = 0;
             self.mix.xa *= u64::from(self.start == Start::Earliest);
@@ -126,8 +133,11 @@ impl Plan {
             self.mix.moves_tables = !has_rivals;
         }
         // Other formats are compared with what `read` prints in the end.
-        let may_vary =
-            kind == TargetKind::Files && !replaces_log && !self.deletes_history() && rng.one_in(3);
+        let may_vary = kind == TargetKind::Files
+            && !is_eager
+            && !replaces_log
+            && !self.deletes_history()
+            && rng.one_in(3);
         SinkPlan {
             kind,
             format: if may_vary {
@@ -135,7 +145,7 @@ impl Plan {
             } else {
                 Format::Json
             },
-            is_eager: !kind.is_copy() && !may_vary && rng.one_in(2),
+            is_eager,
             failures: rng.pick(&[0, 20, 60, 200]) * if kind == TargetKind::MySql { 2 } else { 1 },
             crashes: odds(rng, &[40, 150]),
             has_rivals,

@@ -19,6 +19,8 @@ pub struct Message {
     pub topic: String,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
+    /// The header that counts the `undo` markers before it.
+    undos: u64,
 }
 
 /// Those of a producer name it by its epoch.
@@ -73,18 +75,28 @@ impl Cluster {
 
     /// The committed values, without the tombstones.
     pub fn lines(&self) -> Result<Vec<u8>, &'static str> {
-        let mut lines = Vec::new();
+        let (mut lines, mut markers) = (Vec::new(), 0);
         let mut messages = self
             .committed
             .iter()
             .filter(|it| it.topic != CHECKPOINT_TOPIC);
-        while let Some(Message { topic, key, value }) = messages.next() {
+        while let Some(Message {
+            topic,
+            key,
+            value,
+            undos,
+        }) = messages.next()
+        {
+            if *undos != markers {
+                return Err("a record miscounts the undo markers before it");
+            }
             let value = value.as_ref().ok_or("a tombstone follows no delete")?;
             let is_tombstone =
                 |next: &Message| (&next.topic, &next.key, &next.value) == (topic, key, &None);
             if value.starts_with(br#"{"op":"d","#) && !messages.next().is_some_and(is_tombstone) {
                 return Err("a delete has no tombstone");
             }
+            markers += u64::from(value.starts_with(br#"{"op":"undo""#));
             lines.extend_from_slice(value);
             lines.push(b'\n');
         }
@@ -232,7 +244,7 @@ impl Producer for ModelProducer {
         &mut self,
         record: &Record<'_>,
         _: Option<i32>,
-        _: Option<(&str, &str)>,
+        header: Option<(&str, &str)>,
     ) -> Result<(), Error> {
         assert!(
             self.is_in_transaction,
@@ -243,6 +255,7 @@ impl Producer for ModelProducer {
             topic: record.topic.into(),
             key,
             value,
+            undos: header.map_or(0, |(_, count)| count.parse().expect("it is a number")),
         });
         let is_due = self.cluster.route.rng.borrow_mut().one_in(6);
         if is_due { self.flush() } else { Ok(()) }

@@ -65,6 +65,6 @@ pub fn config(plan: &Plan, source: &Source) -> Config {
         retention: plan.retention.unwrap_or_default(),
         snapshot: snapshots::options(plan),
         limits,
-        ..Config::new(vec!["source".into()], credentials, [0; 16])
+        ..Config::new(vec!["source".into(); plan.hosts], credentials, [0; 16])
     }
 }

@@ -62,8 +62,9 @@ impl World {
         };
         tell!("binspool: exits with {}: {error}", error.severity as u8);
         let flips = self.source.flips.get() - self.life.earlier_flips;
+        let may_give_up = self.may_give_up(&error);
         match (error.severity, &mut self.config.retention.max_bytes) {
-            (Severity::Transient, _) if !self.life.began_in_calm => count(Path::GaveUp),
+            (Severity::Transient, _) if may_give_up => count(Path::GaveUp),
             (Severity::NeedsPerson, Some(max)) if error.cause.contains("can never fit") => {
                 *max *= 2;
                 reached!(Path::NeverFits, "--max-bytes is raised to {max}");
@@ -73,6 +74,14 @@ impl World {
             _ => self.judge_stop(&error)?,
         }
         Ok(())
+    }
+
+    /// A full disk is waited for, and other failures of the disk are tried again, unless the run is ending.
+    fn may_give_up(&self, error: &Error) -> bool {
+        let is_ending = self.life.was_asked_to_stop || self.life.until.is_some();
+        let has_tried = self.life.disk_failures >= 3 && !error.cause.contains("no storage space");
+        !self.life.began_in_calm
+            && (is_ending || has_tried || error.cause.starts_with("cannot connect"))
     }
 
     fn exited_cleanly(&mut self) -> Verdict {

@@ -1,7 +1,9 @@
 //! Flipped bits and deleted files: whether they are reported, and the repair that follows.
 
 use binspool_log::disk::Disk;
-use binspool_log::storage::{Address, MARK_FILE, Mark, repair, segment_name, segments, verify};
+use binspool_log::storage::{
+    Address, MARK_FILE, Mark, Repaired, repair, segment_name, segments, verify,
+};
 use binspool_types::error::{Error, Severity};
 
 use super::consumer::Stop;
@@ -115,6 +117,15 @@ impl World {
             if verified.is_err() != is_damaged {
                 return Err(Invariant::Damage
                     .broken(format!("after {:?}, verify says {verified:?}", self.rot)));
+            }
+        }
+        if self.rot.is_none() && self.rng.one_in(16) {
+            let repaired =
+                repair(&mut self.disk.directory, self.rng.one_in(2), 4096).map_err(Error::from);
+            if repaired != Ok(Repaired::Sound) {
+                return Err(
+                    Invariant::Damage.broken(format!("of a sound log, repair says {repaired:?}"))
+                );
             }
         }
         let reading = self
@@ -315,6 +326,6 @@ impl World {
             && self.plan.mix.xa == 0
             && !self.plan.mix.optional_db
             && self.calm_since.is_none();
-        self.has_wrong_filters = is_plain && mark.is_refetching && self.rng.one_in(3);
+        self.has_wrong_filters = is_plain && mark.is_refetching && self.rng.one_in(2);
     }
 }

@@ -144,7 +144,9 @@ impl World {
             return Ok(true);
         }
         let path = if says("is copied again") && self.log.is_successor && self.plan.mix.stock > 0
-            || says("is of another log, and") && (grounds.was_missed || has_deleted)
+            || says("is of another log, and")
+                && self.log.is_successor
+                && (grounds.was_missed || has_deleted)
             || says("another history") && grounds.was_missed
         {
             Path::RefusedLateLog

@@ -97,6 +97,9 @@ struct Life {
     /// Its latest connection is a dump that feeds the log.
     is_following: bool,
     has_located: bool,
+    has_just_compared: bool,
+    /// How often it has opened the log anew.
+    disk_failures: u64,
     /// The operator has killed it.
     is_killed: bool,
 }

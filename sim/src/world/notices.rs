@@ -71,6 +71,11 @@ impl World {
 
     pub fn noticed(&mut self, notice: &Notice) -> Verdict {
         tell!("binspool: {notice}");
+        match notice {
+            Notice::ComparedBySignature => self.life.has_just_compared = true,
+            Notice::Reconnecting { .. } | Notice::Located(_) => self.life.has_just_compared = false,
+            _ => {}
+        }
         self.life.has_located |= matches!(notice, Notice::Located(_));
         self.life.is_following |= matches!(notice, Notice::Capturing { .. });
         count(match *notice {
@@ -123,6 +128,7 @@ impl World {
             Notice::Scanning { .. } => Path::Scanned,
             Notice::RolledBackToSavepoint => Path::CutToSavepoint,
             Notice::DiskFailed { .. } => {
+                self.life.disk_failures += 1;
                 self.life.has_open_log = false;
                 Path::Reopened
             }

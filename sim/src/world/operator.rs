@@ -22,6 +22,7 @@ pub(super) struct Backup {
     directory: Directory,
     facts: LogFacts,
     follower: Memory,
+    last_txn: u64,
 }
 
 impl World {
@@ -84,13 +85,23 @@ impl World {
                     directory: self.disk.directory.copy(),
                     facts: self.log.clone(),
                     follower: self.follower.memory(),
+                    last_txn: self.follower.last_txn(),
                 });
+            }
+            Act::Restore
+                if self
+                    .backup
+                    .as_ref()
+                    .is_some_and(|it| self.follower.last_txn() < it.last_txn + 3) =>
+            {
+                return Ok(false);
             }
             Act::Restore => {
                 let Some(Backup {
                     directory,
                     facts,
                     follower,
+                    ..
                 }) = self.backup.take()
                 else {
                     return Ok(true);
@@ -210,8 +221,13 @@ impl World {
                 );
             }
             self.config.from = Some(StartPoint::At(from));
+            let is_empty = mark(&mut self.disk.directory) == Mark::default();
             Mark::start_numbers_at(&mut self.disk.directory, log_id, first_txn)
                 .map_err(|it| without_cause(it.into()))?;
+            if is_empty && mark(&mut self.disk.directory).next_txn != first_txn {
+                return Err(Invariant::Delivery
+                    .broken(format!("the new log does not start at txn {first_txn}")));
+            }
         }
         Ok(())
     }

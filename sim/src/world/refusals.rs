@@ -64,6 +64,10 @@ impl World {
             self.rng.skewed(held as u64)
         };
         let (kind, fork) = (self.rng.pick(&Impostor::CHOICES), held - lost as usize);
+        // No server is restored in the moment between two connections that follow each other.
+        if self.life.has_just_compared {
+            return false;
+        }
         // A large last event is compared on one connection, and passed over on the next.
         // A position that GTIDs have found has no last event to compare at all.
         if matches!(kind, Impostor::RolledBack | Impostor::Truncated)
@@ -212,6 +216,7 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
         "is another server",
         "has purged binlogs",
         "the GTID domain",
+        "wsrep_gtid_mode=OFF",
     ];
     let (path, causes): (_, &[&str]) = match kind {
         Impostor::Reset => (Path::RefusedReset, OTHER_HISTORY),

@@ -75,6 +75,10 @@ fn check(mut plan: Plan, mut tool: std::process::Command) {
     );
 
     let listing = String::from_utf8_lossy(&output.stdout);
+    // The tools stop printing an event at a geometry.
+    if listing.contains("column type=255") {
+        return;
+    }
     let keys = listing
         .lines()
         .filter_map(|line| line.strip_prefix("###   @1="));

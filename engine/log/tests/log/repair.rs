@@ -40,9 +40,12 @@ fn a_sound_log_verifies_and_needs_no_repair() {
             };
             assert_eq!(verify(&mut log.disk, 64).unwrap(), verified);
             assert_eq!(repair(&mut log.disk, false, 64).unwrap(), Repaired::Sound);
-            // The mark that it went by is made durable, and nothing else is touched.
+            // The mark that it went by is made durable in both copies, and nothing else is touched.
             let ops = log.disk.take_ops();
-            assert_eq!(ops.replace("@4096", "@0"), "write mark@0, sync mark");
+            assert_eq!(
+                ops.replace("@4096", "@0"),
+                "write mark@0, sync mark, write mark@0, sync mark, sync directory"
+            );
             log.disk.flip_slot(0);
         }
     }
@@ -103,7 +106,8 @@ fn a_repair_keeps_what_it_cuts_and_moves_the_mark_last() {
     assert_eq!(
         log.disk.take_ops(),
         format!(
-            "create {kept}, write {kept}@0, write {kept}@4096, sync {kept}, rename 4, rename 3, \
+            "write mark@4096, sync mark, write mark@0, sync mark, write mark@4096, \
+             create {kept}, write {kept}@0, write {kept}@4096, sync {kept}, rename 4, rename 3, \
              sync directory, truncate 2@{end}, sync 2, write mark@4096, sync mark, write mark@0, \
              sync mark, write mark@4096, sync mark"
         )

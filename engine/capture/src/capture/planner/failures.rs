@@ -42,7 +42,11 @@ impl ConnectionPlanner {
             |(_, at)| at.clone(),
         );
         match failure {
-            StreamError::Connection(reason) => Ok(Some(reason)),
+            StreamError::Connection(reason) => {
+                // The server may come back with another history.
+                self.compared = None;
+                Ok(Some(reason))
+            }
             StreamError::Fatal(error) => Err(error),
             StreamError::Unsuitable(error) => {
                 self.unsuitable_servers += 1;
