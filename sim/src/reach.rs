@@ -127,6 +127,7 @@ paths! {
         ReaderResumed "went on from a saved cursor"
         CrashInCursor "failed while it saved its cursor"
         ReaderSought "started at a txn"
+        Decoded "decoded the server's files"
     }
     "Refusal" {
         RefusedReset "a reset server"

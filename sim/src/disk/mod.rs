@@ -172,6 +172,13 @@ impl Disk for FaultyDisk {
 
     fn create(&mut self, name: &str) -> io::Result<()> {
         self.begin(State::Created)?;
+        let is_stale_segment = name.ends_with(".seg")
+            && !name.starts_with("cut-")
+            && self.directory.file(name).is_ok();
+        assert!(
+            !is_stale_segment,
+            "{name} was left behind by a rewind or a recovery"
+        );
         self.demand_room(name)?;
         tell!("disk: creates {name}");
         self.directory.create(name)

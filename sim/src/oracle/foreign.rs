@@ -130,6 +130,11 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
                 .any(|&change| change >= (it.txn, it.index))
     };
     let checkpoints: Vec<_> = whole.checkpoints.iter().filter(is_usable).collect();
+    let is_confused =
+        |pair: &[&Checkpoint]| pair[0].txn != pair[1].txn && pair[0].digest == pair[1].digest;
+    if checkpoints.windows(2).any(is_confused) {
+        return Err(Invariant::Refusal.broken("two places in the log have one digest"));
+    }
     for attempt in 0..checkpoints.len().min(3) {
         let own = rng.pick(&checkpoints);
         let difference = match own.open.is_some() && rng.one_in(2) {

@@ -6,6 +6,7 @@ use binspool_types::filter::Filter;
 
 use super::snapshots;
 use crate::model::Flavor;
+use crate::model::contents::Database;
 use crate::model::gtid::mariadb_text;
 use crate::model::session::{PASSWORD, USER};
 use crate::model::source::Source;
@@ -33,6 +34,20 @@ pub fn filter(plan: &Plan, has_optional_db: bool) -> Filter {
     ]);
     let columns = Vec::from_iter(filters.then(|| format!("{CAPTURED_DB}.*.{EXCLUDED_COLUMN}")));
     Filter::new(&included, &excluded, &columns).expect("the patterns are well-formed")
+}
+
+/// What `--schema` takes.
+pub fn schema_file(database: &Database) -> Vec<u8> {
+    let tables = database.iter().map(|it| &it.table);
+    let dump = tables.map(|table| {
+        format!(
+            "USE `{}`;\nCREATE TABLE `{}` {};\n",
+            table.db,
+            table.name,
+            table.definition()
+        )
+    });
+    dump.collect::<String>().into()
 }
 
 pub fn config(plan: &Plan, source: &Source) -> Config {

@@ -9,6 +9,7 @@ use super::damage::Rot;
 use super::{World, mark};
 use crate::aim::{self, Fault};
 use crate::disk::Directory;
+use crate::model::impostor::Impostor;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
@@ -90,6 +91,12 @@ impl World {
             _ if self.life.was_asked_to_stop => reached!(Path::Stopped, "binspool: has stopped"),
             Some(groups) => {
                 reached!(Path::Arrived, "binspool: has reached the end");
+                if self.life.began_at_impostor
+                    && self.impostor.is_some_and(|kind| kind != Impostor::Lagging)
+                {
+                    return Err(Invariant::Refusal
+                        .broken("--until end was reached on a server that must be refused"));
+                }
                 let wanted = if self.life.servers == self.source.servers.len()
                     && !self.life.has_met_impostor
                 {

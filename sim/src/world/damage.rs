@@ -188,6 +188,7 @@ impl World {
                 if renumbers { " with --renumber" } else { "" }
             );
             (self.disk.blown, self.disk.fuse) = (false, self.fuse_for_repair(renumbers));
+            let mut was_cut = false;
             let result = repair(&mut self.disk, renumbers, 4096).map_err(Error::from);
             match (result, self.rot) {
                 _ if self.disk.blown => count(Path::CrashInRepair),
@@ -200,6 +201,7 @@ impl World {
                     renumbers = true
                 }
                 (Ok(repaired), _) => {
+                    was_cut = matches!(repaired, Repaired::Cut { .. });
                     reached!(Path::Repaired, "binspool: {repaired:?}");
                     (self.rot, self.needs_repair) = (None, false);
                 }
@@ -232,6 +234,13 @@ impl World {
                     .crash(&mut self.disk.directory, &self.source)?;
             }
             if !self.needs_repair {
+                let end = mark(&mut self.disk.directory).committed.segment;
+                if was_cut
+                    && segments(&mut self.disk.directory).is_ok_and(|all| all.last() != Some(&end))
+                {
+                    return Err(Invariant::Damage
+                        .broken("the repair has not set aside all that follows its cut"));
+                }
                 if was_vouched
                     && mark(&mut self.disk.directory).next_txn <= self.follower.last_txn()
                 {

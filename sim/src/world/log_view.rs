@@ -1,11 +1,13 @@
 //! What a data directory says of itself, in the history's terms.
 
-use binspool_formats::{Destination, EncoderOptions, encoder};
-use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
+use binspool_formats::{Destination, EncoderOptions, Format, encoder};
+use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader, RowBatch};
 use binspool_log::storage::{Mark, summary};
 use binspool_mysql::position::{Point, Position, SourceCursor};
+use binspool_types::change::Changes;
 use binspool_types::gtid::GtidSet;
 use binspool_types::print::Output;
+use binspool_types::value::RowBuffers;
 
 use crate::disk::Directory;
 use crate::model::server::Server;
@@ -93,8 +95,17 @@ pub fn lines(directory: &mut Directory, format: &EncoderOptions) -> Vec<u8> {
         .ok()
         .flatten()
         .expect("the log is sound");
-    let visitor =
-        &mut |entry: &mut Entry| encoder.encode(&mut entry.changes, Destination::Lines(out));
+    // As `read` does for its other threads, but for `nifi`, whose lines depend on those before them.
+    let (mut batch, buffers) = (RowBatch::default(), &mut RowBuffers::default());
+    let mut print = |changes: &mut Changes| encoder.encode(changes, Destination::Lines(out));
+    let visitor = &mut |entry: &mut Entry| {
+        if format.format != Format::Nifi && !batch.is_full() && batch.add(entry) {
+            return Ok(());
+        }
+        batch.drain(buffers, &mut print)?;
+        print(&mut entry.changes)
+    };
     while reader.visit(directory, visitor).expect("it is encoded") == ReadStep::Worked {}
+    batch.drain(buffers, &mut print).expect("it is encoded");
     out.buffered().to_vec()
 }

@@ -4,6 +4,7 @@ mod config;
 mod consumer;
 mod crashes;
 mod damage;
+mod decoding;
 mod delivery;
 mod follower;
 mod footprint;
@@ -93,6 +94,7 @@ struct Life {
     began_in_calm: bool,
     earlier_flips: u64,
     has_requests: bool,
+    began_at_impostor: bool,
     has_met_impostor: bool,
     /// Its latest connection is a dump that feeds the log.
     is_following: bool,
@@ -247,6 +249,7 @@ impl World {
         self.life = Life {
             earlier_flips: self.source.flips.get(),
             began_in_calm: self.calm_since.is_some(),
+            began_at_impostor: self.impostor.is_some(),
             has_met_impostor: self.impostor.is_some(),
             servers: self.source.servers.len(),
             ..Life::default()
@@ -366,6 +369,7 @@ impl World {
             (self.disk.fuse, self.disk.blown) = (None, false);
             self.finish_sinks()?;
             self.try_foreign_checkpoint()?;
+            self.try_decode()?;
         }
         let files = self.source.server().files.iter();
         Ok(Summary {

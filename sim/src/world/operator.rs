@@ -198,7 +198,8 @@ impl World {
                 .filter(|_| !is_down)
             {
                 Some(found) => {
-                    sink.grounds.was_missed |= found.as_ref().is_some_and(|it| it.source.is_none());
+                    sink.grounds.was_missed |= self.plan.deletes_history()
+                        && found.as_ref().is_some_and(|it| it.source.is_none());
                     checkpoints.extend(found.map(|it| (sink.name(), it)));
                 }
                 None => sink.grounds.was_missed = true,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use binspool_capture::spool::OnStatement;
 use binspool_types::error::{Error, Severity};
 
-use super::{World, log_view};
+use super::{World, config, log_view};
 use crate::model::history::Gap;
 use crate::model::impostor::Impostor;
 use crate::plan::Start;
@@ -185,16 +185,7 @@ impl World {
             return;
         };
         tell!("operator: adds --schema with the definitions before group {group}");
-        let tables = self.source.history.states[group].iter().map(|it| &it.table);
-        let dump = tables.map(|table| {
-            format!(
-                "USE `{}`;\nCREATE TABLE `{}` {};\n",
-                table.db,
-                table.name,
-                table.definition()
-            )
-        });
-        self.config.schema_file = Some(dump.collect::<String>().into());
+        self.config.schema_file = Some(config::schema_file(&self.source.history.states[group]));
     }
 
     /// No reader may get past rows that the binlog lacks, unless the operator has said so.
