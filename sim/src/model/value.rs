@@ -58,7 +58,7 @@ impl Value {
                 Self::Number((bits as i64 >> rng.range(64 - 8 * u64::from(bytes)..=63)).into())
             }
             Kind::Unsigned(bytes) => number(bits >> rng.range(64 - 8 * u64::from(bytes)..=63)),
-            Kind::Float | Kind::Double => Self::Number(sign * i128::from(bits % 4000 | 1)),
+            Kind::Float | Kind::Double => Self::Number(sign * i128::from((bits % 4000) | 1)),
             Kind::Decimal(precision, _) => {
                 let limit = 10_i128.pow(rng.range(1..=precision.into()) as u32);
                 Self::Number(sign * (i128::from(bits) * i128::from(rng.bits() >> 2) % limit))
@@ -365,7 +365,7 @@ fn put_big_endian(out: &mut Vec<u8>, number: u64, width: usize) {
 }
 
 fn coordinates(seed: u64) -> [f32; DIMENSIONS] {
-    [seed, seed >> 32].map(|bits| (bits % 400 | 1) as f32 / 4.0)
+    [seed, seed >> 32].map(|bits| ((bits % 400) | 1) as f32 / 4.0)
 }
 
 /// A valid UUID with no zero byte, so that nothing is left out of its stored or its written form.

@@ -201,6 +201,9 @@ fn count_commits_past(
     mark: Mark,
     read_size: usize,
 ) -> Result<Mark, LogFailure> {
+    if mark.is_refetching {
+        return Ok(mark);
+    }
     let mut state = LogState {
         last_txn: mark.next_txn.saturating_sub(1),
         digest: mark.digest,
@@ -218,7 +221,7 @@ fn count_commits_past(
         }
         Ok(())
     };
-    while !mark.is_refetching {
+    loop {
         match pass_frame() {
             Ok(()) => {}
             Err(LogFailure::Unsound(..)) => break,
