@@ -91,6 +91,8 @@ impl Cursor {
             log_id,
             torn: None,
         };
+        // A power loss could otherwise keep this name and lose that of a new mark.
+        disk.sync_dir()?;
         disk::replace(
             disk,
             &cursor.owner.file(),
