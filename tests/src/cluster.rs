@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
+use std::panic::{self, AssertUnwindSafe};
 
 use crate::install::Installation;
 use crate::server::reserve_port;
@@ -15,7 +16,7 @@ while [ $# -gt 0 ]; do
     shift
 done
 await() {
-    for _ in $(seq 600); do [ -s "$1" ] && return; sleep 0.1; done
+    for _ in $(seq 2400); do [ -s "$1" ] && return; sleep 0.1; done
     exit 1
 }
 if [ "$role" = joiner ]; then
@@ -34,6 +35,10 @@ echo continue
 echo "$state" > JOINER/state
 echo "done $state"
 "#;
+
+/// On a busy machine, Galera's usual few seconds would make a node give its peer up.
+const PATIENCE: &str = "evs.suspect_timeout=PT60S;evs.inactive_timeout=PT120S;evs.install_timeout=PT60S;\
+    gmcast.peer_timeout=PT60S;pc.wait_prim_timeout=PT240S";
 
 pub struct Cluster {
     pub members: [Server; 2],
@@ -55,6 +60,14 @@ impl Version {
 impl Cluster {
     /// The nodes share one `server_id`. `options` gives the further options of node 0 and node 1.
     pub fn galera(version: Version, options: impl Fn(usize) -> Vec<String>) -> Self {
+        // A node ends if its state transfer fails. binspool has no part in that, so the cluster is made anew.
+        let start = || Self::start_galera(version, &options);
+        (0..2)
+            .find_map(|_| panic::catch_unwind(AssertUnwindSafe(start)).ok())
+            .unwrap_or_else(start)
+    }
+
+    fn start_galera(version: Version, options: &dyn Fn(usize) -> Vec<String>) -> Self {
         let library = Installation::of(version).galera_library().unwrap();
         let (ports, locks): (Vec<_>, _) = (0..4).map(|_| reserve_port()).unzip();
         let mut members = [(); 2].map(|()| Server::start(version, &["--log-slave-updates"]));
@@ -83,7 +96,7 @@ impl Cluster {
                     "--wsrep-node-address=127.0.0.1:{group} --wsrep-sst-receive-address=127.0.0.1:1"
                 ),
                 format!(
-                    "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{group};ist.recv_addr=127.0.0.1:{transfer};ist.recv_bind=127.0.0.1;gcache.size=8M"
+                    "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{group};ist.recv_addr=127.0.0.1:{transfer};ist.recv_bind=127.0.0.1;gcache.size=8M;{PATIENCE}"
                 ),
             ];
             node.restart_with(
