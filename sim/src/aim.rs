@@ -13,6 +13,8 @@ use crate::story::{self, count, tell};
 pub enum Side {
     Log,
     Target,
+    /// A copy of the log's disk. No fault is aimed at it.
+    Trial,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,7 +165,7 @@ struct Aim {
     /// How many more operations each state lasts.
     open_for: [u64; STATES.len()],
     /// For each side, the fault to come and after how many operations.
-    armed: [Option<(Fault, u64)>; 2],
+    armed: [Option<(Fault, u64)>; 3],
     crash: Option<Fault>,
     rare_odds: [u64; 8],
 }
@@ -182,7 +184,7 @@ pub fn begin(plan: AimPlan, mut rng: Rng) {
             match rng.one_in(match side {
                 _ if entries == 1 => plan.states.min(1),
                 Side::Target => plan.states.min(2),
-                Side::Log => plan.states,
+                _ => plan.states,
             }) {
                 true => 1 + rng.below(entries),
                 false => 0,

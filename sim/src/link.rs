@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::dump::Sabotage;
+use crate::model::server::Server;
 use crate::model::session::Session;
 use crate::model::source::Source;
 use crate::reach::Path;
@@ -22,6 +23,8 @@ pub struct NetworkFaults {
     pub flip: u64,
     /// Another replica connects with the same server id.
     pub usurper: u64,
+    /// Someone kills one of its queries.
+    pub kill: u64,
     /// A fault comes within this many bytes.
     pub span: u64,
     /// Every dump by position ends after this many events.
@@ -62,6 +65,7 @@ impl Link {
     /// `None` if the connection is refused.
     pub fn open(
         source: &Source,
+        decoy: Option<Server>,
         faults: &NetworkFaults,
         longest_read: u64,
         mut rng: Rng,
@@ -81,9 +85,10 @@ impl Link {
             events: faults.storm.or(is_usurped.then(|| rng.below(40))),
             is_usurped,
             flip: rng.one_in(faults.flip).then(|| (rng.below(40), rng.bits())),
+            kill: rng.one_in(faults.kill).then(|| rng.below(30)),
         };
         Some(Self {
-            session: Session::new(source, sabotage),
+            session: Session::new(source, decoy, sabotage),
             taken: 0,
             fault: fault.map(|(fault, _)| (fault, rng.below(faults.span))),
             stalled_until: Duration::ZERO,

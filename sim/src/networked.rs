@@ -63,6 +63,8 @@ pub fn run(plan: &Plan) -> Verdict<Summary> {
     // Each of these would take very many ticks.
     plan.longest_read = plan.longest_read.max(200);
     plan.faults.disk_hang = 0;
+    // All hosts have one address here.
+    plan.decoy = None;
     let stage = Rc::new(Stage {
         world: RefCell::new(World::new(&plan)),
         ending: RefCell::default(),
@@ -111,7 +113,7 @@ async fn listen(stage: Rc<Stage>) -> turmoil::Result {
 }
 
 async fn serve(stage: Rc<Stage>, mut stream: TcpStream) -> io::Result<()> {
-    let Some(Some(mut link)) = stage.judge(World::connect) else {
+    let Some(Some(mut link)) = stage.judge(|world| world.connect(0)) else {
         return Ok(());
     };
     let mut request = [0; 512];

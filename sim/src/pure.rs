@@ -44,6 +44,7 @@ struct Process {
 struct Wire {
     link: Option<Link>,
     is_connecting: bool,
+    host: usize,
     due_at: Duration,
 }
 
@@ -52,11 +53,11 @@ impl Process {
     fn obey(&mut self, world: &mut World) -> Verdict<bool> {
         while let Some(command) = charge(Account::Capture, || self.capture.poll(world.now)) {
             match command {
-                Command::Connect(lane, _) => {
+                Command::Connect(lane, host) => {
                     let wire = &mut self.wires[lane as usize];
                     assert!(wire.link.is_none(), "two connections in one lane");
-                    (wire.is_connecting, wire.due_at) =
-                        (true, world.after(world.pace.network_read));
+                    (wire.is_connecting, wire.host, wire.due_at) =
+                        (true, host, world.after(world.pace.network_read));
                 }
                 Command::Send(lane, bytes) => {
                     if let Wire {
@@ -149,7 +150,7 @@ impl Process {
         wire.due_at = world.after(world.pace.network_read);
         let Some(link) = &mut wire.link else {
             wire.is_connecting = false;
-            wire.link = world.connect()?;
+            wire.link = world.connect(wire.host)?;
             charge(Account::Capture, || match wire.link {
                 Some(_) => capture.handle_connected(now, lane),
                 None => capture.handle_disconnected(now, lane, "connection refused"),

@@ -33,6 +33,8 @@ paths! {
         MyIsam "MyISAM group"
         Compressed "compressed group"
         MinimalImage "minimal row image"
+        JsonEdits "partial update of JSON"
+        FailedReplace "failed CREATE OR REPLACE"
         Fragmented "rows event in fragments"
     }
     "Server" {
@@ -45,6 +47,8 @@ paths! {
         Purge "purge"
         DomainDeleted "GTID domain deleted"
         NeededFilePurged "purge of a file that is needed"
+        QueryKilled "killed query"
+        DecoyMet "host that must not be read from"
         DumpByGtid "dump by GTID"
     }
     "Network" {
@@ -81,7 +85,7 @@ paths! {
         Reopened "recovered after the disk failed"
         GaveUp "exited with 1"
         Stopped "stopped on request"
-        Arrived "stopped at --until end"
+        Arrived "stopped at --until"
         ResumedInside "resumed inside a transaction"
         ComparedByHeader "compared a large event by its header"
         ComparedBySignature "compared its last transaction on another server"
@@ -121,12 +125,14 @@ paths! {
         CopyResumed "went on after a restart"
         DdlOnCopied "DDL on the table"
         AbandonedForKeys "fetched a transaction again for its keys"
-        Copied "copied the table"
+        CopiedAfterXa "copied again after an XA commit from before the start"
+        Copied "copied a table"
     }
     "Reader" {
         ReaderResumed "went on from a saved cursor"
         CrashInCursor "failed while it saved its cursor"
         ReaderSought "started at a txn"
+        Overtaken "was told that retention had passed it"
         Decoded "decoded the server's files"
     }
     "Refusal" {
@@ -138,10 +144,15 @@ paths! {
         RefusedStranger "a stranger"
         RefusedUnlogged "unlogged updates"
         RefusedMisconfigured "wrong settings"
-        RefusedUnreadable "an incident, an unknown event or an unknown savepoint"
+        RefusedUnreadable "an incident, or events that are unknown or make no sense"
         RefusedPurge "a purge"
         RefusedGap "rows that the binlog lacks"
         RefusedUnknownTable "rows of an unknown table"
+        RefusedLabel "a label that the server cannot print"
+        RefusedOption "a wrong --from, --until, --source or --dir"
+        RefusedPattern "an --exclude-column that matches no column"
+        RefusedSnapshot "a snapshot that lacks a key, locks or a grant"
+        RefusedForgery "a file of another log, place or format"
         RefusedOtherRefetch "other transactions after a repair"
         RefusedLateLog "a log that starts too late for a sink"
         RefusedOtherChunks "a restored log whose snapshot went otherwise"

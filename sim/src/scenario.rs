@@ -71,10 +71,13 @@ impl Scenario {
             twice: false,
             sinks: Vec::new(),
             acts: Vec::new(),
+            mistake: None,
+            decoy: None,
             ..Plan::of_seed(seed)
         };
         // The model holds a fragmented event whole.
         (plan.dialect.fragment_size, plan.dialect.galera) = (None, false);
+        (plan.dialect.is_lone_node, plan.dialect.has_wide_labels) = (false, false);
         let resets = |span| NetworkFaults {
             reset: 1,
             span,

@@ -10,7 +10,7 @@ type Count = fn(&mut Plan) -> &mut u64;
 type Switch = fn(&mut Plan) -> &mut bool;
 
 /// The odds that a plan can do without. Zero is never.
-const ODDS: [Count; 29] = [
+const ODDS: [Count; 31] = [
     |plan| &mut plan.faults.impostors,
     |plan| &mut plan.faults.careless_purge,
     |plan| &mut plan.faults.aim.states,
@@ -27,6 +27,8 @@ const ODDS: [Count; 29] = [
     |plan| &mut plan.faults.network.half_open,
     |plan| &mut plan.faults.network.flip,
     |plan| &mut plan.faults.network.usurper,
+    |plan| &mut plan.faults.network.kill,
+    |plan| &mut plan.mix.json_edits,
     |plan| &mut plan.faults.power_loss,
     |plan| &mut plan.faults.reader_crash,
     |plan| &mut plan.mix.ddl,
@@ -99,6 +101,8 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
     for switch in SWITCHES {
         simplify(&|plan| std::mem::take(switch(plan)));
     }
+    simplify(&|plan| plan.mistake.take().is_some());
+    simplify(&|plan| plan.decoy.take().is_some());
     simplify(&|plan| plan.retention.take().is_some());
     simplify(&|plan| plan.mix.bulk.take().is_some());
     simplify(&|plan| {

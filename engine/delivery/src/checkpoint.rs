@@ -9,8 +9,8 @@ use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u32 = 1;
-/// Stands for a snapshot's transaction, which no other log has.
-pub(super) const COPY: &str = "copy";
+/// Starts the name of a snapshot's transaction, which no other log has.
+const COPY: &str = "copy";
 
 /// The target holds every transaction below `txn`, and of that one the changes below `index`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,10 +108,15 @@ pub(super) fn hex(id: [u8; 16]) -> String {
 
 pub(super) fn identity(transaction: &Transaction) -> String {
     match &transaction.gtid {
+        _ if transaction.copy_digest != 0 => format!("{COPY}:{:08x}", transaction.copy_digest),
         _ if transaction.is_copy => COPY.to_owned(),
         Some(gtid) => gtid.to_string(),
         None => format!("{}:{}", transaction.file, transaction.begin_position),
     }
+}
+
+pub(super) fn names_copy(identity: &str) -> bool {
+    identity.split(':').next() == Some(COPY)
 }
 
 impl SourcePoint {

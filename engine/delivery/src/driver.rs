@@ -122,10 +122,14 @@ impl SinkDriver {
         sink: &mut dyn Sink,
     ) -> Result<DriverStep, Error> {
         self.work(now, log, sink).or_else(|error| {
+            let was_connected = self.connection.is_some();
             // The first failure is the one that explains.
             let _ = self.close(log);
             if error.severity != Severity::Transient {
-                return Err(error);
+                return Err(match &self.writer {
+                    Some(writer) if was_connected => writer.true_cause(error, sink),
+                    _ => error,
+                });
             }
             let backoff = BACKOFF.after(self.failures);
             self.failures = self.failures.saturating_add(1);

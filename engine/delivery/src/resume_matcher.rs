@@ -7,7 +7,7 @@ use binspool_log::read::{Entry, ReplayState};
 use binspool_log::storage::Mark;
 use binspool_types::error::Error;
 
-use crate::checkpoint::{COPY, Checkpoint, START_OVER, SourcePoint, identity};
+use crate::checkpoint::{Checkpoint, START_OVER, SourcePoint, identity, names_copy};
 
 pub(super) struct ResumeMatcher {
     stored: Checkpoint,
@@ -60,7 +60,11 @@ impl ResumeMatcher {
         let (transaction, replay) = (entry.changes.transaction, entry.state);
         self.compare_numbers()?;
         if !self.goes_by_source && transaction.txn == self.stored.txn {
-            return Ok(Some(self.stored.index));
+            // A restored log may have given this number to another transaction.
+            if (self.stored.open.iter()).all(|open| *open == identity(transaction)) {
+                return Ok(Some(self.stored.index));
+            }
+            self.distrust_numbers()?;
         }
         if self.goes_by_source {
             let (held, here) = self.points(replay)?;
@@ -90,7 +94,7 @@ impl ResumeMatcher {
             None => Ok(Some(0)),
             Some(_) if self.is_current() => Ok(Some(0)),
             // A snapshot copies these rows again.
-            Some(open) if open == COPY => Ok(Some(0)),
+            Some(open) if names_copy(open) => Ok(Some(0)),
             Some(open) if *open != identity(transaction) => Err(self.mismatch()),
             Some(_) if self.has_same_filters => Ok(Some(self.stored.index)),
             Some(open) => Err(Error::needs_person(
@@ -101,11 +105,15 @@ impl ResumeMatcher {
     }
 
     /// Whether a reader that has caught up is past all that the target holds.
-    pub fn is_passed(&mut self, replay: &ReplayState) -> Result<bool, Error> {
+    pub fn is_passed(&mut self, replay: &ReplayState, is_finishing: bool) -> Result<bool, Error> {
         let is_behind = replay
             .numbering()
             .is_some_and(|(last_txn, _)| last_txn.saturating_add(1) < self.stored.txn);
-        if self.stored.open.is_some() || is_behind && !self.goes_by_source {
+        let is_behind = is_behind && !self.goes_by_source;
+        if is_behind && self.has_passed_source(replay, is_finishing) {
+            return Err(self.mismatch());
+        }
+        if self.stored.open.is_some() || is_behind {
             return Ok(false);
         }
         self.compare_numbers()?;
@@ -115,15 +123,30 @@ impl ResumeMatcher {
         self.points(replay).map(|(held, here)| here.covers(held))
     }
 
+    /// Whether the log has all that it will ever have up to the checkpoint's place in the source.
+    fn has_passed_source(&self, replay: &ReplayState, is_finishing: bool) -> bool {
+        // At that very place, a snapshot may still add transactions.
+        let is_copying = replay.state().is_some_and(|it| it.copies.current.is_some());
+        self.points(replay).is_ok_and(|(held, here)| {
+            here.covers(held) && (!held.covers(&here) || is_finishing && !is_copying)
+        })
+    }
+
     fn compare_numbers(&mut self) -> Result<(), Error> {
         // A repair keeps a checkpoint, so what lies before the first one has not been renumbered.
         let digests = self.stored.digest.zip(self.digest);
         if !self.goes_by_source && digests.is_some_and(|(held, own)| held != own) {
-            if self.is_same_epoch {
-                return Err(self.mismatch());
-            }
-            self.goes_by_source = true;
+            self.distrust_numbers()?;
         }
+        Ok(())
+    }
+
+    /// Only a repair has a right to renumber.
+    fn distrust_numbers(&mut self) -> Result<(), Error> {
+        if self.is_same_epoch {
+            return Err(self.mismatch());
+        }
+        self.goes_by_source = true;
         Ok(())
     }
 

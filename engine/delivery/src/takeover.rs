@@ -116,6 +116,18 @@ impl TargetWriter {
         behind.map(|cursor| cursor.save(log, txn)).is_some()
     }
 
+    /// A replaced writer can fail on what its successor has changed, and would then give the wrong remedy.
+    pub fn true_cause(&self, error: Error, sink: &mut dyn Sink) -> Error {
+        match sink.read_checkpoint() {
+            Ok(Some(stored)) if self.is_replaced_in(&stored) => replaced(),
+            _ => error,
+        }
+    }
+
+    fn is_replaced_in(&self, stored: &Checkpoint) -> bool {
+        self.has_claimed && stored.writer != hex(self.identity.process)
+    }
+
     /// The checkpoint to go on from, if this writer and this log may.
     fn accept(
         &self,
@@ -126,12 +138,7 @@ impl TargetWriter {
         options: &ReadOptions,
     ) -> Result<Checkpoint, Error> {
         match stored {
-            Some(stored) if self.has_claimed && stored.writer != template.writer => {
-                Err(Error::needs_person(
-                    "another binspool has taken the target over, or it was restored from a backup",
-                    "Let one binspool write to it under each --name, and start that one again",
-                ))
-            }
+            Some(stored) if self.is_replaced_in(&stored) => Err(replaced()),
             // Zero stands for the log's start at the time of the first claim, which retention may have passed since.
             Some(stored)
                 if stored.log == template.log
@@ -164,6 +171,13 @@ impl TargetWriter {
             }
         }
     }
+}
+
+fn replaced() -> Error {
+    Error::needs_person(
+        "another binspool has taken the target over, or it was restored from a backup",
+        "Let one binspool write to it under each --name, and start that one again",
+    )
 }
 
 /// Takes back what an earlier process wrote ahead of the commits, whatever this one's delivery.

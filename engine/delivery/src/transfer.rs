@@ -197,7 +197,7 @@ impl Transfer {
     ) -> Result<Duration, Error> {
         let replay = reader.replay_state();
         if let Some(matcher) = &mut self.matcher {
-            if !matcher.is_passed(replay)? {
+            if !matcher.is_passed(replay, is_finishing)? {
                 return Ok(IDLE_TIME);
             }
             if !matcher.is_current() {

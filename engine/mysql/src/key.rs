@@ -10,7 +10,7 @@ use crate::literal::key as literal;
 
 /// An index holds 3,072 bytes at most, so only a key on a prefix or a hash can have a longer cell.
 const MAX_CELL: usize = 8 << 10;
-/// A key cell of this kind has no SQL literal.
+/// No literal of a key's cell holds this character.
 const SEPARATOR: char = ',';
 
 /// The SQL literal of each of a key's cells.
@@ -19,7 +19,7 @@ pub struct Key(String);
 
 /// A fixed-size id of a key of any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KeyId([u8; 16]);
+pub struct KeyId(pub [u8; 16]);
 
 impl Key {
     pub fn literals(&self) -> impl Iterator<Item = &str> {

@@ -31,6 +31,8 @@ pub enum RareStep {
     Review,
     Progress,
     SavepointSearch,
+    /// Capture forgets what it has worked out of each table.
+    CacheDrop,
     SinkCommit,
 }
 

@@ -82,6 +82,14 @@ impl Directory {
         });
     }
 
+    /// Whether a power loss could take such a name away, or bring one back.
+    pub fn may_forget(&self, is_named: impl Fn(&str) -> bool) -> bool {
+        self.unsynced.iter().any(|NameChange { gone, linked }| {
+            let mut names = gone.iter().chain(linked.as_ref().map(|(name, _)| name));
+            names.any(|name| is_named(name))
+        })
+    }
+
     pub fn lose_power(&mut self, rng: &mut Rng) {
         for change in self.unsynced.drain(..) {
             if rng.one_in(2) {

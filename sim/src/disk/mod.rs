@@ -125,7 +125,7 @@ impl FaultyDisk {
         }
         match (self.side, state) {
             (Side::Log, _) => aim::enter(state),
-            (_, State::Renamed) => aim::enter(State::TargetRenamed),
+            (Side::Target, State::Renamed) => aim::enter(State::TargetRenamed),
             _ => {}
         }
         Ok(())
@@ -179,6 +179,10 @@ impl Disk for FaultyDisk {
             !is_stale_segment,
             "{name} was left behind by a rewind or a recovery"
         );
+        assert!(
+            !name.contains(".cursor") || !self.directory.may_forget(|it| it == MARK_FILE),
+            "a power loss could leave {name} without a mark"
+        );
         self.demand_room(name)?;
         tell!("disk: creates {name}");
         self.directory.create(name)
@@ -193,7 +197,7 @@ impl Disk for FaultyDisk {
             self.has_leaked = true;
         }
         let is_aimed_at = self.is_aimed_at();
-        if name == MARK_FILE {
+        if name == MARK_FILE && self.side == Side::Log {
             aim::enter(State::MarkWritten);
         }
         if self.fuse == Some(0) && !self.blown {

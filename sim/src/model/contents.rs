@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::rows::{Op, Rows};
+use super::rows::{Edits, Op, Rows};
 use super::table::Table;
 use super::value::Value;
 
@@ -74,6 +74,7 @@ impl Contents {
             longest_cell: 0,
             giant: None,
             script: vec![[Item::default(), item.clone()]],
+            edits: Edits::None,
         }
     }
 }

@@ -21,7 +21,7 @@ pub const USURPED: Refusal =
 const TORN: Refusal =
     "binlog truncated in the middle of event; consider out of disk space on master";
 
-/// What the link is to do to the dump, in terms that only the dump can count.
+/// What the link is to do to a session, in terms that only the server can count.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sabotage {
     /// A dump by position stops after this many events of transactions.
@@ -30,6 +30,8 @@ pub struct Sabotage {
     pub is_usurped: bool,
     /// Flips a bit in the event of this rank among those that have a checksum, at a place drawn from the second number.
     pub flip: Option<(u64, u64)>,
+    /// Kills the query that follows this many.
+    pub kill: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use super::filler::SECRET;
 use super::gtid::Origin;
 use super::history::{Entry, Group, Shape};
 use super::kind::TEXT_COLLATION;
-use super::rows::{Op, Rows};
+use super::rows::{Edits, Op, Rows};
 use super::table::CAPTURED_DB;
 use super::tape::{Player, Recipe, Tape, put_int, put_packed, put_packed_bytes};
 use super::{Dialect, Flavor, compress};
@@ -31,6 +31,7 @@ pub mod code {
     pub const ANONYMOUS_GTID: u8 = 34;
     pub const PREVIOUS_GTIDS: u8 = 35;
     pub const XA_PREPARE: u8 = 38;
+    pub const PARTIAL_UPDATE: u8 = 39;
     pub const PAYLOAD: u8 = 40;
     pub const TAGGED_GTID: u8 = 42;
     pub const ANNOTATE_ROWS: u8 = 160;
@@ -314,6 +315,7 @@ pub fn rows_body(
     };
     let code = match rows.op {
         Op::Insert | Op::Read => insert,
+        Op::Update if rows.edits != Edits::None => code::PARTIAL_UPDATE,
         Op::Update => insert + 1,
         Op::Delete => insert + 2,
     };

@@ -110,6 +110,14 @@ impl Executed {
             .filter(|gtid| self.0.iter().all(|lanes| lanes[gtid.lane] <= gtid.number))
     }
 
+    /// As `gtid:` takes it.
+    pub fn text(&self, flavor: Flavor) -> String {
+        match flavor {
+            Flavor::MySql => self.mysql_text(),
+            Flavor::MariaDb => mariadb_text(self.position()),
+        }
+    }
+
     pub fn mysql_text(&self) -> String {
         let mut text = String::new();
         let mut origin = None;

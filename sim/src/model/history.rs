@@ -1,5 +1,6 @@
 //! What happens at the source, apart from any server's files.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::Dialect;
@@ -42,13 +43,23 @@ impl History {
         &self.groups[change.group].entries[change.entry]
     }
 
-    /// The table that snapshots copy, before this group.
-    pub fn stock(&self, group: usize) -> Option<&Contents> {
-        self.states
-            .get(group)?
-            .iter()
-            .find(|it| it.table.is_stock())
-            .map(|it| &**it)
+    /// The tables that snapshots copy, before this group.
+    pub fn stock(&self, group: usize) -> impl Iterator<Item = &Contents> {
+        let tables = self.states.get(group).into_iter().flatten();
+        tables.map(|it| &**it).filter(|it| it.table.is_stock())
+    }
+
+    pub fn has_stock(&self) -> bool {
+        self.stock(0).next().is_some()
+    }
+
+    /// The rows that these groups log for captured tables, whether or not they take effect.
+    pub fn logged_rows(&self, groups: Range<usize>) -> impl Iterator<Item = (usize, &Rows)> {
+        let entries = groups.flat_map(|at| self.groups[at].entries.iter().map(move |it| (at, it)));
+        entries.filter_map(|(at, entry)| match entry {
+            Entry::Rows { rows, .. } if rows.table.db == CAPTURED_DB => Some((at, &**rows)),
+            _ => None,
+        })
     }
 
     /// Decides what each group gives a reader of such a log.
@@ -65,7 +76,7 @@ impl History {
             };
             let committed = group.committed.iter().copied();
             let changes = committed.clone().filter(is_held).collect();
-            let lacks_rows = group.is_statement
+            let lacks_rows = group.lacks_rows
                 || committed
                     .clone()
                     .any(|it| is_captured(it, index) && !is_held(&it));
@@ -135,8 +146,8 @@ pub struct Group {
     pub committed: Vec<Change>,
     /// The group whose XA transaction it commits.
     pub prepared_in: Option<usize>,
-    /// It changes captured rows, and is logged as a statement.
-    pub is_statement: bool,
+    /// It changes captured rows in a way that the binlog does not hold.
+    pub lacks_rows: bool,
     /// What a reader must get once this group is logged.
     pub changes: Vec<Change>,
     pub gap: Gap,
@@ -186,7 +197,7 @@ impl Entry {
 }
 
 /// An entry that gives lines. Its group is an earlier one if XA prepared it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Change {
     pub group: usize,
     pub entry: usize,

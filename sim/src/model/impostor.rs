@@ -1,6 +1,8 @@
 //! Servers that a log must not go on from. Each has transactions that are no part of the history, so
 //! a reader that gets one shows that binspool has gone on.
 
+use std::rc::Rc;
+
 use super::Flavor;
 use super::event::code;
 use super::gtid::{Gtid, Origin};
@@ -66,13 +68,7 @@ impl Impostor {
         let (dialect, logged) = (history.dialect, real.places.len());
         let mut server = real.clone();
         server.clock += DELAY;
-        let replica = |groups: usize| {
-            let mut replica = Server::new(Origin::Third, history, real.current().checksum);
-            history.groups[..groups]
-                .iter()
-                .for_each(|group| replica.commit(group));
-            replica
-        };
+        let replica = |groups| Server::third(history, groups, real.current().checksum);
         let beyond = (logged + rng.index(3)).min(history.groups.len());
         match self {
             Self::Reset | Self::Restored => {
@@ -207,6 +203,8 @@ impl Impostor {
                     ("version", old),
                     ("binlog_storage_engine", "innodb"),
                     ("grants", "SELECT"),
+                    ("password", "expired"),
+                    ("session_variables", "unknown"),
                     ("binlog_ignore_db", CAPTURED_DB),
                     ("binlog_do_db", "other"),
                 ];
@@ -214,12 +212,22 @@ impl Impostor {
                 write(&mut server, history, real, fork);
             }
             Self::Unreadable => {
-                match rng.below(3) {
+                let mut group = own_write(&server, history, real, fork);
+                match rng.below(6) {
                     0 => server.note(code::INCIDENT, 0, vec![1, 0, 0]),
                     // A dump by GTID would pass over it.
                     1 if !dialect.gtids => server.note(99, 0, vec![0; 8]),
+                    // The next transaction starts before this one has ended.
+                    2 => drop(server.log(&group, group.entries.len())),
+                    3 => {
+                        group.entries.retain(|it| !matches!(it, Entry::Map(_)));
+                        server.commit(&group);
+                    }
+                    4 => {
+                        drop_last_column(&mut group);
+                        server.commit(&group);
+                    }
                     _ => {
-                        let mut group = own_write(&server, history, real, fork);
                         let entries = ["SAVEPOINT `b`", "ROLLBACK TO `a`"]
                             .map(|sql| Entry::Query(sql.into()));
                         group
@@ -235,6 +243,17 @@ impl Impostor {
             }
         }
         Some(server)
+    }
+}
+
+/// From its rows, and not from their table map.
+fn drop_last_column(group: &mut Group) {
+    for entry in &mut group.entries {
+        if let Entry::Rows { rows, .. } = entry {
+            let rows = Rc::make_mut(rows);
+            Rc::make_mut(&mut rows.table).columns.pop();
+            rows.images[1] &= rows.table.all_columns();
+        }
     }
 }
 

@@ -7,8 +7,11 @@ use crate::rng::Rng;
 pub const TEXT_COLLATION: u8 = 45;
 const LATIN1_COLLATION: u8 = 8;
 const BINARY_COLLATION: u8 = 63;
-/// Of every `ENUM` and `SET`.
-pub const LABELS: [&str; 3] = ["red", "green", "blue"];
+/// An `ENUM` or a `SET` has the usual ones, or all.
+pub const LABELS: [&str; 4] = ["red", "green", "blue", WIDE_LABEL];
+pub const USUAL_LABELS: u8 = 3;
+/// It lies outside the charset that servers print definitions in.
+pub const WIDE_LABEL: &str = "\u{1f34e}";
 pub const DIMENSIONS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +39,9 @@ pub enum Kind {
     /// With a length of this many bytes.
     Text(u8),
     Blob(u8),
-    Enum,
-    Set,
+    /// With this many labels.
+    Enum(u8),
+    Set(u8),
     Json,
     Geometry,
     Vector,
@@ -55,6 +59,9 @@ impl Kind {
             rng.range(1..=4) as u8,
         );
         let is_mysql = dialect.flavor == Flavor::MySql;
+        if dialect.has_wide_labels && rng.one_in(3) {
+            return rng.pick(&[Self::Enum(USUAL_LABELS + 1), Self::Set(USUAL_LABELS + 1)]);
+        }
         match rng.below(30) {
             0..3 => Self::Int(bytes),
             3 => Self::Unsigned(bytes),
@@ -77,8 +84,8 @@ impl Kind {
             16 => Self::Varbinary(rng.pick(&[40, 300])),
             17 | 18 => Self::Text(length),
             19 => Self::Blob(length),
-            20 => Self::Enum,
-            21 => Self::Set,
+            20 => Self::Enum(USUAL_LABELS),
+            21 => Self::Set(USUAL_LABELS),
             22 => Self::Geometry,
             23 | 24 if is_mysql => Self::Json,
             25 if is_mysql && dialect.has_vectors => Self::Vector,
@@ -132,8 +139,8 @@ impl Kind {
             Self::Varbinary(length) => format!("varbinary({length})"),
             Self::Text(bytes) => [size(bytes), "text"].concat(),
             Self::Blob(bytes) => [size(bytes), "blob"].concat(),
-            Self::Enum => format!("enum('{}')", LABELS.join("','")),
-            Self::Set => format!("set('{}')", LABELS.join("','")),
+            Self::Enum(count) => format!("enum('{}')", LABELS[..count.into()].join("','")),
+            Self::Set(count) => format!("set('{}')", LABELS[..count.into()].join("','")),
             Self::Json => "json".into(),
             Self::Geometry => "geometry".into(),
             Self::Vector => format!("vector({DIMENSIONS})"),
@@ -180,8 +187,8 @@ impl Kind {
             }
             Self::Varchar(_) | Self::Varbinary(_) | Self::Latin1 => (15, &[low, high]),
             Self::Text(bytes) | Self::Blob(bytes) => (252, &[bytes]),
-            Self::Enum => (254, &[247, 1]),
-            Self::Set => (254, &[248, 1]),
+            Self::Enum(_) => (254, &[247, 1]),
+            Self::Set(_) => (254, &[248, 1]),
             Self::Json | Self::Geometry | Self::Vector => (self.sent_as(), &[4]),
         };
         out.extend_from_slice(metadata);
@@ -197,7 +204,7 @@ impl Kind {
             Self::Float => 4,
             Self::Double => 5,
             Self::Timestamp(_) => 7,
-            Self::Enum | Self::Set => 8,
+            Self::Enum(_) | Self::Set(_) => 8,
             Self::Date => 10,
             Self::Time(_) => 11,
             Self::DateTime(_) => 12,

@@ -1,6 +1,8 @@
 //! The packets that a server sends.
 
 use super::tape::{put_int, put_packed_bytes};
+use crate::reach::Path;
+use crate::story::reached;
 
 pub const LARGEST_PACKET: u64 = 0xff_ffff;
 
@@ -59,6 +61,12 @@ impl Outbox {
 
     pub fn error(&mut self, number: u16, text: &str) {
         self.message(&[&[0xff], &number.to_le_bytes(), b"#HY000", text.as_bytes()]);
+    }
+
+    /// As after `KILL QUERY`.
+    pub fn killed(&mut self) {
+        reached!(Path::QueryKilled, "server: kills the query");
+        self.error(1317, "Query execution was interrupted");
     }
 
     pub fn column(&mut self, name: &str, kind: u8) {

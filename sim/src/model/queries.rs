@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::Flavor;
 use super::contents::Database;
 use super::gtid::{Claimed, mariadb_text};
+use super::kind::WIDE_LABEL;
 use super::packet::Outbox;
 use super::server::Server;
-use super::table::{CAPTURED_DB, FILTERED_DB, OPTIONAL_DB};
+use super::table::{CAPTURED_DB, FILTERED_DB, KEYLESS, OPTIONAL_DB};
 
 /// What a connection has `SET`.
 #[derive(Debug)]
@@ -67,16 +68,28 @@ pub fn answer(
     out: &mut Outbox,
 ) -> Option<()> {
     let mariadb = server.dialect.flavor == Flavor::MariaDb;
-    if let Some(assignments) = sql.strip_prefix("SET ") {
+    let has_left = server.setting("membership").is_some();
+    let has_keyless = server.setting("keyless_table").is_some();
+    if server.setting("password").is_some() {
+        out.error(1820, "You must reset your password");
+    } else if sql.starts_with("SET ") && server.setting("session_variables").is_some() {
+        out.error(1193, "Unknown system variable");
+    } else if let Some(assignments) = sql.strip_prefix("SET ") {
         variables.set(assignments)?;
         out.ok();
     } else if sql == "COMMIT AND NO CHAIN NO RELEASE" {
         out.ok();
-    } else if sql == "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'" && server.dialect.galera {
+    } else if sql == "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'" && mariadb {
+        let status = if has_left { "non-Primary" } else { "Primary" };
         out.result(
             ["name", "value"],
-            [[Some("wsrep_cluster_status"), Some("Primary")]],
+            [[Some("wsrep_cluster_status"), Some(status)]],
         );
+    } else if sql.ends_with("replication_group_members") && server.dialect.is_in_group {
+        let flag = if has_left { "1" } else { "0" };
+        out.result(["name", "value"], [[Some("left"), Some(flag)]]);
+    } else if sql.starts_with("BEGIN NOT ATOMIC") || sql.ends_with(") labels") {
+        out.error(1142, "The labels are not shown");
     } else if sql.starts_with("SHOW GLOBAL VARIABLES") {
         global_variables(server, sql, out);
     } else if sql == "SELECT CONNECTION_ID(), @@global.gtid_executed" && !mariadb {
@@ -107,13 +120,7 @@ pub fn answer(
                 Some(&*mariadb_text(server.unlogged.into_iter())),
             ]],
         );
-    } else if sql
-        == if mariadb {
-            "SHOW MASTER STATUS"
-        } else {
-            "SHOW BINARY LOG STATUS"
-        }
-    {
+    } else if sql == server.dialect.binlog_status_query() {
         let (file, end) = (server.current(), server.current().end.to_string());
         out.result(
             ["File", "Position", "Do", "Ignore"],
@@ -132,7 +139,9 @@ pub fn answer(
                 server.setting("replicas_running").or(Some("0")),
             ]],
         );
-    } else if sql == "SHOW REPLICA STATUS" && !mariadb {
+    } else if !mariadb
+        && sql == ["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"][usize::from(server.dialect.is_old)]
+    {
         out.result(
             ["field"; 12],
             server
@@ -146,12 +155,19 @@ pub fn answer(
         );
     } else if sql == "SHOW BINARY LOGS" {
         let files = &server.files[server.first_file..];
-        let sizes: Vec<_> = files.iter().map(|f| (f.end + f.torn).to_string()).collect();
+        let (header, encrypted) = match server.dialect.is_encrypted {
+            true => (512, "Yes"),
+            false => (0, "No"),
+        };
+        let sizes: Vec<_> = files
+            .iter()
+            .map(|f| (header + f.end + f.torn).to_string())
+            .collect();
         let rows = files
             .iter()
             .zip(&sizes)
-            .map(|(f, size)| [Some(&*f.name), Some(&**size)]);
-        out.result(["Log_name", "File_size"], rows);
+            .map(|(f, size)| [Some(&*f.name), Some(&**size), Some(encrypted)]);
+        out.result(["Log_name", "File_size", "Encrypted"], rows);
     } else if let Some(arguments) = sql
         .strip_prefix("SELECT BINLOG_GTID_POS(X'")
         .filter(|_| mariadb)
@@ -166,6 +182,7 @@ pub fn answer(
         let mut names: Vec<_> = database
             .iter()
             .map(|it| [it.table.db, &*it.table.name])
+            .chain(has_keyless.then_some([CAPTURED_DB, KEYLESS]))
             .collect();
         names.sort_unstable();
         if let Some((_, last)) = sql.split_once(") > (") {
@@ -199,6 +216,11 @@ pub fn answer(
         {
             Some(table) => {
                 let sql = ["CREATE TABLE `", name, "` ", &table.definition()].concat();
+                let sql = sql.replace(WIDE_LABEL, "?");
+                out.result(["Table", "Create Table"], [[Some(name), Some(&*sql)]]);
+            }
+            None if has_keyless && name == KEYLESS => {
+                let sql = format!("CREATE TABLE `{name}` (`id` int)");
                 out.result(["Table", "Create Table"], [[Some(name), Some(&*sql)]]);
             }
             None => out.error(1146, &format!("Table '{db}.{name}' doesn't exist")),
@@ -232,10 +254,13 @@ fn global_variables(server: &Server, sql: &str, out: &mut Outbox) {
             ("gtid_mode", mode),
             ("server_uuid", server.origin.uuid_text()),
         ]);
-    } else if server.dialect.galera {
+        let group = ("group_replication_group_name", "6f1c1a52-7d4e-4b7e");
+        all.extend(server.dialect.is_in_group.then_some(group));
+    } else if server.dialect.galera || server.dialect.is_lone_node {
+        let mode = if server.dialect.galera { "ON" } else { "OFF" };
         all.extend([
             ("wsrep_on", "ON"),
-            ("wsrep_gtid_mode", "ON"),
+            ("wsrep_gtid_mode", mode),
             ("wsrep_gtid_domain_id", "0"),
             ("gtid_domain_id", "7"),
         ]);

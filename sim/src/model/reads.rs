@@ -6,6 +6,7 @@ use super::contents::{Contents, Item};
 use super::history::{Shape, Xid};
 use super::packet::Outbox;
 use super::source::Source;
+use super::table::STOCK;
 use super::tape::Tape;
 use super::value::Value;
 use crate::reach::Path;
@@ -20,7 +21,7 @@ pub struct Lag {
     rng: Rng,
     visible: usize,
     announced: usize,
-    /// MariaDB has announced the last visible group, an XA commit, and the engine does not have it yet.
+    /// An older server has announced the last visible group, an XA commit, and the engine does not have it yet.
     is_xa_pending: bool,
 }
 
@@ -44,14 +45,14 @@ impl Lag {
         // DDL holds a lock that a SELECT waits for.
         let past_ddl = groups[..logged]
             .iter()
-            .rposition(|it| it.shape == Shape::Ddl)
+            .rposition(|it| matches!(it.shape, Shape::Ddl | Shape::CreateAsSelect))
             .map_or(0, |at| at + 1);
         let oldest = logged.saturating_sub(MOST_LAG);
         let visible =
             (self.visible + self.rng.pick(&[0, 0, 0, 1, 2])).clamp(oldest.max(past_ddl), logged);
         if visible != self.visible {
             let is_xa = matches!(groups[visible.max(1) - 1].shape, Shape::XaEnd(_));
-            self.is_xa_pending = is_xa && source.history.dialect.flavor == Flavor::MariaDb;
+            self.is_xa_pending = is_xa && source.history.dialect.has_old_statements();
         } else if self.rng.one_in(5) {
             self.is_xa_pending = false;
         }
@@ -128,7 +129,7 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
                 rows.map(|(name, value)| [Some(name), Some(&**value)]),
             );
         }
-        ("XA RECOVER", true) => {
+        ("XA RECOVER", _) if server.dialect.has_old_statements() => {
             let pending = lag
                 .pending_xa(source)
                 .map(|xid| char::from(xid.0).to_string());
@@ -138,7 +139,7 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
                 .map(|data| [Some("1"), Some("1"), Some("0"), Some(&**data)]);
             out.result(["formatID", "gtrid_length", "bqual_length", "data"], rows);
         }
-        ("SHOW BINARY LOG STATUS", false) | ("SHOW MASTER STATUS", true) => {
+        _ if sql == server.dialect.binlog_status_query() => {
             let end = server.current().end.to_string();
             out.result(
                 ["File", "Position"],
@@ -162,6 +163,13 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
         _ => return None,
     }
     Some(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    /// An error follows half of the rows.
+    Killed,
 }
 
 /// A prepared statement. The model knows only what a snapshot asks of a table with an `int` key.
@@ -209,8 +217,8 @@ impl Select {
             .then_some(select)
     }
 
-    /// Answers that it is prepared or, if `runs`, with its rows. False after an error.
-    pub fn answer(&self, runs: bool, source: &Source, out: &mut Outbox) -> bool {
+    /// Answers that it is prepared or, if it `runs`, with its rows. False after an error.
+    pub fn answer(&self, runs: Option<Ending>, source: &Source, out: &mut Outbox) -> bool {
         let lag = &mut *source.lag.borrow_mut();
         lag.pass_time(source);
         let logged = source.server().places.len();
@@ -219,38 +227,48 @@ impl Select {
         } else {
             lag.visible - usize::from(lag.is_xa_pending)
         };
-        let stock = source
-            .history
-            .stock(seen)
-            .expect("only that table is copied");
+        assert!(self.table.starts_with(STOCK), "only those are copied");
+        if source.server().setting("select").is_some() {
+            out.error(1142, "SELECT command denied");
+            return false;
+        }
+        let mut tables = source.history.stock(seen);
+        let Some(stock) = tables.find(|it| it.table.name == self.table) else {
+            out.error(1146, "Table doesn't exist");
+            return false;
+        };
         let position = |name: &String| stock.table.columns.iter().position(|it| it.name == *name);
-        let columns: Option<Vec<_>> = self.columns.iter().map(position).collect();
-        let Some(columns) = columns.filter(|_| stock.table.name == self.table) else {
-            out.error(1054, "Unknown table or column");
+        let Some(columns) = self
+            .columns
+            .iter()
+            .map(position)
+            .collect::<Option<Vec<_>>>()
+        else {
+            out.error(1054, "Unknown column");
             return false;
         };
         match runs {
-            true => out.message(&[&[columns.len() as u8]]),
-            false => out.message(&[&[0, 7, 0, 0, 0, columns.len() as u8, 0, 0, 0, 0, 0, 0]]),
+            Some(_) => out.message(&[&[columns.len() as u8]]),
+            None => out.message(&[&[0, 7, 0, 0, 0, columns.len() as u8, 0, 0, 0, 0, 0, 0]]),
         }
         for &index in &columns {
             let column = &stock.table.columns[index];
             out.column(&column.name, column.kind.sent_as());
         }
         out.eof();
-        if runs {
+        if let Some(ending) = runs {
             if seen < logged {
                 reached!(
                     Path::ReadBehindBinlog,
                     "server: reads as of {seen} of {logged} groups"
                 );
             }
-            self.send_rows(stock, &columns, out);
+            self.send_rows(stock, &columns, ending, out);
         }
         true
     }
 
-    fn send_rows(&self, stock: &Contents, columns: &[usize], out: &mut Outbox) {
+    fn send_rows(&self, stock: &Contents, columns: &[usize], ending: Ending, out: &mut Outbox) {
         count(match self {
             Self { locks: true, .. } => Path::LockingRead,
             Self { keys, .. } if !keys.is_empty() => Path::ReadAgain,
@@ -265,7 +283,11 @@ impl Select {
         if self.is_descending {
             items.reverse();
         }
-        for item in items.into_iter().take(self.limit) {
+        items.truncate(self.limit);
+        if ending == Ending::Killed {
+            items.truncate(items.len() / 2);
+        }
+        for item in items {
             // The bitmap of NULLs starts at the third bit of the second byte.
             let mut row = Tape::from(vec![0; 1 + (columns.len() + 2).div_ceil(8)]);
             for (bit, &at) in (2..).zip(columns) {
@@ -275,6 +297,9 @@ impl Select {
             }
             out.message(&[&row.bytes]);
         }
-        out.eof();
+        match ending {
+            Ending::Whole => out.eof(),
+            Ending::Killed => out.killed(),
+        }
     }
 }

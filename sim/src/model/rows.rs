@@ -31,6 +31,17 @@ pub struct Rows {
     pub giant: Option<Giant>,
     /// Each row before and after. In a bulky transaction, `seed` decides them instead.
     pub script: Vec<[Item; 2]>,
+    pub edits: Edits,
+}
+
+/// How an update logs JSON documents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edits {
+    None,
+    /// MySQL's partial update. It has edits where the before image has the document.
+    WithDocuments,
+    /// It has edits without their documents too, so their new values cannot be known.
+    Alone,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,15 +52,41 @@ pub struct Giant {
 }
 
 impl Rows {
-    fn cells(&self, row: u64, image: usize) -> impl Iterator<Item = (&Column, Value)> {
+    fn cells(&self, row: u64, image: usize) -> impl Iterator<Item = (usize, &Column, Value)> {
         let mut rng = Rng::at(self.seed, row * 2 + image as u64);
         let columns = self.table.columns.iter().enumerate();
         columns
             .filter(move |(index, _)| self.images[image] >> index & 1 == 1)
             .map(move |(index, column)| match self.script.get(row as usize) {
-                Some(pair) => (column, pair[image].values[index]),
-                None => (column, self.draw(index, &mut rng)),
+                Some(pair) => (index, column, pair[image].values[index]),
+                None => (index, column, self.draw(index, &mut rng)),
             })
+    }
+
+    /// Whether the after image holds edits in place of this column's value.
+    fn is_edited(&self, row: u64, index: usize) -> bool {
+        let has = |image: usize| self.images[image] >> index & 1 == 1;
+        let is_document = |item: &Item| !matches!(item.values[index], Value::Null);
+        self.edits != Edits::None
+            && self.table.columns[index].kind == Kind::Json
+            && has(1)
+            && (has(0) || self.edits == Edits::Alone)
+            && self.script[row as usize].iter().all(is_document)
+    }
+
+    fn is_unknown(&self, row: u64, index: usize) -> bool {
+        self.images[0] >> index & 1 == 0 && self.is_edited(row, index)
+    }
+
+    pub fn has_unknown_document(&self) -> bool {
+        (0..self.count).any(|row| (0..self.table.columns.len()).any(|at| self.is_unknown(row, at)))
+    }
+
+    pub fn has_wide_label(&self) -> bool {
+        let images = (0..self.count).flat_map(|row| [(row, 0), (row, 1)]);
+        images
+            .flat_map(|(row, image)| self.cells(row, image))
+            .any(|(_, column, cell)| cell.has_wide_label(column.kind))
     }
 
     /// A value for a column.
@@ -83,17 +120,37 @@ impl Rows {
 
     pub fn encode(&self, row: u64, out: &mut Tape) {
         for image in (0..2).filter(|&image| self.images[image] != 0) {
+            if image == 1 && self.edits != Edits::None {
+                self.put_edited_columns(row, &mut out.bytes);
+            }
             let present = self.images[image].count_ones() as usize;
             let nulls = out.bytes.len();
             // Servers leave the padding bits set.
             put_int(&mut out.bytes, u64::MAX << present, present.div_ceil(8));
-            for (index, (column, cell)) in self.cells(row, image).enumerate() {
+            for (nth, (index, column, cell)) in self.cells(row, image).enumerate() {
                 if matches!(cell, Value::Null) {
-                    out.bytes[nulls + index / 8] |= 1 << (index % 8);
+                    out.bytes[nulls + nth / 8] |= 1 << (nth % 8);
                 }
-                cell.put_binlog(column.kind, out);
+                match image == 1 && self.is_edited(row, index) {
+                    true => cell.put_edits(&mut out.bytes),
+                    false => cell.put_binlog(column.kind, out),
+                }
             }
         }
+    }
+
+    /// The option `PARTIAL_JSON`, and a bit for each of the table's JSON columns.
+    fn put_edited_columns(&self, row: u64, out: &mut Vec<u8>) {
+        let columns = &self.table.columns;
+        let documents = (0..columns.len()).filter(|&at| columns[at].kind == Kind::Json);
+        let (bits, count) = documents.fold((0, 0_usize), |(bits, count), at| {
+            (
+                bits | u64::from(self.is_edited(row, at)) << count,
+                count + 1,
+            )
+        });
+        out.push(1);
+        put_int(out, bits, count.div_ceil(8));
     }
 
     /// The line of one row in the `json` format, up to its `source`.
@@ -117,8 +174,8 @@ impl Rows {
         out.put(b"{");
         let shown = self
             .cells(row, image)
-            .filter(|(column, _)| !column.excluded);
-        for (index, (column, cell)) in shown.enumerate() {
+            .filter(|&(at, column, _)| !(column.excluded || self.is_unknown(row, at)));
+        for (index, (_, column, cell)) in shown.enumerate() {
             out.put(if index == 0 { b"\"" } else { b",\"" });
             out.put(column.name.as_bytes());
             out.put(b"\":");

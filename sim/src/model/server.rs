@@ -124,6 +124,15 @@ impl Server {
         server
     }
 
+    /// A replica that has the first `groups` of the history.
+    pub fn third(history: &History, groups: usize, checksum: bool) -> Self {
+        let mut replica = Self::new(Origin::Third, history, checksum);
+        history.groups[..groups]
+            .iter()
+            .for_each(|group| replica.commit(group));
+        replica
+    }
+
     pub fn current(&self) -> &File {
         &self.files[self.files.len() - 1]
     }
@@ -202,6 +211,13 @@ impl Server {
     pub fn restart(&mut self, clean: bool) {
         if clean {
             self.note(code::STOP, 0, Vec::new());
+        }
+        if self.dialect.is_lone_node {
+            self.host = if self.host == "first" {
+                "first-b"
+            } else {
+                "first"
+            };
         }
         self.open_file(self.current().checksum);
     }

@@ -7,7 +7,7 @@ use super::dump::{Dump, Progress, Refusal, Request, Sabotage, USURPED};
 use super::gtid::Claimed;
 use super::packet::Outbox;
 use super::queries::{self, Variables};
-use super::reads::{self, Select};
+use super::reads::{self, Ending, Select};
 use super::server::Server;
 use super::source::Source;
 use super::tape::put_int;
@@ -35,15 +35,17 @@ pub struct Session {
     select: Option<Select>,
     /// It has asked what only a snapshot asks.
     pub is_copying: bool,
+    /// The server, if that is not the one at the source's address.
+    decoy: Option<Server>,
     boot: u32,
     sabotage: Sabotage,
 }
 
 impl Session {
-    pub fn new(source: &Source, sabotage: Sabotage) -> Self {
+    pub fn new(source: &Source, decoy: Option<Server>, sabotage: Sabotage) -> Self {
         let mut out = Outbox::default();
         out.bytes.reserve(1000);
-        out.message(&[&greeting(source.answering())]);
+        out.message(&[&greeting(decoy.as_ref().unwrap_or(source.answering()))]);
         Self {
             out,
             phase: Phase::LoggingIn,
@@ -51,6 +53,7 @@ impl Session {
             variables: Variables::default(),
             select: None,
             is_copying: false,
+            decoy,
             boot: source.boots,
             sabotage,
         }
@@ -76,15 +79,16 @@ impl Session {
     /// If the client breaks the protocol, or asks for what the model cannot do.
     pub fn receive(&mut self, source: &Source, bytes: &[u8]) {
         self.notice_reboot(source);
-        let mut inbox = std::mem::take(&mut self.inbox);
+        let (mut inbox, decoy) = (std::mem::take(&mut self.inbox), self.decoy.take());
+        let server = decoy.as_ref().unwrap_or(source.answering());
         inbox.extend_from_slice(bytes);
         while let Some(&[a, b, c, sequence]) = inbox.first_chunk()
             && let Some(message) = inbox[4..].get(..u32::from_le_bytes([a, b, c, 0]) as usize)
         {
             self.out.sequence = sequence.wrapping_add(1);
             let understood = match self.phase {
-                Phase::LoggingIn if sequence == 1 => self.log_in(source.answering(), message),
-                Phase::Commands if sequence == 0 => self.command(source, message),
+                Phase::LoggingIn if sequence == 1 => self.log_in(server, message),
+                Phase::Commands if sequence == 0 => self.command(source, server, message),
                 Phase::Closed => Some(()),
                 _ => None,
             };
@@ -95,7 +99,7 @@ impl Session {
             );
             inbox.drain(..4 + message.len());
         }
-        self.inbox = inbox;
+        (self.inbox, self.decoy) = (inbox, decoy);
     }
 
     /// Goes on with the dump until `out` holds `wanted` bytes or there is nothing to send.
@@ -104,7 +108,8 @@ impl Session {
         while let Phase::Dumping(dump) = &mut self.phase
             && self.out.bytes.len() < wanted
         {
-            let progress = dump.advance(source.answering(), now, &mut self.out);
+            let server = self.decoy.as_ref().unwrap_or(source.answering());
+            let progress = dump.advance(server, now, &mut self.out);
             source
                 .flips
                 .update(|flips| flips + u64::from(std::mem::take(&mut dump.flipped)));
@@ -112,7 +117,7 @@ impl Session {
                 Ok(Progress::Sent) => {}
                 Ok(Progress::Idle) => break,
                 Ok(Progress::Spent) => self.phase = Phase::Closed,
-                Err(refusal) => self.refuse(source.answering(), refusal),
+                Err(refusal) => self.refuse(source.history.dialect.flavor, refusal),
             }
         }
     }
@@ -130,8 +135,8 @@ impl Session {
         }
     }
 
-    fn refuse(&mut self, server: &Server, refusal: Refusal) {
-        let number = if refusal == USURPED && server.dialect.flavor == Flavor::MariaDb {
+    fn refuse(&mut self, flavor: Flavor, refusal: Refusal) {
+        let number = if refusal == USURPED && flavor == Flavor::MariaDb {
             4052
         } else {
             1236
@@ -157,14 +162,19 @@ impl Session {
         Some(())
     }
 
-    fn command(&mut self, source: &Source, message: &[u8]) -> Option<()> {
-        let server = source.answering();
+    fn command(&mut self, source: &Source, server: &Server, message: &[u8]) -> Option<()> {
         let (command, mut rest) = message.split_first()?;
+        let is_killed = self.sabotage.kill == Some(0);
+        self.sabotage.kill = self.sabotage.kill.and_then(|left| left.checked_sub(1));
         let int = |rest: &mut &[u8], width: usize| {
             let bytes = rest.split_off(..width)?.iter().rev();
             Some(bytes.fold(0, |value, &byte| value << 8 | u64::from(byte)))
         };
         let (request, flags, replica_id) = match (command, server.dialect.flavor) {
+            (0x03 | 0x12 | 0x16 | 0x1e, _) if is_killed => {
+                self.out.killed();
+                return Some(());
+            }
             (0x03, _) => {
                 let sql = str::from_utf8(rest).ok()?;
                 // Only a snapshot's connection sets this.
@@ -182,13 +192,18 @@ impl Session {
             }
             (0x16, _) if self.select.is_none() => {
                 let select = Select::parse(str::from_utf8(rest).ok()?)?;
-                self.select = select
-                    .answer(false, source, &mut self.out)
-                    .then_some(select);
+                self.select = select.answer(None, source, &mut self.out).then_some(select);
                 return Some(());
             }
             (0x17, _) => {
-                self.select.as_ref()?.answer(true, source, &mut self.out);
+                let ending = if is_killed {
+                    Ending::Killed
+                } else {
+                    Ending::Whole
+                };
+                self.select
+                    .as_ref()?
+                    .answer(Some(ending), source, &mut self.out);
                 return Some(());
             }
             (0x19, _) => return self.select.take().map(drop),
@@ -232,7 +247,7 @@ impl Session {
             self.sabotage,
         ) {
             Ok(dump) => self.phase = Phase::Dumping(Box::new(dump)),
-            Err(refusal) => self.refuse(server, refusal),
+            Err(refusal) => self.refuse(server.dialect.flavor, refusal),
         }
         Some(())
     }

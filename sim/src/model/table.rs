@@ -1,6 +1,6 @@
 //! The model's tables, as SQL and as table maps.
 
-use super::kind::{DIMENSIONS, Kind, LABELS, TEXT_COLLATION};
+use super::kind::{DIMENSIONS, Kind, LABELS, TEXT_COLLATION, USUAL_LABELS};
 use super::tape::{put_int, put_packed_bytes};
 use super::{Dialect, Flavor};
 
@@ -10,8 +10,10 @@ pub const FILTERED_DB: &str = "attic";
 /// Captured or not, as the operator changes the filters.
 pub const OPTIONAL_DB: &str = "annex";
 pub const EXCLUDED_COLUMN: &str = "pin";
-/// The name of the table that snapshots copy starts with this, through any rename.
+/// The names of the tables that snapshots copy start with this, through any rename.
 pub const STOCK: &str = "stock";
+/// Some servers have this table. It has no key, and is never written to.
+pub const KEYLESS: &str = "stock_notes";
 
 #[derive(Clone, Debug)]
 pub struct Column {
@@ -144,22 +146,22 @@ impl Table {
         if !dialect.full_metadata {
             return;
         }
-        let (mut names, mut labels) = (Vec::new(), vec![LABELS.len() as u8]);
+        let (mut names, mut labels) = (Vec::new(), vec![USUAL_LABELS]);
         self.columns
             .iter()
             .for_each(|it| put_packed_bytes(&mut names, it.name.as_bytes()));
-        LABELS
+        LABELS[..USUAL_LABELS.into()]
             .iter()
             .for_each(|it| put_packed_bytes(&mut labels, it.as_bytes()));
         field(4, &names);
         field(
             11,
-            &[Kind::Enum, Kind::Set]
+            &[Kind::Enum(USUAL_LABELS), Kind::Set(USUAL_LABELS)]
                 .map(|kind| repeated(kind, &[TEXT_COLLATION]))
                 .concat(),
         );
-        field(5, &repeated(Kind::Set, &labels));
-        field(6, &repeated(Kind::Enum, &labels));
+        field(5, &repeated(Kind::Set(USUAL_LABELS), &labels));
+        field(6, &repeated(Kind::Enum(USUAL_LABELS), &labels));
         field(
             8,
             &(0..self.columns.len() as u8)

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::filler::{Filler, Texture, put_escaped};
-use super::kind::{DIMENSIONS, Kind, LABELS};
+use super::kind::{DIMENSIONS, Kind, LABELS, USUAL_LABELS};
 use super::tape::{Recipe, Tape, put_digits, put_int, put_packed, put_packed_bytes};
 use crate::rng::Rng;
 
@@ -65,8 +65,13 @@ impl Value {
             }
             Kind::Bit(width) => number(bits >> (64 - width)),
             Kind::Year => number(rng.range(1901..=2155)),
-            Kind::Enum => number(rng.range(1..=LABELS.len() as u64)),
-            Kind::Set => number(rng.below(1 << LABELS.len())),
+            Kind::Enum(count) | Kind::Set(count) => {
+                let count = if rng.one_in(4) { count } else { USUAL_LABELS };
+                number(match kind {
+                    Kind::Enum(_) => rng.range(1..=count.into()),
+                    _ => rng.below(1 << count),
+                })
+            }
             Kind::Date => Self::Moment(Moment::draw(kind, 0, rng)),
             Kind::Time(digits) | Kind::DateTime(digits) | Kind::Timestamp(digits) => {
                 Self::Moment(Moment::draw(kind, digits, rng))
@@ -113,6 +118,32 @@ impl Value {
         }
     }
 
+    pub fn has_wide_label(self, kind: Kind) -> bool {
+        match (self, kind) {
+            (Self::Number(number), Kind::Enum(_)) => number > USUAL_LABELS.into(),
+            (Self::Number(bits), Kind::Set(_)) => bits >> USUAL_LABELS != 0,
+            _ => false,
+        }
+    }
+
+    /// The edits that make this JSON document of any other.
+    pub fn put_edits(self, out: &mut Vec<u8>) {
+        const REPLACE: u8 = 0;
+        let Self::Seed(seed) = self else {
+            unreachable!("{self:?} is no document")
+        };
+        let (word, mut edits) = (word(seed), Vec::new());
+        let number = [&[5][..], &(seed as i16).to_le_bytes()].concat();
+        let text = [&[12, word.len() as u8], word.as_bytes()].concat();
+        for (path, value) in [(b"$.n", number), (b"$.s", text)] {
+            edits.push(REPLACE);
+            put_packed_bytes(&mut edits, path);
+            put_packed_bytes(&mut edits, &value);
+        }
+        put_int(out, edits.len() as u64, Kind::Json.length_width());
+        out.extend(edits);
+    }
+
     /// As a prepared statement's result has it.
     pub fn put_selected(self, kind: Kind, out: &mut Tape) {
         let bytes = &mut out.bytes;
@@ -121,7 +152,9 @@ impl Value {
                 put_int(bytes, number as u64, 4)
             }
             (Self::Number(number), Kind::Year) => put_int(bytes, number as u64, 2),
-            (Self::Number(number), Kind::Enum | Kind::Set) => put_int(bytes, number as u64, 8),
+            (Self::Number(number), Kind::Enum(_) | Kind::Set(_)) => {
+                put_int(bytes, number as u64, 8)
+            }
             (Self::Number(_), Kind::Decimal(..)) => {
                 put_packed_bytes(bytes, &self.stored(kind).unwrap_or_default())
             }
@@ -143,15 +176,17 @@ impl Value {
     pub fn put_json(self, kind: Kind, out: &mut Tape) {
         let is_bare = match self {
             Self::Null => true,
-            Self::Number(_) => !matches!(kind, Kind::Decimal(..) | Kind::Enum | Kind::Set),
+            Self::Number(_) => !matches!(kind, Kind::Decimal(..) | Kind::Enum(_) | Kind::Set(_)),
             _ => matches!(kind, Kind::Geometry | Kind::Vector),
         };
         let quote: &[u8] = if is_bare { b"" } else { b"\"" };
         out.put(quote);
         match (self, kind) {
             (Self::Null, _) => out.put(b"null"),
-            (Self::Number(number), Kind::Enum) => out.put(LABELS[number as usize - 1].as_bytes()),
-            (Self::Number(bits), Kind::Set) => {
+            (Self::Number(number), Kind::Enum(_)) => {
+                out.put(LABELS[number as usize - 1].as_bytes())
+            }
+            (Self::Number(bits), Kind::Set(_)) => {
                 let chosen = (0..LABELS.len()).filter(|at| bits >> at & 1 == 1);
                 out.put(
                     chosen

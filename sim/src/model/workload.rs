@@ -2,6 +2,7 @@
 
 mod ddl;
 mod dml;
+mod gaps;
 
 use std::rc::Rc;
 
@@ -47,7 +48,7 @@ pub struct Mix {
     pub rekeys: bool,
     /// Whether DDL drops and renames tables.
     pub moves_tables: bool,
-    /// A change is logged as a statement.
+    /// The binlog lacks the rows of a change.
     pub statement: u64,
     pub ddl: u64,
     pub xa: u64,
@@ -55,6 +56,7 @@ pub struct Mix {
     pub myisam: u64,
     pub compression: u64,
     pub minimal_image: u64,
+    pub json_edits: u64,
     pub rotation: u64,
     pub checksum_switch: u64,
     pub no_checksum: u64,
@@ -63,6 +65,8 @@ pub struct Mix {
     pub purge: u64,
     /// About how many rows there are for a snapshot to copy. With none, there is no snapshot.
     pub stock: u64,
+    /// Snapshots copy every captured table, and not one alone.
+    pub copies_all: bool,
     pub resnapshot: bool,
     /// Bytes a second. A low rate makes many small chunks.
     pub copy_rate: Option<u64>,
@@ -147,7 +151,7 @@ struct Draft {
     /// What it releases from an earlier group.
     released: Vec<Change>,
     prepared_in: Option<usize>,
-    is_statement: bool,
+    lacks_rows: bool,
     lane: Option<usize>,
     compressed: bool,
 }
@@ -208,15 +212,7 @@ impl Author<'_> {
             return self.ddl();
         }
         if self.rng.one_in(self.mix.statement) {
-            let sql = format!("UPDATE {} SET id = id", self.database[0].table.name);
-            let draft = Draft {
-                is_statement: true,
-                ..Draft::default()
-            };
-            return self.commit(
-                Shape::Transaction,
-                draft.ending_in(Entry::Query(sql)).ending_in(Entry::Xid),
-            );
+            return self.gap();
         }
         let mut draft = self.transaction();
         if self.rng.one_in(self.mix.xa) && self.prepared.len() < 3 {
@@ -499,7 +495,7 @@ impl Author<'_> {
             entries: draft.entries,
             committed,
             prepared_in: draft.prepared_in,
-            is_statement: draft.is_statement,
+            lacks_rows: draft.lacks_rows,
             changes: Vec::new(),
             gap: Gap::None,
         }

@@ -16,6 +16,8 @@ use crate::verdict::{Invariant, Verdict, Violation};
 pub struct Terms {
     /// The groups that it may start with.
     pub start: RangeInclusive<usize>,
+    /// Retention may have deleted a snapshot's rows before it started.
+    pub may_lack_copies: bool,
     /// A change of key is a delete and a create.
     pub is_keyed: bool,
     /// It may go back to the start of an earlier transaction.
@@ -93,7 +95,7 @@ pub fn check(lines: &[u8], history: &History, terms: &Terms, is_complete: bool) 
         None if reached < history.groups.len() => {
             Err(wrong(format!("the feed ends before group {reached}")))
         }
-        None if is_fixed && history.stock(0).is_some() => feed
+        None if !terms.may_lack_copies && history.has_stock() => feed
             .copied
             .check_whole(*terms.start.start()..reached, history),
         None => Ok(()),

@@ -29,11 +29,15 @@ enum Difference {
     /// This log, restored, and then fed otherwise.
     Digest,
     OpenTransaction,
+    /// This log, restored, and then given another transaction under the number of the open one.
+    SameNumber,
     Filters,
     /// It has had a transaction first that this log has later, or never.
     Order,
     /// It began earlier, and the target needs what lies between.
     Start,
+    /// It went by the positions of another server.
+    Server,
 }
 
 /// A target that takes a checkpoint after every change.
@@ -130,21 +134,29 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
                 .any(|&change| change >= (it.txn, it.index))
     };
     let checkpoints: Vec<_> = whole.checkpoints.iter().filter(is_usable).collect();
-    let is_confused =
-        |pair: &[&Checkpoint]| pair[0].txn != pair[1].txn && pair[0].digest == pair[1].digest;
+    let is_confused = |pair: &[&Checkpoint]| {
+        let between = pair[0].txn..pair[1].txn;
+        pair[0].digest == pair[1].digest && whole.changes.iter().any(|it| between.contains(&it.0))
+    };
     if checkpoints.windows(2).any(is_confused) {
         return Err(Invariant::Refusal.broken("two places in the log have one digest"));
     }
     for attempt in 0..checkpoints.len().min(3) {
         let own = rng.pick(&checkpoints);
+        check_stored_form(own, rng)?;
         let difference = match own.open.is_some() && rng.one_in(2) {
-            true => rng.pick(&[Difference::OpenTransaction, Difference::Filters]),
+            true => rng.pick(&[
+                Difference::OpenTransaction,
+                Difference::SameNumber,
+                Difference::Filters,
+            ]),
             false => rng.pick(&[
                 Difference::OnlyId,
                 Difference::Numbers,
                 Difference::Digest,
                 Difference::Order,
                 Difference::Start,
+                Difference::Server,
             ]),
         };
         let Some(foreign) = forge(own, difference, &checkpoints, flavor) else {
@@ -182,6 +194,20 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
     Ok(())
 }
 
+/// One of a later release, and one that is cut short, must be refused.
+fn check_stored_form(own: &Checkpoint, rng: &mut Rng) -> Verdict {
+    let later = Checkpoint {
+        version: own.version + 1,
+        ..own.clone()
+    };
+    let json = own.encode();
+    let torn = &json.as_bytes()[..rng.index(json.len())];
+    match [later.encode().as_bytes(), torn].map(Checkpoint::decode) {
+        [Err(_), Err(_)] => Ok(()),
+        taken => Err(Invariant::Refusal.broken(format!("unfit checkpoints give {taken:?}"))),
+    }
+}
+
 /// `None` if this checkpoint cannot differ so.
 fn forge(
     own: &Checkpoint,
@@ -209,6 +235,12 @@ fn forge(
                 .find_map(|it| it.open.clone());
             foreign.open = other.or(Some("another".into()));
         }
+        Difference::SameNumber => {
+            foreign = Checkpoint {
+                open: Some("copy".into()),
+                ..own.clone()
+            }
+        }
         Difference::Filters => foreign.filters += 1,
         Difference::Order => {
             let stranger = Gtid {
@@ -218,6 +250,10 @@ fn forge(
             };
             let gtids = foreign.source.as_mut()?.gtids.as_mut()?;
             *gtids = format!("{gtids},{}", stranger.text(flavor)).parse().ok()?;
+        }
+        Difference::Server => {
+            let source = foreign.source.as_mut()?;
+            (source.server, source.gtids) = ("another".into(), None);
         }
         Difference::Start => {
             let restart = foreign.restart.as_mut()?;

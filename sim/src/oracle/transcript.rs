@@ -138,7 +138,7 @@ impl Transcript {
     }
 
     fn take(&mut self, bytes: &[u8], source: &Source, seen: &mut Seen) -> Verdict {
-        if source.history.stock(0).is_none() {
+        if !source.history.has_stock() {
             return self.take_streamed(bytes, source, seen);
         }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {

@@ -2,12 +2,14 @@
 //! seed, so that those which are on get to meet each other.
 
 mod operations;
+mod setup;
 
 use std::time::Duration;
 
 use binspool_log::storage::{LogSizes, Retention};
 
 pub use self::operations::{Act, SinkPlan};
+pub use self::setup::{Decoy, Mistake};
 use crate::aim::AimPlan;
 use crate::disk::DiskFaults;
 use crate::link::NetworkFaults;
@@ -84,6 +86,10 @@ pub struct Plan {
     pub sinks: Vec<SinkPlan>,
     /// What the operator does between processes, in this order.
     pub acts: Vec<Act>,
+    /// What the operator gets wrong, until binspool says so.
+    pub mistake: Option<Mistake>,
+    /// One of two hosts leads to this.
+    pub decoy: Option<(usize, Decoy)>,
     /// Whether to run twice and compare.
     pub twice: bool,
 }
@@ -126,6 +132,8 @@ impl Plan {
             faults: faults(&mut rng, mix.groups as u64),
             sinks: Vec::new(),
             acts: Vec::new(),
+            mistake: None,
+            decoy: None,
             twice: rng.one_in(100),
             mix,
             rng: rng.fork(),
@@ -149,6 +157,11 @@ impl Plan {
         if plan.faults.bit_rot {
             // What is fetched again must have the positions that readers have seen.
             plan.mix.failover = false;
+            if plan.mix.bulk.is_none() && rng.one_in(2) {
+                // A log of many segments then meets the crash that brings the damage.
+                (plan.faults.power_loss, plan.faults.crashes) = (1, 4);
+                plan.sizes.iter_mut().for_each(|sizes| sizes.segment = 1500);
+            }
         } else if plan.mix.bulk.is_none() && rng.one_in(if plan.mix.stock > 0 { 3 } else { 6 }) {
             plan.retention = Some(retention(&mut rng));
             if plan.mix.stock > 0 && rng.one_in(2) {
@@ -167,6 +180,7 @@ impl Plan {
         plan.vary_server(&mut rng);
         if has_long_connections && plan.mix.bulk.is_none() {
             plan.add_operations(needs_sinks, &mut rng);
+            plan.vary_setup(&mut rng);
         }
         plan
     }
@@ -197,6 +211,9 @@ impl Plan {
         } else if is_mariadb && may_purge && mix.lanes && rng.one_in(2) {
             mix.deletes_domain = true;
         }
+        if dialect.is_old {
+            mix.lanes = false;
+        }
         dialect.omits_updates = !mix.failover && rng.one_in(8);
         if is_plain && !mix.deletes_domain {
             self.faults.impostors = odds(rng, &[2, 4]);
@@ -216,7 +233,7 @@ impl Plan {
         // A snapshot could not make up for the rows that the operator would skip.
         if mix.stock > 0 {
             mix.statement = 0;
-            mix.xa *= u64::from(self.start == Start::Earliest);
+            mix.xa *= u64::from(self.start == Start::Earliest || mix.copies_all);
         }
     }
 
@@ -245,6 +262,7 @@ impl Plan {
         (self.mix.stock, self.mix.resnapshot) = (rng.pick(&[4, 8, 16]), rng.one_in(3));
         self.mix.copy_rate = rng.pick(&[None, Some(200), Some(800), Some(4000)]);
         self.mix.groups += 8;
+        self.mix.copies_all = rng.one_in(3);
         self.mix.longest_cell = self.mix.longest_cell.min(100);
         self.mix.minimal_image = odds(rng, &[1, 3]);
         self.head_start = self.head_start.min(6);
@@ -259,12 +277,19 @@ impl Plan {
             ) = (DiskFaults::default(), 0, false);
             (self.mix.groups, self.mix.copy_rate, self.mix.rollback) =
                 (self.mix.groups + 8, Some(200), 0);
-            match self.dialect.flavor {
-                Flavor::MariaDb if rng.one_in(2) => {
-                    (self.start, self.mix.captured_whole, self.mix.xa) = (Start::Earliest, true, 2)
-                }
-                _ => self.mix.minimal_image = 1,
+            if self.dialect.has_old_statements() && rng.one_in(2) {
+                (self.start, self.mix.captured_whole, self.mix.xa) = (Start::Earliest, true, 2);
+            } else {
+                self.mix.minimal_image = 1;
             }
+        } else if rng.one_in(2) {
+            // A restart then often falls into a long transaction that moves rows.
+            (self.mix.minimal_image, self.mix.most_rows) = (1, 8);
+            (self.mix.copy_rate, self.faults.crashes) = (Some(200), 6);
+        }
+        if self.mix.copies_all && self.start != Start::Earliest && rng.one_in(2) {
+            // An XA transaction is then often prepared before the start.
+            (self.mix.xa, self.head_start) = (2, 6);
         }
     }
 
@@ -299,6 +324,7 @@ fn rare_odds(rng: &mut Rng, choices: &[u64]) -> u64 {
 
 fn dialect(rng: &mut Rng) -> Dialect {
     let flavor = rng.pick(&[Flavor::MySql, Flavor::MariaDb]);
+    let (is_mysql, has_vectors) = (flavor == Flavor::MySql, rng.one_in(4));
     Dialect {
         flavor,
         gtids: flavor == Flavor::MariaDb || !rng.one_in(3),
@@ -307,7 +333,12 @@ fn dialect(rng: &mut Rng) -> Dialect {
         fragment_size: None,
         galera: false,
         proxied: false,
-        has_vectors: flavor == Flavor::MySql && rng.one_in(4),
+        is_lone_node: false,
+        is_in_group: false,
+        has_vectors: is_mysql && has_vectors,
+        is_old: is_mysql && !has_vectors && rng.one_in(3),
+        is_encrypted: is_mysql && rng.one_in(5),
+        has_wide_labels: false,
         omits_updates: false,
     }
 }
@@ -329,13 +360,14 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         reorders: false,
         rekeys: true,
         moves_tables: true,
-        statement: rare_odds(rng, &[30]),
+        statement: rare_odds(rng, &[8, 30]),
         ddl: odds(rng, &[3, 8]),
         xa: odds(rng, &[2, 6]),
         rollback: rare_odds(rng, &[2, 6]),
         myisam: odds(rng, &[8]),
         compression: rare_odds(rng, &[2, 6]),
         minimal_image: odds(rng, &[3]),
+        json_edits: odds(rng, &[2]) * u64::from(dialect.flavor == Flavor::MySql),
         rotation: rng.pick(&[0, 3, 8, 8]),
         checksum_switch: odds(rng, &[2]),
         no_checksum: 6,
@@ -343,6 +375,7 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         tear: rare_odds(rng, &[5, 12]),
         purge: rare_odds(rng, &[3]),
         stock: 0,
+        copies_all: false,
         resnapshot: false,
         copy_rate: None,
     }
@@ -362,6 +395,7 @@ fn faults(rng: &mut Rng, groups: u64) -> Faults {
             stall: rare_odds(rng, &[2, 5]),
             half_open: rare_odds(rng, &[3, 6]),
             usurper: rare_odds(rng, &[4]),
+            kill: rare_odds(rng, &[2]),
             flip: rare_odds(rng, &[3]),
             span: 2000 + groups * rng.pick(&[100, 300, 600]),
             storm: None,
@@ -400,7 +434,7 @@ fn bulk(seed: u64, rng: &mut Rng) -> Option<Bulk> {
             size: LARGEST_PACKET - 1,
         },
         (5998, _) => Bulk::Event {
-            size: LARGEST_PACKET - 6 + rng.below(30),
+            size: LARGEST_PACKET + rng.below(24),
         },
         (_, 2..42) => Bulk::Cell {
             length: rng.range(100_000..=600_000),

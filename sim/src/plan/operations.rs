@@ -62,6 +62,9 @@ impl Plan {
             });
         }
         self.mix.optional_db = matches!(self.acts[..], [Act::Refilter, ..]);
+        if self.mix.optional_db && std::mem::take(&mut self.mix.copies_all) {
+            self.mix.xa *= u64::from(self.start == Start::Earliest);
+        }
         let loses_log = matches!(self.acts[..], [Act::LoseDirectory]);
         let replaces_log =
             loses_log || matches!(self.acts[..], [Act::BackUp, ..]) || self.faults.bit_rot;
@@ -119,7 +122,7 @@ impl Plan {
         }
         if kind.is_copy() {
             self.mix.statement = 0;
-            self.mix.xa *= u64::from(self.start == Start::Earliest);
+            self.mix.xa *= u64::from(self.start == Start::Earliest || self.mix.copies_all);
             self.mix.ddl = self.mix.ddl.max(odds(rng, &[2]));
             self.mix.ddl = self
                 .mix

@@ -1,20 +1,23 @@
 //! The options that binspool runs with.
 
 use binspool_capture::capture::{Config, Limits, StartPoint};
+use binspool_capture::snapshot::SnapshotConfig;
 use binspool_mysql::wire::Credentials;
 use binspool_types::filter::Filter;
 
-use super::snapshots;
-use crate::model::Flavor;
 use crate::model::contents::Database;
-use crate::model::gtid::mariadb_text;
 use crate::model::session::{PASSWORD, USER};
 use crate::model::source::Source;
-use crate::model::table::{CAPTURED_DB, EXCLUDED_COLUMN, FILTERED_DB, OPTIONAL_DB};
+use crate::model::table::{CAPTURED_DB, EXCLUDED_COLUMN, FILTERED_DB, OPTIONAL_DB, STOCK};
 use crate::plan::{Plan, Start};
 use crate::story::tell;
 
 pub fn filter(plan: &Plan, has_optional_db: bool) -> Filter {
+    filter_without(None, plan, has_optional_db)
+}
+
+/// `column` is one more `--exclude-column`.
+pub fn filter_without(column: Option<String>, plan: &Plan, has_optional_db: bool) -> Filter {
     let patterns = |dbs: [(&str, bool); 3]| -> Vec<_> {
         dbs.iter()
             .filter(|it| it.1)
@@ -32,8 +35,22 @@ pub fn filter(plan: &Plan, has_optional_db: bool) -> Filter {
         (FILTERED_DB, filters),
         (OPTIONAL_DB, optional && !has_optional_db),
     ]);
-    let columns = Vec::from_iter(filters.then(|| format!("{CAPTURED_DB}.*.{EXCLUDED_COLUMN}")));
+    let usual = filters.then(|| format!("{CAPTURED_DB}.*.{EXCLUDED_COLUMN}"));
+    let columns = Vec::from_iter(usual.into_iter().chain(column));
     Filter::new(&included, &excluded, &columns).expect("the patterns are well-formed")
+}
+
+fn snapshot_options(plan: &Plan) -> SnapshotConfig {
+    let tables = || match plan.mix.copies_all {
+        true => filter(plan, false),
+        false => Filter::only("the plan", &format!("{CAPTURED_DB}.{STOCK}*"))
+            .expect("the pattern is well-formed"),
+    };
+    SnapshotConfig {
+        tables: (plan.mix.stock > 0).then(tables),
+        may_lock: true,
+        rate: plan.mix.copy_rate,
+    }
 }
 
 /// What `--schema` takes.
@@ -52,14 +69,11 @@ pub fn schema_file(database: &Database) -> Vec<u8> {
 
 pub fn config(plan: &Plan, source: &Source) -> Config {
     let server = source.server();
-    let from = match (plan.start, plan.dialect.flavor) {
-        (Start::Earliest, _) => "earliest".into(),
-        (Start::Now, _) => "now".into(),
-        (Start::Position, _) => format!("{}:{}", server.current().name, server.current().end),
-        (Start::Gtids, Flavor::MySql) => format!("gtid:{}", server.executed.mysql_text()),
-        (Start::Gtids, Flavor::MariaDb) => {
-            format!("gtid:{}", mariadb_text(server.executed.position()))
-        }
+    let from = match plan.start {
+        Start::Earliest => "earliest".into(),
+        Start::Now => "now".into(),
+        Start::Position => format!("{}:{}", server.current().name, server.current().end),
+        Start::Gtids => format!("gtid:{}", server.executed.text(plan.dialect.flavor)),
     };
     tell!("binspool: will run with --from {}", from.replace('\n', ""));
     let mut limits = Limits::default();
@@ -78,7 +92,7 @@ pub fn config(plan: &Plan, source: &Source) -> Config {
         ),
         filter: filter(plan, false),
         retention: plan.retention.unwrap_or_default(),
-        snapshot: snapshots::options(plan),
+        snapshot: snapshot_options(plan),
         limits,
         ..Config::new(vec!["source".into(); plan.hosts], credentials, [0; 16])
     }

@@ -19,7 +19,7 @@ pub enum Stop {
 
 pub struct Consumer {
     reader: Option<Reader>,
-    is_spent: bool,
+    pub is_spent: bool,
     read_size: usize,
     pub next_txn: u64,
     transcript: Transcript,
@@ -41,8 +41,8 @@ impl Consumer {
         self.reader.is_some() || self.is_spent
     }
 
-    pub fn is_idle(&self) -> bool {
-        !self.is_spent && self.transcript.is_between_transactions()
+    pub fn is_inside_transaction(&self) -> bool {
+        !self.transcript.is_between_transactions()
     }
 
     /// The group that it must read next.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use binspool_log::storage::{Address, DiskJob, Mark, Outcome};
+use binspool_log::storage::{Address, DiskJob, MARK_FILE, Mark, Outcome};
 use binspool_types::error::{Error, Severity};
 
 use super::damage::Rot;
 use super::{World, mark};
 use crate::aim::{self, Fault};
 use crate::disk::Directory;
-use crate::model::impostor::Impostor;
+use crate::plan::Decoy;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
@@ -72,6 +72,11 @@ impl World {
             }
             // The same event has come damaged again and again.
             (Severity::NeedsPerson, _) if flips > 2 && error.cause.contains("checksum") => {}
+            // Faults have kept it from the true server, time and again.
+            (Severity::Usage, _)
+                if matches!(self.plan.decoy, Some((_, Decoy::SilentReplica)))
+                    && self.life.lost_connections >= 1
+                    && error.cause.contains("log_slave_updates=OFF") => {}
             _ => self.judge_stop(&error)?,
         }
         Ok(())
@@ -89,33 +94,7 @@ impl World {
         self.life.closed_log = self.life.has_open_log;
         match self.life.until {
             _ if self.life.was_asked_to_stop => reached!(Path::Stopped, "binspool: has stopped"),
-            Some(groups) => {
-                reached!(Path::Arrived, "binspool: has reached the end");
-                if self.life.began_at_impostor
-                    && self.impostor.is_some_and(|kind| kind != Impostor::Lagging)
-                {
-                    return Err(Invariant::Refusal
-                        .broken("--until end was reached on a server that must be refused"));
-                }
-                let wanted = if self.life.servers == self.source.servers.len()
-                    && !self.life.has_met_impostor
-                {
-                    groups
-                } else {
-                    0
-                };
-                let reading = self
-                    .follower
-                    .catch_up(&mut self.disk.directory, &self.source);
-                if self.judge_reading(reading)?.is_some()
-                    && !self.follower.has_all_before(wanted, &self.source)
-                {
-                    return Err(self.stuck("--until end"));
-                }
-                if !self.needs_repair {
-                    self.check_copies()?;
-                }
-            }
+            Some(until) => self.arrived(until)?,
             None => return Err(self.stuck("an exit that nobody asked for")),
         }
         Ok(())
@@ -171,6 +150,7 @@ impl World {
             self.lose_power()?;
         } else {
             reached!(Path::Kill, "the process is gone");
+            self.try_interrupted_repair()?;
         }
         Ok(())
     }
@@ -209,6 +189,13 @@ impl World {
 
     pub(super) fn recovered(&mut self, open_transaction: bool) -> Verdict {
         self.life.has_open_log = true;
+        if self
+            .disk
+            .directory
+            .may_forget(|name| name == MARK_FILE || name.ends_with(".seg"))
+        {
+            return Err(Invariant::Durability.broken("a power loss would undo the recovery"));
+        }
         self.disk.fuse = self.life.later_fuse.take().or(self.disk.fuse);
         let Mark {
             committed,

@@ -2,17 +2,18 @@
 
 use binspool_log::disk::Disk;
 use binspool_log::storage::{
-    Address, MARK_FILE, Mark, Repaired, repair, segment_name, segments, verify,
+    Address, Cursor, CursorOwner, MARK_FILE, Mark, Repaired, SegmentHeader, repair, segment_name,
+    segments, verify,
 };
 use binspool_types::error::{Error, Severity};
 
 use super::consumer::Stop;
 use super::follower::Follower;
 use super::{LogFacts, World, mark};
-use crate::aim::{self, Side};
-use crate::disk::{Directory, DiskFaults, FaultyDisk};
+use crate::aim;
+use crate::disk::Directory;
 use crate::reach::Path;
-use crate::story::{self, count, reached, tell};
+use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
 
 /// The mark's file has a copy of this size at each end.
@@ -27,6 +28,10 @@ pub(super) enum Rot {
     Unvouched,
     /// The other copy serves, unless the crash tore that one or the whole file is gone.
     InMark,
+}
+
+fn idle_consumer() -> CursorOwner {
+    CursorOwner::Consumer("idle".into())
 }
 
 impl World {
@@ -50,10 +55,14 @@ impl World {
         if self.plan.sinks.is_empty()
             && self.plan.mix.stock == 0
             && mark.segment > 2
-            && self.rng.one_in(5)
+            && self.rng.one_in(2)
         {
             let reading = self.follower.release_all(directory, &self.source);
             reached!(Path::SegmentDeleted, "operator: deletes the oldest segment");
+            // A repair that only trims keeps the numbers in any case.
+            self.plan.faults.renumbers = false;
+            let log_id = super::mark(directory).log_id;
+            Cursor::open(directory, log_id, idle_consumer()).expect("it has no faults");
             let _ = directory
                 .remove(&segment_name(1))
                 .and_then(|()| directory.sync_dir());
@@ -108,7 +117,11 @@ impl World {
     /// Every frame must be sound, and give the lines that it gave before.
     pub(super) fn audit(&mut self) -> Verdict {
         // A full disk takes the first segments, with their damage, if they hold no transaction.
-        let first = mark(&mut self.disk.directory).first_segment;
+        let mark = mark(&mut self.disk.directory);
+        let header = SegmentHeader::read(&mut self.disk.directory, mark.log_id, mark.first_segment);
+        let first = header.map_or(mark.first_segment, |it| {
+            it.oldest_needed.min(mark.checkpoint.segment)
+        });
         self.rot
             .take_if(|rot| matches!(rot, Rot::Vouched { at, .. } if at.segment < first));
         let is_damaged = matches!(self.rot, Some(Rot::Vouched { .. }));
@@ -132,7 +145,9 @@ impl World {
             .follower
             .read_all_again(&mut self.disk.directory, &self.source);
         if self.judge_reading(reading)?.is_some() && self.rot.is_some() {
-            if is_damaged {
+            // `verify` also reads what lies before the first retained transaction.
+            if matches!(self.rot, Some(Rot::Vouched { at, .. }) if at.segment >= mark.first_segment)
+            {
                 return Err(Invariant::Damage
                     .broken("neither recovery nor a reader reported the flipped bit"));
             }
@@ -247,24 +262,38 @@ impl World {
                     return Err(Invariant::Durability
                         .broken("the repair has forgotten a number that a reader has seen"));
                 }
+                self.check_idle_consumer()?;
                 self.go_on_after_repair(renumbers);
                 return Ok(true);
             }
         }
     }
 
+    /// A consumer that has never read must not take what a deletion has left for the whole history.
+    fn check_idle_consumer(&mut self) -> Verdict {
+        let directory = &mut self.disk.directory;
+        let mark = mark(directory);
+        let cursors = Cursor::list(directory, mark.log_id).unwrap_or_default();
+        // A consumer goes by the higher copy of its cursor, and the list by the lower.
+        if mark.first_segment > 1
+            && cursors.contains(&(idle_consumer(), Some(0)))
+            && Cursor::open(directory, mark.log_id, idle_consumer())
+                .is_ok_and(|cursor| cursor.next_txn == 0)
+        {
+            return Err(Invariant::Refusal.broken("a consumer would pass over deleted history"));
+        }
+        let _ = Cursor::remove(directory, &idle_consumer());
+        Ok(())
+    }
+
     /// Often within the repair's last steps, which a trial on a copy counts.
     fn fuse_for_repair(&mut self, renumbers: bool) -> Option<u64> {
-        const LONG: u64 = 1 << 30;
         match self.rng.below(5) {
             0 | 1 => None,
             2 => Some(self.rng.skewed(200)),
             _ => {
-                let mut trial =
-                    FaultyDisk::new(self.rng.fork(), DiskFaults::default(), Side::Target);
-                (trial.directory, trial.fuse) = (self.disk.directory.clone(), Some(LONG));
-                let _ = story::quietly(|| repair(&mut trial, renumbers, 4096));
-                (LONG - trial.fuse?).checked_sub(self.rng.skewed(12))
+                let steps = self.steps_of_repair(&self.disk.directory.clone(), renumbers);
+                steps.checked_sub(self.rng.skewed(12))
             }
         }
     }

@@ -23,6 +23,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(90);
 impl World {
     pub(super) fn add_sink(&mut self, plan: SinkPlan) {
         let mut sink = RunningSink::new(plan, &self.source.history, self.rng.fork());
+        sink.has_all_history = self.plan.retention.is_none() && self.plan.faults.disk.full == 0;
         if plan.kind == TargetKind::MySql {
             self.digests = self
                 .source
@@ -43,6 +44,7 @@ impl World {
     fn allow_late_start(&self, sink: &mut RunningSink) {
         if self.plan.deletes_history() {
             sink.terms.start = self.log.coverage.start..=self.follower.delivered();
+            sink.terms.may_lack_copies = true;
         }
     }
 

@@ -21,6 +21,8 @@ pub struct Follower {
     start: Option<usize>,
     seen: Seen,
     consumer: Consumer,
+    /// A slower reader that keeps no cursor, so that retention may pass it.
+    straggler: Option<Consumer>,
     /// As it was last saved, if the log has a retention to hold back.
     cursor: Option<Cursor>,
     /// No cursor was ever given a higher number, so the transactions from here on must stay.
@@ -29,7 +31,7 @@ pub struct Follower {
 
 /// What a follower keeps in a backup of the directory.
 pub struct Memory {
-    seen: Seen,
+    pub seen: Seen,
     cursor: Option<Cursor>,
     released: u64,
     next_txn: u64,
@@ -39,6 +41,12 @@ fn open_cursor(directory: &mut Directory) -> Verdict<Cursor> {
     let log_id = mark(directory).log_id;
     Cursor::open(directory, log_id, CursorOwner::Consumer("follower".into()))
         .map_err(|failure| Invariant::Durability.broken(Error::from(failure).to_string()))
+}
+
+fn oldest_txn(directory: &mut Directory) -> u64 {
+    let mark = mark(directory);
+    let header = SegmentHeader::read(directory, mark.log_id, mark.first_segment);
+    header.map_or(1, |header| header.next_txn)
 }
 
 fn lost(evidence: String) -> Result<(), Stop> {
@@ -57,6 +65,7 @@ impl Follower {
                 ..Seen::default()
             },
             consumer: Consumer::at(0, 0, read_size, source),
+            straggler: None,
             cursor: None,
             released: 0,
         }
@@ -77,7 +86,7 @@ impl Follower {
 
     pub fn recall(&mut self, memory: Memory, source: &Source) {
         (self.seen, self.cursor, self.released) = (memory.seen, memory.cursor, memory.released);
-        self.consumer = self.consumer_at(memory.next_txn, source);
+        (self.consumer, self.straggler) = (self.consumer_at(memory.next_txn, source), None);
     }
 
     /// Reads the log anew. No number below `fresh` may have come to mean something else.
@@ -89,7 +98,7 @@ impl Follower {
 
     /// For a history that now gives other lines from the end of the log on.
     pub fn reopen(&mut self, source: &Source) {
-        self.consumer = self.consumer_at(self.consumer.next_txn, source);
+        (self.consumer, self.straggler) = (self.consumer_at(self.consumer.next_txn, source), None);
     }
 
     pub fn begin(&mut self, start: usize, directory: &mut Directory, source: &Source) {
@@ -142,9 +151,9 @@ impl Follower {
         self.seen.last_txn
     }
 
-    /// A reader that is between transactions and has met no damage must outlive a repair.
+    /// A reader that has met no damage must outlive a repair, or say that its transaction was cut.
     pub fn may_outlive_repair(&self) -> bool {
-        self.consumer.is_idle()
+        !self.consumer.is_spent
     }
 
     pub fn changes(&self) -> u64 {
@@ -158,6 +167,7 @@ impl Follower {
     /// It keeps nothing but its cursor or, without one, the number of the next transaction.
     pub fn crash(&mut self, directory: &mut Directory, source: &Source) -> Verdict {
         let mut txn = self.consumer.next_txn;
+        self.straggler = None;
         if let Some(saved) = &mut self.cursor {
             let found = open_cursor(directory)?;
             txn = found.next_txn;
@@ -187,6 +197,9 @@ impl Follower {
         source: &Source,
         crash_odds: u64,
     ) -> Result<bool, Stop> {
+        if self.cursor.is_some() && self.rng.one_in(2) {
+            self.let_straggler_read(&mut disk.directory, source)?;
+        }
         let steps = self.rng.skewed(1000) + 2;
         let has_more = self.read(steps, &mut disk.directory, source)?;
         let mut crashes = self.rng.one_in(crash_odds);
@@ -203,6 +216,11 @@ impl Follower {
             let odds = disk.faults.failed_write;
             while disk.lend(fuse, |disk| cursor.save(disk, next_txn)).is_err() {
                 count(Path::CrashInCursor);
+                let log_id = mark(&mut disk.directory).log_id;
+                let cursors = Cursor::list(&mut disk.directory, log_id).unwrap_or_default();
+                if cursors.iter().any(|(_, next_txn)| next_txn.is_none()) {
+                    return lost("failed saves have damaged a cursor".into()).map(|()| false);
+                }
                 disk.faults.failed_write = odds.min(2);
                 crashes |= self.rng.one_in(2);
                 if crashes {
@@ -216,6 +234,30 @@ impl Follower {
                 .map_err(Stop::Wrong)?;
         }
         Ok(has_more || crashes && self.cursor.is_some())
+    }
+
+    /// It may be refused history that is gone, and must never pass over any.
+    fn let_straggler_read(
+        &mut self,
+        directory: &mut Directory,
+        source: &Source,
+    ) -> Result<(), Stop> {
+        let (txn, steps) = (self.consumer.next_txn, self.rng.skewed(8));
+        let Some(straggler) = &mut self.straggler else {
+            self.straggler = (txn > 0).then(|| self.consumer_at(txn, source));
+            return Ok(());
+        };
+        match straggler.read(steps, directory, source, &mut self.seen) {
+            Err(Stop::Complained(error))
+                if error.cause.contains("retention has deleted")
+                    && straggler.next_txn < oldest_txn(directory) =>
+            {
+                count(Path::Overtaken);
+                self.straggler = None;
+                Ok(())
+            }
+            reading => reading.map(drop),
+        }
     }
 
     /// Reads all that there is, so that it needs none of it again.
@@ -239,9 +281,16 @@ impl Follower {
         source: &Source,
     ) -> Result<bool, Stop> {
         let before = self.seen.changes;
-        let has_more = self
-            .consumer
-            .read(steps, directory, source, &mut self.seen)?;
+        let has_more = match self.consumer.read(steps, directory, source, &mut self.seen) {
+            Err(Stop::Complained(error))
+                if error.cause.starts_with("a repair has cut")
+                    && self.consumer.is_inside_transaction() =>
+            {
+                self.consumer = self.consumer_at(self.consumer.next_txn, source);
+                return self.read(steps, directory, source);
+            }
+            reading => reading?,
+        };
         if self.seen.changes > before {
             tell!(
                 "reader: has {} changes, up to txn {}",
@@ -286,9 +335,7 @@ impl Follower {
         directory: &mut Directory,
         source: &Source,
     ) -> Result<(), Stop> {
-        let mark = mark(directory);
-        let header = SegmentHeader::read(directory, mark.log_id, mark.first_segment);
-        let oldest = header.map_or(1, |header| header.next_txn);
+        let oldest = oldest_txn(directory);
         tell!("reader: reads the whole log again, which starts at txn {oldest}");
         if oldest > self.released.max(1) {
             return lost(format!(

@@ -36,10 +36,10 @@ impl World {
                 Account::Capture,
                 (192 << 10) + 4 * batch + 12 * frame + 2 * limits.kept_event,
             ),
-            // A megabyte of it is the cache in front of a long row. A second reader checks on the first.
+            // A megabyte of it is the cache in front of a long row. There are three readers.
             (
                 Account::Reader,
-                2 * ((1120 << 10) + 6 * frame) + damaged_frame,
+                3 * ((1120 << 10) + 6 * frame) + damaged_frame,
             ),
         ];
         for (account, bound) in bounds {

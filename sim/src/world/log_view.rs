@@ -39,11 +39,6 @@ pub fn end(directory: &mut Directory, source: &Source) -> Option<usize> {
     before_cursor(&summary(directory).ok()??.source?, source)
 }
 
-pub fn has_last_event(directory: &mut Directory) -> bool {
-    let source = summary(directory).ok().flatten().and_then(|it| it.source);
-    source.is_some_and(|it| it.place.after.is_some())
-}
-
 pub fn before_point(point: &Point, source: &Source) -> Option<usize> {
     let history = &source.history;
     match point {
@@ -59,9 +54,10 @@ pub fn before_point(point: &Point, source: &Source) -> Option<usize> {
     }
 }
 
-fn before_cursor(cursor: &SourceCursor, source: &Source) -> Option<usize> {
+pub fn before_cursor(cursor: &SourceCursor, source: &Source) -> Option<usize> {
     let is_named = |server: &&Server| match &cursor.node {
-        Some(node) => node.starts_with(server.host),
+        // A host keeps the start of its name.
+        Some(node) => node.get(..5) == server.host.get(..5),
         None => [
             server.origin.uuid_text(),
             &server.origin.server_id().to_string(),

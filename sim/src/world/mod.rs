@@ -6,21 +6,24 @@ mod crashes;
 mod damage;
 mod decoding;
 mod delivery;
+mod drills;
 mod follower;
 mod footprint;
 mod log_view;
+mod mistakes;
 mod notices;
 mod operator;
 mod refusals;
 mod schedule;
 mod sink;
 mod snapshots;
+mod until;
 
 use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_capture::capture::{Config, EndPoint, StartPoint};
+use binspool_capture::capture::{Config, StartPoint};
 use binspool_log::storage::{Address, DiskJob};
 
 use self::crashes::Recovery;
@@ -29,19 +32,21 @@ use self::follower::Follower;
 use self::log_view::mark;
 use self::operator::Backup;
 use self::sink::RunningSink;
+use self::until::Until;
 use crate::aim::{self, Side};
 use crate::disk::FaultyDisk;
 use crate::link::{Link, NetworkFaults};
 use crate::memory::{self, Account, charge};
 use crate::model::history::{Coverage, Step};
 use crate::model::impostor::Impostor;
+use crate::model::server::Server;
 use crate::model::source::Source;
 use crate::model::table::CAPTURED_DB;
 use crate::model::workload;
-use crate::plan::{Act, Faults, Pace, Plan};
+use crate::plan::{Act, Decoy, Faults, Mistake, Pace, Plan};
 use crate::reach::Path;
 use crate::rng::Rng;
-use crate::story::{count, tell};
+use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
 
 /// No run needs as many, so binspool is going in circles.
@@ -83,8 +88,7 @@ struct Life {
     has_open_log: bool,
     /// How many servers there were at its start.
     servers: usize,
-    /// If it runs with `--until end`: how many groups there were then.
-    until: Option<usize>,
+    until: Option<Until>,
     /// The fuse asks it to stop, in place of killing it.
     is_gentle: bool,
     was_asked_to_stop: bool,
@@ -98,8 +102,9 @@ struct Life {
     has_met_impostor: bool,
     /// Its latest connection is a dump that feeds the log.
     is_following: bool,
-    has_located: bool,
     has_just_compared: bool,
+    /// How often the true server has failed it.
+    lost_connections: u64,
     /// How often it has opened the log anew.
     disk_failures: u64,
     /// The operator has killed it.
@@ -156,6 +161,9 @@ pub struct World {
     has_other_chunks: bool,
     log: LogFacts,
     impostor: Option<Impostor>,
+    mistake: Option<Mistake>,
+    /// The cluster's former member, once it has left.
+    former_member: Option<Server>,
     /// What the operator has still to do, the last first.
     acts: Vec<Act>,
     backup: Option<Backup>,
@@ -207,6 +215,8 @@ impl World {
             has_other_chunks: false,
             log: LogFacts::default(),
             impostor: None,
+            mistake: plan.mistake,
+            former_member: None,
             acts: plan.acts.iter().rev().copied().collect(),
             backup: None,
             sinks: Vec::new(),
@@ -217,6 +227,7 @@ impl World {
             rng,
         };
         plan.sinks.iter().for_each(|&sink| world.add_sink(sink));
+        world.prepare_mistake();
         world
     }
 
@@ -254,18 +265,11 @@ impl World {
             servers: self.source.servers.len(),
             ..Life::default()
         };
-        if self.calm_since.is_none() && self.rng.one_in(12) {
-            config.until = Some(EndPoint::End);
-            self.life.until = Some(self.source.server().places.len());
+        tell!("binspool: starts");
+        if self.calm_since.is_none() && self.rng.one_in(10) {
+            config.until = Some(self.choose_until());
         }
-        tell!(
-            "binspool: starts{}",
-            if config.until.is_some() {
-                " with --until end"
-            } else {
-                ""
-            }
-        );
+        self.make_mistake(&mut config);
         self.light_fuse();
         self.start_sinks();
         Ok(config)
@@ -294,7 +298,7 @@ impl World {
     }
 
     /// `None` if the connection is refused.
-    pub fn connect(&mut self) -> Verdict<Option<Link>> {
+    pub fn connect(&mut self, host: usize) -> Verdict<Option<Link>> {
         tell!("binspool: connects");
         self.summary.connections += 1;
         self.life.is_following = false;
@@ -310,12 +314,43 @@ impl World {
         }
         // Until the log has begun, nothing of a connection's work is kept for the next.
         faults.storm.take_if(|_| !self.follower.has_begun());
+        let decoy = match self.plan.decoy.filter(|it| it.0 == host) {
+            Some((_, decoy)) => match self.server_of(decoy) {
+                None => return Ok(None),
+                server => server,
+            },
+            None => None,
+        };
         Ok(Link::open(
             &self.source,
+            decoy,
             &faults,
             self.plan.longest_read,
             self.rng.fork(),
         ))
+    }
+
+    /// `None` while it is down.
+    fn server_of(&mut self, decoy: Decoy) -> Option<Server> {
+        reached!(Path::DecoyMet, "network: this host is a {decoy:?}");
+        let (history, held) = (&self.source.history, self.follower.delivered());
+        match decoy {
+            Decoy::SilentReplica => {
+                let mut server = Server::third(history, 0, history.checksum);
+                server.settings = vec![("log_slave_updates", "OFF"), ("replicas_running", "1")];
+                Some(server)
+            }
+            // It has no more than the log, so that no line can come from its files.
+            Decoy::FormerMember if held > 0 => {
+                let server = self.former_member.get_or_insert_with(|| {
+                    let mut server = Server::third(history, held, history.checksum);
+                    server.settings.push(("membership", "left"));
+                    server
+                });
+                Some(server.clone())
+            }
+            Decoy::Down | Decoy::FormerMember => None,
+        }
     }
 
     pub fn send(&mut self, link: &mut Link, bytes: &[u8]) {
@@ -363,12 +398,14 @@ impl World {
         }
         self.check_footprint()?;
         if self.has_caught_up() {
+            self.check_mistake(true)?;
             self.check_copies()?;
             aim::end();
             self.disk.mend();
             (self.disk.fuse, self.disk.blown) = (None, false);
             self.finish_sinks()?;
             self.try_foreign_checkpoint()?;
+            self.try_forgery()?;
             self.try_decode()?;
         }
         let files = self.source.server().files.iter();

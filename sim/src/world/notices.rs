@@ -1,13 +1,12 @@
 //! What binspool says as it runs.
 
 use binspool_capture::notice::{Abandonment, Notice};
-use binspool_log::storage::{Address, Mark, Summary, summary};
+use binspool_log::storage::{Address, Mark};
 
 use std::rc::Rc;
 
 use super::{World, log_view};
 use crate::model::history::Gap;
-use crate::model::table::STOCK;
 use crate::reach::Path;
 use crate::story::{count, tell};
 use crate::verdict::{Invariant, Verdict};
@@ -24,16 +23,7 @@ impl World {
         }
         // A reader may have seen a little more than the mark that the repair went by.
         self.is_refetching &= mark.is_refetching || mark.next_txn <= self.follower.last_txn();
-        if self.log.has_said_copied && self.log.copied_before.is_none() {
-            let summary = summary(&mut self.disk.directory).ok().flatten();
-            let is_copied = |it: &Summary| {
-                it.copies
-                    .done
-                    .iter()
-                    .any(|name| name.table.starts_with(STOCK))
-            };
-            self.log.copied_before = summary.filter(is_copied).map(|it| it.mark.next_txn);
-        }
+        self.note_copies();
         self.wake_reader();
         self.wake_sinks(true);
         Ok(())
@@ -76,8 +66,13 @@ impl World {
             Notice::Reconnecting { .. } | Notice::Located(_) => self.life.has_just_compared = false,
             _ => {}
         }
-        self.life.has_located |= matches!(notice, Notice::Located(_));
+        self.life.lost_connections += u64::from(
+            matches!(notice, Notice::Reconnecting { reason, .. } if !reason.contains("log_slave_updates")),
+        );
         self.life.is_following |= matches!(notice, Notice::Capturing { .. });
+        if self.life.is_following {
+            self.check_mistake(false)?;
+        }
         count(match *notice {
             Notice::Recovered {
                 cut,
@@ -114,6 +109,7 @@ impl World {
                 Path::Copied
             }
             Notice::ChunkCommitted { left_out: 1.., .. } => Path::RowsLeftOut,
+            Notice::CopyingAfterXa(_) => Path::CopiedAfterXa,
             Notice::ChunkDiscarded => Path::ChunkDiscarded,
             Notice::CopyDelayed { .. } => Path::CopyDelayed,
             Notice::Abandoned(Abandonment::NeedsKeys) => Path::AbandonedForKeys,
@@ -142,6 +138,18 @@ impl World {
                 if self.source.history.groups.iter().any(|it| {
                     it.gap != Gap::None || it.prepared_in.is_some() && !self.follower.has_begun()
                 }) =>
+            {
+                return Ok(());
+            }
+            // Only a transaction that the server has torn has named it.
+            Notice::NotCopied { ref table, .. }
+                if self
+                    .source
+                    .history
+                    .states
+                    .iter()
+                    .flatten()
+                    .all(|it| it.table.name != table.table) =>
             {
                 return Ok(());
             }

@@ -22,7 +22,6 @@ pub(super) struct Backup {
     directory: Directory,
     facts: LogFacts,
     follower: Memory,
-    last_txn: u64,
 }
 
 impl World {
@@ -85,14 +84,13 @@ impl World {
                     directory: self.disk.directory.copy(),
                     facts: self.log.clone(),
                     follower: self.follower.memory(),
-                    last_txn: self.follower.last_txn(),
                 });
             }
             Act::Restore
                 if self
                     .backup
                     .as_ref()
-                    .is_some_and(|it| self.follower.last_txn() < it.last_txn + 3) =>
+                    .is_some_and(|it| self.follower.last_txn() < it.follower.seen.last_txn + 3) =>
             {
                 return Ok(false);
             }
@@ -101,7 +99,6 @@ impl World {
                     directory,
                     facts,
                     follower,
-                    ..
                 }) = self.backup.take()
                 else {
                     return Ok(true);
@@ -175,7 +172,6 @@ impl World {
         for sink in &mut self.sinks {
             sink.history = Some(self.source.history.clone());
         }
-        self.config.from = Some(StartPoint::Now);
         self.replace_directory(
             Directory::default(),
             LogFacts {
@@ -210,6 +206,10 @@ impl World {
         };
         let found = Resumption::find(&checkpoints, self.config.snapshot.tables.as_ref())
             .map_err(without_cause)?;
+        let is_unfinished = checkpoints.iter().any(|(_, it)| !it.copying.is_empty());
+        if Resumption::find(&checkpoints, None).is_err() != is_unfinished {
+            return Err(Invariant::Refusal.broken("a new log without --snapshot would leave a copy unfinished, or is refused without cause"));
+        }
         tell!("binspool: its sinks say {found:?}");
         self.config.from = Some(StartPoint::Now);
         if let Some(Resumption {

@@ -13,6 +13,12 @@ use crate::reach::Path;
 use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
 
+const GAPS: [&str; 4] = [
+    "logged as a statement",
+    "the XA transaction",
+    "is longer than",
+    "holds edits of a JSON",
+];
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 impl World {
@@ -69,12 +75,7 @@ impl World {
             return false;
         }
         // A large last event is compared on one connection, and passed over on the next.
-        // A position that GTIDs have found has no last event to compare at all.
-        if matches!(kind, Impostor::RolledBack | Impostor::Truncated)
-            && !(self.life.is_following
-                && !self.life.has_located
-                && log_view::has_last_event(&mut self.disk.directory))
-        {
+        if matches!(kind, Impostor::RolledBack | Impostor::Truncated) && !self.life.is_following {
             return false;
         }
         let Some(impostor) = kind.build(server, &self.source.history, fork, &mut self.rng) else {
@@ -109,6 +110,9 @@ impl World {
         if !error.cause.starts_with("the log is damaged") {
             self.judge_reading(reading)?;
         }
+        if self.mend_mistake(error)? {
+            return Ok(());
+        }
         let (says, history, server) = (
             |words| error.cause.contains(words),
             &self.source.history,
@@ -133,8 +137,9 @@ impl World {
             self.source.restore_files();
             // A domain cannot be deleted from files that were once purged and are back.
             self.is_given_up = self.plan.mix.deletes_domain;
-        } else if (says("logged as a statement") || says("the XA transaction"))
-            && history.groups[unread].iter().any(|it| {
+        } else if GAPS.into_iter().any(says)
+            && !self.plan.mix.copies_all
+            && history.groups[unread.clone()].iter().any(|it| {
                 it.gap != Gap::None || it.prepared_in.is_some() && !self.follower.has_begun()
             })
         {
@@ -144,6 +149,15 @@ impl World {
             tell!(
                 "the disk has failed before it was known where the log starts, so the next stop is judged"
             );
+        } else if says("the columns of")
+            && history.dialect.has_wide_labels
+            && (self.plan.mix.tear != 0
+                || history
+                    .logged_rows(unread)
+                    .any(|(_, it)| it.has_wide_label()))
+        {
+            count(Path::RefusedLabel);
+            self.needs_schema = true;
         } else if says("the columns of")
             && self.config.schema_file.is_none()
             && self.has_redefined_old_table()
@@ -185,13 +199,17 @@ impl World {
             return;
         };
         tell!("operator: adds --schema with the definitions before group {group}");
-        self.config.schema_file = Some(config::schema_file(&self.source.history.states[group]));
+        // A file is taken in only once, so each has its time, as a dump does.
+        let mut file = config::schema_file(&self.source.history.states[group]);
+        file.extend(format!("-- Dump completed at {:?}\n", self.now).bytes());
+        self.config.schema_file = Some(file);
     }
 
     /// No reader may get past rows that the binlog lacks, unless the operator has said so.
     pub(super) fn check_gaps(&self) -> Verdict {
         let passed = &self.source.history.groups[self.follower.groups_read()];
         match self.config.on_statement == OnStatement::Stop
+            && !self.plan.mix.copies_all
             && passed.iter().any(|it| it.gap == Gap::Certain)
         {
             true => Err(Invariant::Refusal.broken("the log has gone on past rows that it lacks")),
@@ -222,7 +240,12 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
         ),
         Impostor::Unreadable => (
             Path::RefusedUnreadable,
-            &["INCIDENT", "is not supported", "a savepoint that"],
+            &[
+                "INCIDENT",
+                "is not supported",
+                "a savepoint that",
+                "is unreadable",
+            ],
         ),
         Impostor::Misconfigured => {
             return (error.severity == Severity::Usage).then_some(Path::RefusedMisconfigured);

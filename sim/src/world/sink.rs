@@ -10,7 +10,7 @@ use binspool_delivery::{
 };
 use binspool_formats::{EncoderOptions, encoder};
 use binspool_log::disk::Disk;
-use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::read::ReadOptions;
 use binspool_log::storage::CursorOwner;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
@@ -18,6 +18,7 @@ use binspool_types::filter::Filter;
 use crate::disk::{Directory, FaultyDisk, delegate_disk};
 use crate::model::history::History;
 use crate::model::table::OPTIONAL_DB;
+use crate::oracle::audit::AuditedSink;
 use crate::oracle::feed::Terms;
 use crate::oracle::tables;
 use crate::plan::SinkPlan;
@@ -69,6 +70,8 @@ pub struct RunningSink {
     pub followed: Option<Vec<u8>>,
     /// The earliest moment of the history that the copy can be at, and the target's count of commits then.
     pub copy_at: (usize, u64),
+    /// Nothing deletes the start of its log.
+    pub has_all_history: bool,
     rival: Option<Rival>,
     /// The process that has claimed the target last.
     owner: u64,
@@ -119,6 +122,7 @@ impl RunningSink {
             grounds: Grounds::default(),
             terms: Terms {
                 start: 0..=0,
+                may_lack_copies: false,
                 is_keyed,
                 may_repeat: plan.kind == TargetKind::Stdout,
                 has_changed_logs: false,
@@ -127,6 +131,7 @@ impl RunningSink {
             backup: None,
             followed: Some(Vec::new()),
             copy_at: (0, 0),
+            has_all_history: false,
             rival: None,
             owner: 0,
             plan,
@@ -177,11 +182,9 @@ impl RunningSink {
         }
         let driver = SinkDriver::new(DriverConfig {
             read,
-            delivery: if plan.is_eager && !rng.one_in(10) {
-                Delivery::Eager
-            } else {
-                Delivery::Committed
-            },
+            delivery: ["committed", "eager"][usize::from(plan.is_eager && !rng.one_in(10))]
+                .parse()
+                .expect("both are known"),
             tracking: if plan.kind == TargetKind::Stdout {
                 Tracking::ByNumber
             } else {
@@ -192,9 +195,10 @@ impl RunningSink {
         let sink = self
             .target
             .sink(&route, &self.format, config.snapshot.tables.as_ref());
+        let needs_source = self.has_all_history && self.cursor().is_some();
         Process {
             driver,
-            sink,
+            sink: Box::new(AuditedSink { sink, needs_source }),
             route,
             id,
             has_claimed: false,

@@ -1,24 +1,13 @@
 //! A snapshot's part in a run: when it is asked for again, and when it is over.
 
-use binspool_capture::snapshot;
 use binspool_capture::snapshot::Request;
-use binspool_types::filter::Filter;
+use binspool_log::storage::{Summary, summary};
 use binspool_types::row::TableName;
 
-use super::World;
+use super::{World, log_view};
 use crate::model::table::{CAPTURED_DB, STOCK};
-use crate::plan::Plan;
 use crate::story::tell;
 use crate::verdict::Verdict;
-
-pub(super) fn options(plan: &Plan) -> snapshot::SnapshotConfig {
-    let tables = || Filter::only("the plan", &format!("{CAPTURED_DB}.{STOCK}*"));
-    snapshot::SnapshotConfig {
-        tables: (plan.mix.stock > 0).then(|| tables().expect("the pattern is well-formed")),
-        may_lock: true,
-        rate: plan.mix.copy_rate,
-    }
-}
 
 impl World {
     /// Once for each process, from the moment that half the history is logged.
@@ -39,6 +28,36 @@ impl World {
         }])
     }
 
+    /// Notes where the log ends, once it has the whole history and says that no copy is left to do.
+    pub(super) fn note_copies(&mut self) {
+        let (source, groups) = (&self.source, self.source.history.groups.len());
+        if !self.log.has_said_copied
+            || self.log.copied_before.is_some()
+            || source.server().places.len() < groups
+        {
+            return;
+        }
+        let is_over = |Summary {
+                           copies,
+                           source: cursor,
+                           ..
+                       }: &Summary| {
+            let is_done = |name: &String| copies.done.iter().any(|it| it.table == *name);
+            cursor
+                .as_ref()
+                .and_then(|it| log_view::before_cursor(it, source))
+                == Some(groups)
+                && copies.current.is_none()
+                && copies.requested.is_empty()
+                && source
+                    .history
+                    .stock(groups)
+                    .all(|it| is_done(&it.table.name))
+        };
+        let summary = summary(&mut self.disk.directory).ok().flatten();
+        self.log.copied_before = summary.filter(is_over).map(|it| it.mark.next_txn);
+    }
+
     /// Whether the reader has had all that snapshots give, going by binspool's own word.
     pub(super) fn has_copied(&self) -> bool {
         self.plan.mix.stock == 0
@@ -54,8 +73,8 @@ impl World {
         if self.plan.mix.stock == 0 {
             return Ok(());
         }
-        self.follower
-            .copied()
-            .check_whole(self.follower.groups_read(), &self.source.history)
+        let (copied, groups) = (self.follower.copied(), self.follower.groups_read());
+        copied.check_needed(groups.start, &self.source.history)?;
+        copied.check_whole(groups, &self.source.history)
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a server's binlog continues the log. A server does not check that; it sends whatever lies at a position.
 
-use binspool_mysql::position::{SourceCursor, compare_files};
+use binspool_mysql::position::{EventBoundary, FIRST_EVENT, SourceCursor, compare_files};
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Error;
 use binspool_types::gtid::{Gtid, GtidSet};
@@ -90,6 +90,13 @@ pub(super) fn way_on(
         .into());
     }
     Ok(ResumeMethod::ByGtids(ours))
+}
+
+/// Whether only GTIDs can show that the server still has what lies before the cursor.
+pub(super) fn lacks_last_event(cursor: &SourceCursor, facts: &ServerFacts) -> bool {
+    let EventBoundary { after, offset, .. } = cursor.place;
+    // At a file's start, its creation time does.
+    cursor.gtids_suffice && facts.has_gtids && after.is_none() && offset > FIRST_EVENT
 }
 
 /// A log that has recorded no Galera node goes by the server id alone.

@@ -80,6 +80,17 @@ impl ChunkRead {
         self.ids.len() as u64
     }
 
+    /// Of the table, and of the keys of the rows that are not `left_out`.
+    pub fn digest(&self, left_out: &[u32]) -> u32 {
+        let mut digest = crc32fast::Hasher::new();
+        digest.update(self.plan.layout.name.to_string().as_bytes());
+        self.ids
+            .iter()
+            .filter(|(_, place)| left_out.binary_search(place).is_err())
+            .for_each(|(id, _)| digest.update(&id.0));
+        digest.finalize()
+    }
+
     pub fn is_receiving(&self) -> bool {
         self.transcoder.is_some()
     }

@@ -303,7 +303,7 @@ impl Snapshotter {
         });
         records::commit_chunk(
             context.appendable(),
-            reading.rows(),
+            &reading,
             left_out,
             CopyChange::Advanced(copying),
         );

@@ -12,6 +12,7 @@ use binspool_types::bytes::Fields;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Malformed;
 use binspool_types::hash::{FixedHashMap, hash};
+use binspool_types::simulation::{self, RareStep};
 use hashbrown::HashTable;
 
 use super::shapes::{Shapes, TableShape, VecRange};
@@ -178,12 +179,13 @@ impl Tables {
     fn make_room(&mut self, catalog: &Catalog) {
         let entries = self.by_map.len() + self.by_definition.len();
         let held = self.known_maps.len() + self.shapes.size() + entries * BYTES_PER_ENTRY;
-        if held <= CACHE_BYTES + self.allowance {
-            return;
-        }
-        self.allowance = MAX_ALLOWANCE.min(2 * catalog.bytes());
-        // The margin keeps the catalog from being measured again at once.
-        if held > CACHE_BYTES / 2 + self.allowance {
+        let seems_full = held > CACHE_BYTES + self.allowance;
+        let mut is_full = || {
+            self.allowance = MAX_ALLOWANCE.min(2 * catalog.bytes());
+            // The margin keeps the catalog from being measured again at once.
+            held > CACHE_BYTES / 2 + self.allowance
+        };
+        if seems_full && is_full() || simulation::takes(RareStep::CacheDrop) {
             self.forget_definitions();
             self.by_definition.clear();
             self.shapes = Shapes::default();

@@ -370,7 +370,8 @@ impl Reader {
             commit.timestamp,
             commit.xid,
         );
-        transaction.is_copy = commit.effects.is_copy;
+        (transaction.is_copy, transaction.copy_digest) =
+            (commit.effects.is_copy, commit.effects.copy_digest);
         transaction.commit_position = commit
             .place
             .offset

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use crate::disk::Disk;
 use crate::storage::{
-    Address, Commit, Effects, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
+    Address, Commit, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
 };
 
 /// An `Update` record without its definitions.
@@ -122,10 +122,7 @@ impl ReplayState {
     pub(super) fn pass_commit(&mut self, mut commit: Commit) {
         let Some(state) = &mut self.state else {
             if let Some(numbering) = &mut self.numbering {
-                numbering.apply_commit(Commit {
-                    effects: Effects::default(),
-                    ..commit
-                });
+                numbering.count(&commit);
             }
             return;
         };

@@ -197,6 +197,9 @@ pub struct Effects {
     pub left_out: Vec<u32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_copy: bool,
+    /// Tells a snapshot's transaction from another that a restored log makes in its place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copy_digest: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyChange>,
 }

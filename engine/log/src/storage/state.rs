@@ -49,19 +49,23 @@ impl<C> LogState<C> {
 }
 
 impl LogState {
-    pub fn apply_commit(&mut self, commit: Commit) {
+    /// Takes in the commit's number, and adds it to the digest.
+    #[inline]
+    pub fn count(&mut self, commit: &Commit) {
         if commit.txn != 0 {
             const PRIME: u64 = 0x100_0000_01b3;
-            let identity = commit
-                .gtid
-                .as_ref()
-                .map_or(commit.place.offset, Gtid::number);
+            let place = commit.place.offset ^ u64::from(commit.effects.copy_digest) << 32;
+            let identity = commit.gtid.as_ref().map_or(place, Gtid::number);
             let numbers = [commit.txn, commit.total_changes, identity];
             self.digest = numbers.into_iter().fold(self.digest, |digest, number| {
                 (digest ^ number).wrapping_mul(PRIME)
             });
             self.last_txn = commit.txn;
         }
+    }
+
+    pub fn apply_commit(&mut self, commit: Commit) {
+        self.count(&commit);
         self.total_changes = commit.total_changes;
         if commit.effects.is_copy {
             self.last_copy_txn = self.last_copy_txn.max(commit.txn);

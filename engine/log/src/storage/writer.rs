@@ -467,7 +467,14 @@ impl LogWriter {
     pub fn take_job(&mut self, settle: bool) -> DiskJob {
         self.end_run();
         let removes = self.keep_from > self.sealed.oldest;
-        let needed = self.oldest_needed_segment();
+        invariant!(
+            !removes
+                || self.keep_from
+                    <= (self.oldest_needed_segment())
+                        .min(self.wanted.checkpoint.segment)
+                        .min(self.wanted.first_segment),
+            "retention spares what readers, recovery and open transactions need"
+        );
         let ops = &mut self.pending.ops;
         if self.wanted != self.marked {
             invariant!(
@@ -498,13 +505,6 @@ impl LogWriter {
                 Some(_) => Window::ChunkInRetention,
                 None => Window::Retention,
             });
-            invariant!(
-                self.keep_from
-                    <= needed
-                        .min(self.marked.checkpoint.segment)
-                        .min(self.marked.first_segment),
-                "retention spares what readers, recovery and open transactions need"
-            );
             // Neither copy of the mark may point at a segment that is gone.
             ops.push_back(Op::SyncMark);
             while self.sealed.oldest < self.keep_from

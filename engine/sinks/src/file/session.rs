@@ -249,8 +249,6 @@ impl FileSession {
         {
             files.keep_leftover().map_err(unwritable)?;
         }
-        // The process that made the file may have died before its name was durable.
-        files.disk.sync_dir().map_err(unwritable)?;
         Ok(Takeover {
             session: Box::new(Self {
                 files,

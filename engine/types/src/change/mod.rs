@@ -25,6 +25,8 @@ pub struct Transaction {
     pub xid: Option<u64>,
     /// Whether its rows come from a snapshot, and not from the binlog.
     pub is_copy: bool,
+    /// Of the table and the keys that such a transaction holds. Zero in log format 1.
+    pub copy_digest: u32,
 }
 
 /// Where a run of rows, or a statement, stands in its transaction.

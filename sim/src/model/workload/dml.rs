@@ -5,7 +5,8 @@ use std::rc::Rc;
 use super::{Author, Draft};
 use crate::model::contents::{Contents, Item};
 use crate::model::history::Entry;
-use crate::model::rows::{Op, Rows};
+use crate::model::kind::Kind;
+use crate::model::rows::{Edits, Op, Rows};
 use crate::model::table::Table;
 use crate::model::value::Value;
 use crate::reach::Path;
@@ -14,7 +15,7 @@ use crate::story::count;
 impl Author<'_> {
     pub(super) fn statement(&mut self, draft: &mut Draft) {
         let [mut first, second] = [(); 2].map(|()| self.rng.index(self.database.len()));
-        if self.mix.stock > 0 && !self.rng.one_in(3) {
+        if self.mix.stock > 0 && self.rng.one_in(3) == self.mix.copies_all {
             first = self.old_tables - 1;
         }
         // A trigger makes one statement change two tables.
@@ -98,6 +99,11 @@ impl Author<'_> {
             }
             rows.script.push(pair);
         }
+        let has_documents = rows.table.columns.iter().any(|it| it.kind == Kind::Json);
+        if op == Op::Update && has_documents && self.rng.one_in(self.mix.json_edits) {
+            count(Path::JsonEdits);
+            rows.edits = Edits::WithDocuments;
+        }
         rows.count = rows.script.len() as u64;
         (rows.count > 0).then_some(rows)
     }
@@ -133,6 +139,7 @@ impl Author<'_> {
             longest_cell: self.mix.longest_cell,
             giant: None,
             script: Vec::new(),
+            edits: Edits::None,
         }
     }
 

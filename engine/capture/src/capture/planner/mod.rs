@@ -143,7 +143,7 @@ impl ConnectionPlanner {
     }
 
     pub fn located(&mut self, mut cursor: SourceCursor, assembler: &mut Assembler) {
-        (self.is_at_tear, self.header_matched, self.compared) = (false, false, None);
+        (self.is_at_tear, self.header_matched) = (false, false);
         if self.discovery.is_some() {
             self.discovery = Some(SchemaDiscovery::Wanted);
         }
@@ -217,6 +217,13 @@ impl ConnectionPlanner {
                 let gtids = history::gtids_for(&cursor, facts)?;
                 return Ok(self.go_by_gtids(&cursor, &gtids, facts, config));
             }
+            // A position that GTIDs have found has no last event that the dump could compare.
+            ResumeMethod::ByPosition if history::lacks_last_event(&cursor, facts) => {
+                history::check_gtids(&history::gtids_for(&cursor, facts)?, facts)?;
+                if let Some(task) = self.compare(&cursor, facts, config) {
+                    return Ok(task);
+                }
+            }
             ResumeMethod::ByPosition => {}
         }
         if let Some(task) = self.discover_schema(&cursor, facts, config, assembler)? {
@@ -243,6 +250,7 @@ impl ConnectionPlanner {
             .note_new_session(facts.session);
         assembler.note(sessions.into_iter().collect());
 
+        self.compared = None;
         let (follow, offset) = Follow::new(
             &cursor,
             assembler.open_place(),
