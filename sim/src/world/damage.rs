@@ -256,7 +256,9 @@ impl World {
                     return Err(Invariant::Damage
                         .broken("the repair has not set aside all that follows its cut"));
                 }
+                // Without a cut, recovery finds the commits that lie past the mark.
                 if was_vouched
+                    && was_cut
                     && mark(&mut self.disk.directory).next_txn <= self.follower.last_txn()
                 {
                     return Err(Invariant::Durability

@@ -134,9 +134,14 @@ impl World {
             Mistake::ColumnTypo | Mistake::LaterColumnTypo => {
                 (Path::RefusedPattern, &["matches no column"])
             }
+            // On the way to that position, the dump may meet the end of a torn file.
             Mistake::FromPastEnd | Mistake::FromInsideTransaction => (
                 Path::RefusedOption,
-                &["is not in the server's binlog", "is not a position between"],
+                &[
+                    "is not in the server's binlog",
+                    "is not a position between",
+                    "binlog truncated",
+                ],
             ),
             Mistake::FromUnknownGtids | Mistake::UntilUnknownGtids => {
                 (Path::RefusedOption, &["names GTIDs"])
