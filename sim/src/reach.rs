@@ -113,6 +113,11 @@ paths! {
         DamageReported "reported damage"
         DamageOutlived "outlived damage past the mark, or in one copy of it"
     }
+    "On a copy of the directory" {
+        RetentionJudged "retention deleted exactly what it may"
+        RepairJudged "a repair kept all that was sound"
+        ReleaseOpened "a directory of 0.1.0 opened through crashes"
+    }
     "Snapshot" {
         ChunkRead "read a chunk"
         ReadBehindBinlog "read while the binlog was ahead of it"
@@ -181,6 +186,7 @@ paths! {
         SearchEqual "Elasticsearch equalled the source"
         ForeignCheckpointTaken "went on from the checkpoint of another log"
         TargetAltered "altered a table"
+        FinishedEarly "finished while capture went on"
         RequestLost "lost request"
         AnswerLost "lost answer"
         RequestLate "late request"

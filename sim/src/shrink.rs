@@ -10,7 +10,7 @@ type Count = fn(&mut Plan) -> &mut u64;
 type Switch = fn(&mut Plan) -> &mut bool;
 
 /// The odds that a plan can do without. Zero is never.
-const ODDS: [Count; 31] = [
+const ODDS: [Count; 32] = [
     |plan| &mut plan.faults.impostors,
     |plan| &mut plan.faults.careless_purge,
     |plan| &mut plan.faults.aim.states,
@@ -32,6 +32,7 @@ const ODDS: [Count; 31] = [
     |plan| &mut plan.faults.power_loss,
     |plan| &mut plan.faults.reader_crash,
     |plan| &mut plan.mix.ddl,
+    |plan| &mut plan.mix.stray_ddl,
     |plan| &mut plan.mix.xa,
     |plan| &mut plan.mix.rollback,
     |plan| &mut plan.mix.myisam,

@@ -13,6 +13,8 @@ pub(super) struct ResumeMatcher {
     stored: Checkpoint,
     is_same_log: bool,
     is_same_epoch: bool,
+    /// A repair since the checkpoint may have left a gap in the numbers.
+    is_repaired: bool,
     has_same_filters: bool,
     /// The log's digest of the transactions below the checkpoint's, as far as they are read.
     digest: Option<u64>,
@@ -26,6 +28,7 @@ impl ResumeMatcher {
         Self {
             is_same_log,
             is_same_epoch: stored.epoch == mark.epoch,
+            is_repaired: stored.epoch < mark.epoch,
             has_same_filters: stored.filters == filters,
             digest: None,
             goes_by_source: !is_same_log,
@@ -110,7 +113,7 @@ impl ResumeMatcher {
             .numbering()
             .is_some_and(|(last_txn, _)| last_txn.saturating_add(1) < self.stored.txn);
         let is_behind = is_behind && !self.goes_by_source;
-        if is_behind && self.has_passed_source(replay, is_finishing) {
+        if is_behind && !self.is_repaired && self.has_passed_source(replay, is_finishing) {
             return Err(self.mismatch());
         }
         if self.stored.open.is_some() || is_behind {
@@ -151,9 +154,14 @@ impl ResumeMatcher {
     }
 
     fn points(&self, replay: &ReplayState) -> Result<(&SourcePoint, SourcePoint), Error> {
-        let here = replay.source().map(SourcePoint::from);
-        let points = self.stored.source.as_ref().zip(here);
-        points.ok_or_else(|| self.mismatch())
+        let held = self.stored.source.as_ref().ok_or_else(|| self.mismatch())?;
+        let here = replay.source().ok_or_else(|| {
+            Error::needs_person(
+                "the log has other numbers than its checkpoint, and retention has deleted the records by which the two could be compared",
+                START_OVER,
+            )
+        })?;
+        Ok((held, here.into()))
     }
 
     fn mismatch(&self) -> Error {

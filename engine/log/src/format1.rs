@@ -3,6 +3,7 @@
 use binspool_mysql::sql::{self, Parser, SchemaStatement, SqlContext, TokenKind};
 use binspool_types::change::{SchemaChange, Statement, StatementKind, TableChange, Unlogged};
 use binspool_types::definition::{Dialect, fold_case};
+use binspool_types::invariant;
 use binspool_types::row::TableName;
 use binspool_types::server::ServerVersion;
 use serde::Deserialize;
@@ -20,11 +21,19 @@ impl StoredStatement {
         let schema = self
             .schema
             .unwrap_or_else(|| schema_change(&self.statement));
+        invariant!(
+            names(&schema).eq(names(&schema_change(&self.statement))),
+            "the text alone names the same tables"
+        );
         Statement {
             schema,
             ..self.statement
         }
     }
+}
+
+fn names(schema: &SchemaChange) -> impl Iterator<Item = [&Option<TableName>; 2]> {
+    schema.tables.iter().map(|it| [&it.old_name, &it.new_name])
 }
 
 /// All that the text tells: names, but no definitions.

@@ -32,10 +32,13 @@ impl Signature {
 
     /// Whether `other`, which another server has logged, can be of the same change.
     pub fn matches(&self, other: &Self, compares_time: bool) -> bool {
-        let compares_rows = self.row != 0 && self.layout == other.layout;
         self.table == other.table
             && (!compares_time || self.time == other.time)
-            && (!compares_rows || self.row == other.row)
+            && (!self.compares_rows_with(other) || self.row == other.row)
+    }
+
+    pub fn compares_rows_with(&self, other: &Self) -> bool {
+        self.row != 0 && self.layout == other.layout
     }
 }
 

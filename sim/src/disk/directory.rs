@@ -33,6 +33,10 @@ pub struct Directory {
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
     unsynced: Vec<NameChange>,
+    /// Where segments were cut since their last sync, by index into the files.
+    unsynced_cuts: BTreeMap<usize, u64>,
+    /// How often a file has been truncated or removed.
+    pub cuts: u64,
 }
 
 impl Directory {
@@ -99,6 +103,7 @@ impl Directory {
             }
         }
         self.names.clone_from(&self.durable_names);
+        self.unsynced_cuts.clear();
         for (name, &index) in &self.names {
             self.files[index].lose_power(name, rng);
         }
@@ -123,7 +128,10 @@ impl Disk for Directory {
 
     fn create(&mut self, name: &str) -> io::Result<()> {
         if self.names.contains_key(name) {
-            return self.truncate(name, 0);
+            self.truncate(name, 0)?;
+            // The file is meant to be replaced whole.
+            self.unsynced_cuts.remove(&self.index(name)?);
+            return Ok(());
         }
         charge(Account::Simulator, || {
             self.files.push(File::default());
@@ -133,18 +141,31 @@ impl Disk for Directory {
     }
 
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<usize> {
+        let cut = self.unsynced_cuts.get(&self.index(name)?);
+        assert!(
+            cut.is_none_or(|&cut| offset + bytes.len() as u64 <= cut),
+            "a power loss could mix these frames with those that were cut from {name}"
+        );
         let file = self.file(name)?;
         charge(Account::Simulator, || file.write(offset as usize, bytes));
         Ok(bytes.len())
     }
 
     fn truncate(&mut self, name: &str, size: u64) -> io::Result<()> {
+        self.cuts += 1;
+        if name.ends_with(".seg") && !name.starts_with("cut-") && size < self.size(name)? {
+            let index = self.index(name)?;
+            charge(Account::Simulator, || {
+                self.unsynced_cuts.insert(index, size)
+            });
+        }
         let file = self.file(name)?;
         charge(Account::Simulator, || file.resize(size as usize));
         Ok(())
     }
 
     fn sync(&mut self, name: &str) -> io::Result<()> {
+        self.unsynced_cuts.remove(&self.index(name)?);
         let file = self.file(name)?;
         charge(Account::Simulator, || file.sync());
         Ok(())
@@ -157,6 +178,7 @@ impl Disk for Directory {
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
         self.index(name)?;
+        self.cuts += 1;
         self.change_names(Some(name), None);
         Ok(())
     }

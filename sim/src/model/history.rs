@@ -14,6 +14,8 @@ pub struct History {
     pub dialect: Dialect,
     /// Whether the first file has checksums.
     pub checksum: bool,
+    /// No filter and no rollback keeps a transaction's first rows out of the log.
+    pub has_plain_rows: bool,
     pub groups: Vec<Group>,
     pub steps: Vec<Step>,
     /// The tables before each group, and after the last.

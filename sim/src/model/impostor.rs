@@ -9,6 +9,7 @@ use super::gtid::{Gtid, Origin};
 use super::history::{Entry, Group, History};
 use super::server::Server;
 use super::table::CAPTURED_DB;
+use super::value::Value;
 use crate::rng::Rng;
 
 /// How much later than the true server an impostor does everything.
@@ -154,6 +155,10 @@ impl Impostor {
                     });
                 }
             }
+            Self::ReusedGtids if history.has_plain_rows && rng.one_in(2) => {
+                server = replica(fork);
+                log_other_rows(&mut server, &history.groups[fork..beyond]);
+            }
             Self::ReusedGtids => {
                 server = replica(fork);
                 log_again(&mut server, &history.groups[fork..beyond]);
@@ -207,12 +212,15 @@ impl Impostor {
                     ("session_variables", "unknown"),
                     ("binlog_ignore_db", CAPTURED_DB),
                     ("binlog_do_db", "other"),
+                    ("binlog_do_db", "SHOP"),
                 ];
                 server.settings.push(rng.pick(&settings));
                 write(&mut server, history, real, fork);
             }
             Self::Unreadable => {
                 let mut group = own_write(&server, history, real, fork);
+                // The log keeps its first event, which the next impostor must not have too.
+                group.timestamp += DELAY;
                 match rng.below(6) {
                     0 => server.note(code::INCIDENT, 0, vec![1, 0, 0]),
                     // A dump by GTID would pass over it.
@@ -264,6 +272,24 @@ fn log_again(server: &mut Server, groups: &[Group]) {
             timestamp: group.timestamp + DELAY,
             ..group.clone()
         });
+    }
+}
+
+/// Logs other rows under the same GTIDs, in the same seconds.
+fn log_other_rows(server: &mut Server, groups: &[Group]) {
+    for group in groups {
+        let (mut group, mut has_rows) = (group.clone(), false);
+        for entry in &mut group.entries {
+            if let Entry::Rows { rows, .. } = entry {
+                for item in Rc::make_mut(rows).script.iter_mut().flatten() {
+                    if let Some(id) = Rc::make_mut(&mut item.values).first_mut() {
+                        (*id, has_rows) = (Value::Number(i128::from(item.id) + 5000), true);
+                    }
+                }
+            }
+        }
+        group.timestamp += if has_rows { 0 } else { DELAY };
+        server.commit(&group);
     }
 }
 

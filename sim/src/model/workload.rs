@@ -51,6 +51,7 @@ pub struct Mix {
     /// The binlog lacks the rows of a change.
     pub statement: u64,
     pub ddl: u64,
+    pub stray_ddl: u64,
     pub xa: u64,
     pub rollback: u64,
     pub myisam: u64,
@@ -134,6 +135,7 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
     let mut history = History {
         dialect,
         checksum,
+        has_plain_rows: !mix.filters && !mix.optional_db && mix.rollback == 0,
         groups: author.groups,
         steps: author.steps,
         states: author.states,
@@ -210,6 +212,9 @@ impl Author<'_> {
         // A prepared transaction holds locks that DDL would wait for.
         if self.prepared.is_empty() && self.rng.one_in(self.mix.ddl) {
             return self.ddl();
+        }
+        if self.prepared.is_empty() && self.rng.one_in(self.mix.stray_ddl) {
+            return self.stray_ddl();
         }
         if self.rng.one_in(self.mix.statement) {
             return self.gap();

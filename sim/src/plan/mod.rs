@@ -362,6 +362,7 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         moves_tables: true,
         statement: rare_odds(rng, &[8, 30]),
         ddl: odds(rng, &[3, 8]),
+        stray_ddl: rare_odds(rng, &[4]),
         xa: odds(rng, &[2, 6]),
         rollback: rare_odds(rng, &[2, 6]),
         myisam: odds(rng, &[8]),

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use binspool_log::storage::{Address, DiskJob, MARK_FILE, Mark, Outcome};
+use binspool_log::storage::{Address, DiskJob, LogSizes, MARK_FILE, Mark, Outcome};
 use binspool_types::error::{Error, Severity};
 
 use super::damage::Rot;
 use super::{World, mark};
 use crate::aim::{self, Fault};
 use crate::disk::Directory;
+use crate::oracle::retention::bytes_from;
 use crate::plan::Decoy;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
@@ -64,9 +65,14 @@ impl World {
         tell!("binspool: exits with {}: {error}", error.severity as u8);
         let flips = self.source.flips.get() - self.life.earlier_flips;
         let may_give_up = self.may_give_up(&error);
+        // A batch and a checkpoint may not have reached the disk.
+        let LogSizes { frame, batch, .. } = self.config.limits.log;
+        let size = bytes_from(0, &mut self.disk.directory) + (batch + frame + 8192) as u64;
         match (error.severity, &mut self.config.retention.max_bytes) {
             (Severity::Transient, _) if may_give_up => count(Path::GaveUp),
-            (Severity::NeedsPerson, Some(max)) if error.cause.contains("can never fit") => {
+            (Severity::NeedsPerson, Some(max))
+                if error.cause.contains("can never fit") && size >= *max =>
+            {
                 *max *= 2;
                 reached!(Path::NeverFits, "--max-bytes is raised to {max}");
             }

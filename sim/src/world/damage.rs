@@ -193,7 +193,9 @@ impl World {
             self.follower
                 .crash(&mut self.disk.directory, &self.source)?;
         }
-        let was_vouched = matches!(self.rot, Some(Rot::Vouched { .. }));
+        // The frames past the mark chain from the CRC before it, so damage there hides their commits.
+        let was_vouched = matches!(self.rot, Some(Rot::Vouched { at, mark })
+            if (at.segment, at.offset + 4) < (mark.segment, mark.offset));
         let mut renumbers = self.plan.faults.renumbers;
         self.config.schema_file = None;
         loop {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use binspool_delivery::DriverStep;
 use binspool_formats::Format;
+use binspool_log::storage::summary;
 use binspool_types::error::Error;
 
 use super::sink::RunningSink;
@@ -24,6 +25,7 @@ impl World {
     pub(super) fn add_sink(&mut self, plan: SinkPlan) {
         let mut sink = RunningSink::new(plan, &self.source.history, self.rng.fork());
         sink.has_all_history = self.plan.retention.is_none() && self.plan.faults.disk.full == 0;
+        sink.has_waiting_groups = self.plan.mix.xa != 0 || self.plan.mix.stock > 0;
         if plan.kind == TargetKind::MySql {
             self.digests = self
                 .source
@@ -83,6 +85,12 @@ impl World {
 
     fn let_sink_work(&mut self, index: usize) -> Verdict {
         let is_unrest = self.calm_since.is_none();
+        // Until recovery, and after a repair, the mark may be behind a sink.
+        let is_marked = self.life.has_open_log && !self.plan.faults.bit_rot;
+        let may_finish = is_unrest && is_marked && self.follower.has_begun();
+        if may_finish && self.rng.one_in(40) {
+            return self.finish_early(index);
+        }
         let sink = &mut self.sinks[index];
         let mut pause = self.rng.pause(if is_unrest {
             sink.plan.pace
@@ -128,6 +136,45 @@ impl World {
         Ok(())
     }
 
+    /// The sink is told to finish, as at `--until`, while the log may have an open transaction.
+    fn finish_early(&mut self, index: usize) -> Verdict {
+        let end = mark(&mut self.disk.directory).next_txn;
+        let sink = &mut self.sinks[index];
+        let Some(process) = &mut sink.process else {
+            return Ok(());
+        };
+        process.is_finishing = true;
+        let source = if self.rng.one_in(2) {
+            process.driver.finish_before(end);
+            None
+        } else {
+            process.driver.finish();
+            let summary = summary(&mut self.disk.directory).ok().flatten();
+            summary.and_then(|it| Some(it.source?.position()))
+        };
+        for _ in 0..MOST_FINAL_TURNS {
+            let step = sink.turn(&mut self.disk)?;
+            sink.check_moment(&self.digests)?;
+            match step {
+                None => return Ok(()),
+                Some(Ok(DriverStep::Worked)) => continue,
+                Some(Ok(DriverStep::Idle(_))) => sink.check_finished(end, source)?,
+                Some(Ok(DriverStep::Failed(..))) => {}
+                Some(Err(error)) => return self.judge_sink_stop(index, &error).map(drop),
+            }
+            break;
+        }
+        reached!(
+            Path::FinishedEarly,
+            "sink {}: has finished, and starts again",
+            sink.name()
+        );
+        sink.close(&mut self.disk);
+        sink.start(&self.config, true);
+        sink.due_at = self.now;
+        Ok(())
+    }
+
     /// Applies the remedy for a stop that has a cause. False if the sink is given up.
     fn judge_sink_stop(&mut self, index: usize, error: &Error) -> Verdict<bool> {
         let has_deleted = mark(&mut self.disk.directory).first_segment > 1;
@@ -150,6 +197,8 @@ impl World {
                 && self.log.is_successor
                 && (grounds.was_missed || has_deleted)
             || says("another history") && grounds.was_missed
+            || says("its checkpoint at txn") && self.log.is_successor && self.plan.deletes_history()
+            || says("has other numbers") && has_deleted && sink.terms.has_changed_logs
         {
             Path::RefusedLateLog
         } else if says("another history") && self.has_other_chunks {
@@ -252,6 +301,9 @@ impl World {
             sink.check_moment(&self.digests)?;
             match step {
                 Some(Ok(DriverStep::Idle(_))) => {
+                    if self.rng.one_in(8) {
+                        sink.check_replacement(&self.config, &mut self.disk)?;
+                    }
                     sink.close(&mut self.disk);
                     while sink.target.deliver_late() {}
                     return Ok(true);

@@ -1,12 +1,14 @@
 //! Trials on a copy of the directory, for sequences of faults that a run would meet too seldom.
 
+use binspool_formats::EncoderOptions;
 use binspool_log::disk::Disk;
 use binspool_log::storage::{MARK_FILE, Mark, repair};
 
-use super::{World, mark};
+use super::{World, log_view, mark};
 use crate::aim::Side;
 use crate::disk::{Directory, DiskFaults, FaultyDisk};
-use crate::oracle::forgery;
+use crate::oracle::{cursors, forgery, released, repairs, retention};
+use crate::reach::Path;
 use crate::story;
 use crate::verdict::{Invariant, Verdict};
 
@@ -15,12 +17,37 @@ impl World {
         self.follower.has_begun() && !self.plan.faults.bit_rot && self.plan.mix.bulk.is_none()
     }
 
-    pub(super) fn try_forgery(&mut self) -> Verdict {
-        if !self.has_small_sound_log() || !self.rng.one_in(16) {
+    /// At most one, at the end of a run.
+    pub(super) fn try_drill(&mut self) -> Verdict {
+        if !self.has_small_sound_log() {
             return Ok(());
         }
         let mark = mark(&mut self.disk.directory);
-        forgery::check(&self.disk.directory, &mark, &mut self.rng)
+        let (directory, mix, rng) = (&self.disk.directory, &self.plan.mix, &mut self.rng);
+        match rng.below(64) {
+            0..4 => forgery::check(directory, &mark, rng),
+            4..14 => {
+                story::count(Path::RetentionJudged);
+                let has_waiting_groups = mix.xa != 0 || mix.stock > 0;
+                retention::check(
+                    directory.copy(),
+                    self.config.limits.log,
+                    has_waiting_groups,
+                    rng,
+                )
+            }
+            14..20 if mark.first_segment == 1 => {
+                story::count(Path::RepairJudged);
+                repairs::check(directory.copy(), &mark, self.log.first_commit, rng)
+            }
+            20 => {
+                story::count(Path::ReleaseOpened);
+                let read = |it: &mut Directory| log_view::lines(it, &EncoderOptions::default());
+                story::quietly(|| released::check(read, rng))
+            }
+            21 => story::quietly(|| cursors::check(rng)),
+            _ => Ok(()),
+        }
     }
 
     /// A repair that dies in its last steps must leave a mark, and so must the one that follows it.

@@ -43,6 +43,11 @@ fn open_cursor(directory: &mut Directory) -> Verdict<Cursor> {
         .map_err(|failure| Invariant::Durability.broken(Error::from(failure).to_string()))
 }
 
+/// What the follower saves beside each number, so that it can tell whether that comes back.
+fn is_ahead_at(next_txn: u64) -> bool {
+    next_txn % 3 == 2
+}
+
 fn oldest_txn(directory: &mut Directory) -> u64 {
     let mark = mark(directory);
     let header = SegmentHeader::read(directory, mark.log_id, mark.first_segment);
@@ -171,9 +176,11 @@ impl Follower {
         if let Some(saved) = &mut self.cursor {
             let found = open_cursor(directory)?;
             txn = found.next_txn;
-            if !(saved.next_txn..=self.released).contains(&txn) {
+            if !(saved.next_txn..=self.released).contains(&txn)
+                || found.is_ahead != is_ahead_at(txn)
+            {
                 let evidence = format!(
-                    "a cursor was saved at txn {} and reads {txn}",
+                    "a cursor was saved at txn {} and reads {found:?}",
                     saved.next_txn
                 );
                 return Err(Invariant::Durability.broken(evidence));
@@ -214,7 +221,12 @@ impl Follower {
             let fuse = crashes.then(|| self.rng.below(5));
             // A save that has failed is tried again, on a disk that is likely to fail again.
             let odds = disk.faults.failed_write;
-            while disk.lend(fuse, |disk| cursor.save(disk, next_txn)).is_err() {
+            while disk
+                .lend(fuse, |disk| {
+                    cursor.save_ahead(disk, next_txn, is_ahead_at(next_txn))
+                })
+                .is_err()
+            {
                 count(Path::CrashInCursor);
                 let log_id = mark(&mut disk.directory).log_id;
                 let cursors = Cursor::list(&mut disk.directory, log_id).unwrap_or_default();

@@ -1,13 +1,28 @@
 //! What binspool has held in memory, and what it has let onto the disk.
 
-use binspool_log::disk::Disk;
-use binspool_log::storage::{LogSizes, MAX_PAYLOAD, segment_name, segments};
+use binspool_log::storage::{LogSizes, MAX_PAYLOAD, summary};
 
 use super::World;
 use crate::memory::{self, Account};
+use crate::oracle::retention::bytes_from;
 use crate::verdict::{Invariant, Verdict};
 
 impl World {
+    /// The log must count the changes that the reader has had. The reader counts no snapshot's.
+    pub(super) fn check_count(&mut self) -> Verdict {
+        if self.plan.faults.bit_rot || self.plan.mix.stock > 0 || !self.rng.one_in(4) {
+            return Ok(());
+        }
+        let summary = summary(&mut self.disk.directory).ok().flatten();
+        let (counted, read) = (summary.map(|it| it.total_changes), self.follower.changes());
+        match counted == Some(read) {
+            true => Ok(()),
+            false => Err(Invariant::Prefix.broken(format!(
+                "the log counts {counted:?} changes, and a reader has had {read}"
+            ))),
+        }
+    }
+
     pub(super) fn check_footprint(&mut self) -> Verdict {
         // An event's checksum comes after its rows, so a flipped bit can pass one cell off as another
         // for a while. That must be gone by the end.
@@ -17,11 +32,7 @@ impl World {
         let limits = self.config.limits;
         let LogSizes { frame, batch, .. } = limits.log;
         if let Some(max) = self.config.retention.max_bytes {
-            let directory = &mut self.disk.directory;
-            let all = segments(directory).unwrap_or_default().into_iter();
-            let size: u64 = all
-                .filter_map(|segment| directory.size(&segment_name(segment)).ok())
-                .sum();
+            let size = bytes_from(0, &mut self.disk.directory);
             if size > max + (4 * frame + (16 << 10)) as u64 {
                 return Err(Invariant::Memory.broken(format!(
                     "the log has {size} bytes, and --max-bytes is {max}"

@@ -103,6 +103,8 @@ struct Life {
     /// Its latest connection is a dump that feeds the log.
     is_following: bool,
     has_just_compared: bool,
+    /// An impostor has come since its latest connection opened.
+    has_stale_connection: bool,
     /// How often the true server has failed it.
     lost_connections: u64,
     /// How often it has opened the log anew.
@@ -301,7 +303,7 @@ impl World {
     pub fn connect(&mut self, host: usize) -> Verdict<Option<Link>> {
         tell!("binspool: connects");
         self.summary.connections += 1;
-        self.life.is_following = false;
+        (self.life.is_following, self.life.has_stale_connection) = (false, false);
         if self.summary.connections > MOST_CONNECTIONS {
             return Err(self.stuck(&format!("{MOST_CONNECTIONS} connections")));
         }
@@ -400,12 +402,13 @@ impl World {
         if self.has_caught_up() {
             self.check_mistake(true)?;
             self.check_copies()?;
+            self.check_count()?;
             aim::end();
             self.disk.mend();
             (self.disk.fuse, self.disk.blown) = (None, false);
             self.finish_sinks()?;
             self.try_foreign_checkpoint()?;
-            self.try_forgery()?;
+            self.try_drill()?;
             self.try_decode()?;
         }
         let files = self.source.server().files.iter();

@@ -62,7 +62,13 @@ impl World {
     pub fn noticed(&mut self, notice: &Notice) -> Verdict {
         tell!("binspool: {notice}");
         match notice {
-            Notice::ComparedBySignature => self.life.has_just_compared = true,
+            Notice::ComparedBySignature => {
+                self.life.has_just_compared = true;
+                // That answer was the true server's, and no server is restored before the next connection.
+                if self.life.has_stale_connection && self.impostor.is_some() {
+                    self.dismiss_impostor();
+                }
+            }
             Notice::Reconnecting { .. } | Notice::Located(_) => self.life.has_just_compared = false,
             _ => {}
         }

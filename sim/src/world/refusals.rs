@@ -6,6 +6,7 @@ use binspool_capture::spool::OnStatement;
 use binspool_types::error::{Error, Severity};
 
 use super::{World, config, log_view};
+use crate::model::gtid::LANES;
 use crate::model::history::Gap;
 use crate::model::impostor::Impostor;
 use crate::plan::Start;
@@ -41,7 +42,15 @@ impl World {
         let may_harm = self.calm_since.is_none()
             && (self.follower.has_begun()
                 || self.plan.start != Start::Earliest && !self.plan.mix.deletes_domain);
-        if !may_harm || needed + 1 == files || !self.rng.one_in(self.faults.careless_purge) {
+        // Nothing shows that a domain has existed if the log never met it, and its files are gone.
+        let mut held = self.source.history.groups[..self.held()].iter();
+        let may_hide = self.plan.mix.deletes_domain
+            && !held.any(|it| it.gtid.lane == LANES - 1 && !it.changes.is_empty());
+        if !may_harm
+            || may_hide
+            || needed + 1 == files
+            || !self.rng.one_in(self.faults.careless_purge)
+        {
             return needed;
         }
         count(Path::NeededFilePurged);
@@ -78,6 +87,14 @@ impl World {
         if matches!(kind, Impostor::RolledBack | Impostor::Truncated) && !self.life.is_following {
             return false;
         }
+        // A snapshot waits for the end of the binlog that GTIDs were found in, which the true server may never reach.
+        let mix = &self.plan.mix;
+        if kind == Impostor::Unreadable
+            && mix.stock > 0
+            && (mix.tear, mix.purge, mix.failover) != (0, 0, false)
+        {
+            return false;
+        }
         let Some(impostor) = kind.build(server, &self.source.history, fork, &mut self.rng) else {
             return false;
         };
@@ -87,6 +104,7 @@ impl World {
         );
         self.source.replace(Some(impostor));
         self.faults.impostors -= 1;
+        self.life.has_stale_connection = true;
         (self.impostor, self.life.has_met_impostor) = (Some(kind), true);
         self.source_at = if kind == Impostor::Lagging {
             self.after(LONGEST_LAG)
@@ -161,6 +179,7 @@ impl World {
         } else if says("the columns of")
             && self.config.schema_file.is_none()
             && self.has_redefined_old_table()
+            && !self.could_move_start()
         {
             count(Path::RefusedUnknownTable);
             self.needs_schema = true;
@@ -179,6 +198,15 @@ impl World {
             [primary, _] if primary.first_file > 0 && self.life.servers == 1 => true,
             _ => self.source.server().first_file > self.source.needed_file(self.held()),
         }
+    }
+
+    /// A log that starts now moves its start past DDL, unless the server has restarted meanwhile.
+    fn could_move_start(&self) -> bool {
+        let mix = &self.plan.mix;
+        self.plan.start == Start::Now
+            && (mix.restart, mix.tear, mix.failover) == (0, 0, false)
+            && !self.log.is_successor
+            && !self.plan.faults.bit_rot
     }
 
     /// Otherwise today's definitions and the log's own DDL name every column.

@@ -12,13 +12,14 @@ use binspool_formats::{EncoderOptions, encoder};
 use binspool_log::disk::Disk;
 use binspool_log::read::ReadOptions;
 use binspool_log::storage::CursorOwner;
+use binspool_mysql::position::Position;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 
 use crate::disk::{Directory, FaultyDisk, delegate_disk};
 use crate::model::history::History;
 use crate::model::table::OPTIONAL_DB;
-use crate::oracle::audit::AuditedSink;
+use crate::oracle::audit::{AuditedSink, Probe};
 use crate::oracle::feed::Terms;
 use crate::oracle::tables;
 use crate::plan::SinkPlan;
@@ -32,8 +33,12 @@ pub struct Process {
     pub driver: SinkDriver,
     sink: Box<dyn Sink>,
     pub route: Rc<Route>,
+    pub is_finishing: bool,
     id: u64,
     has_claimed: bool,
+    probe: Rc<Probe>,
+    /// The directory's count of cuts at its first turn.
+    earlier_cuts: Option<u64>,
 }
 
 /// A process that runs beside the rightful one, on a copy of the directory.
@@ -72,6 +77,8 @@ pub struct RunningSink {
     pub copy_at: (usize, u64),
     /// Nothing deletes the start of its log.
     pub has_all_history: bool,
+    /// XA and snapshots leave rows in the log that no commit follows at once.
+    pub has_waiting_groups: bool,
     rival: Option<Rival>,
     /// The process that has claimed the target last.
     owner: u64,
@@ -132,6 +139,7 @@ impl RunningSink {
             followed: Some(Vec::new()),
             copy_at: (0, 0),
             has_all_history: false,
+            has_waiting_groups: false,
             rival: None,
             owner: 0,
             plan,
@@ -196,12 +204,21 @@ impl RunningSink {
             .target
             .sink(&route, &self.format, config.snapshot.tables.as_ref());
         let needs_source = self.has_all_history && self.cursor().is_some();
+        let probe = Rc::<Probe>::default();
         Process {
             driver,
-            sink: Box::new(AuditedSink { sink, needs_source }),
+            sink: Box::new(AuditedSink {
+                sink,
+                needs_source,
+                has_snapshots: config.snapshot.tables.is_some(),
+                probe: probe.clone(),
+            }),
+            probe,
+            earlier_cuts: None,
             route,
             id,
             has_claimed: false,
+            is_finishing: false,
         }
     }
 
@@ -290,6 +307,11 @@ impl RunningSink {
         };
         let route = process.route.clone();
         let step = self.drive(&mut process, &mut SinkDisk(disk, &route))?;
+        let cuts = disk.directory.cuts - *process.earlier_cuts.get_or_insert(disk.directory.cuts);
+        let may_undo = process.is_finishing || self.has_waiting_groups || route.is_dead();
+        if process.probe.undos.get() > cuts && !may_undo {
+            return Err(Invariant::Delivery.broken("rows were undone that the log has kept"));
+        }
         self.process = Some(process);
         Ok((!route.is_dead()).then_some(step))
     }
@@ -323,6 +345,44 @@ impl RunningSink {
             }
         }
         Ok(step)
+    }
+
+    /// A process that has finished must have left a checkpoint at the end of the log, between transactions.
+    pub fn check_finished(&self, next_txn: u64, source: Option<Position>) -> Verdict {
+        let process = self
+            .process
+            .as_ref()
+            .filter(|it| it.driver.next_txn().is_some());
+        let Some(stored) = process.and_then(|it| it.probe.stored.borrow().clone()) else {
+            return Ok(());
+        };
+        let position = stored.source.as_ref().map(|it| &it.position);
+        let is_at_end = (stored.txn.max(1), stored.index, stored.ahead) == (next_txn, 0, None)
+            && position
+                .zip(source.as_ref())
+                .is_none_or(|(own, end)| own == end);
+        match is_at_end || self.terms.has_changed_logs {
+            true => Ok(()),
+            false => Err(Invariant::Delivery.broken(format!(
+                "the log ends before txn {next_txn}, at {source:?}, and a sink has finished with {stored:?}"
+            ))),
+        }
+    }
+
+    /// Replaces the idle process, which then fails on what its successor has done. It must name the successor.
+    pub fn check_replacement(&mut self, config: &Config, disk: &mut FaultyDisk) -> Verdict {
+        let Some(mut old) = self.process.take_if(|_| self.plan.has_rivals) else {
+            return Ok(());
+        };
+        self.start(config, false);
+        let has_claimed = matches!(self.turn(disk)?, Some(Ok(DriverStep::Worked)));
+        old.probe.is_surprised.set(true);
+        match self.drive(&mut old, &mut disk.directory)? {
+            Err(error) if has_claimed && !error.cause.contains("another binspool has taken") => {
+                Err(Invariant::Refusal.broken(format!("a writer that was replaced says: {error}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A MySQL copy never shows a part of a transaction, and never goes back.

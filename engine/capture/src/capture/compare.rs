@@ -32,6 +32,8 @@ pub(super) struct Comparison {
 struct ComparedTransaction {
     is_open: bool,
     has_changes: bool,
+    /// An event like the signed one had other rows, so a later one whose rows cannot be compared proves nothing.
+    has_other_rows: bool,
     /// The maps of the tables that may be the signed one, by table id.
     maps: BTreeMap<u64, Vec<u8>>,
     signer: Option<RowsSigner>,
@@ -181,7 +183,7 @@ impl Handler for Comparison {
             Event::Query(query) if query.sql == b"BEGIN" || query.sql.starts_with(b"XA START") => {
                 inside.is_open = true
             }
-            Event::Query(_) if !inside.is_open => {
+            Event::Query(query) if !inside.is_open || query.sql.starts_with(b"DROP ") => {
                 (inside.has_changes, theirs) = (true, Some(Signature::of_statement(time)))
             }
             Event::TableMap(body) => {
@@ -217,7 +219,15 @@ impl Handler for Comparison {
             Event::RowsEnd => theirs = inside.signer.take().map(|signer| signer.signature()),
             _ => {}
         }
-        self.is_done = theirs.is_some_and(|theirs| ours.matches(&theirs, self.compares_time));
+        let Some((theirs, inside)) = theirs.zip(self.inside.as_mut()) else {
+            return Ok(());
+        };
+        let is_match = ours.matches(&theirs, self.compares_time);
+        if ours.compares_rows_with(&theirs) {
+            (self.is_done, inside.has_other_rows) = (is_match, true);
+        } else {
+            self.is_done = is_match && !inside.has_other_rows;
+        }
         Ok(())
     }
 

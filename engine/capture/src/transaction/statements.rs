@@ -72,7 +72,8 @@ pub(super) fn handle_query(
     let group = &mut transaction.group;
     if !group.open {
         group.event.ending = Some(ending);
-        if !was_open {
+        // A replica logs the drop of a failed `CREATE OR REPLACE` as a statement by itself.
+        if !was_open || group.has_dropped_table && group.signing.signature().is_none() {
             group.signing.sign_statement(origin.header.timestamp);
         }
     }

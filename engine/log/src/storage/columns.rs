@@ -3,6 +3,7 @@
 use binspool_types::bytes::{Fields, put_sized, put_varint};
 use binspool_types::charset::Charset;
 use binspool_types::error::Malformed;
+use binspool_types::invariant;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
 
 const UNREADABLE: Malformed = Malformed("a record of columns is not what its kind holds");
@@ -42,6 +43,10 @@ pub fn encode(layout: &TableLayout) -> Vec<u8> {
     for &index in &layout.key {
         put_varint(&mut out, index as u64);
     }
+    invariant!(
+        decode(&out, layout.name.clone()).as_ref() == Ok(layout),
+        "columns read back as they were"
+    );
     out
 }
 

@@ -56,7 +56,11 @@ impl Replay {
         };
         let mut frames = FrameReader::new(mark.log_id, read_size);
         let mut read = || {
-            SegmentHeader::read(disk, mark.log_id, start.segment)?;
+            let header = SegmentHeader::read(disk, mark.log_id, start.segment)?;
+            if has_state {
+                // A log that takes the place of a lost one does not start at txn 1.
+                replay.state.last_txn = header.next_txn.saturating_sub(1);
+            }
             let mut next = start;
             while end.is_none_or(|end| next < end) {
                 let frame = frames.next(disk, next)?;

@@ -265,7 +265,13 @@ impl LogWriter {
             commit.txn == 0 || commit.txn == self.state.next_txn(),
             "transactions are numbered without a gap"
         );
-        self.record(RecordKind::Commit, |_, out| commit.encode(out));
+        self.record(RecordKind::Commit, |_, out| {
+            commit.encode(out);
+            invariant!(
+                Commit::decode(out).as_ref() == Ok(&commit),
+                "a commit reads back as it was"
+            );
+        });
         self.is_urgent |= commit.txn != 0;
         self.state.apply_commit(commit);
         self.reach_boundary();

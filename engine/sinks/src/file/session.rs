@@ -77,7 +77,10 @@ impl FileEnd {
 }
 
 pub fn read_checkpoint(disk: &mut dyn Disk) -> Result<Option<Checkpoint>, Error> {
-    Ok(read_stored(disk)?.map(|stored| stored.checkpoint))
+    let stored = read_stored(disk)?;
+    // Its writer may have died before its name was durable, and a new log may start from it.
+    disk.sync_dir().map_err(unwritable)?;
+    Ok(stored.map(|stored| stored.checkpoint))
 }
 
 fn read_stored(disk: &mut dyn Disk) -> Result<Option<CheckpointFile<Checkpoint>>, Error> {
