@@ -26,6 +26,10 @@ impl Signature {
         }
     }
 
+    pub fn is_of_statement(&self) -> bool {
+        self.table == 0
+    }
+
     pub fn may_be_of(&self, table: &str) -> bool {
         self.table == name_digest(table)
     }

@@ -28,6 +28,8 @@ enum Difference {
     Numbers,
     /// This log, restored, and then fed otherwise.
     Digest,
+    /// This log, restored, and then at the same place after fewer transactions.
+    Count,
     OpenTransaction,
     /// This log, restored, and then given another transaction under the number of the open one.
     SameNumber,
@@ -154,6 +156,7 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
                 Difference::OnlyId,
                 Difference::Numbers,
                 Difference::Digest,
+                Difference::Count,
                 Difference::Order,
                 Difference::Start,
                 Difference::Server,
@@ -228,6 +231,7 @@ fn forge(
             (foreign.log, foreign.txn, foreign.epoch) = (own.log.clone(), own.txn, own.epoch + 1)
         }
         Difference::Digest => (foreign.log, foreign.txn) = (own.log.clone(), own.txn),
+        Difference::Count => (foreign.log, foreign.txn) = (own.log.clone(), own.txn + 1000),
         Difference::OpenTransaction => {
             let other = all
                 .iter()

@@ -88,10 +88,9 @@ pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
             .filter(|(_, it)| !it.excluded)
         {
             let declared = column.kind.sql();
-            let own_at = own
-                .position(&column.name)
-                .ok()
-                .filter(|&at| declared.starts_with(&without_width(&own.columns[at].declared)));
+            let own_at = own.position(&column.name).ok().filter(|&at| {
+                declared.starts_with(&mysql::without_width(&own.columns[at].declared))
+            });
             require(own_at.is_some(), name, || {
                 format!("there is no {}", column.sql())
             })?;
@@ -165,14 +164,4 @@ fn is_document_of(document: &str, table: &Table, item: &Item) -> bool {
                 None => column.excluded || column.named_at > item.written_at,
             }
         })
-}
-
-/// Only older servers print how wide an integer or a year is shown.
-pub fn without_width(declared: &str) -> String {
-    match declared.split_once('(').zip(declared.split_once(')')) {
-        Some(((name, _), (_, rest))) if name.ends_with("int") || name == "year" => {
-            [name, rest].concat()
-        }
-        _ => declared.into(),
-    }
 }

@@ -232,7 +232,21 @@ impl RunningSink {
         config: &Config,
         has_faults: bool,
     ) -> Result<Option<Checkpoint>, Error> {
-        self.new_process(config, has_faults).sink.read_checkpoint()
+        let found = self
+            .new_process(config, has_faults)
+            .sink
+            .read_checkpoint()?;
+        if let Target::Files(folder) = &self.target {
+            assert!(
+                !folder
+                    .borrow()
+                    .disk
+                    .directory
+                    .may_forget(|name| name == ".checkpoint"),
+                "a power loss could take back the checkpoint that was read"
+            );
+        }
+        Ok(found)
     }
 
     /// Ends the process as a signal does.

@@ -183,7 +183,7 @@ impl Handler for Comparison {
             Event::Query(query) if query.sql == b"BEGIN" || query.sql.starts_with(b"XA START") => {
                 inside.is_open = true
             }
-            Event::Query(query) if !inside.is_open || query.sql.starts_with(b"DROP ") => {
+            Event::Query(_) if !inside.is_open || ours.is_of_statement() => {
                 (inside.has_changes, theirs) = (true, Some(Signature::of_statement(time)))
             }
             Event::TableMap(body) => {

@@ -5,19 +5,24 @@ use binspool_mysql::position::EventBoundary;
 use binspool_types::change::{SchemaChange, Statement, StatementKind};
 use binspool_types::row::TableName;
 
-use super::chunk_read::ChunkRead;
 use crate::spool::Spool;
 
 /// Makes the waiting chunk's `rows` visible, but for those that are `left_out`.
-pub fn commit_chunk(spool: &mut Spool, rows: &ChunkRead, left_out: Vec<u32>, change: CopyChange) {
+pub fn commit_chunk(
+    spool: &mut Spool,
+    rows: u64,
+    digest: u32,
+    left_out: Vec<u32>,
+    change: CopyChange,
+) {
     let mut effects = Effects {
         copies: vec![change],
         ..Effects::default()
     };
-    let visible = rows.rows().saturating_sub(left_out.len() as u64);
+    let visible = rows.saturating_sub(left_out.len() as u64);
     let chunk = spool.log.waiting_chunk.filter(|_| visible > 0);
     if chunk.is_some() {
-        effects.copy_digest = rows.digest(&left_out);
+        effects.copy_digest = digest;
         (effects.changes_at, effects.left_out) = (chunk, left_out);
     }
     commit_copy(spool, chunk.map_or(0, |_| visible), effects);

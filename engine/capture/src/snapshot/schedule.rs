@@ -303,7 +303,8 @@ impl Snapshotter {
         });
         records::commit_chunk(
             context.appendable(),
-            &reading,
+            reading.rows(),
+            reading.digest(&left_out),
             left_out,
             CopyChange::Advanced(copying),
         );

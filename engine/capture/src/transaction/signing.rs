@@ -42,7 +42,7 @@ impl Signing {
         let has_values = has_values && !self.is_past_start;
         let is_better = self
             .signature
-            .is_none_or(|earlier| has_values && earlier.row == 0);
+            .is_none_or(|earlier| earlier.is_of_statement() || has_values && earlier.row == 0);
         self.signer = (is_better && self.has_gtid).then(|| signer(has_values));
     }
 
@@ -65,7 +65,7 @@ impl Signing {
         self.signer = None;
     }
 
-    /// For a transaction that is one statement.
+    /// For a transaction that has no rows so far.
     pub fn sign_statement(&mut self, time: u32) {
         self.signature = self.has_gtid.then(|| Signature::of_statement(time));
     }

@@ -72,8 +72,7 @@ pub(super) fn handle_query(
     let group = &mut transaction.group;
     if !group.open {
         group.event.ending = Some(ending);
-        // A replica logs the drop of a failed `CREATE OR REPLACE` as a statement by itself.
-        if !was_open || group.has_dropped_table && group.signing.signature().is_none() {
+        if !was_open {
             group.signing.sign_statement(origin.header.timestamp);
         }
     }
@@ -145,6 +144,10 @@ fn handle_ddl(
         snapshots,
     } = transaction;
     group.has_dropped_table |= ddl.kind == StatementKind::DropTable;
+    // No rows may follow, as in an empty `CREATE ... SELECT` or a failed `CREATE OR REPLACE`.
+    if group.signing.signature().is_none() {
+        group.signing.sign_statement(origin.header.timestamp);
+    }
     if !ddl.changes.is_empty() {
         group.change_schema(
             std::mem::take(&mut ddl.changes),

@@ -265,6 +265,10 @@ impl LogWriter {
             commit.txn == 0 || commit.txn == self.state.next_txn(),
             "transactions are numbered without a gap"
         );
+        invariant!(
+            commit.txn == 0 || commit.gtid.is_none() || commit.signature.is_some(),
+            "a transaction that readers see can be told from another with its GTID"
+        );
         self.record(RecordKind::Commit, |_, out| {
             commit.encode(out);
             invariant!(

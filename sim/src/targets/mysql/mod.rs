@@ -14,7 +14,7 @@ use binspool_types::error::Error;
 use binspool_types::server::{ServerError, ServerVersion};
 
 pub use self::expression::Cell;
-pub use self::table::Table;
+pub use self::table::{Table, without_width};
 use self::tokens::{Token, Tokens, tokenize};
 use super::Routed;
 use super::route::broken;

@@ -106,10 +106,13 @@ impl Table {
 
     /// It changes when what `SHOW CREATE TABLE` prints does.
     pub fn definition(&self) -> String {
-        let columns = self.columns.iter().flat_map(|it| [&it.name, &it.declared]);
+        let columns = self
+            .columns
+            .iter()
+            .flat_map(|it| [it.name.clone(), without_width(&it.declared)]);
         columns
-            .chain(&self.key)
-            .fold(self.partitions.to_string(), |text, word| text + " " + word)
+            .chain(self.key.iter().cloned())
+            .fold(self.partitions.to_string(), |text, word| text + " " + &word)
     }
 
     pub fn position(&self, name: &str) -> Result<usize, Refusal> {
@@ -244,5 +247,15 @@ impl Table {
             Some(_) if !replaces => Err(DUPLICATE_KEY),
             _ => Ok(()),
         }
+    }
+}
+
+/// Only older servers print how wide an integer or a year is shown.
+pub fn without_width(declared: &str) -> String {
+    match declared.split_once('(').zip(declared.split_once(')')) {
+        Some(((name, _), (_, rest))) if name.ends_with("int") || name == "year" => {
+            [name, rest].concat()
+        }
+        _ => declared.into(),
     }
 }

@@ -2,9 +2,8 @@ use std::collections::BTreeMap;
 
 use binspool_mysql::wire::QueryResult;
 use binspool_sim::model::Flavor;
-use binspool_sim::oracle::tables::without_width;
 use binspool_sim::plan::Plan;
-use binspool_sim::targets::mysql::{self as model, Request};
+use binspool_sim::targets::mysql::{self as model, Request, without_width};
 use binspool_sim::targets::{Target, TargetKind};
 use binspool_sinks::mysql::client::SqlClient;
 use binspool_sinks::mysql::transport::{SqlConnection, SqlTransport};
