@@ -1,8 +1,9 @@
 //! Two empty servers as a Galera cluster, or as a replication group.
 
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
-use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use crate::install::Installation;
 use crate::server::reserve_port;
@@ -16,7 +17,7 @@ while [ $# -gt 0 ]; do
     shift
 done
 await() {
-    for _ in $(seq 2400); do [ -s "$1" ] && return; sleep 0.1; done
+    for _ in $(seq 600); do [ -s "$1" ] && return; sleep 0.1; done
     exit 1
 }
 if [ "$role" = joiner ]; then
@@ -40,6 +41,13 @@ echo "done $state"
 const PATIENCE: &str = "evs.suspect_timeout=PT60S;evs.inactive_timeout=PT120S;evs.install_timeout=PT60S;\
     gmcast.peer_timeout=PT60S;pc.wait_prim_timeout=PT240S";
 
+/// Galera cannot listen where an earlier test's connection still lingers, though the port is free for others.
+fn unused_loopback() -> Ipv4Addr {
+    static CLUSTERS: AtomicU8 = AtomicU8::new(2);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    Ipv4Addr::new(127, high, low, CLUSTERS.fetch_add(1, Ordering::Relaxed))
+}
+
 pub struct Cluster {
     pub members: [Server; 2],
     _ports: Vec<File>,
@@ -60,15 +68,8 @@ impl Version {
 impl Cluster {
     /// The nodes share one `server_id`. `options` gives the further options of node 0 and node 1.
     pub fn galera(version: Version, options: impl Fn(usize) -> Vec<String>) -> Self {
-        // A node ends if its state transfer fails. binspool has no part in that, so the cluster is made anew.
-        let start = || Self::start_galera(version, &options);
-        (0..2)
-            .find_map(|_| panic::catch_unwind(AssertUnwindSafe(start)).ok())
-            .unwrap_or_else(start)
-    }
-
-    fn start_galera(version: Version, options: &dyn Fn(usize) -> Vec<String>) -> Self {
         let library = Installation::of(version).galera_library().unwrap();
+        let host = unused_loopback();
         let (ports, locks): (Vec<_>, _) = (0..4).map(|_| reserve_port()).unzip();
         let mut members = [(); 2].map(|()| Server::start(version, &["--log-slave-updates"]));
         let joiner = members[1].program_directory().to_owned();
@@ -83,7 +84,7 @@ impl Cluster {
             let peer = if index == 0 {
                 String::new()
             } else {
-                format!("127.0.0.1:{}", ports[0])
+                format!("{host}:{}", ports[0])
             };
             let (group, transfer) = (ports[index], ports[index + 2]);
             let common = [
@@ -93,10 +94,10 @@ impl Cluster {
                     library.display()
                 ),
                 format!(
-                    "--wsrep-node-address=127.0.0.1:{group} --wsrep-sst-receive-address=127.0.0.1:1"
+                    "--wsrep-node-address={host}:{group} --wsrep-sst-receive-address=127.0.0.1:1"
                 ),
                 format!(
-                    "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{group};ist.recv_addr=127.0.0.1:{transfer};ist.recv_bind=127.0.0.1;gcache.size=8M;{PATIENCE}"
+                    "--wsrep-provider-options=gmcast.listen_addr=tcp://{host}:{group};ist.recv_addr={host}:{transfer};ist.recv_bind={host};gcache.size=8M;{PATIENCE}"
                 ),
             ];
             node.restart_with(
