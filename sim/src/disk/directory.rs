@@ -68,6 +68,12 @@ impl Directory {
         copy
     }
 
+    /// What `rm` and then `sync` do to a file that exists.
+    pub fn delete(&mut self, name: &str) {
+        let removed = self.remove(name).and_then(|()| self.sync_dir());
+        removed.expect("it has no faults");
+    }
+
     fn index(&self, name: &str) -> io::Result<usize> {
         self.names
             .get(name)

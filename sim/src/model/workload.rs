@@ -73,6 +73,13 @@ pub struct Mix {
     pub copy_rate: Option<u64>,
 }
 
+impl Mix {
+    /// XA and snapshots leave rows in the log that no commit follows at once.
+    pub fn has_waiting_groups(&self) -> bool {
+        self.xa != 0 || self.stock > 0
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Bulk {
     Cell {

@@ -36,7 +36,7 @@ pub struct Chunk {
     digest: u32,
 }
 
-fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     line.rsplit_once(name)?.1.split([',', '}']).next()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::copied::{Chunk, Copied, is_of_snapshot};
+use super::copied::{self, Chunk, Copied, is_of_snapshot};
 use super::transcript::Line;
 use crate::model::history::{Entry, History};
 use crate::model::tape::Tape;
@@ -38,8 +38,7 @@ struct Feed<'a> {
 }
 
 fn field<'a>(line: &'a str, key: &str) -> &'a str {
-    let rest = line.rsplit_once(key).map_or("", |(_, rest)| rest);
-    rest.split([',', '}']).next().unwrap_or_default()
+    copied::field(line, key).unwrap_or_default()
 }
 
 fn number(line: &str, key: &str) -> u64 {

@@ -45,10 +45,7 @@ impl World {
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];
         if self.plan.mix.stock == 0 && self.rng.one_in(5) {
             reached!(Path::MarkLost, "operator: deletes the mark");
-            directory
-                .remove(MARK_FILE)
-                .and_then(|()| directory.sync_dir())
-                .expect("it has no faults");
+            directory.delete(MARK_FILE);
             (self.rot, self.recovery, self.faults.bit_rot) = (Some(Rot::InMark), None, false);
             return Ok(());
         }
@@ -296,7 +293,7 @@ impl World {
             0 | 1 => None,
             2 => Some(self.rng.skewed(200)),
             _ => {
-                let steps = self.steps_of_repair(&self.disk.directory.clone(), renumbers);
+                let steps = self.steps_of_repair(self.disk.directory.clone(), renumbers);
                 steps.checked_sub(self.rng.skewed(12))
             }
         }

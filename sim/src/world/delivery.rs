@@ -25,7 +25,7 @@ impl World {
     pub(super) fn add_sink(&mut self, plan: SinkPlan) {
         let mut sink = RunningSink::new(plan, &self.source.history, self.rng.fork());
         sink.has_all_history = self.plan.retention.is_none() && self.plan.faults.disk.full == 0;
-        sink.has_waiting_groups = self.plan.mix.xa != 0 || self.plan.mix.stock > 0;
+        sink.has_waiting_groups = self.plan.mix.has_waiting_groups();
         if plan.kind == TargetKind::MySql {
             self.digests = self
                 .source

@@ -1,7 +1,6 @@
 //! Trials on a copy of the directory, for sequences of faults that a run would meet too seldom.
 
 use binspool_formats::EncoderOptions;
-use binspool_log::disk::Disk;
 use binspool_log::storage::{MARK_FILE, Mark, repair};
 
 use super::{World, log_view, mark};
@@ -28,11 +27,10 @@ impl World {
             0..4 => forgery::check(directory, &mark, rng),
             4..14 => {
                 story::count(Path::RetentionJudged);
-                let has_waiting_groups = mix.xa != 0 || mix.stock > 0;
                 retention::check(
                     directory.copy(),
                     self.config.limits.log,
-                    has_waiting_groups,
+                    mix.has_waiting_groups(),
                     rng,
                 )
             }
@@ -57,13 +55,12 @@ impl World {
         }
         let (mut directory, is_lost) = (self.disk.directory.clone(), self.rng.one_in(3));
         if is_lost {
-            let removed = directory
-                .remove(MARK_FILE)
-                .and_then(|()| directory.sync_dir());
-            removed.expect("it has no faults");
+            directory.delete(MARK_FILE);
         }
         let early = self.rng.skewed(6);
-        let fuse = self.steps_of_repair(&directory, true).checked_sub(early);
+        let fuse = self
+            .steps_of_repair(directory.clone(), true)
+            .checked_sub(early);
         let mut disk = self.trial_disk(directory, fuse);
         let has_mark = story::quietly(|| {
             let _ = repair(&mut disk, true, 4096);
@@ -79,9 +76,9 @@ impl World {
     }
 
     /// How many operations a repair of this directory takes.
-    pub(super) fn steps_of_repair(&mut self, directory: &Directory, renumbers: bool) -> u64 {
+    pub(super) fn steps_of_repair(&mut self, directory: Directory, renumbers: bool) -> u64 {
         const LONG: u64 = 1 << 30;
-        let mut trial = self.trial_disk(directory.clone(), Some(LONG));
+        let mut trial = self.trial_disk(directory, Some(LONG));
         let _ = story::quietly(|| repair(&mut trial, renumbers, 4096));
         LONG - trial.fuse.unwrap_or(0)
     }

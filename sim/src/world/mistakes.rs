@@ -158,13 +158,7 @@ impl World {
         }
         reached!(path, "operator: mends the mistake");
         match mistake {
-            Mistake::StrayFile => {
-                let directory = &mut self.disk.directory;
-                let removed = directory
-                    .remove(STRAY_FILE)
-                    .and_then(|()| directory.sync_dir());
-                removed.expect("it has no faults");
-            }
+            Mistake::StrayFile => self.disk.directory.delete(STRAY_FILE),
             Mistake::NoSelect => self.source.servers[0].settings.clear(),
             Mistake::KeylessTable => {
                 self.check_mistake(false)?;

@@ -77,7 +77,6 @@ pub struct RunningSink {
     pub copy_at: (usize, u64),
     /// Nothing deletes the start of its log.
     pub has_all_history: bool,
-    /// XA and snapshots leave rows in the log that no commit follows at once.
     pub has_waiting_groups: bool,
     rival: Option<Rival>,
     /// The process that has claimed the target last.
