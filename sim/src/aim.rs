@@ -41,7 +41,7 @@ pub enum State {
 }
 
 /// Each with its side, its name, how many operations it lasts, and about how often a run enters it.
-pub const STATES: [(State, Side, &str, u64, u64); 20] = [
+pub const STATES: [(State, Side, &str, u64, u64); 21] = [
     (State::Truncated, Side::Log, "a truncation", 4, 6),
     (State::Removed, Side::Log, "a removal", 4, 3),
     (State::Renamed, Side::Log, "a rename", 2, 3),
@@ -89,6 +89,13 @@ pub const STATES: [(State, Side, &str, u64, u64); 20] = [
         "a progress record",
         8,
         8,
+    ),
+    (
+        State::Marked(Window::MovedRows),
+        Side::Log,
+        "progress past rows that have moved",
+        12,
+        1,
     ),
     (
         State::Marked(Window::XaPrepared),
@@ -199,6 +206,14 @@ pub fn begin(plan: AimPlan, mut rng: Rng) {
 /// No more faults are aimed.
 pub fn end() {
     AIM.with_borrow_mut(|aim| (aim.entries_left, aim.armed) = Default::default());
+}
+
+/// Runs a trial. No fault is aimed at the windows that it enters.
+pub fn aside<T>(trial: impl FnOnce() -> T) -> T {
+    let aim = AIM.take();
+    let result = trial();
+    AIM.set(aim);
+    result
 }
 
 /// A new process is in no window.

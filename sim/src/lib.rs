@@ -20,5 +20,6 @@ pub mod shrink;
 mod story;
 pub mod sweep;
 pub mod targets;
+mod trials;
 pub mod verdict;
 mod world;

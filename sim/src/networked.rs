@@ -65,6 +65,8 @@ pub fn run(plan: &Plan) -> Verdict<Summary> {
     plan.faults.disk_hang = 0;
     // All hosts have one address here.
     plan.decoy = None;
+    // The driver would start real TLS.
+    plan.dialect.has_tls = false;
     let stage = Rc::new(Stage {
         world: RefCell::new(World::new(&plan)),
         ending: RefCell::default(),

@@ -9,7 +9,7 @@ use crate::link::{Arrival, Link};
 use crate::memory::{Account, charge};
 
 use crate::story::tell;
-use crate::verdict::Verdict;
+use crate::verdict::{Invariant, Verdict};
 use crate::world::{Summary, World};
 
 const NEVER: Duration = Duration::MAX;
@@ -23,6 +23,7 @@ pub fn run(world: &mut World) -> Verdict<Summary> {
             wires: Default::default(),
             job: None,
             disk_at: NEVER,
+            has_logged_in: false,
         };
         while process.obey(world)? && process.take_turn(world)? {}
         drop(process);
@@ -38,6 +39,7 @@ struct Process {
     wires: [Wire; LANES.len()],
     job: Option<DiskJob>,
     disk_at: Duration,
+    has_logged_in: bool,
 }
 
 #[derive(Default)]
@@ -59,7 +61,9 @@ impl Process {
                     (wire.is_connecting, wire.host, wire.due_at) =
                         (true, host, world.after(world.pace.network_read));
                 }
-                Command::Send(lane, bytes) => {
+                Command::Send(lane, bytes) | Command::StartTls(lane, bytes) => {
+                    // Only a command has the sequence number 0.
+                    self.has_logged_in |= bytes[3] == 0;
                     if let Wire {
                         link: Some(link),
                         due_at,
@@ -70,7 +74,7 @@ impl Process {
                         *due_at = world.after(world.pace.network_read).min(*due_at);
                     }
                 }
-                Command::StartTls(..) => panic!("TLS is off"),
+
                 Command::Disconnect(lane) => {
                     tell!("binspool: hangs up its {lane:?} connection");
                     self.wires[lane as usize] = Wire::default();
@@ -80,7 +84,18 @@ impl Process {
                     self.disk_at = world.now + world.disk_pause();
                 }
                 Command::Committed(mark) => world.committed(mark)?,
-                Command::Notice(notice) => world.noticed(&notice)?,
+                Command::Notice(notice) => {
+                    world.check_connection(&notice, self.has_logged_in, || {
+                        self.capture.status(world.now).risks
+                    })?;
+                    world.noticed(&notice)?;
+                }
+                Command::Exit(Err(error))
+                    if self.has_logged_in && error.cause.starts_with("cannot connect") =>
+                {
+                    return Err(Invariant::Refusal
+                        .broken(format!("after a login, binspool gives up: {error}")));
+                }
                 Command::Exit(result) => return world.exited(result).map(|()| false),
             }
         }

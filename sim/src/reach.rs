@@ -116,6 +116,9 @@ paths! {
     "On a copy of the directory" {
         RetentionJudged "retention deleted exactly what it may"
         RepairJudged "a repair kept all that was sound"
+        SuccessorJudged "went on from a changed server, or refused it"
+        ImpostorJudged "took nothing from an impostor"
+        RequestJudged "a step after a snapshot had its exact effect"
         ReleaseOpened "a directory of 0.1.0 opened through crashes"
     }
     "Snapshot" {
@@ -128,6 +131,7 @@ paths! {
         ChunkDiscarded "discarded a chunk"
         CopyDelayed "lost its connection"
         CopyResumed "went on after a restart"
+        ReadSpoiled "got no answer, an error or a wrong result"
         DdlOnCopied "DDL on the table"
         AbandonedForKeys "fetched a transaction again for its keys"
         CopiedAfterXa "copied again after an XA commit from before the start"

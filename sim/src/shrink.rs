@@ -10,7 +10,9 @@ type Count = fn(&mut Plan) -> &mut u64;
 type Switch = fn(&mut Plan) -> &mut bool;
 
 /// The odds that a plan can do without. Zero is never.
-const ODDS: [Count; 32] = [
+const ODDS: [Count; 34] = [
+    |plan| &mut plan.mix.empty_rows,
+    |plan| &mut plan.faults.spoiled_reads,
     |plan| &mut plan.faults.impostors,
     |plan| &mut plan.faults.careless_purge,
     |plan| &mut plan.faults.aim.states,

@@ -107,7 +107,7 @@ impl ResumeMatcher {
         }
     }
 
-    /// Whether a reader that has caught up is past all that the target holds.
+    /// Whether a reader between two transactions is past all that the target holds.
     pub fn is_passed(&mut self, replay: &ReplayState, is_finishing: bool) -> Result<bool, Error> {
         let is_behind = replay
             .numbering()

@@ -120,6 +120,11 @@ impl Transfer {
             self.commit(reader, now)
         } else if self.written_at.is_none() && now >= self.committed_at + BATCH_TIME {
             // A backlog that the filters leave out must not hold the log's history either.
+            if let Some(matcher) = self.matcher.as_mut().filter(|it| it.is_current())
+                && matcher.is_passed(reader.replay_state(), false)?
+            {
+                self.matcher = None;
+            }
             self.commit_if_moved(reader, now)
         } else {
             Ok(())

@@ -14,6 +14,8 @@ pub enum Window {
     ChunkInRetention,
     AbandonedDdl,
     Progress,
+    /// A progress record follows rows that a partial image has moved while their table is copied.
+    MovedRows,
     XaPrepared,
     Relocated,
     SinkTakeover,

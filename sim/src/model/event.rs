@@ -43,6 +43,7 @@ pub mod code {
     pub const ROWS_FRAGMENT: u8 = 172;
 }
 
+const THREAD_SPECIFIC: u16 = 0x04;
 pub const ARTIFICIAL: u16 = 0x20;
 pub const IGNORABLE: u16 = 0x80;
 
@@ -139,7 +140,7 @@ pub fn rotate_body(file: &str, position: u64) -> Vec<u8> {
     [&position.to_le_bytes(), file.as_bytes()].concat()
 }
 
-pub fn format_body(dialect: Dialect, checksum: bool) -> Vec<u8> {
+pub fn format_body(dialect: Dialect, checksum: bool, follows_start: bool) -> Vec<u8> {
     #[rustfmt::skip]
     const COMMON: &[(usize, u8)] = &[
         (2, 13), (4, 8), (9, 4), (11, 4), (17, 4), (18, 26), (19, 8), (23, 8), (24, 8), (25, 8), (26, 2),
@@ -156,7 +157,8 @@ pub fn format_body(dialect: Dialect, checksum: bool) -> Vec<u8> {
     let mut out = Vec::with_capacity(58 + types);
     out.extend_from_slice(&[4, 0]);
     out.extend_from_slice(dialect.version().as_bytes());
-    out.resize(56, 0);
+    out.resize(52, 0);
+    put_int(&mut out, follows_start.into(), 4);
     out.push(HEADER as u8);
     out.resize(57 + types, 0);
     for &(code, post_header) in COMMON.iter().chain(own) {
@@ -194,7 +196,10 @@ pub fn encode(group: &Group, dialect: Dialect, checksum: bool) -> Encoded {
     let deflate = group.compressed && !mysql;
     for entry in &group.entries {
         homes.push(1 + events.len());
-        let whole = event(body(entry, group, dialect, deflate));
+        let mut whole = event(body(entry, group, dialect, deflate));
+        if matches!(entry, Entry::SessionQuery { .. }) {
+            whole.flags |= THREAD_SPECIFIC;
+        }
         match dialect
             .fragment_size
             .filter(|&size| matches!(entry, Entry::Rows { .. }) && whole.body_size > size)
@@ -228,6 +233,12 @@ pub fn encode(group: &Group, dialect: Dialect, checksum: bool) -> Encoded {
 fn body(entry: &Entry, group: &Group, dialect: Dialect, deflate: bool) -> (u8, Tape) {
     let (code, bytes) = match entry {
         Entry::Query(sql) => return query(sql, false),
+        Entry::SessionQuery { sql, session } => {
+            let (code, mut body) = query(sql, false);
+            body.bytes[..4].copy_from_slice(&session.to_le_bytes());
+            return (code, body);
+        }
+        Entry::Raw(code, body) => (*code, body.clone()),
         Entry::Ddl { sql, .. } => return query(sql, deflate),
         Entry::Rows {
             rows,
@@ -284,6 +295,20 @@ fn query(sql: &str, deflate: bool) -> (u8, Tape) {
     (code::QUERY, out.into())
 }
 
+/// Whether the rows of the table with this id are written under `foreign_key_checks=0`.
+pub fn skips_cascades(table_id: u64) -> bool {
+    table_id % 4 == 3
+}
+
+/// What ends a statement whose last table has had no row changed.
+pub fn empty_rows(flavor: Flavor) -> Entry {
+    let head = [0xff, 0xff, 0xff, 0, 0, 0, 1, 0];
+    match flavor {
+        Flavor::MySql => Entry::Raw(code::ROWS_V2, [&head[..], &[2, 0, 0]].concat()),
+        Flavor::MariaDb => Entry::Raw(code::ROWS_V1, [&head[..], &[0]].concat()),
+    }
+}
+
 pub fn rows_body(
     rows: &Rc<Rows>,
     ends_statement: bool,
@@ -292,7 +317,11 @@ pub fn rows_body(
 ) -> (u8, Tape) {
     let mut out = Tape::from(Vec::with_capacity(256));
     put_int(&mut out.bytes, rows.table.id, 6);
-    put_int(&mut out.bytes, ends_statement.into(), 2);
+    put_int(
+        &mut out.bytes,
+        u64::from(ends_statement) | u64::from(skips_cascades(rows.table.id)) << 1,
+        2,
+    );
     if flavor == Flavor::MySql {
         put_int(&mut out.bytes, 2, 2);
     }

@@ -168,6 +168,13 @@ pub enum Shape {
 #[derive(Clone, Debug)]
 pub enum Entry {
     Query(String),
+    /// Flagged as depending on its session, which may have temporary tables.
+    SessionQuery {
+        sql: String,
+        session: u32,
+    },
+    /// An event of this type with this body.
+    Raw(u8, Vec<u8>),
     Ddl {
         sql: String,
         table: Rc<Table>,

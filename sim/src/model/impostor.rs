@@ -4,9 +4,9 @@
 use std::rc::Rc;
 
 use super::Flavor;
-use super::event::code;
+use super::event::{self, code};
 use super::gtid::{Gtid, Origin};
-use super::history::{Entry, Group, History};
+use super::history::{Entry, Group, History, Shape};
 use super::server::Server;
 use super::table::CAPTURED_DB;
 use super::value::Value;
@@ -221,7 +221,7 @@ impl Impostor {
                 let mut group = own_write(&server, history, real, fork);
                 // The log keeps its first event, which the next impostor must not have too.
                 group.timestamp += DELAY;
-                match rng.below(6) {
+                match rng.below(10) {
                     0 => server.note(code::INCIDENT, 0, vec![1, 0, 0]),
                     // A dump by GTID would pass over it.
                     1 if !dialect.gtids => server.note(99, 0, vec![0; 8]),
@@ -235,6 +235,25 @@ impl Impostor {
                         drop_last_column(&mut group);
                         server.commit(&group);
                     }
+                    5 => {
+                        cut_last_row(&mut group, dialect.flavor);
+                        server.commit(&group);
+                    }
+                    // An event follows the end of a compressed transaction.
+                    6 if dialect.flavor == Flavor::MySql => {
+                        group.entries.extend_from_within(..);
+                        server.commit(&Group {
+                            compressed: true,
+                            ..group
+                        });
+                    }
+                    // MySQL never streams a torn event, so this is damage.
+                    7 if !dialect.gtids => server.tear(&group, 1, true),
+                    8 => server.commit(&Group {
+                        shape: Shape::Ddl,
+                        entries: vec![Entry::Query("ROLLBACK TO `a`".into())],
+                        ..group
+                    }),
                     _ => {
                         let entries = ["SAVEPOINT `b`", "ROLLBACK TO `a`"]
                             .map(|sql| Entry::Query(sql.into()));
@@ -261,6 +280,18 @@ fn drop_last_column(group: &mut Group) {
             let rows = Rc::make_mut(rows);
             Rc::make_mut(&mut rows.table).columns.pop();
             rows.images[1] &= rows.table.all_columns();
+        }
+    }
+}
+
+fn cut_last_row(group: &mut Group, flavor: Flavor) {
+    for entry in &mut group.entries {
+        if let Entry::Rows { rows, .. } = entry {
+            let ((code, tape), mut body) =
+                (event::rows_body(rows, true, flavor, false), Vec::new());
+            tape.play(|piece| body.extend_from_slice(piece));
+            body.pop();
+            *entry = Entry::Raw(code, body);
         }
     }
 }

@@ -18,6 +18,7 @@ pub mod server;
 pub mod session;
 pub mod source;
 
+pub mod successor;
 pub mod table;
 pub mod tape;
 pub mod value;
@@ -60,6 +61,8 @@ pub struct Dialect {
     pub has_wide_labels: bool,
     /// `log_slave_updates=OFF`, which does no harm on a server that replicates nothing.
     pub omits_updates: bool,
+    /// The server asks for TLS. The model knows only the request for it, and encrypts nothing.
+    pub has_tls: bool,
 }
 
 impl Dialect {

@@ -154,7 +154,9 @@ pub fn answer(
             "Access denied; you need the REPLICATION CLIENT privilege",
         );
     } else if sql == "SHOW BINARY LOGS" {
-        let files = &server.files[server.first_file..];
+        let files = &server.files[server
+            .setting("files")
+            .map_or(server.first_file, |_| server.files.len())..];
         let (header, encrypted) = match server.dialect.is_encrypted {
             true => (512, "Yes"),
             false => (0, "No"),

@@ -4,9 +4,10 @@
 use super::Flavor;
 use super::contents::{Contents, Item};
 use super::history::{Shape, Xid};
+use super::kind::Kind;
 use super::packet::Outbox;
 use super::source::Source;
-use super::table::STOCK;
+use super::table::{CAPTURED_DB, STOCK};
 use super::tape::Tape;
 use super::value::Value;
 use crate::reach::Path;
@@ -16,9 +17,11 @@ use crate::story::{count, reached};
 const MOST_LAG: usize = 4;
 
 /// How many of the logged groups have come how far. Each question lets a little time pass.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lag {
     rng: Rng,
+    /// How many more selects may go wrong.
+    pub spoiled_reads: u64,
     visible: usize,
     announced: usize,
     /// An older server has announced the last visible group, an XA commit, and the engine does not have it yet.
@@ -29,6 +32,7 @@ impl Lag {
     pub fn new(rng: Rng) -> Self {
         Self {
             rng,
+            spoiled_reads: 0,
             visible: 0,
             announced: 0,
             is_xa_pending: false,
@@ -155,9 +159,14 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
             let named = source
                 .database()
                 .iter()
-                .map(|it| &it.table)
-                .filter(|it| sql.ends_with(&format!("X'{}'", hex(&it.name))));
-            let rows = named.map(|it| [Some(it.db), Some(&*it.name), Some("10")]);
+                .map(|it| (it.table.db, &*it.table.name))
+                .chain(
+                    server
+                        .setting("keyless_table")
+                        .map(|name| (CAPTURED_DB, name)),
+                )
+                .filter(|(_, name)| sql.ends_with(&format!("X'{}'", hex(name))));
+            let rows = named.map(|(db, name)| [Some(db), Some(name), Some("10")]);
             out.result(["TABLE_SCHEMA", "TABLE_NAME", "TABLE_ROWS"], rows);
         }
         _ => return None,
@@ -170,6 +179,13 @@ pub enum Ending {
     Whole,
     /// An error follows half of the rows.
     Killed,
+    /// Likewise, with an error that does not say that it will pass.
+    Failed,
+    Unanswered,
+    /// It has one row more than its limit.
+    Surplus,
+    /// Its key comes as text.
+    OtherType,
 }
 
 /// A prepared statement. The model knows only what a snapshot asks of a table with an `int` key.
@@ -218,7 +234,7 @@ impl Select {
     }
 
     /// Answers that it is prepared or, if it `runs`, with its rows. False after an error.
-    pub fn answer(&self, runs: Option<Ending>, source: &Source, out: &mut Outbox) -> bool {
+    pub fn answer(&self, mut runs: Option<Ending>, source: &Source, out: &mut Outbox) -> bool {
         let lag = &mut *source.lag.borrow_mut();
         lag.pass_time(source);
         let logged = source.server().places.len();
@@ -247,13 +263,30 @@ impl Select {
             out.error(1054, "Unknown column");
             return false;
         };
+        if runs == Some(Ending::Whole) && lag.spoiled_reads > 0 && lag.rng.one_in(3) {
+            lag.spoiled_reads -= 1;
+            runs = Some(lag.rng.pick(&[
+                Ending::Killed,
+                Ending::Failed,
+                Ending::Unanswered,
+                Ending::Surplus,
+                Ending::OtherType,
+            ]));
+            reached!(Path::ReadSpoiled, "server: the select ends as {runs:?}");
+        }
         match runs {
+            Some(Ending::Unanswered) => return true,
             Some(_) => out.message(&[&[columns.len() as u8]]),
             None => out.message(&[&[0, 7, 0, 0, 0, columns.len() as u8, 0, 0, 0, 0, 0, 0]]),
         }
         for &index in &columns {
             let column = &stock.table.columns[index];
-            out.column(&column.name, column.kind.sent_as());
+            let kind = if index == 0 && runs == Some(Ending::OtherType) {
+                Kind::Latin1
+            } else {
+                column.kind
+            };
+            out.column(&column.name, kind.sent_as());
         }
         out.eof();
         if let Some(ending) = runs {
@@ -284,8 +317,10 @@ impl Select {
             items.reverse();
         }
         items.truncate(self.limit);
-        if ending == Ending::Killed {
-            items.truncate(items.len() / 2);
+        match ending {
+            Ending::Killed | Ending::Failed => items.truncate(items.len() / 2),
+            Ending::Surplus if items.len() == self.limit => items.push(items[0]),
+            _ => {}
         }
         for item in items {
             // The bitmap of NULLs starts at the third bit of the second byte.
@@ -298,8 +333,9 @@ impl Select {
             out.message(&[&row.bytes]);
         }
         match ending {
-            Ending::Whole => out.eof(),
             Ending::Killed => out.killed(),
+            Ending::Failed => out.error(1030, "Got error 168 from storage engine"),
+            _ => out.eof(),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Logged {
 pub struct File {
     pub name: String,
     pub checksum: bool,
+    /// The server made it as it started again.
+    pub follows_start: bool,
     pub executed_before: Executed,
     pub events: Vec<Logged>,
     /// Where its last whole event ends.
@@ -120,7 +122,7 @@ impl Server {
             places: Vec::new(),
             clock: super::workload::FIRST_SECOND - 100 * role.server_id(),
         };
-        server.open_file(checksum);
+        server.open_file(checksum, false);
         server
     }
 
@@ -184,13 +186,18 @@ impl Server {
         let checksum = self.current().checksum;
         (self.files, self.places, self.first_file) = (Vec::new(), Vec::new(), 0);
         self.executed = Executed::default();
-        self.open_file(checksum);
+        self.open_file(checksum, false);
     }
 
     pub fn rotate(&mut self, checksum: bool) {
         let next = self.file_name(self.files.len());
         self.note(code::ROTATE, 0, event::rotate_body(&next, FIRST_POSITION));
-        self.open_file(checksum);
+        self.open_file(checksum, false);
+    }
+
+    pub fn rotate_and_purge(&mut self) {
+        self.rotate(self.current().checksum);
+        self.first_file = self.files.len() - 1;
     }
 
     /// As `FLUSH BINARY LOGS DELETE_DOMAIN_ID`, which needs the domain's transactions to be purged.
@@ -219,7 +226,7 @@ impl Server {
                 "first"
             };
         }
-        self.open_file(self.current().checksum);
+        self.open_file(self.current().checksum, true);
     }
 
     pub fn tear(&mut self, group: &Group, kept: usize, mid_event: bool) {
@@ -261,19 +268,24 @@ impl Server {
         self.current_mut().push(event);
     }
 
-    fn open_file(&mut self, checksum: bool) {
+    fn open_file(&mut self, checksum: bool, follows_start: bool) {
         self.clock += 1;
         let name = self.file_name(self.files.len());
         let checkpoint = [&(name.len() as u32).to_le_bytes(), name.as_bytes()].concat();
         self.files.push(File {
             name,
             checksum,
+            follows_start,
             executed_before: self.executed,
             events: Vec::with_capacity(64),
             end: FIRST_POSITION,
             torn: 0,
         });
-        self.note(code::FORMAT, 0, event::format_body(self.dialect, checksum));
+        self.note(
+            code::FORMAT,
+            0,
+            event::format_body(self.dialect, checksum, follows_start),
+        );
         let before = self.executed.event_body(self.dialect.flavor);
         match self.dialect.flavor {
             Flavor::MySql => self.note(code::PREVIOUS_GTIDS, IGNORABLE, before),

@@ -16,10 +16,12 @@ use crate::story::tell;
 pub const USER: &str = "binspool";
 pub const PASSWORD: &str = "correct horse";
 
+const CAN_DO_TLS: u64 = 0x800;
 const NONCE: &[u8; 20] = b"0123456789abcdefghij";
 
 #[derive(Debug)]
 enum Phase {
+    StartingTls,
     LoggingIn,
     Commands,
     Dumping(Box<Dump>),
@@ -48,7 +50,11 @@ impl Session {
         out.message(&[&greeting(decoy.as_ref().unwrap_or(source.answering()))]);
         Self {
             out,
-            phase: Phase::LoggingIn,
+            phase: if source.history.dialect.has_tls {
+                Phase::StartingTls
+            } else {
+                Phase::LoggingIn
+            },
             inbox: Vec::new(),
             variables: Variables::default(),
             select: None,
@@ -87,7 +93,13 @@ impl Session {
         {
             self.out.sequence = sequence.wrapping_add(1);
             let understood = match self.phase {
-                Phase::LoggingIn if sequence == 1 => self.log_in(server, message),
+                Phase::StartingTls if (sequence, message.len()) == (1, 32) => {
+                    self.phase = Phase::LoggingIn;
+                    Some(())
+                }
+                Phase::LoggingIn if sequence == 1 + u8::from(server.dialect.has_tls) => {
+                    self.log_in(server, message)
+                }
                 Phase::Commands if sequence == 0 => self.command(source, server, message),
                 Phase::Closed => Some(()),
                 _ => None,
@@ -269,7 +281,11 @@ fn greeting(server: &Server) -> Vec<u8> {
     out.extend_from_slice(&[0, 9, 0, 0, 0]);
     out.extend_from_slice(&NONCE[..8]);
     out.push(0);
-    put_int(&mut out, capabilities, 2);
+    put_int(
+        &mut out,
+        capabilities | (u64::from(server.dialect.has_tls) * CAN_DO_TLS),
+        2,
+    );
     out.extend_from_slice(&[45, 2, 0]);
     put_int(&mut out, capabilities >> 16, 2);
     out.push(NONCE.len() as u8 + 1);

@@ -12,7 +12,7 @@ use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{count, reached, tell};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub history: Rc<History>,
     /// The primary, and after a failover the replica.
@@ -40,6 +40,20 @@ impl Source {
             shut_down_cleanly: false,
             flips: Cell::new(0),
             next_step: 0,
+        }
+    }
+
+    /// One at which this server answers for good, with the history's first tables.
+    pub fn fixed(history: &History, server: &Server) -> Self {
+        let history = History {
+            groups: Vec::new(),
+            steps: Vec::new(),
+            states: history.states[..1].to_vec(),
+            ..*history
+        };
+        Self {
+            impostor: Some(server.clone()),
+            ..Self::new(Rc::new(history))
         }
     }
 

@@ -58,6 +58,7 @@ pub struct Mix {
     pub compression: u64,
     pub minimal_image: u64,
     pub json_edits: u64,
+    pub empty_rows: u64,
     pub rotation: u64,
     pub checksum_switch: u64,
     pub no_checksum: u64,

@@ -54,6 +54,8 @@ pub struct Faults {
     pub impostors: u64,
     /// One in so many purges takes files that are still needed.
     pub careless_purge: u64,
+    /// How many of a snapshot's selects may go wrong. Three in a row would be no accident.
+    pub spoiled_reads: u64,
     pub aim: AimPlan,
 }
 
@@ -340,6 +342,7 @@ fn dialect(rng: &mut Rng) -> Dialect {
         is_encrypted: is_mysql && rng.one_in(5),
         has_wide_labels: false,
         omits_updates: false,
+        has_tls: rng.one_in(4),
     }
 }
 
@@ -369,6 +372,7 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         compression: rare_odds(rng, &[2, 6]),
         minimal_image: odds(rng, &[3]),
         json_edits: odds(rng, &[2]) * u64::from(dialect.flavor == Flavor::MySql),
+        empty_rows: rare_odds(rng, &[4]),
         rotation: rng.pick(&[0, 3, 8, 8]),
         checksum_switch: odds(rng, &[2]),
         no_checksum: 6,
@@ -411,6 +415,7 @@ fn faults(rng: &mut Rng, groups: u64) -> Faults {
         renumbers: rng.one_in(4),
         impostors: 0,
         careless_purge: 0,
+        spoiled_reads: odds(rng, &[2]),
         aim: AimPlan {
             states: odds(rng, &[3, 6]),
             rare_steps: rare_odds(rng, &[6, 16]),

@@ -2,7 +2,7 @@
 
 use binspool_capture::capture::{Config, Limits, StartPoint};
 use binspool_capture::snapshot::SnapshotConfig;
-use binspool_mysql::wire::Credentials;
+use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::filter::Filter;
 
 use crate::model::contents::Database;
@@ -94,6 +94,11 @@ pub fn config(plan: &Plan, source: &Source) -> Config {
         retention: plan.retention.unwrap_or_default(),
         snapshot: snapshot_options(plan),
         limits,
+        tls: if plan.dialect.has_tls {
+            Tls::Required
+        } else {
+            Tls::Off
+        },
         ..Config::new(vec!["source".into(); plan.hosts], credentials, [0; 16])
     }
 }

@@ -2,11 +2,15 @@
 
 use binspool_formats::{Destination, EncoderOptions, encoder};
 use binspool_log::read::{ReadOptions, ReadStep, Reader};
+use binspool_types::change::Content;
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::print::Output;
+use binspool_types::row::RowOp;
+use binspool_types::value::Rows;
 
 use crate::disk::Directory;
 use crate::memory::{Account, charge};
+use crate::model::event::skips_cascades;
 use crate::model::source::Source;
 use crate::oracle::transcript::{Line, Proofreader, Seen, Transcript};
 use crate::verdict::{Invariant, Violation};
@@ -81,6 +85,13 @@ impl Consumer {
                     return Ok(self.reader.is_some());
                 };
                 let step = reader.visit(directory, &mut |entry| {
+                    if let Content::Rows(Rows { head, .. }) = &entry.changes.content {
+                        assert_eq!(
+                            head.skips_cascades,
+                            head.op != RowOp::Insert && skips_cascades(head.table_id),
+                            "rows keep their session's foreign_key_checks"
+                        );
+                    }
                     encoder.encode(&mut entry.changes, Destination::Lines(&mut out))
                 })?;
                 self.next_txn = reader.next_txn();

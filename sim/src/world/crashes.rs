@@ -9,10 +9,10 @@ use super::damage::Rot;
 use super::{World, mark};
 use crate::aim::{self, Fault};
 use crate::disk::Directory;
-use crate::oracle::retention::bytes_from;
 use crate::plan::Decoy;
 use crate::reach::Path;
 use crate::story::{count, reached, tell};
+use crate::trials::retention::bytes_from;
 use crate::verdict::{Invariant, Verdict};
 
 /// Where a recovery leaves the log.
@@ -158,7 +158,7 @@ impl World {
             reached!(Path::Kill, "the process is gone");
             self.try_interrupted_repair()?;
         }
-        Ok(())
+        self.try_other_servers()
     }
 
     pub(super) fn recover_in_peace(&mut self) -> Verdict {

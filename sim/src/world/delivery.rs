@@ -9,7 +9,7 @@ use binspool_types::error::Error;
 
 use super::sink::RunningSink;
 use super::{World, log_view, mark};
-use crate::oracle::{feed, foreign, tables};
+use crate::oracle::{feed, tables};
 use crate::plan::SinkPlan;
 use crate::reach::Path;
 use crate::story::{self, count, reached, tell};
@@ -250,23 +250,6 @@ impl World {
             } else if let Target::Stdout(consumer) = &sink.target {
                 consumer.borrow_mut().lose_power();
             }
-        }
-    }
-
-    pub(super) fn try_foreign_checkpoint(&mut self) -> Verdict {
-        // After a copy's marker, or a replica with another order, a refusal could be right for any checkpoint.
-        let mix = &self.plan.mix;
-        let suits = mix.bulk.is_none()
-            && !mix.reorders
-            && mix.stock == 0
-            && mark(&mut self.disk.directory).first_segment == 1;
-        match suits && self.rng.one_in(12) {
-            true => foreign::check(
-                &mut self.disk.directory,
-                self.plan.dialect.flavor,
-                &mut self.rng,
-            ),
-            false => Ok(()),
         }
     }
 

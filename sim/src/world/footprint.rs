@@ -4,7 +4,7 @@ use binspool_log::storage::{LogSizes, MAX_PAYLOAD, summary};
 
 use super::World;
 use crate::memory::{self, Account};
-use crate::oracle::retention::bytes_from;
+use crate::trials::retention::bytes_from;
 use crate::verdict::{Invariant, Verdict};
 
 impl World {

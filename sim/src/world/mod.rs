@@ -6,7 +6,7 @@ mod crashes;
 mod damage;
 mod decoding;
 mod delivery;
-mod drills;
+
 mod follower;
 mod footprint;
 mod log_view;
@@ -17,6 +17,7 @@ mod refusals;
 mod schedule;
 mod sink;
 mod snapshots;
+mod trials;
 mod until;
 
 use std::fmt;
@@ -182,6 +183,7 @@ impl World {
             plan.dialect,
             &plan.mix,
         )));
+        source.lag.get_mut().spoiled_reads = plan.faults.spoiled_reads;
         // The last row is always still to come.
         for _ in 0..plan.head_start.min(source.history.steps.len() - 1) {
             // The log must have the primary's order before it meets another.
@@ -407,8 +409,8 @@ impl World {
             self.disk.mend();
             (self.disk.fuse, self.disk.blown) = (None, false);
             self.finish_sinks()?;
-            self.try_foreign_checkpoint()?;
-            self.try_drill()?;
+
+            self.try_at_end()?;
             self.try_decode()?;
         }
         let files = self.source.server().files.iter();

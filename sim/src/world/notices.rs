@@ -1,5 +1,6 @@
 //! What binspool says as it runs.
 
+use binspool_capture::capture::Risks;
 use binspool_capture::notice::{Abandonment, Notice};
 use binspool_log::storage::{Address, Mark};
 
@@ -57,6 +58,38 @@ impl World {
             self.follower.keep_cursor(&mut self.disk.directory)?;
         }
         Ok(())
+    }
+
+    /// A source that has never let it in must end the run, and the driver must know what to watch a server for.
+    pub fn check_connection(
+        &self,
+        notice: &Notice,
+        has_logged_in: bool,
+        risks: impl FnOnce() -> Risks,
+    ) -> Verdict {
+        let (plan, dialect) = (&self.plan, self.plan.dialect);
+        let is_right = match notice {
+            Notice::Reconnecting { .. } => {
+                has_logged_in || plan.hosts > 1 || self.mistake.is_some()
+            }
+            Notice::Capturing { .. } if !self.life.has_met_impostor => {
+                let Risks {
+                    omits_updates,
+                    cluster,
+                } = risks();
+                (omits_updates, cluster.is_some())
+                    == (
+                        dialect.omits_updates,
+                        plan.hosts > 1 && (dialect.galera || dialect.is_in_group),
+                    )
+            }
+            _ => true,
+        };
+        is_right.then_some(()).ok_or_else(|| {
+            Invariant::Refusal.broken(format!(
+                "binspool misjudges its server as it says: {notice}"
+            ))
+        })
     }
 
     pub fn noticed(&mut self, notice: &Notice) -> Verdict {

@@ -150,7 +150,11 @@ impl World {
                 "operator: gives the log up, as no file brings a deleted domain back"
             );
             self.is_given_up = true;
-        } else if says("has purged binlogs") && self.may_lack_files() {
+        } else if (says("has purged binlogs")
+            || says("log_slave_updates=OFF") && history.dialect.omits_updates)
+            && self.may_lack_files()
+        {
+            // A purge between two of binspool's questions looks like unlogged updates.
             reached!(Path::RefusedPurge, "operator: brings the purged files back");
             self.source.restore_files();
             // A domain cannot be deleted from files that were once purged and are back.
@@ -162,12 +166,20 @@ impl World {
             })
         {
             reached!(Path::RefusedGap, "operator: adds --on-statement skip");
+            if says("holds edits")
+                && self.has_small_sound_log()
+                && !self.life.has_met_impostor
+                && self.life.servers == self.source.servers.len()
+                && self.source.server().first_file == 0
+            {
+                self.try_sinks_that_apply_edits()?;
+            }
             self.config.on_statement = OnStatement::Skip;
         } else if says("the columns of") && !self.follower.has_begun() {
             tell!(
                 "the disk has failed before it was known where the log starts, so the next stop is judged"
             );
-        } else if says("the columns of")
+        } else if says("the columns of shop.")
             && history.dialect.has_wide_labels
             && (self.plan.mix.tear != 0
                 || history
@@ -273,6 +285,7 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
                 "is not supported",
                 "a savepoint that",
                 "is unreadable",
+                "cannot send its binlog",
             ],
         ),
         Impostor::Misconfigured => {

@@ -6,6 +6,7 @@ use binspool_mysql::binlog::table_map::MapParts;
 use binspool_mysql::schema::{Ddl, TableEffect};
 use binspool_types::definition::same_name;
 use binspool_types::error::Malformed;
+use binspool_types::invariant;
 use binspool_types::row::{Outline, TableName};
 use binspool_types::xa::XaId;
 
@@ -128,7 +129,12 @@ impl SnapshotTracker {
         bytes: &[u8],
         effects: &mut SnapshotEffects,
     ) -> Result<(), Malformed> {
-        self.watch.push(bytes, &mut effects.changed)
+        self.watch.push(bytes, &mut effects.changed)?;
+        invariant!(
+            effects.moves_parts || !effects.changed.has_moves(),
+            "a restart would know that rows have moved"
+        );
+        Ok(())
     }
 
     /// Call this once the catalog has taken the statement in.

@@ -12,6 +12,7 @@ use binspool_mysql::key::{Key, KeyId, KeyReader};
 use binspool_types::bytes::bit;
 use binspool_types::definition::same_name;
 use binspool_types::error::Malformed;
+use binspool_types::invariant;
 use binspool_types::row::{Outline, Presence, RowOp, TableLayout};
 use binspool_types::xa::XaId;
 
@@ -44,6 +45,10 @@ impl ChangedKeys {
             is_unsure: true,
             ..Self::default()
         }
+    }
+
+    pub fn has_moves(&self) -> bool {
+        !self.moved.is_empty()
     }
 
     /// Some of the rows have been taken back.
@@ -243,6 +248,10 @@ impl Watch {
             if !window.is_unsure {
                 window.rows.extend(changed.rows);
             }
+            invariant!(
+                window.is_unsure || !restarts,
+                "no chunk outlives a restart of its copy"
+            );
         }
         match changed.moved {
             _ if restarts => Some(CopyChange::Restarted),

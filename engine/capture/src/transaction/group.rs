@@ -160,7 +160,10 @@ impl Group {
         group.change_schema(schema, &mut log.state.catalog);
         group.header.offset = open.offset;
         group.savepoints.reset_to(savepoint);
-        group.signing.resume(signature);
+        // A transaction that has had no rows yet is signed like a new one.
+        if changes > 0 || signature.is_some() {
+            group.signing.resume(signature);
+        }
         group
     }
 
@@ -285,6 +288,9 @@ impl Group {
     pub fn log_progress(&mut self, table_maps: Vec<Vec<u8>>, filters: u32, log: &mut LogWriter) {
         self.begin(log);
         simulation::enter(Window::Progress);
+        if self.snapshot.moves_parts && log.state.copies.current.is_some() {
+            simulation::enter(Window::MovedRows);
+        }
         let (place, changes, savepoint) =
             (self.verified.place, self.changes, self.savepoints.newest());
         log.json(

@@ -102,7 +102,8 @@ impl Author<'_> {
             }
             2 if self.mix.moves_tables && !(is_old && self.mix.resnapshot) => {
                 table.name = self.new_name(if is_stock { STOCK } else { "t" });
-                format!("RENAME TABLE {name} TO {}", self.name_in_sql(&table))
+                let (verb, to) = self.rng.pick(&[("RENAME", "TO"), ("ALTER", "RENAME TO")]);
+                format!("{verb} TABLE {name} {to} {}", self.name_in_sql(&table))
             }
             3 | 4 if may_rekey => format!("ALTER TABLE {name} {}", self.rekey(&mut table)),
             5..8 if may_rekey && !has_geometry => {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{Author, Draft};
 use crate::model::contents::{Contents, Item};
+use crate::model::event;
 use crate::model::history::Entry;
 use crate::model::kind::Kind;
 use crate::model::rows::{Edits, Op, Rows};
@@ -48,7 +49,11 @@ impl Author<'_> {
         events
             .into_iter()
             .for_each(|rows| draft.push_rows(rows, false));
-        draft.push_rows(last, true);
+        let has_empty_end = self.rng.one_in(self.mix.empty_rows);
+        draft.push_rows(last, !has_empty_end);
+        draft
+            .entries
+            .extend(has_empty_end.then(|| event::empty_rows(self.dialect.flavor)));
     }
 
     /// Its id is one that no row has had.

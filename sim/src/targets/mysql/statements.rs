@@ -80,8 +80,7 @@ impl Server {
                 ("CREATE", Err(_)) => self.create(name, Rc::new(Table::parse(sql)))?,
                 (_, Err(refusal)) => return Err(refusal),
                 ("DROP", _) => drop(self.tables.remove(&name)),
-                ("RENAME", Ok(table)) => {
-                    sql.expect("TO");
+                ("RENAME" | "ALTER", Ok(table)) if sql.eat("TO") || sql.eat("RENAME TO") => {
                     self.tables.remove(&name);
                     let new = self.name(id, sql);
                     self.create(new, table)?;

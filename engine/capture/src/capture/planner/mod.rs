@@ -157,7 +157,9 @@ impl ConnectionPlanner {
             self.start = Some(cursor);
             return;
         };
-        cursor.last_signed.clone_from(&source.last_signed);
+        // A deleted domain that is made anew gives its GTIDs to other transactions.
+        cursor.last_signed =
+            (source.last_signed.clone()).filter(|last| cursor.gtids.contains(&last.gtid));
         let other_node = cursor
             .node
             .clone()

@@ -1,10 +1,11 @@
 //! Puts files into a copy of the directory that pass their checksums, and do not belong there.
 
 use binspool_log::disk::Disk;
-use binspool_log::read::{ReadOptions, ReadStep, Reader};
+
 use binspool_log::storage::{Cursor, CursorOwner, MARK_FILE, Mark, segment_name, verify};
 use binspool_types::error::Error;
 
+use super::records::read_all;
 use crate::disk::Directory;
 use crate::reach::Path;
 use crate::rng::Rng;
@@ -16,10 +17,13 @@ const BLOCK: usize = 160;
 const SECOND_COPY: u64 = 4096;
 const VERSION_AT: usize = 8;
 const LOG_ID_AT: usize = 12;
+/// In the mark, the number of the last segment that readers may go to.
+const VISIBLE_AT: usize = 80;
 
 #[derive(Clone, Copy, Debug)]
 enum Forgery {
     LaterFormat,
+    MarkPastCommit,
     SegmentOfAnotherLog,
     SegmentOfAnotherPlace,
     CursorOfAnotherLog,
@@ -34,17 +38,6 @@ fn alter_block(directory: &mut Directory, name: &str, offset: u64, byte: usize) 
     file.write(offset as usize, &block);
 }
 
-fn read_all(directory: &mut Directory) -> Result<(), Error> {
-    let options = ReadOptions {
-        read_size: 4096,
-        ..ReadOptions::default()
-    };
-    let mut reader = Reader::open(directory, &options)?.expect("there is a mark");
-    let mut visit = || reader.visit(directory, &mut |_| Ok(()));
-    while visit().map_err(|error| error.with_remedy(""))? == ReadStep::Worked {}
-    Ok(())
-}
-
 /// The log must be sound.
 pub fn check(log: &Directory, mark: &Mark, rng: &mut Rng) -> Verdict {
     let directory = &mut log.clone();
@@ -52,6 +45,7 @@ pub fn check(log: &Directory, mark: &Mark, rng: &mut Rng) -> Verdict {
     let [one, other] = [(); 2].map(|()| segment_name(rng.range(segments.clone())));
     let forgery = rng.pick(&[
         Forgery::LaterFormat,
+        Forgery::MarkPastCommit,
         Forgery::SegmentOfAnotherLog,
         Forgery::SegmentOfAnotherPlace,
         Forgery::CursorOfAnotherLog,
@@ -64,7 +58,16 @@ pub fn check(log: &Directory, mark: &Mark, rng: &mut Rng) -> Verdict {
                 rng.pick(&[0, SECOND_COPY]),
                 VERSION_AT,
             );
-            ("format version", read_all(directory))
+            ("format version", read_all(directory).map(drop))
+        }
+        Forgery::MarkPastCommit => {
+            for copy in [0, SECOND_COPY] {
+                alter_block(directory, MARK_FILE, copy, VISIBLE_AT);
+            }
+            (
+                "damaged",
+                Mark::read(directory).map(drop).map_err(Error::from),
+            )
         }
         Forgery::SegmentOfAnotherLog => {
             alter_block(directory, &one, 0, LOG_ID_AT);

@@ -1,5 +1,6 @@
 //! Runs retention on a copy of the directory. It must delete exactly what its limits and the cursors allow.
 
+use std::io;
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
@@ -7,8 +8,10 @@ use binspool_log::storage::{
     Cursor, CursorOwner, DiskJob, LogSizes, LogWriter, Mark, Outcome, Retention, SegmentHeader,
     segment_name, segments,
 };
+use binspool_log::storage::{summary, verify};
 
 use crate::disk::Directory;
+use crate::disk::delegate_disk;
 use crate::rng::Rng;
 use crate::verdict::{Invariant, Verdict};
 
@@ -72,6 +75,7 @@ pub fn check(
         bytes_from(needed(&headers[headers.len() - 1]), directory),
     );
 
+    let untrimmed = directory.clone();
     writer.review(is_pressed);
     let Outcome::Reviewed(decision) = run(writer.take_job(false), directory) else {
         panic!("{SOUND}");
@@ -107,7 +111,46 @@ pub fn check(
              the oldest file, the size and what cannot be freed are {found:?} in place of {expected:?}"
         )));
     }
-    Ok(())
+    check_race(untrimmed, directory, rng)
+}
+
+/// A directory that retention trims after so many operations.
+struct Trimmed<'a> {
+    before: Directory,
+    after: &'a mut Directory,
+    left: u64,
+}
+
+impl Trimmed<'_> {
+    fn operate<T>(
+        &mut self,
+        _: bool,
+        work: impl FnOnce(&mut dyn Disk) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.left = self.left.saturating_sub(1);
+        work(if self.left > 0 {
+            &mut self.before
+        } else {
+            self.after
+        })
+    }
+}
+
+delegate_disk!(Trimmed<'_>);
+
+/// `verify` and `status` run beside capture, so a segment that goes meanwhile is no damage.
+fn check_race(before: Directory, after: &mut Directory, rng: &mut Rng) -> Verdict {
+    let disk = &mut Trimmed {
+        before,
+        after,
+        left: rng.skewed(24),
+    };
+    let result = match rng.one_in(2) {
+        true => verify(disk, 4096).map(drop),
+        false => summary(disk).map(drop),
+    };
+    result
+        .map_err(|failure| Invariant::Damage.broken(format!("retention is taken for {failure:?}")))
 }
 
 /// Replaces the cursors. Returns the first transaction that must stay.

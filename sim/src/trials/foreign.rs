@@ -1,17 +1,12 @@
 //! Gives the sink driver a checkpoint that another log could have left in a target. It must go on with
 //! exactly what the target lacks, or refuse without a write.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{
-    Checkpoint, CommitPolicy, DriverConfig, DriverStep, Sink, SinkDriver, SinkSession, Takeover,
-    Tracking, WriterIdentity,
-};
-use binspool_log::read::{Delivery, Entry, ReadOptions};
-use binspool_types::error::{ChangeError, Error};
+use binspool_delivery::{Checkpoint, SinkDriver};
+use binspool_types::error::Error;
 
+use super::ledger::{self, Ledger, LedgerSink};
 use crate::disk::Directory;
 use crate::model::Flavor;
 use crate::model::gtid::{Gtid, Origin};
@@ -42,87 +37,16 @@ enum Difference {
     Server,
 }
 
-/// A target that takes a checkpoint after every change.
-#[derive(Default)]
-struct Ledger {
-    checkpoints: Vec<Checkpoint>,
-    /// The `txn` and `index` of each.
-    changes: Vec<(u64, u64)>,
-    was_taken_over: bool,
-}
-
-#[derive(Clone, Default)]
-struct LedgerSink(Rc<RefCell<Ledger>>);
-
-impl Sink for LedgerSink {
-    fn read_checkpoint(&mut self) -> Result<Option<Checkpoint>, Error> {
-        Ok(self.0.borrow().checkpoints.last().cloned())
-    }
-
-    fn take_over(&mut self) -> Result<Takeover, Error> {
-        self.0.borrow_mut().was_taken_over = true;
-        Ok(Takeover {
-            checkpoint: self.read_checkpoint()?,
-            session: Box::new(self.clone()),
-        })
-    }
-}
-
-impl SinkSession for LedgerSink {
-    fn commit_policy(&self) -> CommitPolicy {
-        CommitPolicy {
-            splits_transactions: true,
-            isolates_statements: false,
-            linger: Duration::ZERO,
-        }
-    }
-
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
-        let (changes, transaction) = (&entry.changes, entry.changes.transaction);
-        let indexes = changes.index()..changes.end_index();
-        self.0
-            .borrow_mut()
-            .changes
-            .extend(indexes.map(|index| (transaction.txn, index)));
-        Ok(())
-    }
-
-    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
-        self.0.borrow_mut().checkpoints.push(checkpoint.clone());
-        Ok(())
-    }
-
-    fn wants_commit(&self, _: Duration) -> bool {
-        true
-    }
-}
-
 fn deliver(
     log: &mut Directory,
     name: &str,
     checkpoint: Option<Checkpoint>,
 ) -> (Ledger, Result<(), Error>) {
-    let mut sink = LedgerSink::default();
-    sink.0.borrow_mut().checkpoints.extend(checkpoint);
-    let mut driver = SinkDriver::new(DriverConfig {
-        read: ReadOptions {
-            read_size: 4096,
-            ..ReadOptions::default()
-        },
-        delivery: Delivery::Committed,
-        tracking: Tracking::InTarget(WriterIdentity {
-            name: name.into(),
-            filters: 0,
-            process: [1; 16],
-        }),
-        turn_size: 1000,
-    });
+    let mut sink = LedgerSink::holding(checkpoint);
+    let mut driver = SinkDriver::new(ledger::config(Some(name)));
     driver.finish();
-    let mut turns = (0..1000).map(|_| driver.turn(Duration::ZERO, log, &mut sink));
-    let end = turns
-        .find(|step| *step != Ok(DriverStep::Worked))
-        .expect("the driver catches up");
-    (sink.0.take(), end.map(drop))
+    let result = sink.fill(&mut driver, log, Duration::ZERO);
+    (sink.0.take(), result)
 }
 
 /// The log must hold all of its history.
@@ -174,12 +98,35 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
             .changes
             .iter()
             .filter(|&&change| change >= (own.txn, own.index));
-        let is_right = match difference {
-            Difference::OnlyId | Difference::Numbers => {
+        // Another log's chunks are not this one's. Those at the checkpoint's own place come again, and earlier ones cannot.
+        let is_earlier = |(txn, _): &&(u64, _)| *txn <= own.txn;
+        let first_copy = whole.copies.iter().find(is_earlier);
+        let is_right = match (difference, first_copy) {
+            (Difference::Start, _) => result.is_err() && !ledger.was_taken_over,
+            (Difference::OnlyId | Difference::Numbers, None) => {
                 result.is_ok() && lacking.eq(&ledger.changes)
             }
-            Difference::Start => result.is_err() && !ledger.was_taken_over,
-            _ => result.is_err() && ledger.changes.is_empty(),
+            (Difference::OnlyId, Some((txn, source)))
+                if *source == own.source
+                    && own.open.as_ref().is_none_or(|it| it.starts_with("copy")) =>
+            {
+                result.is_ok()
+                    && whole
+                        .changes
+                        .iter()
+                        .filter(|it| it.0 >= *txn)
+                        .eq(&ledger.changes)
+            }
+            (Difference::OnlyId | Difference::Order | Difference::Server, Some((_, source)))
+                if !source
+                    .iter()
+                    .zip(&own.source)
+                    .all(|(copy, held)| copy.covers(held)) =>
+            {
+                result.is_err() && ledger.changes.is_empty()
+            }
+            (_, Some(_)) => continue,
+            (_, None) => result.is_err() && ledger.changes.is_empty(),
         };
         if !is_right {
             let evidence = format!(

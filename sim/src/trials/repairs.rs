@@ -1,10 +1,12 @@
 //! Damages a copy of the directory. `repair` must keep all that is sound, and set the rest aside.
 
 use binspool_log::disk::Disk;
+use binspool_log::read::{ReadOptions, ReadStep, Reader};
 use binspool_log::storage::{
     Address, MARK_FILE, Mark, Repaired, SegmentHeader, repair, segment_name, segments, summary,
     verify,
 };
+use binspool_types::error::Error;
 
 use crate::disk::Directory;
 use crate::rng::Rng;
@@ -32,7 +34,8 @@ pub fn check(mut directory: Directory, mark: &Mark, begun: Address, rng: &mut Rn
             if !(begun..mark.committed).contains(&at) {
                 return Ok(());
             }
-            flip(at, &mut directory, mark, header)
+            let mut reader = Interrupted::after(rng.skewed(60), &mut directory);
+            flip(at, &mut directory, mark, header).and_then(|()| reader.go_on(&mut directory))
         }
     };
     outcome.map_err(|evidence| Invariant::Damage.broken(evidence))
@@ -100,4 +103,53 @@ fn flip(
         }
     }
     require_sound(directory)
+}
+
+/// A reader that is in the log while it is repaired.
+struct Interrupted {
+    reader: Reader,
+    is_inside: bool,
+}
+
+impl Interrupted {
+    fn after(steps: u64, directory: &mut Directory) -> Self {
+        let options = ReadOptions {
+            read_size: 16,
+            ..ReadOptions::default()
+        };
+        let reader = Reader::open(directory, &options)
+            .ok()
+            .flatten()
+            .expect(SOUND);
+        let mut this = Self {
+            reader,
+            is_inside: false,
+        };
+        for _ in 0..steps {
+            this.step(directory).expect(SOUND);
+        }
+        this
+    }
+
+    fn step(&mut self, directory: &mut Directory) -> Result<ReadStep, Error> {
+        let step = self.reader.visit(directory, &mut |entry| {
+            self.is_inside = !entry.changes.ordinal.last;
+            Ok(())
+        });
+        step.map_err(|error| error.with_remedy(""))
+    }
+
+    /// It must start again between two transactions, or say that its own was cut.
+    fn go_on(&mut self, directory: &mut Directory) -> Result<(), String> {
+        loop {
+            match self.step(directory) {
+                Ok(ReadStep::Worked) => {}
+                Ok(ReadStep::Reopen) if !self.is_inside => return Ok(()),
+                Err(error) if self.is_inside && error.cause.starts_with("a repair has cut") => {
+                    return Ok(());
+                }
+                other => return Err(format!("after a repair, a reader says {other:?}")),
+            }
+        }
+    }
 }

@@ -1,0 +1,18 @@
+//! Short trials whose outcome is known exactly, for sequences of steps that a run would meet too seldom.
+//! Each works on a copy of the run's directory, or on a small log of its own.
+
+pub mod claims;
+pub mod cursors;
+pub mod eager;
+pub mod failing_disk;
+pub mod foreign;
+pub mod forgery;
+mod ledger;
+pub mod process;
+pub mod records;
+pub mod released;
+pub mod repairs;
+pub mod requests;
+pub mod retention;
+pub mod servers;
+mod small_log;

@@ -1,0 +1,180 @@
+//! When a run stops for a trial, and for which.
+
+use binspool_formats::EncoderOptions;
+use binspool_log::storage::{DiskJob, MARK_FILE, Mark, Outcome, repair};
+
+use super::{World, log_view, mark};
+use crate::aim::{self, Side};
+use crate::disk::{Directory, DiskFaults, FaultyDisk};
+use crate::model::successor::Successor;
+use crate::reach::Path;
+use crate::story;
+use crate::trials::process::{Process, summarize};
+use crate::trials::{
+    claims, cursors, eager, failing_disk, foreign, forgery, records, released, repairs, requests,
+    retention, servers,
+};
+use crate::verdict::{Invariant, Verdict};
+
+impl World {
+    pub(super) fn has_small_sound_log(&self) -> bool {
+        self.follower.has_begun() && !self.plan.faults.bit_rot && self.plan.mix.bulk.is_none()
+    }
+
+    /// At most one, at the end of a run.
+    pub(super) fn try_at_end(&mut self) -> Verdict {
+        if !self.has_small_sound_log() {
+            return Ok(());
+        }
+        let mark = mark(&mut self.disk.directory);
+        let (directory, mix, rng) = (&self.disk.directory, &self.plan.mix, &mut self.rng);
+        match rng.below(64) {
+            0..4 => forgery::check(directory, &mark, rng),
+            4..14 => {
+                story::count(Path::RetentionJudged);
+                retention::check(
+                    directory.copy(),
+                    self.config.limits.log,
+                    mix.has_waiting_groups(),
+                    rng,
+                )
+            }
+            14..20 if mark.first_segment == 1 => {
+                story::count(Path::RepairJudged);
+                repairs::check(directory.copy(), &mark, self.log.first_commit, rng)
+            }
+            20 => {
+                story::count(Path::ReleaseOpened);
+                let read = |it: &mut Directory| log_view::lines(it, &EncoderOptions::default());
+                story::quietly(|| released::check(read, rng))
+            }
+            21 => story::quietly(|| cursors::check(rng)),
+            22..26 => story::quietly(|| eager::check(rng)),
+            26..30 => story::quietly(|| claims::check(rng)),
+            30..36 => story::quietly(|| records::check(rng)),
+            // After a replica with another order, a refusal could be right for any checkpoint.
+            36..42 if mark.first_segment == 1 && !mix.reorders => {
+                foreign::check(&mut directory.clone(), self.plan.dialect.flavor, rng)
+            }
+            42.. if mix.stock > 0 => {
+                story::count(Path::RequestJudged);
+                self.source.lag.get_mut().spoiled_reads = 0;
+                requests::check(directory.copy(), &self.config, self.source.clone(), rng)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// After a crash, wherever that has left the log.
+    pub(super) fn try_other_servers(&mut self) -> Verdict {
+        let (mix, forks) = (&self.plan.mix, self.follower.groups_read());
+        let is_plain = mix.stock == 0
+            && mix.padding.is_none()
+            && !mix.deletes_domain
+            && !self.plan.dialect.has_wide_labels;
+        let is_first_server = self.source.servers.len() == 1
+            && !self.life.has_met_impostor
+            && self.plan.decoy.is_none();
+        let has_changes = self.follower.changes() > 0 && !forks.is_empty();
+        if !(self.has_small_sound_log()
+            && is_plain
+            && is_first_server
+            && has_changes
+            && self.rng.one_in(2))
+        {
+            return Ok(());
+        }
+        let (mut directory, mut job) =
+            (self.disk.directory.clone(), DiskJob::recover([1; 16], 4096));
+        job.run(&mut directory);
+        let Outcome::Recovered(log) = job.take_outcome() else {
+            return Err(Invariant::Damage.broken("a copy of a sound log does not open"));
+        };
+        let cursor = log.state.source.expect("the log has begun");
+        // The log knows that the server has gone further than the trial's.
+        if cursor
+            .overlap_until
+            .as_ref()
+            .is_some_and(|end| end.file != cursor.file)
+        {
+            return Ok(());
+        }
+        let end = log_view::before_cursor(&cursor, &self.source);
+        let current = Successor::before(
+            end.expect("it is of this server"),
+            self.source.server(),
+            &self.source.history,
+        );
+        aim::aside(|| match self.rng.one_in(40) {
+            true => failing_disk::check(directory, &self.config, current, &mut self.rng),
+            false => servers::Trial::new(
+                directory,
+                log.state.total_changes,
+                &self.config,
+                current,
+                forks,
+            )
+            .run(&mut self.rng),
+        })
+    }
+
+    /// Capture has stopped at JSON edits without their document. For sinks that apply edits it must go on, and `read` must stop there.
+    pub(super) fn try_sinks_that_apply_edits(&mut self) -> Verdict {
+        let (mut directory, mut process) =
+            (self.disk.directory.clone(), Process::like(&self.config));
+        process.config.sinks_apply_edits = true;
+        let (source, before) = (
+            &mut self.source.clone(),
+            summarize(&mut directory).total_changes,
+        );
+        let exit = aim::aside(|| process.run(&mut directory, source, |_, _| {}));
+        let read = records::read_all(&mut directory);
+        match summarize(&mut directory).total_changes > before && read.is_err() {
+            true => Ok(()),
+            false => Err(Invariant::Refusal.broken(format!(
+                "for sinks that apply edits, capture ends with {exit:?} and a reader with {read:?}"
+            ))),
+        }
+    }
+
+    /// A repair that dies in its last steps must leave a mark, and so must the one that follows it.
+    pub(super) fn try_interrupted_repair(&mut self) -> Verdict {
+        if !self.has_small_sound_log() || !self.rng.one_in(16) {
+            return Ok(());
+        }
+        let (mut directory, is_lost) = (self.disk.directory.clone(), self.rng.one_in(3));
+        if is_lost {
+            directory.delete(MARK_FILE);
+        }
+        let early = self.rng.skewed(6);
+        let fuse = self
+            .steps_of_repair(directory.clone(), true)
+            .checked_sub(early);
+        let mut disk = self.trial_disk(directory, fuse);
+        let has_mark = story::quietly(|| {
+            let _ = repair(&mut disk, true, 4096);
+            let is_refused = is_lost && repair(&mut disk.directory, true, 4096).is_err();
+            disk.directory.lose_power(&mut self.rng);
+            is_refused || matches!(Mark::read(&mut disk.directory), Ok(Some(_)))
+        });
+        match has_mark {
+            true => Ok(()),
+            false => Err(Invariant::Durability
+                .broken("an interrupted repair and a power loss leave no mark")),
+        }
+    }
+
+    /// How many operations a repair of this directory takes.
+    pub(super) fn steps_of_repair(&mut self, directory: Directory, renumbers: bool) -> u64 {
+        const LONG: u64 = 1 << 30;
+        let mut trial = self.trial_disk(directory, Some(LONG));
+        let _ = story::quietly(|| repair(&mut trial, renumbers, 4096));
+        LONG - trial.fuse.unwrap_or(0)
+    }
+
+    fn trial_disk(&mut self, directory: Directory, fuse: Option<u64>) -> FaultyDisk {
+        let mut disk = FaultyDisk::new(self.rng.fork(), DiskFaults::default(), Side::Trial);
+        (disk.directory, disk.fuse) = (directory, fuse);
+        disk
+    }
+}
