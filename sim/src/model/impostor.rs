@@ -215,6 +215,12 @@ impl Impostor {
                     ("binlog_do_db", "SHOP"),
                 ];
                 server.settings.push(rng.pick(&settings));
+                if rng.one_in(8) {
+                    server.settings = vec![
+                        ("binlog_ignore_db", "SHOP"),
+                        ("lower_case_table_names", "1"),
+                    ];
+                }
                 write(&mut server, history, real, fork);
             }
             Self::Unreadable => {

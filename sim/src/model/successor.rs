@@ -26,6 +26,8 @@ pub enum Succession {
     DeletedDomain,
     /// The same Galera node, with writes that it keeps to itself.
     LocalWrites,
+    /// The same Galera node, which gets no more of its cluster's writes.
+    LeftCluster,
     /// The same server, which has added a column without logging that.
     UnloggedDdl,
     /// The same server, on which a table is truncated that may be a temporary one.
@@ -50,7 +52,7 @@ impl Succession {
         Self::Same,
         Self::Purged,
         Self::DeletedDomain,
-        Self::LocalWrites,
+        Self::DeletedDomain,
         Self::Replica,
         Self::Replica,
     ];
@@ -141,6 +143,23 @@ impl Successor {
         self.commit(group, 1);
     }
 
+    /// Logs DDL that gives one line.
+    pub fn state(&mut self, sql: String) {
+        self.commit_alone(Entry::Query(sql), 1);
+    }
+
+    fn commit_alone(&mut self, entry: Entry, changes: u64) {
+        let pattern = self.renew_pattern(self.lanes[0]);
+        self.commit(
+            Group {
+                shape: Shape::Ddl,
+                entries: vec![entry],
+                ..pattern
+            },
+            changes,
+        );
+    }
+
     /// `None` if this server has no such successor.
     pub fn succeed(&mut self, succession: Succession, rng: &mut Rng) -> Option<Duty> {
         let dialect = self.history.dialect;
@@ -160,7 +179,12 @@ impl Successor {
                 self.write(1);
                 Duty::GoOn
             }
-            Succession::LocalWrites => return None,
+            // With no other host to turn to, what it holds is still worth reading.
+            Succession::LeftCluster if dialect.galera => {
+                self.server.settings.push(("membership", "left"));
+                Duty::GoOn
+            }
+            Succession::LocalWrites | Succession::LeftCluster => return None,
             Succession::UnloggedDdl => self.add_column(rng),
             Succession::Truncation => self.truncate(rng)?,
             Succession::NoFiles => {
@@ -248,32 +272,21 @@ impl Successor {
     fn truncate(&mut self, rng: &mut Rng) -> Option<Duty> {
         let name = self.history.states[0][0].table.name.clone();
         let (is_hidden, restarts) = (rng.one_in(2), rng.one_in(2));
-        // A restart ends the old sessions, and so does a failover.
+        // An earlier restart may have ended the old sessions.
         if self.server.files.iter().any(|it| it.follows_start) && !restarts && !is_hidden {
             return None;
         }
         let session = if is_hidden { NEW_SESSION } else { OLD_SESSION };
-        let run = |this: &mut Self, sql: String, changes| {
-            let pattern = this.renew_pattern(this.lanes[0]);
-            let entries = vec![Entry::SessionQuery { sql, session }];
-            this.commit(
-                Group {
-                    shape: Shape::Ddl,
-                    entries,
-                    ..pattern
-                },
-                changes,
-            );
-        };
+        let query = |sql| Entry::SessionQuery { sql, session };
         if is_hidden {
-            run(self, format!("CREATE TEMPORARY TABLE {name} (id INT)"), 0);
+            self.commit_alone(query(format!("CREATE TEMPORARY TABLE {name} (id INT)")), 0);
         }
         if restarts {
             self.server.restart(true);
         } else if rng.one_in(2) {
             self.server.rotate(self.server.current().checksum);
         }
-        run(self, format!("TRUNCATE TABLE {name}"), restarts.into());
+        self.commit_alone(query(format!("TRUNCATE TABLE {name}")), restarts.into());
         Some(if is_hidden || restarts {
             Duty::GoOn
         } else {

@@ -6,7 +6,7 @@ use binspool_capture::capture::{Capture, Command, Config, EndPoint, Lane};
 use binspool_capture::notice::Notice;
 use binspool_capture::snapshot::Request;
 use binspool_log::disk::Disk;
-use binspool_log::storage::{Retention, Summary, summary};
+use binspool_log::storage::{DiskJob, Outcome, Recovered, Retention, Summary, summary};
 use binspool_types::error::Error;
 
 use crate::disk::Directory;
@@ -32,7 +32,6 @@ impl Process {
     /// It keeps the run's filters and sizes, and deletes no history.
     pub fn like(config: &Config) -> Self {
         let config = Config {
-            hosts: vec!["source".into()],
             from: None,
             until: Some(EndPoint::End),
             schema_file: None,
@@ -132,4 +131,13 @@ fn receive(
 
 pub fn summarize(directory: &mut Directory) -> Summary {
     summary(directory).ok().flatten().expect("the log is sound")
+}
+
+pub fn recover(directory: &mut Directory) -> Recovered {
+    let mut job = DiskJob::recover([1; 16], 4096);
+    job.run(directory);
+    match job.take_outcome() {
+        Outcome::Recovered(recovered) => *recovered,
+        other => panic!("a sound log does not open: {other:?}"),
+    }
 }

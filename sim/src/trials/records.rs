@@ -3,7 +3,7 @@
 
 use binspool_formats::{Destination, EncoderOptions, encoder};
 use binspool_log::read::{ReadOptions, ReadStep, Reader};
-use binspool_log::storage::{Address, Effects, RecordKind, verify};
+use binspool_log::storage::{Address, Effects, Mark, RecordKind, verify};
 use binspool_types::error::Error;
 use binspool_types::print::Output;
 
@@ -106,6 +106,28 @@ pub fn read_all(directory: &mut Directory) -> Result<usize, Error> {
     Ok(memchr::memchr_iter(b'\n', out.buffered()).count())
 }
 
+/// A reader must not go on in a log that has taken the place of its own.
+fn check_replaced(mut log: SmallLog) -> Verdict {
+    let options = ReadOptions {
+        read_size: 4096,
+        ..ReadOptions::default()
+    };
+    let mut reader = Reader::open(&mut log.directory, &options)
+        .ok()
+        .flatten()
+        .expect("there is a mark");
+    let mut next = |directory: &mut Directory| reader.visit(directory, &mut |_| Ok(()));
+    while let Ok(ReadStep::Worked) = next(&mut log.directory) {}
+    let mut other = Directory::default();
+    Mark::start_numbers_at(&mut other, [2; 16], 1).expect("it has no faults");
+    match next(&mut other) {
+        Ok(step) => {
+            Err(Invariant::Refusal.broken(format!("in another log, a reader says {step:?}")))
+        }
+        Err(_) => Ok(()),
+    }
+}
+
 pub fn check(rng: &mut Rng) -> Verdict {
     let (mut log, (oddity, is_sound)) = (SmallLog::new(rng), rng.pick(&ODDITIES));
     write(oddity, &mut log);
@@ -119,6 +141,7 @@ pub fn check(rng: &mut Rng) -> Verdict {
         Err(error) => !is_sound && error.cause.starts_with("the log is damaged"),
     };
     match is_right && verified.is_err() == is_misplaced {
+        true if is_sound => check_replaced(log),
         true => Ok(()),
         false => Err(Invariant::Damage.broken(format!(
             "of {oddity:?}, a reader says {read:?} and verify {verified:?}"

@@ -46,7 +46,7 @@ fn require_sound(directory: &mut Directory) -> Result<(), String> {
     verified.map_err(|failure| format!("after a repair, verify says {failure:?}"))
 }
 
-fn lose_mark(directory: &mut Directory, mark: &Mark) -> Result<(), String> {
+pub(super) fn lose_mark(directory: &mut Directory, mark: &Mark) -> Result<(), String> {
     directory.remove(MARK_FILE).expect(SOUND);
     match repair(directory, false, 4096) {
         Ok(Repaired::Cut { next_txn, .. }) if next_txn >= mark.next_txn => require_sound(directory),

@@ -10,6 +10,8 @@ use binspool_log::storage::{
 };
 use binspool_log::storage::{summary, verify};
 
+use super::process::recover;
+use super::repairs;
 use crate::disk::Directory;
 use crate::disk::delegate_disk;
 use crate::rng::Rng;
@@ -37,10 +39,8 @@ pub fn check(
     rng: &mut Rng,
 ) -> Verdict {
     let directory = &mut directory;
-    let Outcome::Recovered(recovered) = run(DiskJob::recover([1; 16], 4096), directory) else {
-        panic!("{SOUND}");
-    };
-    let (mark, mut writer) = (recovered.mark, LogWriter::new(sizes, *recovered));
+    let recovered = recover(directory);
+    let (mark, mut writer) = (recovered.mark, LogWriter::new(sizes, recovered));
     let headers: Vec<_> = (mark.first_segment..=mark.visible.segment)
         .map(|segment| SegmentHeader::read(directory, mark.log_id, segment).expect(SOUND))
         .collect();
@@ -111,7 +111,8 @@ pub fn check(
              the oldest file, the size and what cannot be freed are {found:?} in place of {expected:?}"
         )));
     }
-    check_race(untrimmed, directory, rng)
+    check_race(untrimmed, directory, rng)?;
+    repairs::lose_mark(directory, &mark).map_err(|evidence| Invariant::Damage.broken(evidence))
 }
 
 /// A directory that retention trims after so many operations.

@@ -53,14 +53,20 @@ impl Trial {
 
     pub fn run(mut self, rng: &mut Rng) -> Verdict {
         let has_second_step = rng.one_in(2);
-        if has_second_step && !self.meet_successor(rng.pick(&Succession::PLAIN), rng)? {
+        let first = match self.current.history.dialect.galera && rng.one_in(2) {
+            true => Succession::LocalWrites,
+            false => rng.pick(&Succession::PLAIN),
+        };
+        if has_second_step && !self.meet_successor(first, rng)? {
             return Ok(());
         }
         self.current.reopen_lanes();
         let has_deleted = self.current.server.deletion_file.is_some();
+        let is_galera = self.current.history.dialect.galera;
         let succession = match rng.below(5) {
             _ if has_deleted => rng.pick(&[Succession::Same, Succession::Purged]),
             _ if !self.current.is_comparable() => Succession::Replica,
+            4 if is_galera && rng.one_in(2) => Succession::LeftCluster,
             0 | 1 => return self.meet_impostor(rng),
             2 => rng.pick(&Succession::PLAIN),
             _ => rng.pick(&Succession::OTHERS),

@@ -1,8 +1,8 @@
 //! A log that a trial writes record by record, without capture.
 
 use binspool_log::storage::{
-    Address, Begin, Commit, DiskJob, Effects, LogSizes, LogWriter, Outcome, ProgressRecord,
-    RecordKind, RowsRecord, Update, columns,
+    Address, Begin, Commit, Effects, LogSizes, LogWriter, ProgressRecord, RecordKind, RowsRecord,
+    Update, columns,
 };
 use binspool_mysql::position::{EventBoundary, Position, SourceCursor};
 use binspool_types::change::{SchemaChange, Statement, StatementKind};
@@ -11,6 +11,7 @@ use binspool_types::row::{
     ColumnLayout, Encoding, Presence, RowOp, RowsHead, TableLayout, TableName,
 };
 
+use super::process::recover;
 use crate::disk::Directory;
 use crate::rng::Rng;
 
@@ -29,11 +30,8 @@ pub struct SmallLog {
 
 impl SmallLog {
     pub fn new(rng: &mut Rng) -> Self {
-        let (mut directory, mut job) = (Directory::default(), DiskJob::recover([1; 16], 1024));
-        job.run(&mut directory);
-        let Outcome::Recovered(recovered) = job.take_outcome() else {
-            panic!("an empty directory takes a log");
-        };
+        let mut directory = Directory::default();
+        let recovered = recover(&mut directory);
         let sizes = LogSizes {
             frame: rng.pick(&[64, 1024]),
             segment: rng.pick(&[400, 1 << 20]),
@@ -41,7 +39,7 @@ impl SmallLog {
         };
         let mut log = Self {
             directory,
-            writer: LogWriter::new(sizes, *recovered),
+            writer: LogWriter::new(sizes, recovered),
             columns: Address::default(),
             position: 100,
         };

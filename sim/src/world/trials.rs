@@ -1,7 +1,7 @@
 //! When a run stops for a trial, and for which.
 
 use binspool_formats::EncoderOptions;
-use binspool_log::storage::{DiskJob, MARK_FILE, Mark, Outcome, repair};
+use binspool_log::storage::{MARK_FILE, Mark, repair};
 
 use super::{World, log_view, mark};
 use crate::aim::{self, Side};
@@ -9,10 +9,10 @@ use crate::disk::{Directory, DiskFaults, FaultyDisk};
 use crate::model::successor::Successor;
 use crate::reach::Path;
 use crate::story;
-use crate::trials::process::{Process, summarize};
+use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
-    claims, cursors, eager, failing_disk, foreign, forgery, records, released, repairs, requests,
-    retention, servers,
+    claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, released,
+    repairs, requests, retention, servers,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -84,12 +84,8 @@ impl World {
         {
             return Ok(());
         }
-        let (mut directory, mut job) =
-            (self.disk.directory.clone(), DiskJob::recover([1; 16], 4096));
-        job.run(&mut directory);
-        let Outcome::Recovered(log) = job.take_outcome() else {
-            return Err(Invariant::Damage.broken("a copy of a sound log does not open"));
-        };
+        let mut directory = self.disk.directory.clone();
+        let log = recover(&mut directory);
         let cursor = log.state.source.expect("the log has begun");
         // The log knows that the server has gone further than the trial's.
         if cursor
@@ -105,9 +101,12 @@ impl World {
             self.source.server(),
             &self.source.history,
         );
-        aim::aside(|| match self.rng.one_in(40) {
-            true => failing_disk::check(directory, &self.config, current, &mut self.rng),
-            false => servers::Trial::new(
+        aim::aside(|| match self.rng.below(50) {
+            1..6 if !self.plan.dialect.is_lone_node => {
+                paused_copy::check(directory, &self.config, current, &mut self.rng)
+            }
+            0 => failing_disk::check(directory, &self.config, current, &mut self.rng),
+            _ => servers::Trial::new(
                 directory,
                 log.state.total_changes,
                 &self.config,
