@@ -23,6 +23,7 @@ const WIDEST_CHAR: u16 = 1020;
 pub fn check(input: &[u8]) -> bool {
     let ([columns, key, most, seed, ..], mut messages) = settings::split(input);
     let mut layout = TableLayout {
+        cascades: None,
         name: TableName {
             db: "d".into(),
             table: "t".into(),

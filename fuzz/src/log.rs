@@ -15,6 +15,7 @@ use binspool_log::storage::{
 use binspool_mysql::position::EventBoundary;
 use binspool_mysql::schema::Fallback;
 use binspool_types::bytes::{little_endian, take_up_to};
+use binspool_types::change::OnUnlogged;
 use binspool_types::filter::Filter;
 use binspool_types::print::Output;
 
@@ -140,6 +141,8 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
         filter: Filter::default(),
         on_statement: OnStatement::Stop,
         sinks_apply_edits: false,
+        on_unlogged: OnUnlogged::Copy,
+        sinks: Vec::new(),
         fallback: Fallback::None,
         skips_repeats: true,
         copies: None,

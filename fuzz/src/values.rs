@@ -48,6 +48,7 @@ const MEMORY_PER_BYTE: usize = 64;
 pub fn check(input: &[u8]) -> bool {
     let ([format, op, columns, key, first, second, frame, _], mut bytes) = settings::split(input);
     let mut layout = TableLayout {
+        cascades: None,
         name: TableName {
             db: "d\"".to_owned(),
             table: "t\\é".to_owned(),
@@ -150,11 +151,15 @@ fn literals(
             if row.cell(Side::First, column) != Cell::Absent {
                 writer.write(row, Side::First, column, &mut sql).ok()?;
             }
-            let is_assigned = !head.second_columns.is_empty()
-                && (row.cell(Side::Second, column) != Cell::Absent
-                    || row.edits_without_document(column).is_some());
-            if is_assigned {
-                writer.write_assigned(row, column, "c", &mut sql).ok()?;
+            if head.second_columns.is_empty() {
+                continue;
+            }
+            match row.edits_without_document(column) {
+                Some(edits) => writer.edits(row.source, "c", edits, &mut sql).ok()?,
+                None if row.cell(Side::Second, column) != Cell::Absent => writer
+                    .write_parsed(row, Side::Second, column, &mut sql)
+                    .ok()?,
+                None => {}
             }
         }
         Some(sql)

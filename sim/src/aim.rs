@@ -41,7 +41,7 @@ pub enum State {
 }
 
 /// Each with its side, its name, how many operations it lasts, and about how often a run enters it.
-pub const STATES: [(State, Side, &str, u64, u64); 21] = [
+pub const STATES: [(State, Side, &str, u64, u64); 22] = [
     (State::Truncated, Side::Log, "a truncation", 4, 6),
     (State::Removed, Side::Log, "a removal", 4, 3),
     (State::Renamed, Side::Log, "a rename", 2, 3),
@@ -103,6 +103,13 @@ pub const STATES: [(State, Side, &str, u64, u64); 21] = [
         "XA PREPARE",
         8,
         3,
+    ),
+    (
+        State::Marked(Window::PinnedCopy),
+        Side::Log,
+        "a copy in one piece",
+        8,
+        1,
     ),
     (
         State::Marked(Window::Relocated),

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use binspool::driver::{DiskRunner, Observer, drive};
 use binspool_capture::notice::Notice;
-use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::{Request, Wishes};
 use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -221,6 +221,10 @@ impl Observer for &Stage {
 
     fn requests(&mut self) -> Option<Vec<Request>> {
         self.with(World::take_requests)
+    }
+
+    fn wishes(&mut self) -> Option<Wishes> {
+        self.with(World::take_wishes)
     }
 
     fn committed(&mut self, mark: &Mark) {

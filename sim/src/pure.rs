@@ -141,6 +141,9 @@ impl Process {
         if let Some(requests) = world.take_requests() {
             charge(Account::Capture, || self.capture.handle_requests(requests));
         }
+        if let Some(wishes) = world.take_wishes() {
+            charge(Account::Capture, || self.capture.handle_wishes(wishes));
+        }
         if world.take_stop_request() {
             charge(Account::Capture, || self.capture.stop(now));
         }

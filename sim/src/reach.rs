@@ -136,6 +136,10 @@ paths! {
         AbandonedForKeys "fetched a transaction again for its keys"
         CopiedAfterXa "copied again after an XA commit from before the start"
         Copied "copied a table"
+        ViewTaken "read a table in one piece from a view"
+        TableLocked "read a table in one piece under locks"
+        CopyOwed "found that DDL had changed rows"
+        WishTaken "was asked for a table by a sink"
     }
     "Reader" {
         ReaderResumed "went on from a saved cursor"
@@ -160,7 +164,7 @@ paths! {
         RefusedLabel "a label that the server cannot print"
         RefusedOption "a wrong --from, --until, --source or --dir"
         RefusedPattern "an --exclude-column that matches no column"
-        RefusedSnapshot "a snapshot that lacks a key, locks or a grant"
+        RefusedSnapshot "a snapshot that lacks locks or a grant"
         RefusedForgery "a file of another log, place or format"
         RefusedOtherRefetch "other transactions after a repair"
         RefusedLateLog "a log that starts too late for a sink"
@@ -180,6 +184,7 @@ paths! {
         SinkAdded "added a sink"
         SinkRemoved "removed a sink"
         TargetRestored "restored a target"
+        TargetTableDeleted "deleted a table from a target"
         Rival "started a second process"
     }
     "Sinks" {
@@ -190,6 +195,11 @@ paths! {
         SearchEqual "Elasticsearch equalled the source"
         ForeignCheckpointTaken "went on from the checkpoint of another log"
         TargetAltered "altered a table"
+        TopicsEqual "Kafka equalled the source by key"
+        TableSwept "deleted the rows that a copy had not named"
+        IndexRebuilt "replaced an index"
+        TableFilling "said that a table which differed was not whole"
+        OtherSourceRefused "kept a second source out of its tables"
         FinishedEarly "finished while capture went on"
         RequestLost "lost request"
         AnswerLost "lost answer"

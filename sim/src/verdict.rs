@@ -17,6 +17,8 @@ pub enum Invariant {
     Snapshot,
     Delivery,
     Refusal,
+    Wholeness,
+    Ownership,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ impl Invariant {
             Self::Privacy => "excluded values stay off the disk",
             Self::Delivery => "a feed holds each change once, and a copy equals the source",
             Self::Refusal => "binspool stops when going on is unsafe, and only then",
+            Self::Wholeness => "a table in a copy is whole, or is said not to be",
+            Self::Ownership => "no sink changes rows that another source wrote",
             Self::NoPanic => "nothing panics",
             Self::Snapshot => "a snapshot gives each row as it is at that point of the log",
         }

@@ -56,11 +56,25 @@ impl JavaProject {
     }
 }
 
-/// Unpacks the jar `GROUP:ARTIFACT:VERSION` into the empty directory `dir`.
+/// Unpacks the jar or zip `GROUP:ARTIFACT:VERSION[:zip]` into the empty directory `dir`.
 pub(crate) fn unpack(artifact: &str, dir: &Path) {
     succeed(fetch_into(dir, "copy").arg(format!("-Dartifact={artifact}")));
     let jar = fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
     succeed(tool("jar").current_dir(dir).arg("xf").arg(jar));
+}
+
+/// `JAVA_HOME` of the JDK that the tools come from.
+pub(crate) fn home() -> PathBuf {
+    let output = tool("java")
+        .args(["-XshowSettings:properties", "-version"])
+        .output()
+        .unwrap();
+    let settings = String::from_utf8_lossy(&output.stderr);
+    settings
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("java.home = "))
+        .unwrap()
+        .into()
 }
 
 /// A goal of Maven's dependency plugin.
@@ -79,7 +93,7 @@ fn fetch_into(dir: &Path, goal: &str) -> Command {
 }
 
 /// From `PATH` if that has Maven and a JDK of version 17 or later, and otherwise from conda-forge.
-fn tool(name: &str) -> Command {
+pub(crate) fn tool(name: &str) -> Command {
     static IS_ON_PATH: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     let is_on_path = IS_ON_PATH.get_or_init(|| {
         let banner = Command::new("javac").arg("-version").output();

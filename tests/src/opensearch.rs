@@ -16,8 +16,16 @@ use crate::install::{conda, once};
 use crate::process::{Janitor, succeed};
 use crate::server::reserve_port;
 
-/// OpenSearch refuses to run as root.
-const NOBODY: u32 = 65534;
+/// A node refuses to run as root.
+pub(crate) const NOBODY: u32 = 65534;
+
+pub trait SearchNode {
+    /// The value for `--sink`.
+    fn url(&self) -> String;
+
+    /// `line` is a method and a path. The reply is JSON, whatever its status.
+    fn request(&self, line: &str, body: &str) -> Value;
+}
 
 pub struct OpenSearch {
     process: Option<Process>,
@@ -74,11 +82,6 @@ impl OpenSearch {
         self.ports[0].0
     }
 
-    /// The value for `--sink`.
-    pub fn url(&self) -> String {
-        format!("elasticsearch://127.0.0.1:{}", self.port())
-    }
-
     /// Starts again with the same data and port, after a crash if it still runs.
     pub fn restart(&mut self) {
         self.process = None;
@@ -121,12 +124,6 @@ impl OpenSearch {
         self.process = Some(process);
     }
 
-    /// `line` is a method and a path. The reply is JSON, whatever its status.
-    #[track_caller]
-    pub fn request(&self, line: &str, body: &str) -> Value {
-        self.try_request(line, body).unwrap()
-    }
-
     fn try_request(&self, line: &str, body: &str) -> io::Result<Value> {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port()))?;
         let head = format!(
@@ -142,5 +139,15 @@ impl OpenSearch {
 
     fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
+    }
+}
+
+impl SearchNode for OpenSearch {
+    fn url(&self) -> String {
+        format!("elasticsearch://127.0.0.1:{}", self.port())
+    }
+
+    fn request(&self, line: &str, body: &str) -> Value {
+        self.try_request(line, body).unwrap()
     }
 }

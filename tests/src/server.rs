@@ -82,13 +82,23 @@ impl Server {
     /// A server with no databases and an empty binlog, for this test alone until the drop. Later tests
     /// reuse it, so leave its global variables and accounts as they are, and no XA prepared.
     pub fn shared(version: Version) -> SharedServer {
+        Self::reuse(version, false, || Self::start(version, &[]))
+    }
+
+    /// The same for a target.
+    pub fn shared_target(version: Version) -> SharedServer {
+        Self::reuse(version, true, || Self::start_target(version, &[]))
+    }
+
+    fn reuse(version: Version, is_target: bool, start: impl FnOnce() -> Self) -> SharedServer {
         let idle = {
             let mut idle = IDLE.lock().unwrap();
-            let found = idle.iter().position(|server| server.version() == version);
+            let found = idle.iter().position(|server| {
+                server.version() == version && server.options.is_empty() != is_target
+            });
             found.map(|index| idle.swap_remove(index))
         };
-        let server = idle.inspect(Self::wipe);
-        SharedServer(Some(server.unwrap_or_else(|| Self::start(version, &[]))))
+        SharedServer(Some(idle.inspect(Self::wipe).unwrap_or_else(start)))
     }
 
     pub fn version(&self) -> Version {

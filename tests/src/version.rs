@@ -48,7 +48,7 @@ impl Version {
         versions
     }
 
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let known = Self::ALL.into_iter().find(|v| v.name() == name.trim());
         known.unwrap_or_else(|| {
             let names = Self::ALL.map(Self::name).join(", ");

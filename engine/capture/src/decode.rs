@@ -7,6 +7,7 @@ use binspool_mysql::position::{FIRST_EVENT, Position, SourceCursor};
 use binspool_mysql::schema::{self, Fallback};
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::bytes::fill;
+use binspool_types::change::OnUnlogged;
 use binspool_types::definition::Dialect;
 use binspool_types::error::{Error, Malformed};
 use binspool_types::filter::Filter;
@@ -55,6 +56,9 @@ impl Decoder {
         let policy = Policy {
             filter: options.filter.clone(),
             on_statement: options.on_statement,
+            // Nothing can be copied without a server.
+            on_unlogged: OnUnlogged::Skip,
+            sinks: Vec::new(),
             sinks_apply_edits: false,
             fallback: Fallback::Positional,
             skips_repeats: false,

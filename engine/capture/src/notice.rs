@@ -91,6 +91,8 @@ pub enum Notice {
         table: TableName,
         why: String,
     },
+    /// A table will be copied again, for this reason.
+    CopyingAgain(String),
     /// The log lacks some rows of this XA transaction.
     CopyingAfterXa(XaId),
 }
@@ -237,7 +239,8 @@ Abandonment::InputEnded => "the input ends inside it",
             Self::ChunkDiscarded => f.write_str("discarded a chunk that the binlog has overtaken"),
             Self::CopyDelayed { reason, delay } => write!(f, "the snapshot goes on in {delay:.1?}: {reason}"),
             Self::NotCopied { table, why } => write!(f, "{table} is not copied: {why}"),
-            Self::CopyingAfterXa(id) => write!(
+            Self::CopyingAgain(why) => write!(f, "{why}, so the table is copied again"),
+Self::CopyingAfterXa(id) => write!(
                 f,
                 "the XA transaction {id} commits, but was prepared before its rows were captured, so every table that was copied before now is copied again; \
                  only the markers of the json format show which rows it has deleted"

@@ -1,11 +1,14 @@
 //! What a target stores beside its data. Every later release must read it, and unknown keys are ignored.
 
-use binspool_log::storage::LogId;
+use std::collections::BTreeSet;
+
+use binspool_log::storage::{LogId, Wanted};
 use binspool_mysql::position::{Position, SourceCursor};
 use binspool_types::change::Transaction;
 use binspool_types::error::Error;
 use binspool_types::gtid::{GtidSet, write_uuid};
 use binspool_types::row::TableName;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u32 = 1;
@@ -35,18 +38,32 @@ pub struct Checkpoint {
     pub restart: Option<SourcePoint>,
     /// How many tables snapshots had copied before `txn`.
     pub copied: u64,
-    /// The tables whose snapshot was under way or asked for.
+    /// The first of the tables whose copy was under way or asked for, and whether there were more.
     pub copying: Vec<TableName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_copying_more: bool,
+    /// The copy between whose markers the target stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copy: Option<OpenCopy>,
+    /// What the target lacks, and the log was not yet known to have been asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wanted: Vec<Wanted>,
+    /// The sink's own `exclude` patterns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excluded: Vec<String>,
     /// The target may also hold uncommitted changes with this `txn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ahead: Option<u64>,
     /// How many `undo` markers it holds.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub undos: u64,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenCopy {
+    pub table: TableName,
+    /// What the sink tells the rows from before the copy by.
+    pub mark: u64,
 }
 
 /// A place between two of the source's transactions.
@@ -91,6 +108,33 @@ impl Checkpoint {
             && (self.txn, self.index) > (other.txn, other.index)
     }
 
+    /// Whether a session's first checkpoint leaves a gap after this one, so that no half-done change is taken up again.
+    pub fn is_given_up_for(&self, claim: &Self) -> bool {
+        claim.txn == 0 && claim.log != self.log
+    }
+
+    /// Names or patterns of the first tables that are not whole.
+    pub fn filling(&self) -> Vec<String> {
+        const MOST: usize = 100;
+        let tables = self
+            .copying
+            .iter()
+            .chain(self.wanted.iter().flat_map(|it| &it.tables))
+            .map(TableName::to_string);
+        let patterns = self.wanted.iter().flat_map(|it| {
+            it.patterns
+                .iter()
+                .cloned()
+                .chain(it.snapshot.then(|| "*.*".to_owned()))
+        });
+        patterns
+            .chain(tables)
+            .take(MOST)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
     pub fn is_of(&self, log_id: LogId) -> bool {
         self.log == hex(log_id)
     }
@@ -98,7 +142,7 @@ impl Checkpoint {
 
 /// The remedy when a target and its checkpoint are of no more use.
 pub const START_OVER: &str = "Start the sink over: empty the target, remove its checkpoint, \
-    run `binspool consumers --remove` for it, and copy the tables again";
+    run `binspool consumers --remove` for it, and start with --snapshot";
 
 pub(super) fn hex(id: [u8; 16]) -> String {
     let mut text = String::new();

@@ -6,10 +6,12 @@ use std::time::Duration;
 use binspool_log::disk::Disk;
 use binspool_log::read::{Delivery, Eager, EagerStep, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::Mark;
+use binspool_log::storage::Wanted;
 use binspool_types::backoff::Backoff;
 use binspool_types::change::Content;
 use binspool_types::error::{Error, Severity};
 
+use crate::Fills;
 use crate::checkpoint::Checkpoint;
 use crate::sink::{Sink, Takeover};
 use crate::takeover::{TargetWriter, WriterIdentity, undo_earlier};
@@ -79,9 +81,12 @@ enum DriverGoal {
 }
 
 impl SinkDriver {
-    pub fn new(config: DriverConfig) -> Self {
+    pub fn new(mut config: DriverConfig) -> Self {
         let writer = match &config.tracking {
-            Tracking::InTarget(identity) => Some(TargetWriter::new(identity.clone())),
+            Tracking::InTarget(identity) => {
+                config.read.sink = Some(identity.name.clone());
+                Some(TargetWriter::new(identity.clone()))
+            }
             Tracking::ByNumber => None,
         };
         Self {
@@ -114,6 +119,28 @@ impl SinkDriver {
         self.connection.as_ref().map(|it| it.reader.next_txn())
     }
 
+    /// What the target holds, while the sink is connected.
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.connection.as_ref().map(|it| it.transfer.committed())
+    }
+
+    /// What capture is to copy. It is held back until the log has reached the checkpoint, since before that the
+    /// names may mean other tables.
+    pub fn wishes(&self) -> Option<&[Wanted]> {
+        let transfer = &self.connection.as_ref()?.transfer;
+        transfer
+            .has_resumed()
+            .then_some(&transfer.committed().wanted)
+    }
+
+    /// The tables that the sink has found not to be whole since the last call, as messages.
+    pub fn take_reports(&mut self) -> Vec<String> {
+        self.connection
+            .as_mut()
+            .map(|it| std::mem::take(&mut it.transfer.fills.reports))
+            .unwrap_or_default()
+    }
+
     /// An error stops the sink for good. `now` is the time since 1970.
     pub fn turn(
         &mut self,
@@ -123,6 +150,19 @@ impl SinkDriver {
     ) -> Result<DriverStep, Error> {
         self.work(now, log, sink).or_else(|error| {
             let was_connected = self.connection.is_some();
+            let has_other_numbers = self
+                .connection
+                .as_ref()
+                .is_some_and(|it| it.transfer.has_other_numbers());
+            let error = match has_other_numbers
+                && self
+                    .writer
+                    .as_mut()
+                    .is_some_and(TargetWriter::distrust_numbers)
+            {
+                true => Error::transient(error.cause, "Its tables are filled again"),
+                false => error,
+            };
             // The first failure is the one that explains.
             let _ = self.close(log);
             if error.severity != Severity::Transient {
@@ -220,7 +260,14 @@ impl SinkDriver {
                 let reader = Reader::with_mark(log, mark, options)?;
                 Some((
                     reader,
-                    Transfer::new(session, Checkpoint::default(), checkpoint, None, now),
+                    Transfer::new(
+                        session,
+                        Checkpoint::default(),
+                        checkpoint,
+                        None,
+                        Fills::default(),
+                        now,
+                    ),
                 ))
             }
         };

@@ -20,6 +20,8 @@ pub(super) struct ResumeMatcher {
     digest: Option<u64>,
     /// Once numbers have failed to agree they are not asked again.
     goes_by_source: bool,
+    /// They have failed with no repair, as in a directory that was restored.
+    pub has_other_numbers: bool,
 }
 
 impl ResumeMatcher {
@@ -32,6 +34,7 @@ impl ResumeMatcher {
             has_same_filters: stored.filters == filters,
             digest: None,
             goes_by_source: !is_same_log,
+            has_other_numbers: false,
             stored,
         }
     }
@@ -72,7 +75,7 @@ impl ResumeMatcher {
         if self.goes_by_source {
             let (held, here) = self.points(replay)?;
             let (is_held, is_next) = match (&held.gtids, &transaction.gtid) {
-                _ if transaction.is_copy => (false, here.covers(held)),
+                _ if transaction.is_copy => (!here.covers(held), true),
                 (Some(gtids), Some(gtid)) => (gtids.contains(gtid), here.covers(held)),
                 _ if held.server == here.server => {
                     let (file, offset) = (&here.position.file, transaction.commit_position);
@@ -82,12 +85,6 @@ impl ResumeMatcher {
             };
             if is_held {
                 return Ok(None);
-            }
-            if !is_next && transaction.is_copy {
-                return Err(Error::needs_person(
-                    "a table is copied again in this log before the place of its checkpoint, which is of another log",
-                    "Start again on an empty data directory, and run `binspool resnapshot` only once every sink is delivering new changes",
-                ));
             }
             if !is_next {
                 return Err(self.mismatch());
@@ -114,10 +111,19 @@ impl ResumeMatcher {
             .is_some_and(|(last_txn, _)| last_txn.saturating_add(1) < self.stored.txn);
         let is_behind = is_behind && !self.goes_by_source;
         if is_behind && !self.is_repaired && self.has_passed_source(replay, is_finishing) {
+            self.has_other_numbers = true;
             return Err(self.mismatch());
         }
-        if self.stored.open.is_some() || is_behind {
+        // The rest of a source's transaction will come, but that of another log's copy never does.
+        let is_open = self.stored.open.as_deref().is_some_and(|open| {
+            !names_copy(open)
+                || !self.goes_by_source && !self.has_passed_source(replay, is_finishing)
+        });
+        if is_open || is_behind {
             return Ok(false);
+        }
+        if self.stored.open.is_some() && !self.goes_by_source {
+            self.distrust_numbers()?;
         }
         self.compare_numbers()?;
         if !self.goes_by_source {
@@ -147,6 +153,7 @@ impl ResumeMatcher {
     /// Only a repair has a right to renumber.
     fn distrust_numbers(&mut self) -> Result<(), Error> {
         if self.is_same_epoch {
+            self.has_other_numbers = true;
             return Err(self.mismatch());
         }
         self.goes_by_source = true;

@@ -31,14 +31,6 @@ impl Resumption {
                     remedy,
                 )
             };
-            let mut copying = checkpoint.copying.iter();
-            if let Some(table) = copying.find(|it| !snapshot.is_some_and(|all| all.captures(it))) {
-                let why = format!("it has had only a part of the copy of {table}");
-                return Err(cannot(
-                    why,
-                    "Add --snapshot, so that the table is copied again",
-                ));
-            }
             let why = "its checkpoint does not say where the source stood";
             restarts.push(
                 checkpoint
@@ -99,12 +91,6 @@ mod tests {
         let strangers = [at(1, "0-1-20", ""), at(1, "7-2-3", "")];
         assert!(Resumption::find(&strangers, None).is_err());
         let unfinished = [at(1, "0-1-20", r#"{"db":"d","table":"t"}"#)];
-        assert!(
-            Resumption::find(&unfinished, None)
-                .unwrap_err()
-                .cause
-                .contains("d.t")
-        );
         let found = Resumption::find(&unfinished, Some(&Filter::default()));
         assert!(found.unwrap().unwrap().copies_again);
     }

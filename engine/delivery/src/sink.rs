@@ -1,10 +1,13 @@
 //! What a sink implements. The driver decides when each method is called.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use binspool_log::read::Entry;
 use binspool_types::error::{ChangeError, Error};
+use binspool_types::row::TableName;
 
+use crate::Fills;
 use crate::checkpoint::Checkpoint;
 
 /// When a session may be asked to commit.
@@ -40,7 +43,23 @@ pub struct Takeover {
 pub trait SinkSession {
     fn commit_policy(&self) -> CommitPolicy;
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError>;
+    /// Looks at changes before they are written. What it asks for here is durable by then, where a commit
+    /// is allowed. Returns whether they need a commit before and after them.
+    fn prepare(&mut self, _entry: &mut Entry<'_>, _fills: &mut Fills) -> Result<bool, ChangeError> {
+        Ok(false)
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError>;
+
+    /// The tables that the target should have and lacks. The log has had every row of those in `whole`.
+    fn missing_tables(&mut self, _whole: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// The source's tables that the target has.
+    fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Shows changes that the target already has, of the transaction that it holds in part.
     fn skip(&mut self, _entry: &Entry<'_>) {}

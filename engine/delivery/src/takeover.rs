@@ -5,6 +5,7 @@ use std::time::Duration;
 use binspool_log::disk::Disk;
 use binspool_log::read::{ReadOptions, ReadStep, Reader, SeekFailure};
 use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
+use binspool_types::change::OnUnlogged;
 use binspool_types::error::Error;
 use binspool_types::simulation::{self, Window};
 
@@ -12,6 +13,7 @@ use crate::checkpoint::{self, Checkpoint, START_OVER, SourcePoint, hex};
 use crate::resume_matcher::{ResumeMatcher, require_overlap};
 use crate::sink::{Sink, SinkSession, Takeover};
 use crate::transfer::{Transfer, explain};
+use crate::{FillOptions, Fills};
 
 #[derive(Clone, Debug)]
 pub struct WriterIdentity {
@@ -21,6 +23,7 @@ pub struct WriterIdentity {
     pub filters: u32,
     /// Random bytes, new for each process.
     pub process: [u8; 16],
+    pub fills: FillOptions,
 }
 
 pub struct TargetWriter {
@@ -29,6 +32,9 @@ pub struct TargetWriter {
     cursor: Option<Cursor>,
     /// Whether the target has ever acknowledged this process as its writer.
     has_claimed: bool,
+    sessions: u64,
+    /// The next claim takes the checkpoint for that of another log.
+    distrusts_numbers: bool,
 }
 
 impl TargetWriter {
@@ -37,6 +43,8 @@ impl TargetWriter {
             identity,
             cursor: None,
             has_claimed: false,
+            sessions: 0,
+            distrusts_numbers: false,
         }
     }
 
@@ -79,7 +87,9 @@ impl TargetWriter {
             mut session,
             checkpoint,
         } = sink.take_over()?;
+        let earlier_log = checkpoint.as_ref().map(|it| it.log.clone());
         let stored = self.accept(checkpoint, &template, cursor_txn, log, options)?;
+        let starts_anew = earlier_log.as_ref() != Some(&stored.log);
 
         let matcher = ResumeMatcher::new(stored.clone(), mark, template.filters);
         let from_txn = matcher.first_txn();
@@ -88,12 +98,32 @@ impl TargetWriter {
             cursor.save(log, from_txn).map_err(LogFailure::from)?;
         }
         let reader = reader(log, options, from_txn)?;
+        self.sessions += 1;
+        let seed =
+            (u128::from_le_bytes(self.identity.process) as u64).wrapping_add(self.sessions << 32);
+        let mut fills = Fills::new(
+            &stored,
+            matcher.is_current(),
+            options,
+            &self.identity.fills,
+            seed,
+        );
+        fills.want_missed(&stored, matcher.is_current())?;
+        if starts_anew && Mark::read(log)?.is_some_and(|it| it.first_segment > 1) {
+            fills.want_snapshot();
+        }
+        if starts_anew && earlier_log.is_some() {
+            for table in session.held_tables()? {
+                fills.want_after_ddl(&table, "this log does not lead on from its checkpoint")?;
+            }
+        }
         let mut claim = Checkpoint {
             writer: template.writer.clone(),
             ..stored
         };
+        fills.store_in(&mut claim);
         session.commit(&claim, now)?;
-        self.has_claimed = true;
+        (self.has_claimed, self.distrusts_numbers) = (true, false);
         undo_earlier(&mut *session, &mut claim, now)?;
         let template = Checkpoint {
             undos: claim.undos,
@@ -101,7 +131,7 @@ impl TargetWriter {
         };
         Ok(Some((
             reader,
-            Transfer::new(session, template, claim, Some(matcher), now),
+            Transfer::new(session, template, claim, Some(matcher), fills, now),
         )))
     }
 
@@ -114,6 +144,13 @@ impl TargetWriter {
             .filter(|it| txn > it.next_txn && transfer.is_in_this_log());
         // An old cursor only holds history for longer, and the next save tries again.
         behind.map(|cursor| cursor.save(log, txn)).is_some()
+    }
+
+    /// A copy can go on by the source's position, and have all its tables filled again. Says whether it will.
+    pub fn distrust_numbers(&mut self) -> bool {
+        let fills = &self.identity.fills;
+        self.distrusts_numbers = fills.is_copy && fills.on_unlogged == OnUnlogged::Copy;
+        self.distrusts_numbers
     }
 
     /// A replaced writer can fail on what its successor has changed, and would then give the wrong remedy.
@@ -137,6 +174,13 @@ impl TargetWriter {
         log: &mut dyn Disk,
         options: &ReadOptions,
     ) -> Result<Checkpoint, Error> {
+        let stored = stored.map(|stored| match self.distrusts_numbers {
+            true => Checkpoint {
+                log: format!("{} before a restore", template.log),
+                ..stored
+            },
+            false => stored,
+        });
         match stored {
             Some(stored) if self.is_replaced_in(&stored) => Err(replaced()),
             // Zero stands for the log's start at the time of the first claim, which retention may have passed since.
@@ -155,7 +199,21 @@ impl TargetWriter {
             }
             Some(stored) if stored.log == template.log => Ok(stored),
             Some(stored) => {
-                require_overlap(&stored, log_start(log, options)?.as_ref()).map(|()| stored)
+                let start = log_start(log, options)?;
+                match require_overlap(&stored, start.as_ref()) {
+                    Err(_)
+                        if self.identity.fills.is_copy
+                            && self.identity.fills.copies_all
+                            && is_later_on(&stored, start.as_ref()) =>
+                    {
+                        Ok(Checkpoint {
+                            source: start.clone(),
+                            restart: start,
+                            ..template.clone()
+                        })
+                    }
+                    overlaps => overlaps.map(|()| stored),
+                }
             }
             None if cursor_txn > 1 => Err(Error::needs_person(
                 format!("its checkpoint is gone, though it has had the log up to txn {cursor_txn}"),
@@ -171,6 +229,19 @@ impl TargetWriter {
             }
         }
     }
+}
+
+/// Whether a log starts later than the checkpoint, in the same source's history.
+fn is_later_on(stored: &Checkpoint, start: Option<&SourcePoint>) -> bool {
+    stored
+        .source
+        .as_ref()
+        .zip(start)
+        .is_some_and(|(held, start)| {
+            start.covers(held)
+                && (held.server == start.server
+                    || held.gtids.as_ref().is_some_and(|it| !it.is_empty()))
+        })
 }
 
 fn replaced() -> Error {

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use binspool_log::read::{Entry, Reader, ReplayState};
+use binspool_types::change::StatementKind;
 use binspool_types::change::{Content, Transaction};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::invariant;
 use binspool_types::simulation::{self, RareStep, Window};
 
+use crate::Fills;
 use crate::checkpoint::{Checkpoint, SourcePoint, identity};
 use crate::resume_matcher::ResumeMatcher;
 use crate::sink::{CommitPolicy, SinkSession};
@@ -16,6 +18,8 @@ use crate::sink::{CommitPolicy, SinkSession};
 const BATCH_TIME: Duration = Duration::from_secs(1);
 /// How often a checkpoint follows a source that has nothing to deliver.
 const REFRESH_TIME: Duration = Duration::from_secs(60);
+/// Keeps a checkpoint small. The next search finds the others.
+const MOST_MISSING: usize = 4096;
 /// The longest that an idle sink waits for its next turn.
 pub const IDLE_TIME: Duration = Duration::from_millis(500);
 
@@ -34,6 +38,9 @@ pub struct Transfer {
     resumed: (u64, u64),
     /// Whether the target has committed changes in this session.
     has_advanced: bool,
+    pub fills: Fills,
+    /// When the target was last searched for missing tables, and whether the sink was finishing then.
+    audited: Option<(Duration, bool)>,
 }
 
 impl Transfer {
@@ -43,6 +50,7 @@ impl Transfer {
         template: Checkpoint,
         committed: Checkpoint,
         matcher: Option<ResumeMatcher>,
+        fills: Fills,
         now: Duration,
     ) -> Self {
         Self {
@@ -55,6 +63,8 @@ impl Transfer {
             matcher,
             resumed: (0, 0),
             has_advanced: false,
+            fills,
+            audited: None,
         }
     }
 
@@ -72,6 +82,11 @@ impl Transfer {
         self.matcher.is_none()
     }
 
+    /// Whether the log has turned out to number other transactions than those that the target has had.
+    pub fn has_other_numbers(&self) -> bool {
+        self.matcher.as_ref().is_some_and(|it| it.has_other_numbers)
+    }
+
     pub fn is_ahead(&self) -> bool {
         self.template.ahead.is_some()
     }
@@ -84,8 +99,13 @@ impl Transfer {
     /// To be called after each of the reader's steps.
     #[inline]
     pub fn follow(&mut self, reader: &Reader) {
+        self.fills.follow(reader.replay_state());
         if let Some(matcher) = &mut self.matcher {
             matcher.follow(reader.replay_state());
+            if matcher.is_current() {
+                self.fills
+                    .confirm(reader.replay_state(), self.committed.txn);
+            }
         }
     }
 
@@ -124,6 +144,7 @@ impl Transfer {
                 && matcher.is_passed(reader.replay_state(), false)?
             {
                 self.matcher = None;
+                self.fills.resume(reader.replay_state(), true)?;
             }
             self.commit_if_moved(reader, now)
         } else {
@@ -148,15 +169,26 @@ impl Transfer {
         // No checkpoint counts uncommitted changes, since they may be taken back.
         if self.template.ahead.is_some() {
             self.written_at.get_or_insert(now);
-            return self.session.write(entry);
+            self.session.prepare(entry, &mut self.fills)?;
+            return self.session.write(entry, &mut self.fills);
         }
         let txn = entry.changes.transaction.txn;
         if let Some(matcher) = &mut self.matcher {
             let Some(index) = matcher.first_lacking(entry)? else {
+                // The target may be the reason for a copy that it passes over.
+                if let Content::Statement(statement) = entry.changes.content
+                    && statement.kind == StatementKind::CopyBegin
+                {
+                    statement.tables.iter().try_for_each(|it| {
+                        self.fills
+                            .want_after_ddl(it, "its copy lies before the checkpoint")
+                    })?;
+                }
                 return Ok(());
             };
             let is_current = matcher.is_current();
             (self.matcher, self.resumed) = (None, (txn, index));
+            self.fills.resume(entry.state, is_current)?;
             if !is_current {
                 self.commit_within(entry, index, now)?;
             }
@@ -165,17 +197,27 @@ impl Transfer {
             self.session.skip(entry);
             return Ok(());
         }
-        let is_isolated = self.policy.isolates_statements
-            && matches!(entry.changes.content, Content::Statement(_));
+        self.fills.check_copy(entry.state);
+        let statement = match entry.changes.content {
+            Content::Statement(statement) => Some(statement),
+            Content::Rows(_) => None,
+        };
+        statement.iter().try_for_each(|it| self.fills.prepare(it))?;
+        let is_isolated = self.session.prepare(entry, &mut self.fills)?
+            || self.policy.isolates_statements && statement.is_some();
         let index = entry.changes.index();
-        if is_isolated || (self.policy.splits_transactions || index == 0) && self.is_due(now) {
+        if is_isolated
+            || (self.policy.splits_transactions || index == 0)
+                && (self.is_due(now) || self.fills.has_news())
+        {
             self.commit_within(entry, index, now)?;
         }
         if is_isolated {
             simulation::enter(Window::SinkStatement);
         }
         self.written_at.get_or_insert(now);
-        self.session.write(entry)?;
+        self.session.write(entry, &mut self.fills)?;
+        statement.iter().for_each(|it| self.fills.pass(it));
         if is_isolated {
             simulation::enter(Window::SinkStatementDone);
             self.commit_within(entry, entry.changes.end_index(), now)?;
@@ -205,13 +247,19 @@ impl Transfer {
             if !matcher.is_passed(replay, is_finishing)? {
                 return Ok(IDLE_TIME);
             }
-            if !matcher.is_current() {
+            let is_current = matcher.is_current();
+            self.fills.resume(replay, is_current)?;
+            if !is_current {
                 self.commit(reader, now)?;
             }
             self.matcher = None;
         }
+        self.audit(replay, is_finishing, now)?;
         self.session.caught_up()?;
-        let has_news = self.written_at.is_some() || reader.next_txn() != self.committed.txn;
+        let has_wishes =
+            self.fills.has_news() || self.fills.stored_count() != self.committed.wanted.len();
+        let has_news =
+            self.written_at.is_some() || reader.next_txn() != self.committed.txn || has_wishes;
         let pause = if is_finishing || self.session.wants_commit(now) {
             Duration::ZERO
         } else if has_news {
@@ -228,6 +276,29 @@ impl Transfer {
             self.commit(reader, now)?;
         }
         Ok(IDLE_TIME)
+    }
+
+    /// A table that is deleted from the target would go unnoticed until its next change.
+    fn audit(
+        &mut self,
+        replay: &ReplayState,
+        is_finishing: bool,
+        now: Duration,
+    ) -> Result<(), Error> {
+        let is_due = self.audited.is_none_or(|(at, was_finishing)| {
+            now >= at + REFRESH_TIME || is_finishing && !was_finishing
+        });
+        if !is_due || self.written_at.is_some() && !is_finishing || self.is_ahead() {
+            return Ok(());
+        }
+        self.audited = Some((now, is_finishing));
+        let done = replay.state().into_iter().flat_map(|it| &it.copies.done);
+        let whole = done.filter(|it| self.fills.delivers(it)).cloned().collect();
+        let missing = self.session.missing_tables(&whole)?;
+        missing
+            .iter()
+            .take(MOST_MISSING)
+            .try_for_each(|table| self.fills.want(table, replay, "it is missing"))
     }
 
     fn commit(&mut self, reader: &Reader, now: Duration) -> Result<(), Error> {
@@ -250,10 +321,7 @@ impl Transfer {
     fn before(&self, txn: u64, replay: &ReplayState) -> Checkpoint {
         let restart = replay.restart().map(SourcePoint::from);
         let copies = replay.state().map(|state| &state.copies);
-        let copying = copies.into_iter().flat_map(|copies| {
-            let current = copies.current.iter().map(|current| &current.table);
-            current.chain(&copies.requested).cloned()
-        });
+        let (copying, is_copying_more) = self.fills.unfinished(copies);
         Checkpoint {
             txn,
             digest: replay.numbering().map(|(_, digest)| digest),
@@ -261,12 +329,14 @@ impl Transfer {
             // A prepare that lies before this reader's start was known to an earlier one.
             restart: restart.or_else(|| self.committed.restart.clone()),
             copied: copies.map_or(0, |copies| copies.done.len() as u64),
-            copying: copying.collect(),
+            copying,
+            is_copying_more,
             ..self.template.clone()
         }
     }
 
-    fn store(&mut self, checkpoint: Checkpoint, now: Duration) -> Result<(), Error> {
+    fn store(&mut self, mut checkpoint: Checkpoint, now: Duration) -> Result<(), Error> {
+        self.fills.store_in(&mut checkpoint);
         invariant!(
             !self.committed.is_past(&checkpoint),
             "a checkpoint never moves back"

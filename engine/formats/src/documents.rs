@@ -2,8 +2,9 @@
 
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::print::Output;
+use binspool_types::row::{Cascades, RowsHead};
 use binspool_types::value::source::RowSource;
-use binspool_types::value::{Result, Rows, Side, Value};
+use binspool_types::value::{ParentChange, Result, Rows, Side, Value};
 
 use crate::envelope::RowAction;
 use crate::json::Json;
@@ -58,6 +59,49 @@ impl DocumentEncoder {
         };
         visit_rows::<Json>(rows, &self.options, &mut self.starts, visitor)
             .map_err(ChangeError::from)
+    }
+
+    /// The changes among `rows` that cascade, with their values as the documents have them.
+    pub fn parent_changes(
+        &mut self,
+        rows: &mut Rows,
+    ) -> std::result::Result<Vec<ParentChange<String>>, ChangeError> {
+        let (table, head) = (rows.table, rows.head);
+        let Some(cascades) = &table.layout.cascades else {
+            return Ok(Vec::new());
+        };
+        let mut visitor = Parents {
+            cascades,
+            head,
+            out: &mut self.buffer,
+            changes: Vec::new(),
+        };
+        visit_rows::<Json>(rows, &self.options, &mut self.starts, &mut visitor)?;
+        Ok(visitor.changes)
+    }
+}
+
+struct Parents<'a> {
+    cascades: &'a Cascades,
+    head: &'a RowsHead<'a>,
+    out: &'a mut Output<'static>,
+    changes: Vec<ParentChange<String>>,
+}
+
+impl RowVisitor for Parents<'_> {
+    fn splits_key_changes(&self) -> bool {
+        false
+    }
+
+    fn visit(&mut self, row: &mut JsonRow<impl RowSource>, _: RowAction, _: bool) -> Result {
+        if let Some(change) = row.row.parent_change(self.head, self.cascades)? {
+            self.changes.push(change.render(|side, index| {
+                self.out.clear();
+                row.column(index, side, self.out)?;
+                Ok(String::from_utf8_lossy(self.out.buffered()).into_owned())
+            })?);
+        }
+        Ok(())
     }
 }
 

@@ -25,6 +25,11 @@ pub trait Envelope: Default {
 
     fn style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style;
 
+    /// Two different keys must never come out the same.
+    fn key_style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style {
+        Self::style(column, value_type, options)
+    }
+
     /// Compiles what comes before a column's value.
     fn label(_index: usize, column: &ColumnLayout, out: &mut Output) {
         label(&column.name, out);

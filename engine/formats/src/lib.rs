@@ -25,7 +25,7 @@ pub use self::documents::{DocumentEncoder, KeyedDocument};
 pub use self::encoder::Encoder;
 use self::encoder::EnvelopeEncoder;
 pub use self::options::{DecimalMode, EncoderOptions, Format};
-pub use self::record::{Destination, Record, topic_name};
+pub use self::record::{Destination, Record, distinct_topic, table_topic, topic_name};
 
 pub fn encoder(options: &EncoderOptions) -> Box<dyn Encoder> {
     let options = options.clone();

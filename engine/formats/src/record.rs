@@ -2,7 +2,11 @@
 
 use binspool_types::error::Error;
 use binspool_types::print::{Output, Snippet};
+use binspool_types::row::TableName;
 use binspool_types::value::Result;
+use sha2::{Digest, Sha256};
+
+const LONGEST_TOPIC: usize = 249;
 
 /// The key and the value are JSON, or `None` for null.
 #[derive(Debug, PartialEq, Eq)]
@@ -123,6 +127,25 @@ pub fn topic_name(name: &str) -> String {
         |it: char| !it.is_ascii_alphanumeric() && !matches!(it, '.' | '-'),
         "_",
     )
+}
+
+/// A table's topic. Where `_` would stand for letters, or the name is too long, a digest tells tables apart.
+pub fn table_topic(source_name: &str, table: &TableName) -> String {
+    let plain = topic_name(&format!("{source_name}.{table}"));
+    match table.db.is_ascii() && table.table.is_ascii() && plain.len() <= LONGEST_TOPIC {
+        true => plain,
+        false => distinct_topic(source_name, table),
+    }
+}
+
+/// A name for a table's topic that no other table gets.
+pub fn distinct_topic(source_name: &str, table: &TableName) -> String {
+    let mut name = topic_name(&format!("{source_name}.{table}"));
+    let digest = Sha256::digest([&*table.db, "\0", &table.table].concat());
+    name.truncate(LONGEST_TOPIC - 17);
+    digest[..8]
+        .iter()
+        .fold(name + "-", |name, byte| format!("{name}{byte:02x}"))
 }
 
 pub fn topic(name: &str) -> Snippet {

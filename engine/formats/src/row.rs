@@ -1,6 +1,6 @@
 //! One row's images as JSON objects.
 
-use binspool_types::error::Error;
+use binspool_types::error::{Error, Malformed};
 use binspool_types::print::Output;
 use binspool_types::row::TableLayout;
 use binspool_types::value::source::{RowSource, Span};
@@ -140,6 +140,16 @@ impl<'a, S: RowSource> JsonRow<'a, S> {
     #[inline(never)]
     pub fn value(&mut self, field: &Field, side: Side, out: &mut Output) -> Result {
         self.write_cell(field, self.cell(side, field), out)
+    }
+
+    /// The value of the column with this index in the layout.
+    pub fn column(&mut self, index: usize, side: Side, out: &mut Output) -> Result {
+        let field = self.columns.fields.iter().find(|it| it.index == index);
+        self.value(
+            field.ok_or(Malformed("a hidden column is referred to"))?,
+            side,
+            out,
+        )
     }
 
     pub fn key_changed(&mut self) -> Result<bool> {

@@ -10,6 +10,7 @@ use crate::options::EncoderOptions;
 use crate::plan::{ColumnsPlan, Field, TablePlan};
 use crate::record::topic;
 use crate::row::JsonRow;
+use crate::table_topic;
 use crate::value::ValueEncoder;
 
 pub trait RowVisitor {
@@ -106,7 +107,14 @@ fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -
                 true => E::key_label(column, out),
                 false => E::label(index, column, out),
             }),
-            encoder: ValueEncoder::new(column, value_type, E::style(column, value_type, options)),
+            encoder: ValueEncoder::new(
+                column,
+                value_type,
+                match is_in_key {
+                    true => E::key_style(column, value_type, options),
+                    false => E::style(column, value_type, options),
+                },
+            ),
         })
     };
     ColumnsPlan {
@@ -126,7 +134,7 @@ fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -
 fn plan_table<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -> TablePlan {
     let name = &decoder.layout.name;
     TablePlan {
-        topic: topic(&format!("{}.{name}", options.name)),
+        topic: topic(&table_topic(&options.name, name)),
         heading: Snippet::new(|out| E::table_heading(name, out)),
         db: Snippet::new(|out| out.text(&name.db)),
     }

@@ -22,7 +22,8 @@ impl StoredStatement {
             .schema
             .unwrap_or_else(|| schema_change(&self.statement));
         invariant!(
-            names(&schema).eq(names(&schema_change(&self.statement))),
+            self.statement.kind.is_marker()
+                || names(&schema).eq(names(&schema_change(&self.statement))),
             "the text alone names the same tables"
         );
         Statement {
@@ -96,6 +97,7 @@ fn schema_change(statement: &Statement) -> SchemaChange {
     SchemaChange {
         tables,
         replaces: mentions(statement, &mariadb, "CREATE OR REPLACE"),
+        ..SchemaChange::default()
     }
 }
 

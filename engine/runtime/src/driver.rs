@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
 use binspool_capture::notice::Notice;
-use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::{Request, Wishes};
 use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
 use binspool_types::error::Error;
@@ -32,6 +32,11 @@ pub trait Observer {
 
     /// Asked at the start and four times a second: all that `resnapshot` has asked for, if that has changed.
     fn requests(&mut self) -> Option<Vec<Request>> {
+        None
+    }
+
+    /// Likewise, all that the sinks want copied.
+    fn wishes(&mut self) -> Option<Wishes> {
         None
     }
 
@@ -97,6 +102,9 @@ pub async fn drive(
             status_at = now + STATUS_INTERVAL;
             if let Some(requests) = observer.requests() {
                 capture.handle_requests(requests);
+            }
+            if let Some(wishes) = observer.wishes() {
+                capture.handle_wishes(wishes);
             }
             match observer.alarm() {
                 Some(Alarm::Reconnect(reason)) => {

@@ -1,5 +1,7 @@
 //! A `--sink` once its URL is read: what it wants from the log, and how to reach it.
 
+use std::path::PathBuf;
+
 use binspool_delivery::Sink;
 use binspool_formats::{EncoderOptions, Format, encoder};
 use binspool_io::host::Host;
@@ -7,6 +9,7 @@ use binspool_io::network::Protocol;
 use binspool_io::url::{Parameters, ServerUrl};
 use binspool_log::read::{Delivery, ReadOptions};
 use binspool_log::storage::CursorOwner;
+use binspool_types::change::StatementKinds;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 
@@ -15,6 +18,8 @@ pub struct SinkSpec {
     pub name: String,
     pub read: ReadOptions,
     pub delivery: Delivery,
+    /// It holds tables, where a feed passes changes on.
+    pub is_copy: bool,
     pub connector: Box<dyn Connector>,
 }
 
@@ -37,8 +42,13 @@ pub trait Connector: Send + Sync {
         false
     }
 
-    /// Whether the target keeps whole rows by their keys, and knows nothing of foreign keys.
+    /// Whether the target keeps whole rows by their keys.
     fn keeps_documents(&self) -> bool {
+        false
+    }
+
+    /// Whether readers take the last record of each key for a table, which no cascade reaches.
+    fn keeps_topics(&self) -> bool {
         false
     }
 }
@@ -56,8 +66,11 @@ impl SinkSpec {
             name: fitting(name),
             read: ReadOptions {
                 filter: Filter::everything().without("sink's exclude", &excluded)?,
+                statements: StatementKinds::FOR_COPIES,
+                hidden_parents: true,
                 ..ReadOptions::default()
             },
+            is_copy: true,
             delivery: Delivery::Committed,
             connector: Box::new(connector),
         })
@@ -72,7 +85,10 @@ impl SinkSpec {
         connector: impl Connector + 'static,
     ) -> Result<Self, Error> {
         let mut spec = Self::copy(name, parameters, connector)?;
-        spec.read.statements = encoder(format).statements();
+        (spec.is_copy, spec.read.hidden_parents) = (false, false);
+        if !spec.connector.keeps_topics() {
+            spec.read.statements = encoder(format).statements();
+        }
         spec.delivery = run.delivery_in(&spec.name, format.format)?;
         Ok(spec)
     }
@@ -124,8 +140,8 @@ impl SinkSpec {
 pub struct RunOptions {
     pub format: EncoderOptions,
     pub delivery: Delivery,
-    /// The tables that `--snapshot` copies.
-    pub snapshot: Option<Filter>,
+    /// The data directory, for files that last no longer than the process.
+    pub dir: PathBuf,
 }
 
 impl RunOptions {

@@ -17,5 +17,6 @@ pub mod row;
 pub mod serde_util;
 pub mod server;
 pub mod simulation;
+mod table_name;
 pub mod value;
 pub mod xa;

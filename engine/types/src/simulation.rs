@@ -17,6 +17,8 @@ pub enum Window {
     /// A progress record follows rows that a partial image has moved while their table is copied.
     MovedRows,
     XaPrepared,
+    /// A copy in one piece commits its markers and its rows.
+    PinnedCopy,
     Relocated,
     SinkTakeover,
     SinkCommit,
@@ -35,6 +37,10 @@ pub enum RareStep {
     SavepointSearch,
     /// Capture forgets what it has worked out of each table.
     CacheDrop,
+    /// A table is copied in one piece, at one point of the binlog.
+    Pin,
+    /// The keys of a topic go to files, or those of an index take several pages, although they would fit in memory.
+    Spill,
     SinkCommit,
 }
 

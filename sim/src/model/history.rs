@@ -16,6 +16,8 @@ pub struct History {
     pub checksum: bool,
     /// No filter and no rollback keeps a transaction's first rows out of the log.
     pub has_plain_rows: bool,
+    /// Some DDL may remove or convert rows without logging them.
+    pub has_unlogged_ddl: bool,
     pub groups: Vec<Group>,
     pub steps: Vec<Step>,
     /// The tables before each group, and after the last.
@@ -47,8 +49,12 @@ impl History {
 
     /// The tables that snapshots copy, before this group.
     pub fn stock(&self, group: usize) -> impl Iterator<Item = &Contents> {
-        let tables = self.states.get(group).into_iter().flatten();
-        tables.map(|it| &**it).filter(|it| it.table.is_stock())
+        self.tables(group).filter(|it| it.table.is_stock())
+    }
+
+    /// All tables before this group. DDL or a sink may call for a copy of any.
+    pub fn tables(&self, group: usize) -> impl Iterator<Item = &Contents> {
+        self.states.get(group).into_iter().flatten().map(|it| &**it)
     }
 
     pub fn has_stock(&self) -> bool {

@@ -1,13 +1,16 @@
 //! The server's answers to a snapshot. As on real ones, a transaction is in the binlog first, then
 //! visible, and only then said to be.
 
+use std::cmp::Ordering;
+use std::rc::Rc;
+
 use super::Flavor;
 use super::contents::{Contents, Item};
 use super::history::{Shape, Xid};
 use super::kind::Kind;
 use super::packet::Outbox;
 use super::source::Source;
-use super::table::{CAPTURED_DB, STOCK};
+use super::table::{CAPTURED_DB, Column, KEYLESS, KEYLESS_ROWS, Partitions, Table};
 use super::tape::Tape;
 use super::value::Value;
 use crate::reach::Path;
@@ -26,6 +29,19 @@ pub struct Lag {
     announced: usize,
     /// An older server has announced the last visible group, an XA commit, and the engine does not have it yet.
     is_xa_pending: bool,
+    /// Each transaction that holds locks has a clone.
+    locks: Rc<()>,
+}
+
+/// What a connection's open transaction reads.
+#[derive(Debug, Default)]
+pub enum View {
+    #[default]
+    None,
+    /// So many groups.
+    Consistent(usize),
+    /// The server logs nothing from its locking read on.
+    Locking(Option<Rc<()>>),
 }
 
 impl Lag {
@@ -36,7 +52,12 @@ impl Lag {
             visible: 0,
             announced: 0,
             is_xa_pending: false,
+            locks: Rc::default(),
         }
+    }
+
+    pub fn has_locks(&self) -> bool {
+        Rc::strong_count(&self.locks) > 1
     }
 
     /// A login takes longer than any commit.
@@ -78,7 +99,7 @@ impl Lag {
 }
 
 /// Returns `None` for SQL that is not a snapshot's.
-pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
+pub fn answer(sql: &str, source: &Source, view: &mut View, out: &mut Outbox) -> Option<()> {
     let (server, lag) = (source.server(), &mut *source.lag.borrow_mut());
     let mariadb = server.dialect.flavor == Flavor::MariaDb;
     let (id, mode) = (
@@ -118,8 +139,41 @@ pub fn answer(sql: &str, source: &Source, out: &mut Outbox) -> Option<()> {
                 [[Some(mode), Some(&executed.mysql_text())]],
             );
         }
+        ("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", _) => {
+            reached!(
+                Path::ViewTaken,
+                "server: takes a view of {} groups",
+                lag.visible
+            );
+            *view = View::Consistent(lag.visible - usize::from(lag.is_xa_pending && !mariadb));
+            out.ok();
+        }
+        ("START TRANSACTION", _) => {
+            count(Path::TableLocked);
+            *view = View::Locking(None);
+            out.ok();
+        }
+        ("COMMIT AND NO CHAIN NO RELEASE", _) if server.setting("password").is_none() => {
+            *view = View::None;
+            out.ok();
+        }
+        ("SHOW GLOBAL STATUS LIKE 'Opened_table_definitions'", true) => {
+            out.result(["name", "value"], [[Some("opened"), Some("1")]])
+        }
+        _ if sql.starts_with("SELECT 1 FROM") => {
+            let is_named = |name: &str| sql.contains(&format!("`.`{name}` "));
+            match is_named(KEYLESS) || source.database().iter().any(|it| is_named(&it.table.name)) {
+                true => out.result(["1"], [[None]; 0]),
+                false => out.error(1146, "Table doesn't exist"),
+            }
+        }
         ("SHOW STATUS LIKE 'binlog_snapshot_%'", true) => {
-            let (file, offset) = match server.places.get(lag.announced) {
+            let groups = if let View::Consistent(groups) = view {
+                *groups
+            } else {
+                lag.announced
+            };
+            let (file, offset) = match server.places.get(groups) {
                 Some(next) => (&server.files[next.file], next.begin),
                 None => (server.current(), server.current().end),
             };
@@ -188,18 +242,76 @@ pub enum Ending {
     OtherType,
 }
 
-/// A prepared statement. The model knows only what a snapshot asks of a table with an `int` key.
+/// A prepared statement. The model knows only what a snapshot asks of a table whose key has integers.
 #[derive(Debug)]
 pub struct Select {
     columns: Vec<String>,
     table: String,
-    /// If there are any, the key must be one of them.
-    keys: Vec<i32>,
-    above: Option<i32>,
-    up_to: Option<i32>,
+    condition: String,
     is_descending: bool,
     limit: usize,
     locks: bool,
+}
+
+/// Evaluates comparisons that `AND`, `OR` and parentheses join, up to the end of their level.
+fn holds<'a>(words: &mut impl Iterator<Item = &'a str>, value: &impl Fn(&str) -> i128) -> bool {
+    let (mut any, mut all) = (false, true);
+    while let Some(word) = words.next() {
+        match word {
+            ")" => break,
+            "(" => all &= holds(words, value),
+            "AND" => {}
+            "OR" => (any, all) = (any || all, true),
+            name => {
+                let (operator, number) = words
+                    .next()
+                    .zip(words.next())
+                    .expect("a comparison has three words");
+                all &= operator.contains(
+                    match value(name.trim_matches('`'))
+                        .cmp(&number.parse().expect("it is an integer"))
+                    {
+                        Ordering::Less => '<',
+                        Ordering::Equal => '=',
+                        Ordering::Greater => '>',
+                    },
+                );
+            }
+        }
+    }
+    any || all
+}
+
+/// What [`KEYLESS`] holds.
+fn keyless() -> Contents {
+    let id = Column {
+        name: "id".into(),
+        named_at: 0,
+        kind: Kind::Int(4),
+        excluded: false,
+        is_key: false,
+    };
+    let item = |id| {
+        (
+            id,
+            Item {
+                id,
+                values: [Value::Number(7)].into(),
+                written_at: 0,
+            },
+        )
+    };
+    Contents {
+        table: Rc::new(Table {
+            db: CAPTURED_DB,
+            name: KEYLESS.into(),
+            serial: 0,
+            id: 0,
+            columns: vec![id],
+            partitions: Partitions::None,
+        }),
+        items: (0..KEYLESS_ROWS).map(item).collect(),
+    }
 }
 
 impl Select {
@@ -207,48 +319,54 @@ impl Select {
         let sql = sql
             .strip_prefix("SELECT ")?
             .trim_start_matches("SQL_NO_CACHE ");
-        let (columns, rest) = sql.split_once(" FROM `shop`.`")?;
-        let (table, rest) = rest.split_once("` FORCE INDEX (PRIMARY)")?;
-        let numbers = |before: &str| -> Option<Vec<i32>> {
-            let number = |text: &str| text.split([' ', ')']).next()?.parse().ok();
-            rest.split(before).skip(1).map(number).collect()
-        };
-        let select = Self {
+        let (columns, rest) = sql.split_once(" FROM `")?;
+        let (table, rest) = rest.split_once("`.`")?.1.split_once('`')?;
+        let unlocked = rest.trim_end_matches(" LOCK IN SHARE MODE");
+        let (ordered, limit) = unlocked.split_once(" LIMIT ").unwrap_or((unlocked, ""));
+        let (found, order) = ordered.split_once(" ORDER BY ").unwrap_or((ordered, ""));
+        Some(Self {
             columns: columns
                 .split(", ")
                 .map(|name| name.split('`').nth(1).unwrap_or(name).to_owned())
                 .collect(),
             table: table.to_owned(),
-            keys: numbers("`id` = ")?,
-            above: numbers("`id` > ")?.pop(),
-            up_to: numbers("`id` <= ")?.pop(),
-            is_descending: rest.contains("ORDER BY `id` DESC"),
-            limit: numbers(" LIMIT ")?
-                .pop()
-                .map_or(usize::MAX, |limit| limit as usize),
-            locks: rest.ends_with(" LOCK IN SHARE MODE"),
-        };
-        let comparisons = select.keys.len() + select.above.iter().chain(&select.up_to).count();
-        (rest.matches("`id`").count() == comparisons + rest.matches("ORDER BY").count())
-            .then_some(select)
+            condition: found
+                .split_once(" WHERE ")
+                .unwrap_or_default()
+                .1
+                .replace('(', "( ")
+                .replace(')', " )"),
+            is_descending: order.starts_with("`id` DESC"),
+            limit: limit.parse().unwrap_or(usize::MAX),
+            locks: unlocked != rest,
+        })
     }
 
     /// Answers that it is prepared or, if it `runs`, with its rows. False after an error.
-    pub fn answer(&self, mut runs: Option<Ending>, source: &Source, out: &mut Outbox) -> bool {
+    pub fn answer(
+        &self,
+        mut runs: Option<Ending>,
+        source: &Source,
+        view: &mut View,
+        out: &mut Outbox,
+    ) -> bool {
         let lag = &mut *source.lag.borrow_mut();
         lag.pass_time(source);
         let logged = source.server().places.len();
-        let seen = if self.locks {
-            logged
-        } else {
-            lag.visible - usize::from(lag.is_xa_pending)
+        if let View::Locking(locks) = view {
+            *locks = Some(lag.locks.clone());
+        }
+        let seen = match view {
+            View::Consistent(groups) => *groups,
+            _ if self.locks => logged,
+            _ => lag.visible - usize::from(lag.is_xa_pending),
         };
-        assert!(self.table.starts_with(STOCK), "only those are copied");
         if source.server().setting("select").is_some() {
             out.error(1142, "SELECT command denied");
             return false;
         }
-        let mut tables = source.history.stock(seen);
+        let keyless = (self.table == KEYLESS).then(keyless);
+        let mut tables = source.history.tables(seen).chain(&keyless);
         let Some(stock) = tables.find(|it| it.table.name == self.table) else {
             out.error(1146, "Table doesn't exist");
             return false;
@@ -304,13 +422,24 @@ impl Select {
     fn send_rows(&self, stock: &Contents, columns: &[usize], ending: Ending, out: &mut Outbox) {
         count(match self {
             Self { locks: true, .. } => Path::LockingRead,
-            Self { keys, .. } if !keys.is_empty() => Path::ReadAgain,
+            Self {
+                limit: usize::MAX,
+                condition,
+                ..
+            } if !condition.is_empty() => Path::ReadAgain,
             _ => Path::ChunkRead,
         });
         let matches = |item: &&Item| {
-            (self.keys.is_empty() || self.keys.contains(&item.id))
-                && self.above.is_none_or(|above| item.id > above)
-                && self.up_to.is_none_or(|up_to| item.id <= up_to)
+            holds(&mut self.condition.split_whitespace(), &|name| match stock
+                .table
+                .columns
+                .iter()
+                .position(|it| it.name == name)
+                .map(|at| item.values[at])
+            {
+                Some(Value::Number(number)) => number,
+                other => panic!("the server cannot compare {name}, which is {other:?}"),
+            })
         };
         let mut items: Vec<_> = stock.items.values().filter(matches).collect();
         if self.is_descending {

@@ -35,6 +35,7 @@ pub struct Session {
     inbox: Vec<u8>,
     variables: Variables,
     select: Option<Select>,
+    view: reads::View,
     /// It has asked what only a snapshot asks.
     pub is_copying: bool,
     /// The server, if that is not the one at the source's address.
@@ -58,6 +59,7 @@ impl Session {
             inbox: Vec::new(),
             variables: Variables::default(),
             select: None,
+            view: reads::View::None,
             is_copying: false,
             decoy,
             boot: source.boots,
@@ -191,7 +193,9 @@ impl Session {
                 let sql = str::from_utf8(rest).ok()?;
                 // Only a snapshot's connection sets this.
                 self.is_copying |= sql.contains("ALLOW_INVALID_DATES");
-                if self.is_copying && reads::answer(sql, source, &mut self.out).is_some() {
+                if self.is_copying
+                    && reads::answer(sql, source, &mut self.view, &mut self.out).is_some()
+                {
                     return Some(());
                 }
                 return queries::answer(
@@ -204,7 +208,9 @@ impl Session {
             }
             (0x16, _) if self.select.is_none() => {
                 let select = Select::parse(str::from_utf8(rest).ok()?)?;
-                self.select = select.answer(None, source, &mut self.out).then_some(select);
+                self.select = select
+                    .answer(None, source, &mut self.view, &mut self.out)
+                    .then_some(select);
                 return Some(());
             }
             (0x17, _) => {
@@ -215,7 +221,7 @@ impl Session {
                 };
                 self.select
                     .as_ref()?
-                    .answer(Some(ending), source, &mut self.out);
+                    .answer(Some(ending), source, &mut self.view, &mut self.out);
                 return Some(());
             }
             (0x19, _) => return self.select.take().map(drop),

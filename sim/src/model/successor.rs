@@ -276,6 +276,10 @@ impl Successor {
         if self.server.files.iter().any(|it| it.follows_start) && !restarts && !is_hidden {
             return None;
         }
+        // Past a torn file the log finds its place by GTIDs, and so does not see the restart.
+        if restarts && self.server.files.iter().any(|it| it.torn > 0) {
+            return None;
+        }
         let session = if is_hidden { NEW_SESSION } else { OLD_SESSION };
         let query = |sql| Entry::SessionQuery { sql, session };
         if is_hidden {

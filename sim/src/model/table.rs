@@ -14,6 +14,7 @@ pub const EXCLUDED_COLUMN: &str = "pin";
 pub const STOCK: &str = "stock";
 /// Some servers have this table. It has no key, and is never written to.
 pub const KEYLESS: &str = "stock_notes";
+pub const KEYLESS_ROWS: i32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Column {

@@ -44,10 +44,6 @@ pub struct Mix {
     pub deletes_domain: bool,
     /// Whether there is a database that the operator filters out at times.
     pub optional_db: bool,
-    /// Whether DDL also changes keys and drops partitions, which an index of documents does not follow.
-    pub rekeys: bool,
-    /// Whether DDL drops and renames tables.
-    pub moves_tables: bool,
     /// The binlog lacks the rows of a change.
     pub statement: u64,
     pub ddl: u64,
@@ -144,7 +140,7 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         dialect,
         checksum,
         has_plain_rows: !mix.filters && !mix.optional_db && mix.rollback == 0,
-        groups: author.groups,
+        has_unlogged_ddl: author.groups.iter().flat_map(|it| &it.entries).any(|it| matches!(it, Entry::Ddl { sql, .. } if sql.ends_with("PARTITION p0") || sql.contains(" MODIFY "))), groups: author.groups,
         steps: author.steps,
         states: author.states,
     };

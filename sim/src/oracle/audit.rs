@@ -1,13 +1,15 @@
 //! Watches the driver's calls to a sink. A false checkpoint does harm only if a crash follows it, so each is judged at once.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Takeover};
 use binspool_log::read::Entry;
 use binspool_types::change::Content;
 use binspool_types::error::{ChangeError, Error};
+use binspool_types::row::TableName;
 
 use crate::model::server::FIRST_POSITION;
 
@@ -17,7 +19,8 @@ pub struct AuditedSink {
     pub sink: Box<dyn Sink>,
     /// Whether each checkpoint must say where a new log would start.
     pub needs_source: bool,
-    pub has_snapshots: bool,
+    /// Whether a snapshot, DDL or a sink may have called for a copy.
+    pub may_copy: Rc<Cell<bool>>,
     pub probe: Rc<Probe>,
 }
 
@@ -34,7 +37,7 @@ pub struct Probe {
 struct AuditedSession {
     session: Box<dyn SinkSession>,
     needs_source: bool,
-    has_snapshots: bool,
+    may_copy: Rc<Cell<bool>>,
     probe: Rc<Probe>,
     has_written_copy: bool,
     /// The `txn` and the `index` that follow the last write, and whether that ended its transaction.
@@ -55,7 +58,7 @@ impl Sink for AuditedSink {
         let session = Box::new(AuditedSession {
             session,
             needs_source: self.needs_source,
-            has_snapshots: self.has_snapshots,
+            may_copy: self.may_copy.clone(),
             probe: self.probe.clone(),
             has_written_copy: false,
             written: None,
@@ -69,6 +72,7 @@ impl Sink for AuditedSink {
 
 impl AuditedSession {
     fn check(&self, new: &Checkpoint) {
+        self.may_copy.update(|it| it || !new.wanted.is_empty());
         if let Some((txn, index, is_last)) = self.written.filter(|_| new.ahead.is_none()) {
             assert!(
                 (new.txn, new.index) >= (txn, index) && (is_last || new.txn == txn),
@@ -84,11 +88,11 @@ impl AuditedSession {
         );
         let knows_of_copies = new.copied > 0 || !new.copying.is_empty();
         assert!(
-            if self.has_snapshots {
-                knows_of_copies || !self.has_written_copy || !self.needs_source
-            } else {
-                !knows_of_copies
-            },
+            self.may_copy.get() || !knows_of_copies,
+            "a checkpoint speaks of copies that there never were"
+        );
+        assert!(
+            knows_of_copies || !self.has_written_copy || !self.needs_source,
             "a checkpoint is wrong about snapshots"
         );
         let Some(old) = &*self.probe.stored.borrow() else {
@@ -118,19 +122,35 @@ impl SinkSession for AuditedSession {
         self.session.commit_policy()
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
+        self.session.prepare(entry, fills)
+    }
+
+    fn missing_tables(&mut self, whole: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        self.session.missing_tables(whole)
+    }
+
+    fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
+        self.session.held_tables()
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
         let changes = &entry.changes;
         let (txn, is_last) = (changes.transaction.txn, changes.ordinal.last);
+
         self.written = Some((txn, changes.end_index(), is_last));
         if let Content::Rows(rows) = &changes.content {
             let is_copy = changes.transaction.is_copy;
             // A copy that may lack rows takes an update of a missing one without a word.
-            let may_lack_rows = entry.state.may_lack_rows(&rows.table.layout.name, None);
+            let may_lack_rows = fills.is_filling(&rows.table.layout.name, entry.state);
             assert!(
                 if is_copy {
                     may_lack_rows || !self.needs_source
                 } else {
-                    !may_lack_rows || self.has_snapshots
+                    !may_lack_rows
+                        || self.may_copy.get()
+                        || fills.is_wanted(&rows.table.layout.name)
+                        || entry.state.state().is_none()
                 },
                 "a sink is told wrongly whether its table is whole"
             );
@@ -139,9 +159,13 @@ impl SinkSession for AuditedSession {
                 changes.transaction.copy_digest != 0,
                 "each chunk has a name"
             );
-            self.has_written_copy |= is_copy;
+            let current = entry
+                .state
+                .state()
+                .and_then(|it| it.copies.current.as_ref());
+            self.has_written_copy |= is_copy && current.is_some_and(|it| it.audience.is_empty());
         }
-        self.session.write(entry)
+        self.session.write(entry, fills)
     }
 
     fn skip(&mut self, entry: &Entry<'_>) {

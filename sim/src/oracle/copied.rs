@@ -43,7 +43,9 @@ pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
 /// The line's table and meaning, if it is true before this group.
 fn judge(line: &str, group: usize, history: &History) -> Result<(u64, Line), String> {
     let name = field(line, r#""table":"#).map(|name| name.trim_matches('"'));
-    let stock = history.stock(group).find(|it| name == Some(&it.table.name));
+    let stock = history
+        .tables(group)
+        .find(|it| name == Some(&it.table.name));
     let stock = stock.ok_or("no such table is to be copied")?;
     let mut wanted = Tape::default();
     let kind = match field(line, r#"{"op":"#) {
@@ -127,8 +129,10 @@ struct KnownTable {
 }
 
 impl Copied {
-    pub fn has_ended_resnapshot(&self) -> bool {
-        self.0.values().any(|chunk| chunk.lines == [Line::End])
+    pub fn has_ended_copy_of(&self, serial: u64) -> bool {
+        self.0
+            .values()
+            .any(|chunk| chunk.table == serial && chunk.lines == [Line::End])
     }
 
     /// Unasked, a table that the log has had from its creation would come twice.
@@ -163,7 +167,7 @@ impl Copied {
                             known.is_recopying = false;
                             let has =
                                 |key: &i32| known.whole.contains(key) || known.owed.contains(key);
-                            let mut stock = history.stock(group);
+                            let mut stock = history.tables(group);
                             let stock = stock.find(|it| it.table.serial == chunk.table);
                             stock.map_or(Ok(()), |it| require_all(it, has, "at a copy_end"))?;
                         }
@@ -196,7 +200,7 @@ fn replay(group: usize, history: &History, tables: &mut BTreeMap<u64, KnownTable
     let group = &history.groups[group];
     for &change in &group.committed {
         let entry = history.entry(change);
-        let Some(table) = entry.table().filter(|it| it.is_stock()) else {
+        let Some(table) = entry.table() else {
             continue;
         };
         let known = tables.entry(table.serial).or_default();

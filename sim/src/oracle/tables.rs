@@ -1,12 +1,15 @@
 //! Compares the tables of a copy with the source's.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::value::RawValue;
 
 use crate::model::contents::{Contents, Database, Item};
+use crate::model::kind::Kind;
 use crate::model::table::{CAPTURED_DB, OPTIONAL_DB, STOCK, Table};
 use crate::model::tape::Tape;
+use crate::targets::kafka;
 use crate::targets::{mysql, search};
 use crate::verdict::{Invariant, Verdict};
 
@@ -23,34 +26,95 @@ fn require(holds: bool, table: &str, what: impl FnOnce() -> String) -> Verdict {
         .ok_or_else(|| Invariant::Delivery.broken(format!("in the copy of {table}, {}", what())))
 }
 
-fn row_digest(table: &str, id: &[u8]) -> u64 {
-    u64::from(crc32fast::hash(&[table.as_bytes(), b" ", id].concat())).pow(2)
+/// For each table with rows, a digest of which it has. Those that a snapshot fills are left out.
+pub type Digests = Vec<(String, u64)>;
+
+fn digests_of<'a, Ids: Iterator<Item = i128>>(
+    tables: impl Iterator<Item = (&'a String, Ids)>,
+) -> Digests {
+    let digest = |ids: Ids| {
+        ids.map(|id| u64::from(crc32fast::hash(&id.to_le_bytes())).pow(2))
+            .fold(0, u64::wrapping_add)
+    };
+    let own = tables.filter(|(name, _)| !name.starts_with(STOCK));
+    let mut digests: Digests = own
+        .map(|(name, ids)| (name.clone(), digest(ids)))
+        .filter(|it| it.1 != 0)
+        .collect();
+    digests.sort();
+    digests
 }
 
-/// Of which rows the tables hold, but for the one that a snapshot fills.
-pub fn digest(database: &Database) -> u64 {
-    let tables = copied(database).filter(|it| !it.table.is_stock());
-    let rows = tables.flat_map(|it| {
-        it.items
-            .keys()
-            .map(|id| row_digest(&it.table.name, id.to_string().as_bytes()))
-    });
-    rows.fold(0, u64::wrapping_add)
+pub fn digests(database: &Database) -> Digests {
+    digests_of(copied(database).map(|it| (&it.table.name, it.items.keys().map(|&id| id.into()))))
 }
 
-/// Likewise.
-pub fn digest_of_target(server: &mysql::Server) -> u64 {
+pub fn digests_of_target(server: &mysql::Server) -> Digests {
     let tables = server
         .tables
         .iter()
-        .filter(|([db, name], _)| db == CAPTURED_DB && !name.starts_with(STOCK));
-    let rows = tables.flat_map(|([_, name], table)| {
-        table
-            .rows
-            .values()
-            .map(|row| row_digest(name, row[0].as_deref().unwrap_or_default()))
-    });
-    rows.fold(0, u64::wrapping_add)
+        .filter(|([db, _], _)| db == CAPTURED_DB);
+    digests_of(
+        tables.map(|([_, name], table)| {
+            (name, table.rows.values().map(|row| mysql::integer(&row[0])))
+        }),
+    )
+}
+
+/// No topic has a key that its table lacks, and those of the tables that `is_whole` names have all.
+pub fn check_topics(
+    cluster: &kafka::Cluster,
+    database: &Database,
+    is_whole: impl Fn(&Table) -> bool,
+) -> Verdict {
+    let mut topics = cluster.keys();
+    for Contents { table, items } in copied(database) {
+        let found = topics
+            .remove(&search::index_name(table))
+            .unwrap_or_default();
+        let key = |item| {
+            format!(
+                "{{{}}}",
+                key_cells(table, item)
+                    .map(|(name, cell)| format!("\"{name}\":{cell}"))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
+        };
+        let wanted: BTreeSet<_> = items.values().map(key).collect();
+        let holds = found.is_subset(&wanted) && (found.len() == wanted.len() || !is_whole(table));
+        require(holds, &table.name, || {
+            format!("the keys are {found:?}, and not {wanted:?}")
+        })?;
+    }
+    topics.into_iter().try_for_each(|(name, keys)| {
+        require(keys.is_empty() || name.contains(OPTIONAL_DB), &name, || {
+            "there are keys of a table that is gone".into()
+        })
+    })
+}
+
+pub fn document_id(table: &Table, item: &Item) -> String {
+    let key: Vec<_> = key_cells(table, item).map(|it| it.1).collect();
+    if key.len() == 1 {
+        key.concat()
+    } else {
+        format!("[{}]", key.join(","))
+    }
+}
+
+fn key_cells<'a>(table: &'a Table, item: &'a Item) -> impl Iterator<Item = (&'a str, String)> {
+    let cells = table
+        .columns
+        .iter()
+        .zip(&*item.values)
+        .filter(|(column, _)| column.is_key);
+    cells.map(|(column, value)| {
+        (
+            &*column.name,
+            String::from_utf8_lossy(&value.stored(column.kind).unwrap_or_default()).into_owned(),
+        )
+    })
 }
 
 /// A table without rows may be missing, as its first row would create it.
@@ -87,10 +151,16 @@ pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
             .enumerate()
             .filter(|(_, it)| !it.excluded)
         {
+            // The target is too old for vectors.
             let declared = column.kind.sql();
-            let own_at = own.position(&column.name).ok().filter(|&at| {
-                declared.starts_with(&mysql::without_width(&own.columns[at].declared))
-            });
+            let is_its_type = |own: &str| {
+                declared.starts_with(&mysql::without_width(own))
+                    || (column.kind, own) == (Kind::Vector, "blob")
+            };
+            let own_at = own
+                .position(&column.name)
+                .ok()
+                .filter(|&at| is_its_type(&own.columns[at].declared));
             require(own_at.is_some(), name, || {
                 format!("there is no {}", column.sql())
             })?;
@@ -132,10 +202,13 @@ pub fn check_search(cluster: &search::Cluster, database: &Database) -> Verdict {
             )
         })?;
         for item in items.values() {
-            let document = documents.get(&item.id.to_string());
+            let document = documents.get(&document_id(table, item));
             let is_same = document.is_some_and(|document| is_document_of(document, table, item));
             require(is_same, &table.name, || {
-                format!("the document {} is {document:?}", item.id)
+                format!(
+                    "the document {} is {document:?}, and the row {:?}",
+                    item.id, item.values
+                )
             })?;
         }
     }
@@ -146,22 +219,27 @@ pub fn check_search(cluster: &search::Cluster, database: &Database) -> Verdict {
     })
 }
 
-/// DDL changes no document, so one may lack the columns that were named after its row's last change.
+/// A document may lack a column that was added since, as long as that is NULL.
 fn is_document_of(document: &str, table: &Table, item: &Item) -> bool {
     let Ok(fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(document) else {
         return false;
     };
-    table
-        .columns
-        .iter()
-        .zip(&*item.values)
-        .all(|(column, value)| {
-            let (mut tape, mut wanted) = (Tape::default(), Vec::new());
-            value.put_json(column.kind, &mut tape);
-            tape.play(|piece| wanted.extend_from_slice(piece));
-            match fields.get(&*column.name) {
-                Some(field) => !column.excluded && field.get().as_bytes() == wanted,
-                None => column.excluded || column.named_at > item.written_at,
-            }
-        })
+    fields
+        .keys()
+        .all(|name| table.columns.iter().any(|it| it.name == *name))
+        && table
+            .columns
+            .iter()
+            .zip(&*item.values)
+            .all(|(column, value)| {
+                let (mut tape, mut wanted) = (Tape::default(), Vec::new());
+                value.put_json(column.kind, &mut tape);
+                tape.play(|piece| wanted.extend_from_slice(piece));
+                match fields.get(&*column.name) {
+                    Some(field) => !column.excluded && field.get().as_bytes() == wanted,
+                    None => {
+                        column.excluded || column.named_at > item.written_at && wanted == b"null"
+                    }
+                }
+            })
 }

@@ -85,6 +85,8 @@ pub struct Label {
 pub struct Seen {
     pub labels: Vec<Option<Label>>,
     pub last_txn: u64,
+    /// A reader has passed every number below this. Some are of changes that only a sink gets.
+    pub passed: u64,
     /// The groups up to the last that was seen whole, and how many lines they gave.
     pub delivered: usize,
     pub changes: u64,
@@ -138,9 +140,6 @@ impl Transcript {
     }
 
     fn take(&mut self, bytes: &[u8], source: &Source, seen: &mut Seen) -> Verdict {
-        if !source.history.has_stock() {
-            return self.take_streamed(bytes, source, seen);
-        }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             if !self.is_between_lines() || self.line.index > 0 {
                 self.take_streamed(piece, source, seen)?;

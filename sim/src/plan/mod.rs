@@ -144,6 +144,9 @@ impl Plan {
             // Sinks need a history of ordinary size.
         } else if let Some(bulk) = bulk(seed, &mut rng) {
             plan.make_room_for(bulk);
+            if let Bulk::Event { .. } = bulk {
+                (plan.start, plan.mix.captured_whole) = (Start::Earliest, true);
+            }
         } else if rng.one_in(40) {
             plan.make_storm(rng.range(2..=4));
         } else if dialect.gtids && rng.one_in(25) {
@@ -361,8 +364,7 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         deletes_domain: false,
         optional_db: false,
         reorders: false,
-        rekeys: true,
-        moves_tables: true,
+
         statement: rare_odds(rng, &[8, 30]),
         ddl: odds(rng, &[3, 8]),
         stray_ddl: rare_odds(rng, &[4]),

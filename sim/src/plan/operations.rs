@@ -39,6 +39,7 @@ pub enum Act {
     StartRival,
     BackUpTarget,
     RestoreTarget,
+    DeleteTargetTable,
 }
 
 impl Plan {
@@ -105,6 +106,12 @@ impl Plan {
                 false => self.sinks.push(sink),
             }
         }
+        if self.mix.stock > 0
+            && self.acts.is_empty()
+            && self.sinks.iter().all(|it| it.kind.is_copy())
+        {
+            self.acts.push(Act::DeleteTargetTable);
+        }
         for (act, odds) in [(Act::StartRival, 3), (Act::RemoveSink, 12)] {
             if rng.one_in(odds) {
                 self.acts.insert(rng.index(self.acts.len() + 1), act);
@@ -131,9 +138,7 @@ impl Plan {
         }
         let has_rivals = !matches!(kind, TargetKind::Files | TargetKind::Stdout) && rng.one_in(2);
         if kind == TargetKind::Search {
-            (self.mix.minimal_image, self.mix.rekeys) = (0, false);
-            // A replaced writer can bring back an index that has been deleted.
-            self.mix.moves_tables = !has_rivals;
+            self.mix.minimal_image = 0;
         }
         // Other formats are compared with what `read` prints in the end.
         let may_vary = kind == TargetKind::Files

@@ -22,7 +22,6 @@ pub enum Mistake {
     StrayFile,
     NoLocks,
     NoSelect,
-    KeylessTable,
 }
 
 /// What another host of `--source` leads to. binspool must go on to the true server.
@@ -83,8 +82,6 @@ impl Plan {
     fn spoil_snapshot(&mut self, rng: &mut Rng) {
         self.mistake = Some(match rng.one_in(2) {
             true if !self.dialect.gtids => Mistake::NoLocks,
-            // Its remedy is a narrower snapshot, which cannot make up for an XA transaction.
-            _ if !self.mix.copies_all && rng.one_in(2) => Mistake::KeylessTable,
             _ => Mistake::NoSelect,
         });
         self.faults.impostors = 0;

@@ -1,10 +1,13 @@
 //! A Kafka cluster with transactions and fencing, for one transactional id.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
 use std::ops::Range;
 
 use binspool_formats::Record;
-use binspool_sinks::kafka::transport::{KafkaTransport, PartitionReader, Producer};
+use binspool_sinks::kafka::transport::{
+    KafkaTransport, PartitionReader, Producer, ScannedRecord, SpillFile,
+};
 use binspool_types::error::Error;
 
 use super::Routed;
@@ -21,6 +24,8 @@ pub struct Message {
     pub value: Option<Vec<u8>>,
     /// The header that counts the `undo` markers before it.
     undos: u64,
+    /// The header that names the copy during which it was sent.
+    copy: Option<String>,
 }
 
 /// Those of a producer name it by its epoch.
@@ -29,6 +34,8 @@ pub enum Request {
     HasTopic,
     Offsets,
     LastValue(i64),
+    Topics,
+    Scan(String),
     CreateTopic(String),
     InitProducer,
     Produce(u64, Vec<Message>),
@@ -42,6 +49,8 @@ pub enum Answer {
     Is(bool),
     Number(i64),
     Value(Option<Vec<u8>>),
+    Names(BTreeSet<String>),
+    Records(Vec<Message>),
 }
 
 #[derive(Clone, Default)]
@@ -85,12 +94,13 @@ impl Cluster {
             key,
             value,
             undos,
+            ..
         }) = messages.next()
         {
             if *undos != markers {
                 return Err("a record miscounts the undo markers before it");
             }
-            let value = value.as_ref().ok_or("a tombstone follows no delete")?;
+            let Some(value) = value else { continue };
             let is_tombstone =
                 |next: &Message| (&next.topic, &next.key, &next.value) == (topic, key, &None);
             if value.starts_with(br#"{"op":"d","#) && !messages.next().is_some_and(is_tombstone) {
@@ -101,6 +111,27 @@ impl Cluster {
             lines.push(b'\n');
         }
         Ok(lines)
+    }
+
+    /// For each topic, the keys whose last record has a value.
+    pub fn keys(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let mut topics = BTreeMap::<_, BTreeSet<_>>::new();
+        for message in self
+            .committed
+            .iter()
+            .filter(|it| it.topic != CHECKPOINT_TOPIC)
+        {
+            let Some(key) = message.key.as_deref().map(String::from_utf8_lossy) else {
+                continue;
+            };
+            let keys = topics.entry(message.topic.clone()).or_default();
+            if message.value.is_some() {
+                keys.insert(key.into_owned())
+            } else {
+                keys.remove(&*key)
+            };
+        }
+        topics
     }
 
     fn apply(&mut self, request: Request) -> Answer {
@@ -115,6 +146,14 @@ impl Cluster {
                     .flatten()
                     .last()
                     .cloned(),
+            ),
+            Request::Topics => Answer::Names(self.topics.clone()),
+            Request::Scan(topic) => Answer::Records(
+                self.committed
+                    .iter()
+                    .filter(|it| it.topic == topic)
+                    .cloned()
+                    .collect(),
             ),
             Request::CreateTopic(name) => Answer::Is(self.topics.insert(name)),
             Request::InitProducer => {
@@ -187,6 +226,10 @@ impl KafkaTransport for Routed<Cluster> {
         Ok(Box::new(self.clone()))
     }
 
+    fn spill_file(&self) -> io::Result<Box<dyn SpillFile>> {
+        Ok(Box::new(io::Cursor::new(Vec::new())))
+    }
+
     fn producer(&self, _: &str) -> Result<Box<dyn Producer>, Error> {
         let epoch = self.number(Request::InitProducer)? as u64;
         Ok(Box::new(ModelProducer {
@@ -201,6 +244,31 @@ impl KafkaTransport for Routed<Cluster> {
 impl PartitionReader for Routed<Cluster> {
     fn has_topic(&mut self) -> Result<bool, Error> {
         Ok(self.ask(Request::HasTopic)? == Answer::Is(true))
+    }
+
+    fn topics(&mut self) -> Result<BTreeSet<String>, Error> {
+        match self.ask(Request::Topics)? {
+            Answer::Names(names) => Ok(names),
+            other => unreachable!("{other:?} has no names"),
+        }
+    }
+
+    fn scan(
+        &mut self,
+        topic: &str,
+        _: &str,
+        each: &mut dyn FnMut(ScannedRecord<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Answer::Records(messages) = self.ask(Request::Scan(topic.into()))? else {
+            unreachable!("a scan gives records")
+        };
+        messages.iter().try_for_each(|it| {
+            each(ScannedRecord {
+                key: it.key.as_deref(),
+                value: it.value.as_deref(),
+                header: it.copy.as_deref().map(str::as_bytes),
+            })
+        })
     }
 
     fn offsets(&mut self) -> Result<Range<i64>, Error> {
@@ -244,18 +312,21 @@ impl Producer for ModelProducer {
         &mut self,
         record: &Record<'_>,
         _: Option<i32>,
-        header: Option<(&str, &str)>,
+        headers: &[(&str, &str)],
     ) -> Result<(), Error> {
         assert!(
             self.is_in_transaction,
             "a record is sent outside a transaction"
         );
         let [key, value] = [record.key, record.value].map(|bytes| bytes.map(<[u8]>::to_vec));
+        let header = |name| headers.iter().find(|it| it.0 == name).map(|it| it.1);
         self.unsent.push(Message {
+            copy: header("binspool-copy").map(String::from),
             topic: record.topic.into(),
             key,
             value,
-            undos: header.map_or(0, |(_, count)| count.parse().expect("it is a number")),
+            undos: header("binspool-undos")
+                .map_or(0, |count| count.parse().expect("it is a number")),
         });
         let is_due = self.cluster.route.rng.borrow_mut().one_in(6);
         if is_due { self.flush() } else { Ok(()) }

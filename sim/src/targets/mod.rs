@@ -22,6 +22,7 @@ use binspool_types::filter::Filter;
 pub use self::route::{Route, Routed};
 use crate::model::Flavor;
 use crate::model::contents::Database;
+use crate::model::table::OPTIONAL_DB;
 use crate::rng::Rng;
 
 pub type Shared<T> = Rc<RefCell<T>>;
@@ -39,6 +40,13 @@ impl TargetKind {
     /// Whether it holds tables, and not a stream of changes.
     pub fn is_copy(self) -> bool {
         matches!(self, Self::MySql | Self::Search)
+    }
+
+    pub fn filter(self) -> Filter {
+        let excluded = self.is_copy().then(|| format!("{OPTIONAL_DB}.*"));
+        Filter::everything()
+            .without("exclude", excluded.as_slice())
+            .expect("the pattern is well-formed")
     }
 }
 
@@ -67,12 +75,7 @@ impl Target {
     }
 
     /// The real sink, for one process.
-    pub fn sink(
-        &self,
-        route: &Rc<Route>,
-        format: &EncoderOptions,
-        snapshot: Option<&Filter>,
-    ) -> Box<dyn Sink> {
+    pub fn sink(&self, route: &Rc<Route>, format: &EncoderOptions) -> Box<dyn Sink> {
         match self {
             Self::Files(folder) => Box::new(FileSink {
                 transport: Box::new(route.to(folder)),
@@ -97,7 +100,7 @@ impl Target {
             Self::MySql(server) => {
                 let options = ApplyOptions {
                     source_name: format.name.clone(),
-                    snapshot: snapshot.cloned(),
+
                     ..ApplyOptions::default()
                 };
                 Box::new(MySqlSink::new(Box::new(route.to(server)), options))
@@ -115,6 +118,16 @@ impl Target {
             Self::MySql(server) => server.borrow_mut().load(database),
             Self::Search(cluster) => cluster.borrow_mut().load(database),
             _ => {}
+        }
+    }
+
+    /// Deletes one of the tables that a snapshot fills, and says whether there was one.
+    pub fn delete_stock(&self) -> bool {
+        while self.deliver_late() {}
+        match self {
+            Self::MySql(server) => server.borrow_mut().delete_stock(),
+            Self::Search(cluster) => cluster.borrow_mut().delete_stock(),
+            _ => false,
         }
     }
 

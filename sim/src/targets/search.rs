@@ -1,5 +1,6 @@
 //! An Elasticsearch cluster, with versions, conditional writes, and searches that see only what was refreshed.
 
+use std::collections::BTreeSet;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,14 +13,15 @@ use serde_json::{Value, json};
 
 use super::Routed;
 use crate::model::contents::Database;
+use crate::model::table::STOCK;
 use crate::model::table::{CAPTURED_DB, Table};
 use crate::model::tape::Tape;
+use crate::oracle::tables::document_id;
 use crate::reach::Path;
+use crate::story::count;
 use crate::story::{self, reached, tell};
 
 const CHECKPOINTS: &str = "binspool-checkpoints";
-/// Fewer than were asked for, so that a scroll has several pages.
-const PAGE: usize = 7;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -30,11 +32,13 @@ pub struct Request {
 
 /// A status and a body.
 pub type Answer = (u16, String);
-type Hit = (String, Rc<str>);
+/// An id, a version and a document.
+type Hit = (String, u64, Rc<str>);
 
 #[derive(Default)]
 struct Index {
     mappings: Value,
+    aliases: BTreeSet<String>,
     /// A deleted document keeps its version.
     documents: BTreeMap<String, (u64, Option<Rc<str>>)>,
     searchable: Vec<Hit>,
@@ -45,7 +49,8 @@ pub struct Cluster {
     indexes: BTreeMap<String, Index>,
     /// With its sequence number.
     checkpoint: Option<(u64, String)>,
-    scrolls: Vec<VecDeque<Hit>>,
+    /// Each with the size of its pages.
+    scrolls: Vec<(VecDeque<Hit>, usize)>,
     late: VecDeque<Request>,
     pub journal: Option<Vec<(Request, Answer)>>,
 }
@@ -58,7 +63,7 @@ impl Index {
     fn hits(&self) -> impl Iterator<Item = Hit> {
         self.documents
             .iter()
-            .filter_map(|(id, (_, source))| Some((id.clone(), source.clone()?)))
+            .filter_map(|(id, (version, source))| Some((id.clone(), *version, source.clone()?)))
     }
 }
 
@@ -80,10 +85,107 @@ impl Cluster {
 
     /// Each table's index, with its documents by id.
     pub fn documents(&self) -> BTreeMap<String, BTreeMap<String, Rc<str>>> {
-        let tables = self.indexes.iter().filter(|(name, _)| *name != CHECKPOINTS);
+        let tables = self
+            .indexes
+            .iter()
+            .filter(|(name, _)| !name.starts_with(CHECKPOINTS));
         tables
-            .map(|(name, index)| (name.clone(), index.hits().collect()))
+            .map(|(name, index)| {
+                // An index that has replaced another has the table's name as an alias.
+                let name = index
+                    .aliases
+                    .iter()
+                    .find(|it| !it.contains(".W"))
+                    .unwrap_or(name);
+                (
+                    name.clone(),
+                    index.hits().map(|(id, _, source)| (id, source)).collect(),
+                )
+            })
             .collect()
+    }
+
+    pub fn delete_stock(&mut self) -> bool {
+        let Some(name) = self.indexes.keys().find(|name| name.contains(STOCK)) else {
+            return false;
+        };
+        self.apply(
+            Request {
+                method: Method::DELETE,
+                path: format!("/{name}"),
+                body: String::new(),
+            },
+            || false,
+        )
+        .0 == 200
+    }
+
+    /// The index that has this name or alias, or else the name.
+    fn resolve(&self, name: &str) -> String {
+        self.indexes
+            .iter()
+            .find(|(_, it)| it.aliases.contains(name))
+            .map_or(name, |(own, _)| own)
+            .to_owned()
+    }
+
+    /// `part` is empty for all that is known of each index.
+    fn describe(&self, pattern: &str, part: &str) -> Answer {
+        let matches = |name: &String| {
+            pattern
+                .strip_suffix('*')
+                .map_or(name == pattern, |start| name.starts_with(start))
+        };
+        let found = self
+            .indexes
+            .iter()
+            .filter(|(name, index)| matches(name) || index.aliases.iter().any(matches));
+        let described = found.map(|(name, index)| {
+        let aliases = Value::from_iter(index.aliases.iter().map(|it| (it.clone(), json!({}))));
+        (name.clone(), match part {
+            "_alias" => json!({"aliases": aliases}),
+            "_mapping" => json!({"mappings": {"_meta": {"binspool": index.mappings["_meta"]["binspool"]}}}),
+            _ => json!({"aliases": aliases, "mappings": index.mappings}),
+        })
+    });
+        (200, Value::from_iter(described).to_string())
+    }
+
+    /// Takes all the actions, or none.
+    fn change_aliases(&mut self, actions: &[Value]) -> Answer {
+        let actions = || {
+            actions
+                .iter()
+                .flat_map(Value::as_object)
+                .flatten()
+                .map(|(verb, it)| {
+                    (
+                        &**verb,
+                        it["index"].as_str().unwrap_or_default(),
+                        it["alias"].as_str().unwrap_or_default(),
+                    )
+                })
+        };
+        if actions().any(|(_, index, _)| !self.indexes.contains_key(index)) {
+            reached!(
+                Path::Fenced,
+                "target: refuses to change the aliases of an index that is gone"
+            );
+            return failure(404, "index_not_found_exception");
+        }
+        for (verb, name, alias) in actions() {
+            match (verb, self.indexes.get_mut(name)) {
+                ("add", Some(index)) => {
+                    if !alias.contains(".W") {
+                        count(Path::IndexRebuilt);
+                    }
+                    index.aliases.insert(alias.into());
+                }
+                ("remove", Some(index)) => drop(index.aliases.remove(alias)),
+                _ => drop(self.indexes.remove(name)),
+            }
+        }
+        done()
     }
 
     /// A snapshot fills the table that it leaves out.
@@ -111,7 +213,7 @@ impl Cluster {
             );
             let mut body = Tape::default();
             for item in contents.items.values() {
-                let action = json!({"index": {"_index": name, "_id": item.id.to_string(), "version": 1, "version_type": "external"}});
+                let action = json!({"index": {"_index": name, "_id": document_id(&contents.table, item), "version": 1, "version_type": "external"}});
                 body.put(format!("{action}\n").as_bytes());
                 contents.row(item).put_image(0, 1, &mut body);
                 body.put(b"\n");
@@ -142,12 +244,17 @@ impl Cluster {
             .unwrap_or((&request.path[1..], ""));
         let (name, action) = path.split_once('/').unwrap_or((path, ""));
         let body = || serde_json::from_str::<Value>(&request.body).expect("the body is JSON");
+        let own = self.resolve(name);
         let answer = match (
             request.method.as_str(),
             name,
             action,
-            self.indexes.get_mut(name),
+            self.indexes.get_mut(&own),
         ) {
+            ("POST", "_aliases", "", _) => {
+                self.change_aliases(body()["actions"].as_array().expect("they are a list"))
+            }
+            ("GET", ..) if name.ends_with('*') => self.describe(name, action),
             // The journal is for a real cluster, which would not be busy.
             ("POST", "_bulk", "", _) if self.journal.is_some() => {
                 self.bulk(&request.body, || false)
@@ -184,10 +291,7 @@ impl Cluster {
                 self.indexes.remove(name);
                 done()
             }
-            ("GET", _, "_mapping", Some(index)) => {
-                (200, json!({name: {"mappings": index.mappings}}).to_string())
-            }
-            ("GET", _, "_settings", _) => (200, json!({name: {"settings": {}}}).to_string()),
+            ("GET", _, "", _) => self.describe(name, ""),
             ("PUT", _, "_mapping", Some(index)) => {
                 let mut body = body();
                 index.mappings["_meta"] = body["_meta"].take();
@@ -204,7 +308,10 @@ impl Cluster {
                 )
             }
             ("POST", _, "_search", Some(index)) => {
-                self.scrolls.push(index.searchable.clone().into());
+                self.scrolls.push((
+                    index.searchable.clone().into(),
+                    body()["size"].as_u64().expect("it is a number") as usize,
+                ));
                 self.page(self.scrolls.len() - 1)
             }
             _ => panic!(
@@ -212,6 +319,15 @@ impl Cluster {
                 request.method, request.path
             ),
         };
+        if request.method != Method::GET {
+            tell!(
+                "target: answers {} to {} {} {:.600}",
+                answer.0,
+                request.method,
+                request.path,
+                request.body.replace('\n', " ")
+            );
+        }
         if let Some(journal) = &mut self.journal {
             journal.push((request, answer.clone()));
         }
@@ -249,11 +365,12 @@ impl Cluster {
             let version = action["version"]
                 .as_u64()
                 .expect("the sink gives each item a version");
-            // An item makes the index that it names.
-            let index = self.indexes.entry(text("_index")).or_insert_with(|| Index {
-                mappings: json!({}),
-                ..Index::default()
-            });
+            let name = self.resolve(&text("_index"));
+            let Some(index) = self.indexes.get_mut(&name) else {
+                assert!(name.contains(".W"), "an item would make the index {name}");
+                items.push(format!(r#"{{"{verb}":{{"status":400,"error":{{"type":"invalid_index_name_exception"}}}}}}"#));
+                continue;
+            };
             let document = index.documents.entry(text("_id")).or_default();
             let (status, error) = match (&document.1, &source) {
                 _ if is_busy() => (
@@ -277,10 +394,15 @@ impl Cluster {
     }
 
     fn page(&mut self, scroll: usize) -> Answer {
-        let left = &mut self.scrolls[scroll];
-        let hits = left.drain(..left.len().min(PAGE));
+        let (left, size) = &mut self.scrolls[scroll];
+        let hits = left.drain(..left.len().min(*size));
         let hits: Vec<_> = hits
-            .map(|(id, source)| format!(r#"{{"_id":{},"_source":{source}}}"#, json!(id)))
+            .map(|(id, version, source)| {
+                format!(
+                    r#"{{"_id":{},"_version":{version},"_source":{source}}}"#,
+                    json!(id)
+                )
+            })
             .collect();
         let shards = r#""_shards":{"total":1,"successful":1,"failed":0}"#;
         (

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use binspool_delivery::SourcePoint;
 use binspool_delivery::{Checkpoint, SinkDriver};
 use binspool_types::error::Error;
 
@@ -93,22 +94,26 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
             "a target has a checkpoint that differs in {difference:?}: {}",
             foreign.encode()
         );
+        let foreign_open = foreign.open.clone().unwrap_or_default();
         let (ledger, result) = deliver(log, &attempt.to_string(), Some(foreign));
         let lacking = whole
             .changes
             .iter()
             .filter(|&&change| change >= (own.txn, own.index));
-        // Another log's chunks are not this one's. Those at the checkpoint's own place come again, and earlier ones cannot.
-        let is_earlier = |(txn, _): &&(u64, _)| *txn <= own.txn;
-        let first_copy = whole.copies.iter().find(is_earlier);
+        // Another log's chunks are not this one's. Those at the checkpoint's own place come again, and earlier ones do not.
+        let is_here = |source: &Option<SourcePoint>| *source == own.source;
+        let first_copy = whole
+            .copies
+            .iter()
+            .find(|(txn, source)| *txn <= own.txn && is_here(source));
+
         let is_right = match (difference, first_copy) {
             (Difference::Start, _) => result.is_err() && !ledger.was_taken_over,
             (Difference::OnlyId | Difference::Numbers, None) => {
                 result.is_ok() && lacking.eq(&ledger.changes)
             }
-            (Difference::OnlyId, Some((txn, source)))
-                if *source == own.source
-                    && own.open.as_ref().is_none_or(|it| it.starts_with("copy")) =>
+            (Difference::OnlyId, Some((txn, _)))
+                if own.open.as_ref().is_none_or(|it| it.starts_with("copy")) =>
             {
                 result.is_ok()
                     && whole
@@ -117,15 +122,16 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
                         .filter(|it| it.0 >= *txn)
                         .eq(&ledger.changes)
             }
-            (Difference::OnlyId | Difference::Order | Difference::Server, Some((_, source)))
-                if !source
-                    .iter()
-                    .zip(&own.source)
-                    .all(|(copy, held)| copy.covers(held)) =>
+            // Only a transaction of the source's can show that the order or the server differs.
+            (Difference::Order | Difference::Server, _)
+                if lacking
+                    .clone()
+                    .all(|it| whole.copies.iter().any(|copy| copy.0 == it.0)) =>
             {
-                result.is_err() && ledger.changes.is_empty()
+                continue;
             }
             (_, Some(_)) => continue,
+            (Difference::OpenTransaction, None) if foreign_open.starts_with("copy") => continue,
             (_, None) => result.is_err() && ledger.changes.is_empty(),
         };
         if !is_right {

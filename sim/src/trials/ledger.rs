@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use binspool_delivery::{
-    Checkpoint, CommitPolicy, DriverConfig, DriverStep, Sink, SinkDriver, SinkSession, SourcePoint,
-    Takeover, Tracking, WriterIdentity,
+    Checkpoint, CommitPolicy, DriverConfig, DriverStep, FillOptions, Fills, Sink, SinkDriver,
+    SinkSession, SourcePoint, Takeover, Tracking, WriterIdentity,
 };
 use binspool_log::read::{Delivery, Entry, ReadOptions};
 use binspool_types::change::Content;
@@ -38,6 +38,7 @@ pub fn config(name: Option<&str>) -> DriverConfig {
         name: name.into(),
         filters: 0,
         process: [1; 16],
+        fills: FillOptions::default(),
     };
     DriverConfig {
         read: ReadOptions {
@@ -104,7 +105,7 @@ impl SinkSession for LedgerSink {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn write(&mut self, entry: &mut Entry<'_>, _: &mut Fills) -> Result<(), ChangeError> {
         let (changes, ledger) = (&entry.changes, &mut *self.0.borrow_mut());
         let txn = changes.transaction.txn;
         for index in changes.index()..changes.end_index() {

@@ -2,6 +2,7 @@
 
 use binspool_capture::capture::Config;
 use binspool_log::storage::{Commit, Copies, CopyChange, Copying, Effects, LogWriter};
+use binspool_types::change::OnUnlogged;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
@@ -93,12 +94,16 @@ pub fn check(
     let copying = Copying {
         table: table(PAUSED),
         is_marked: false,
+        is_owed: false,
+        audience: Vec::new(),
         key_columns: vec![["id".into(), format!("{declared} {charset}")]],
         scan: Default::default(),
         to_read_again: Default::default(),
         rows: 5,
     };
     let mut process = Process::like(config);
+    // The server could not copy the table again.
+    process.config.on_unlogged = OnUnlogged::Skip;
     for name in [PAUSED, DONE] {
         current.state(format!(
             "CREATE TABLE {name} (id {declared} PRIMARY KEY, c INT) CHARSET utf8mb4"
@@ -116,16 +121,17 @@ pub fn check(
     changes.truncate(1 + rng.index(2) + usize::from(sql.contains(DONE)));
     let mut expected = record(changes, &mut directory, config);
     apply(&mut expected, has_text_key);
-    // A snapshot takes a table that is new, or may be and has no key, for copied.
-    if sql.contains(MADE) && rng.one_in(2) {
+    // A snapshot takes a table for copied only if it is sure to be new.
+    if sql.contains(MADE) && !sql.contains("IF NOT EXISTS") && rng.one_in(2) {
         process.config.snapshot.tables = Filter::only("the trial", "*.ma*").ok();
-        expected
-            .done
-            .extend((!sql.contains("KEY")).then(|| table(MADE)));
+        expected.done.insert(table(MADE));
     }
     current.state(sql.into());
     let exit = run(&process, &mut directory, &current);
-    let found = summarize(&mut directory).copies;
+    let found = Copies {
+        filter: expected.filter.clone(),
+        ..summarize(&mut directory).copies
+    };
     match exit == Some(Ok(())) && found == expected {
         true => Ok(()),
         false => Err(Invariant::Snapshot.broken(format!("after {sql}, binspool ends with {exit:?}, and the log has {found:?} in place of {expected:?}"))),

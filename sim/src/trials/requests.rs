@@ -10,7 +10,7 @@ use super::process::{Process, summarize};
 use crate::disk::Directory;
 use crate::model::history::{Entry, Group, Shape};
 use crate::model::source::Source;
-use crate::model::table::{CAPTURED_DB, KEYLESS};
+use crate::model::table::{CAPTURED_DB, KEYLESS, KEYLESS_ROWS};
 use crate::rng::Rng;
 use crate::story::tell;
 use crate::verdict::{Invariant, Verdict};
@@ -57,7 +57,7 @@ pub fn check(
         process.config.snapshot.tables = None;
     }
     let server = source.servers.last_mut().expect("a source has a server");
-    // A requested copy lies between two markers.
+    // A copy lies between two markers.
     let wanted = match step {
         Step::Request => rows + 2,
         Step::RequestWithoutGrant => {
@@ -76,7 +76,11 @@ pub fn check(
                 },
                 KEYLESS,
             );
-            0
+            if step == Step::RequestKeyless {
+                KEYLESS_ROWS as u64 + 2
+            } else {
+                0
+            }
         }
         Step::LeaveOut => {
             let filter = process
@@ -84,7 +88,7 @@ pub fn check(
                 .filter
                 .without("--exclude", &[name.to_string()]);
             process.config.filter = filter.expect("the pattern is well-formed");
-            rows
+            rows + 2
         }
         Step::Drop => {
             let (mut later, last) = (server.clone(), &history.groups[history.groups.len() - 1]);
@@ -118,10 +122,15 @@ pub fn check(
     }
     let (after, mut done) = (summarize(&mut directory), before.copies.done);
     done.retain(|it| step != Step::Drop || *it != name);
+    done.extend((step == Step::RequestKeyless).then(|| name.clone()));
     let (copies, news) = (after.copies, after.total_changes - before.total_changes);
     let is_right = exits.iter().all(|it| *it == Some(Ok(())))
         && news == wanted
-        && is_declined != matches!(step, Step::Request | Step::LeaveOut | Step::Drop)
+        && is_declined
+            != matches!(
+                step,
+                Step::Request | Step::RequestKeyless | Step::LeaveOut | Step::Drop
+            )
         && (&copies.done, &copies.current, copies.requested.len()) == (&done, &None, 0);
     match is_right {
         true => Ok(()),

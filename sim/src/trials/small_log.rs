@@ -81,6 +81,7 @@ impl SmallLog {
             presence: Presence::Shown,
         };
         let layout = TableLayout {
+            cascades: None,
             name: TableName::default(),
             key: vec![0],
             columns: vec![id].into(),

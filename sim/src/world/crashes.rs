@@ -128,6 +128,11 @@ impl World {
             return Ok(None);
         }
         self.let_operator_act()?;
+        // A sink may find only at the end of the log that it lacks a table, as under `--until end`.
+        if self.has_caught_up() && !self.needs_repair && !self.sinks.is_empty() {
+            self.end_disk_faults();
+            self.finish_sinks()?;
+        }
         let goes_on = !self.has_caught_up() || self.needs_repair;
         Ok(goes_on.then(|| self.after(Duration::from_secs(2))))
     }

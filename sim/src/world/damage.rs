@@ -36,6 +36,7 @@ fn idle_consumer() -> CursorOwner {
 
 impl World {
     pub(super) fn damage_log(&mut self) -> Verdict {
+        let may_copy = self.may_copy();
         let directory = &mut self.disk.directory;
         let mark = mark(directory).committed;
         let all = segments(directory).unwrap_or_default();
@@ -43,17 +44,13 @@ impl World {
             return Ok(());
         }
         let segment = all[self.rng.index(all.len()).max(self.rng.index(all.len()))];
-        if self.plan.mix.stock == 0 && self.rng.one_in(5) {
+        if !may_copy && self.rng.one_in(5) {
             reached!(Path::MarkLost, "operator: deletes the mark");
             directory.delete(MARK_FILE);
             (self.rot, self.recovery, self.faults.bit_rot) = (Some(Rot::InMark), None, false);
             return Ok(());
         }
-        if self.plan.sinks.is_empty()
-            && self.plan.mix.stock == 0
-            && mark.segment > 2
-            && self.rng.one_in(2)
-        {
+        if self.plan.sinks.is_empty() && !may_copy && mark.segment > 2 && self.rng.one_in(2) {
             let reading = self.follower.release_all(directory, &self.source);
             reached!(Path::SegmentDeleted, "operator: deletes the oldest segment");
             // A repair that only trims keeps the numbers in any case.
@@ -102,7 +99,7 @@ impl World {
             file.flip(offset as usize, self.rng.below(8));
         }
         (self.rot, self.recovery, self.faults.bit_rot) = (Some(rot), None, false);
-        if rot == Rot::Unvouched && self.plan.mix.stock > 0 {
+        if rot == Rot::Unvouched && self.may_copy() {
             self.has_other_chunks = true;
             self.forget_numbers(0);
         } else if rot == Rot::Unvouched {
@@ -209,7 +206,7 @@ impl World {
                 (Err(error), _) if error.severity == Severity::Transient => {}
                 (Err(error), _)
                     if error.cause.contains("which a snapshot made")
-                        && self.plan.mix.stock > 0
+                        && self.may_copy()
                         && !renumbers =>
                 {
                     renumbers = true
@@ -361,7 +358,7 @@ impl World {
             self.forget_numbers(mark.next_txn);
         }
         self.is_refetching = true;
-        let is_plain = self.plan.mix.stock == 0
+        let is_plain = !self.may_copy()
             && self.plan.mix.xa == 0
             && !self.plan.mix.optional_db
             && self.calm_since.is_none();

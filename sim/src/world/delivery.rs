@@ -9,6 +9,8 @@ use binspool_types::error::Error;
 
 use super::sink::RunningSink;
 use super::{World, log_view, mark};
+use crate::model::history::Gap;
+use crate::model::table::Table;
 use crate::oracle::{feed, tables};
 use crate::plan::SinkPlan;
 use crate::reach::Path;
@@ -26,13 +28,16 @@ impl World {
         let mut sink = RunningSink::new(plan, &self.source.history, self.rng.fork());
         sink.has_all_history = self.plan.retention.is_none() && self.plan.faults.disk.full == 0;
         sink.has_waiting_groups = self.plan.mix.has_waiting_groups();
+        if self.may_copy() {
+            sink.expect_copies();
+        }
         if plan.kind == TargetKind::MySql {
             self.digests = self
                 .source
                 .history
                 .states
                 .iter()
-                .map(tables::digest)
+                .map(tables::digests)
                 .collect();
         }
         if self.follower.has_begun() {
@@ -54,6 +59,7 @@ impl World {
         for index in 0..self.sinks.len() {
             let due_at = self.after(self.pace.reader_turn);
             let sink = &mut self.sinks[index];
+            sink.has_posted = false;
             sink.start(&self.config, self.calm_since.is_none());
             (sink.due_at, sink.is_backing_off) = (due_at, false);
         }
@@ -77,6 +83,9 @@ impl World {
                 self.sinks[index].due_at = Duration::MAX;
                 if !self.process_is_dead() {
                     self.let_sink_work(index)?;
+                    if index < self.sinks.len() {
+                        self.note_wishes(index);
+                    }
                 }
             }
         }
@@ -192,16 +201,15 @@ impl World {
             sink.due_at = self.now;
             return Ok(true);
         }
-        let path = if says("is copied again") && self.log.is_successor && self.plan.mix.stock > 0
-            || says("is of another log, and")
-                && self.log.is_successor
-                && (grounds.was_missed || has_deleted)
+        let path = if says("is of another log, and")
+            && (self.log.is_successor || self.has_other_chunks)
+            && (grounds.was_missed || has_deleted)
             || says("another history") && grounds.was_missed
             || says("its checkpoint at txn") && self.log.is_successor && self.plan.deletes_history()
             || says("has other numbers") && has_deleted && sink.terms.has_changed_logs
         {
             Path::RefusedLateLog
-        } else if says("another history") && self.has_other_chunks {
+        } else if says("another history") && self.has_other_chunks && !sink.plan.kind.is_copy() {
             Path::RefusedOtherChunks
         } else if (says("checkpoint is gone") || says("retention has deleted") && has_deleted)
             && grounds.has_gone_back
@@ -255,15 +263,18 @@ impl World {
 
     /// One more process, with no faults, brings each target up to the end of the log.
     pub(super) fn finish_sinks(&mut self) -> Verdict {
-        for index in (0..self.sinks.len()).rev() {
-            if self.finish_sink(index)? {
-                let mut sink = self.sinks.remove(index);
-                let verdict = self.check_target(&mut sink, true);
-                self.sinks.insert(index, sink);
-                verdict?;
-            }
-        }
-        Ok(())
+        (0..self.sinks.len())
+            .rev()
+            .try_for_each(|index| self.finish_sink(index).map(drop))
+    }
+
+    pub(super) fn check_targets(&mut self) -> Verdict {
+        let mut sinks = std::mem::take(&mut self.sinks);
+        let verdict = sinks
+            .iter_mut()
+            .try_for_each(|sink| self.check_target(sink, true));
+        self.sinks = sinks;
+        verdict
     }
 
     fn finish_sink(&mut self, index: usize) -> Verdict<bool> {
@@ -284,6 +295,8 @@ impl World {
             sink.check_moment(&self.digests)?;
             match step {
                 Some(Ok(DriverStep::Idle(_))) => {
+                    self.note_wishes(index);
+                    let sink = &mut self.sinks[index];
                     if self.rng.one_in(8) {
                         sink.check_replacement(&self.config, &mut self.disk)?;
                     }
@@ -307,7 +320,7 @@ impl World {
 
     fn check_target(&mut self, sink: &mut RunningSink, is_complete: bool) -> Verdict {
         let history = sink.history.as_ref().unwrap_or(&self.source.history);
-        let verdict = match (&sink.target, sink.target.lines()) {
+        let mut verdict = match (&sink.target, sink.target.lines()) {
             (Target::MySql(server), _) => {
                 tables::check_mysql(&server.borrow(), self.source.database())
             }
@@ -325,6 +338,28 @@ impl World {
             (_, Some(Err(why))) => Err(Invariant::Delivery.broken(why)),
             _ => Err(Invariant::Delivery.broken("it differs from what `read` prints")),
         };
+        // Undone records displace others, and a skipped statement leaves keys stale.
+        if let Target::Kafka(cluster) = &sink.target
+            && is_complete
+            && !sink.plan.is_eager
+            && history.groups.iter().all(|it| it.gap == Gap::None)
+        {
+            count(Path::TopicsEqual);
+            let is_whole = |table: &Table| {
+                table.is_stock()
+                    || history
+                        .tables(*sink.terms.start.end())
+                        .all(|it| it.table.serial != table.serial)
+            };
+            verdict = verdict.and(tables::check_topics(
+                &cluster.borrow(),
+                self.source.database(),
+                is_whole,
+            ));
+        }
+        if verdict.is_ok() && self.rng.one_in(4) {
+            sink.check_other_source(&self.config, &mut self.disk.directory.copy())?;
+        }
         count(match sink.plan.kind {
             TargetKind::Files => Path::FilesEqual,
             TargetKind::Kafka => Path::KafkaEqual,

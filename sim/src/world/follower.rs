@@ -121,6 +121,7 @@ impl Follower {
     /// Excuses the log for what it has lost. It must still give the same lines again.
     pub fn start_over(&mut self, source: &Source) {
         (self.seen.delivered, self.seen.changes) = (self.start.unwrap_or(0), 0);
+        self.seen.passed = 0;
         self.consumer = self.consumer_at(0, source);
     }
 
@@ -149,7 +150,9 @@ impl Follower {
 
     /// A log that takes the place of a lost one starts with a higher number than 1.
     pub fn next_txn(&self) -> u64 {
-        self.released.max(self.seen.last_txn + 1)
+        self.released
+            .max(self.seen.last_txn + 1)
+            .max(self.seen.passed)
     }
 
     pub fn last_txn(&self) -> u64 {
@@ -275,7 +278,7 @@ impl Follower {
     /// Reads all that there is, so that it needs none of it again.
     pub fn release_all(&mut self, directory: &mut Directory, source: &Source) -> Result<(), Stop> {
         self.catch_up(directory, source)?;
-        self.released = self.seen.last_txn + 1;
+        self.released = self.seen.passed.max(self.seen.last_txn + 1);
         Ok(())
     }
 
@@ -303,6 +306,7 @@ impl Follower {
             }
             reading => reading?,
         };
+        self.seen.passed = self.seen.passed.max(self.consumer.next_txn);
         if self.seen.changes > before {
             tell!(
                 "reader: has {} changes, up to txn {}",

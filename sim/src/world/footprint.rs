@@ -10,7 +10,7 @@ use crate::verdict::{Invariant, Verdict};
 impl World {
     /// The log must count the changes that the reader has had. The reader counts no snapshot's.
     pub(super) fn check_count(&mut self) -> Verdict {
-        if self.plan.faults.bit_rot || self.plan.mix.stock > 0 || !self.rng.one_in(4) {
+        if self.plan.faults.bit_rot || self.may_copy() || !self.rng.one_in(4) {
             return Ok(());
         }
         let summary = summary(&mut self.disk.directory).ok().flatten();

@@ -7,7 +7,7 @@ use binspool_types::error::{Error, Severity};
 use super::{World, config};
 use crate::model::Flavor;
 use crate::model::gtid::Origin;
-use crate::model::table::{CAPTURED_DB, KEYLESS};
+use crate::model::table::CAPTURED_DB;
 use crate::plan::Mistake;
 use crate::reach::Path;
 use crate::story::{reached, tell};
@@ -28,7 +28,7 @@ impl World {
             Mistake::LaterColumnTypo if !has_young_rows => self.mistake = None,
             Mistake::FromInsideTransaction if server.places.is_empty() => self.mistake = None,
             Mistake::NoSelect => server.settings.push(("select", "denied")),
-            Mistake::KeylessTable => server.settings.push(("keyless_table", KEYLESS)),
+
             Mistake::StrayFile => {
                 let directory = &mut self.disk.directory;
                 let made = directory
@@ -113,7 +113,7 @@ impl World {
                     && !self.source.history.groups[group].changes.is_empty()
             }
             Some(Mistake::NoSelect) => false,
-            Some(Mistake::NoLocks | Mistake::KeylessTable) => !self.follower.copied().0.is_empty(),
+            Some(Mistake::NoLocks) => !self.follower.copied().0.is_empty(),
             Some(_) => true,
         };
         match self.mistake.filter(|_| is_too_late) {
@@ -150,7 +150,6 @@ impl World {
             Mistake::StrayFile => (Path::RefusedOption, &[STRAY_FILE]),
             Mistake::NoLocks => (Path::RefusedSnapshot, &["only a locking read"]),
             Mistake::NoSelect => (Path::RefusedSnapshot, &["SELECT command denied"]),
-            Mistake::KeylessTable => (Path::RefusedSnapshot, &[KEYLESS]),
         };
         if error.severity == Severity::Transient || !words.iter().any(|it| error.cause.contains(it))
         {
@@ -160,12 +159,6 @@ impl World {
         match mistake {
             Mistake::StrayFile => self.disk.directory.delete(STRAY_FILE),
             Mistake::NoSelect => self.source.servers[0].settings.clear(),
-            Mistake::KeylessTable => {
-                self.check_mistake(false)?;
-                let tables = self.config.snapshot.tables.take().unwrap_or_default();
-                let keyless = [format!("{CAPTURED_DB}.{KEYLESS}")];
-                self.config.snapshot.tables = tables.without("--snapshot-exclude", &keyless).ok();
-            }
             Mistake::LaterColumnTypo | Mistake::NoLocks => self.check_mistake(false)?,
             _ => {}
         }

@@ -16,6 +16,7 @@ mod operator;
 mod refusals;
 mod schedule;
 mod sink;
+mod sink_checks;
 mod snapshots;
 mod trials;
 mod until;
@@ -44,6 +45,7 @@ use crate::model::server::Server;
 use crate::model::source::Source;
 use crate::model::table::CAPTURED_DB;
 use crate::model::workload;
+use crate::oracle::tables::Digests;
 use crate::plan::{Act, Decoy, Faults, Mistake, Pace, Plan};
 use crate::reach::Path;
 use crate::rng::Rng;
@@ -99,6 +101,7 @@ struct Life {
     began_in_calm: bool,
     earlier_flips: u64,
     has_requests: bool,
+    has_new_wishes: bool,
     began_at_impostor: bool,
     has_met_impostor: bool,
     /// Its latest connection is a dump that feeds the log.
@@ -172,7 +175,8 @@ pub struct World {
     backup: Option<Backup>,
     sinks: Vec<RunningSink>,
     /// Of the tables at each moment of the history, if a copy is compared with them.
-    digests: Vec<u64>,
+    digests: Vec<Digests>,
+    has_needed_copy: bool,
 }
 
 impl World {
@@ -225,6 +229,7 @@ impl World {
             backup: None,
             sinks: Vec::new(),
             digests: Vec::new(),
+            has_needed_copy: false,
             plan: plan.clone(),
             config,
             source,
@@ -250,6 +255,12 @@ impl World {
             self.remove_stale_cursors()?;
         }
         let mut config = self.config.clone();
+        config.sinks = self
+            .sinks
+            .iter()
+            .filter(|it| it.cursor().is_some())
+            .map(RunningSink::profile)
+            .collect();
         config.retention.sinks = match self.plan.faults.bit_rot {
             // A repair needs all history, so a sink that never starts holds it.
             true => usize::MAX,
@@ -391,6 +402,12 @@ impl World {
             && self.impostor.is_none()
     }
 
+    fn end_disk_faults(&mut self) {
+        aim::end();
+        self.disk.mend();
+        (self.disk.fuse, self.disk.blown) = (None, false);
+    }
+
     /// The last checks, once the run is over.
     pub fn finish(&mut self) -> Verdict<Summary> {
         // What a repair sets aside may still hold it.
@@ -405,10 +422,10 @@ impl World {
             self.check_mistake(true)?;
             self.check_copies()?;
             self.check_count()?;
-            aim::end();
-            self.disk.mend();
-            (self.disk.fuse, self.disk.blown) = (None, false);
-            self.finish_sinks()?;
+            self.end_disk_faults();
+            if !self.needs_repair && !self.is_given_up {
+                self.check_targets()?;
+            }
 
             self.try_at_end()?;
             self.try_decode()?;

@@ -148,6 +148,14 @@ impl World {
                 Path::Copied
             }
             Notice::ChunkCommitted { left_out: 1.., .. } => Path::RowsLeftOut,
+
+            Notice::CopyingAgain(_) => {
+                self.has_needed_copy = true;
+                for sink in &mut self.sinks {
+                    sink.expect_copies();
+                }
+                Path::CopyOwed
+            }
             Notice::CopyingAfterXa(_) => Path::CopiedAfterXa,
             Notice::ChunkDiscarded => Path::ChunkDiscarded,
             Notice::CopyDelayed { .. } => Path::CopyDelayed,

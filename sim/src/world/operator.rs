@@ -105,7 +105,7 @@ impl World {
                 };
                 reached!(Path::DirectoryRestored, "operator: restores the directory");
                 self.replace_directory(directory, facts);
-                self.has_other_chunks = self.plan.mix.stock > 0;
+                self.has_other_chunks = self.may_copy();
                 self.follower.recall(follower, &self.source);
                 self.follower
                     .crash(&mut self.disk.directory, &self.source)?;
@@ -133,6 +133,18 @@ impl World {
                 self.sinks[sink].add_rival(process, &self.disk.directory);
             }
             Act::StartRival => {}
+            Act::DeleteTargetTable => {
+                let sink = &mut self.sinks[sink];
+                if !sink.target.delete_stock() {
+                    return Ok(false);
+                }
+                reached!(
+                    Path::TargetTableDeleted,
+                    "operator: deletes a table of {}",
+                    sink.name()
+                );
+                sink.grounds.has_lost_table = true;
+            }
             Act::BackUpTarget => self
                 .sinks
                 .iter_mut()
@@ -150,7 +162,7 @@ impl World {
         self.config.schema_file = None;
         self.sinks
             .iter_mut()
-            .for_each(|sink| sink.terms.has_changed_logs = true);
+            .for_each(|sink| (sink.terms.has_changed_logs, sink.wanted) = (true, Vec::new()));
     }
 
     fn lose_directory(&mut self) -> bool {
@@ -206,10 +218,6 @@ impl World {
         };
         let found = Resumption::find(&checkpoints, self.config.snapshot.tables.as_ref())
             .map_err(without_cause)?;
-        let is_unfinished = checkpoints.iter().any(|(_, it)| !it.copying.is_empty());
-        if Resumption::find(&checkpoints, None).is_err() != is_unfinished {
-            return Err(Invariant::Refusal.broken("a new log without --snapshot would leave a copy unfinished, or is refused without cause"));
-        }
         tell!("binspool: its sinks say {found:?}");
         self.config.from = Some(StartPoint::Now);
         if let Some(Resumption {

@@ -90,7 +90,7 @@ impl World {
         // A snapshot waits for the end of the binlog that GTIDs were found in, which the true server may never reach.
         let mix = &self.plan.mix;
         if kind == Impostor::Unreadable
-            && mix.stock > 0
+            && self.may_copy()
             && (mix.tear, mix.purge, mix.failover) != (0, 0, false)
         {
             return false;

@@ -75,6 +75,10 @@ impl World {
         match (self.impostor, self.source.upcoming()) {
             (Some(Impostor::Lagging), _) => self.dismiss_impostor(),
             (Some(_), _) | (_, None) => return self.hold_source(),
+            _ if self.source.lag.borrow().has_locks() => {
+                self.source_at = self.after(Duration::from_secs(1));
+                return false;
+            }
             // Until the log holds a GTID, no replica can take over, which a stranger tests.
             (_, Some(Step::Failover { .. })) if self.follower.delivered() == 0 => {
                 return self.hold_source();
@@ -165,7 +169,7 @@ impl World {
             ));
         }
         Invariant::Progress.broken(format!(
-            "after {after}, the reader has {delivered} of {logged} groups"
+            "after {after}, the reader has {delivered} of {logged} groups and is at txn {}, and copies are over before txn {:?}", self.follower.next_txn(), self.log.copied_before
         ))
     }
 }

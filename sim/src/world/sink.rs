@@ -1,27 +1,26 @@
 //! One sink through a whole run: its target, the processes that write to it, and what it must end with.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
 use binspool_capture::capture::Config;
+use binspool_capture::spool::SinkProfile;
 use binspool_delivery::{
-    Checkpoint, DriverConfig, DriverStep, Sink, SinkDriver, Tracking, WriterIdentity,
+    Checkpoint, DriverConfig, DriverStep, FillOptions, Sink, SinkDriver, Tracking, WriterIdentity,
 };
 use binspool_formats::{EncoderOptions, encoder};
 use binspool_log::disk::Disk;
 use binspool_log::read::ReadOptions;
-use binspool_log::storage::CursorOwner;
-use binspool_mysql::position::Position;
+use binspool_log::storage::{CursorOwner, Wanted};
+use binspool_types::change::StatementKinds;
 use binspool_types::error::Error;
-use binspool_types::filter::Filter;
 
 use crate::disk::{Directory, FaultyDisk, delegate_disk};
 use crate::model::history::History;
-use crate::model::table::OPTIONAL_DB;
 use crate::oracle::audit::{AuditedSink, Probe};
 use crate::oracle::feed::Terms;
-use crate::oracle::tables;
 use crate::plan::SinkPlan;
 use crate::reach::Path;
 use crate::rng::Rng;
@@ -31,12 +30,12 @@ use crate::verdict::{Invariant, Verdict};
 
 pub struct Process {
     pub driver: SinkDriver,
-    sink: Box<dyn Sink>,
+    pub sink: Box<dyn Sink>,
     pub route: Rc<Route>,
     pub is_finishing: bool,
     id: u64,
     has_claimed: bool,
-    probe: Rc<Probe>,
+    pub probe: Rc<Probe>,
     /// The directory's count of cuts at its first turn.
     earlier_cuts: Option<u64>,
 }
@@ -57,6 +56,8 @@ pub struct Grounds {
     pub was_missed: bool,
     /// The target was restored from a backup, or emptied.
     pub has_gone_back: bool,
+    /// The operator has deleted one of its tables.
+    pub has_lost_table: bool,
 }
 
 pub struct RunningSink {
@@ -78,6 +79,10 @@ pub struct RunningSink {
     /// Nothing deletes the start of its log.
     pub has_all_history: bool,
     pub has_waiting_groups: bool,
+    may_copy: Rc<Cell<bool>>,
+    /// What its checkpoint was last seen to want, and whether the running capture has been told.
+    pub wanted: Vec<Wanted>,
+    pub has_posted: bool,
     rival: Option<Rival>,
     /// The process that has claimed the target last.
     owner: u64,
@@ -139,6 +144,9 @@ impl RunningSink {
             copy_at: (0, 0),
             has_all_history: false,
             has_waiting_groups: false,
+            may_copy: Rc::default(),
+            wanted: Vec::new(),
+            has_posted: false,
             rival: None,
             owner: 0,
             plan,
@@ -153,6 +161,31 @@ impl RunningSink {
     /// `None` for `stdout`, whose cursor the model keeps.
     pub fn cursor(&self) -> Option<CursorOwner> {
         (self.plan.kind != TargetKind::Stdout).then(|| CursorOwner::Sink(self.name()))
+    }
+
+    pub fn expect_copies(&mut self) {
+        self.may_copy.set(true);
+        self.has_waiting_groups = true;
+    }
+
+    pub fn profile(&self) -> SinkProfile {
+        SinkProfile {
+            name: self.name(),
+            filter: self.plan.kind.filter(),
+            is_copy: self.plan.kind.is_copy(),
+        }
+    }
+
+    /// Says whether there is news for capture.
+    pub fn post_wishes(&mut self) -> bool {
+        let Some(wanted) = self.process.as_ref().and_then(|it| it.driver.wishes()) else {
+            return false;
+        };
+        let is_news = *wanted != self.wanted || !self.has_posted && !wanted.is_empty();
+        wanted.clone_into(&mut self.wanted);
+        self.has_posted = true;
+
+        is_news
     }
 
     /// Its log starts with this group.
@@ -176,17 +209,22 @@ impl RunningSink {
             name: format!("{:?}", plan.kind),
             filters: config.filter.digest(),
             process: u128::from(id).to_le_bytes(),
+            fills: FillOptions {
+                snapshot: config.snapshot.tables.clone(),
+                is_copy: plan.kind.is_copy(),
+                copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
+                on_unlogged: config.on_unlogged,
+            },
         };
         let mut read = ReadOptions {
             read_size: rng.pick(&[64, 1024, 4096]),
             ..ReadOptions::default()
         };
-        if plan.kind.is_copy() {
-            let filter = Filter::everything().without("exclude", &[format!("{OPTIONAL_DB}.*")]);
-            read.filter = filter.expect("the pattern is well-formed");
-        } else {
-            read.statements = encoder(&self.format).statements();
-        }
+        (read.filter, read.hidden_parents) = (plan.kind.filter(), plan.kind.is_copy());
+        read.statements = match plan.kind {
+            TargetKind::Files | TargetKind::Stdout => encoder(&self.format).statements(),
+            _ => StatementKinds::FOR_COPIES,
+        };
         let driver = SinkDriver::new(DriverConfig {
             read,
             delivery: ["committed", "eager"][usize::from(plan.is_eager && !rng.one_in(10))]
@@ -199,9 +237,7 @@ impl RunningSink {
             },
             turn_size: rng.pick(&[1, 1, 8, 1000]),
         });
-        let sink = self
-            .target
-            .sink(&route, &self.format, config.snapshot.tables.as_ref());
+        let sink = self.target.sink(&route, &self.format);
         let needs_source = self.has_all_history && self.cursor().is_some();
         let probe = Rc::<Probe>::default();
         Process {
@@ -209,7 +245,7 @@ impl RunningSink {
             sink: Box::new(AuditedSink {
                 sink,
                 needs_source,
-                has_snapshots: config.snapshot.tables.is_some(),
+                may_copy: self.may_copy.clone(),
                 probe: probe.clone(),
             }),
             probe,
@@ -329,7 +365,7 @@ impl RunningSink {
         Ok((!route.is_dead()).then_some(step))
     }
 
-    fn drive(
+    pub fn drive(
         &mut self,
         process: &mut Process,
         log: &mut dyn Disk,
@@ -358,83 +394,5 @@ impl RunningSink {
             }
         }
         Ok(step)
-    }
-
-    /// A process that has finished must have left a checkpoint at the end of the log, between transactions.
-    pub fn check_finished(&self, next_txn: u64, source: Option<Position>) -> Verdict {
-        let process = self
-            .process
-            .as_ref()
-            .filter(|it| it.driver.next_txn().is_some());
-        let Some(stored) = process.and_then(|it| it.probe.stored.borrow().clone()) else {
-            return Ok(());
-        };
-        let position = stored.source.as_ref().map(|it| &it.position);
-        let is_at_end = (stored.txn.max(1), stored.index, stored.ahead) == (next_txn, 0, None)
-            && position
-                .zip(source.as_ref())
-                .is_none_or(|(own, end)| own == end);
-        match is_at_end || self.terms.has_changed_logs {
-            true => Ok(()),
-            false => Err(Invariant::Delivery.broken(format!(
-                "the log ends before txn {next_txn}, at {source:?}, and a sink has finished with {stored:?}"
-            ))),
-        }
-    }
-
-    /// Replaces the idle process, which then fails on what its successor has done. It must name the successor.
-    pub fn check_replacement(&mut self, config: &Config, disk: &mut FaultyDisk) -> Verdict {
-        let Some(mut old) = self.process.take_if(|_| self.plan.has_rivals) else {
-            return Ok(());
-        };
-        self.start(config, false);
-        let has_claimed = matches!(self.turn(disk)?, Some(Ok(DriverStep::Worked)));
-        old.probe.is_surprised.set(true);
-        match self.drive(&mut old, &mut disk.directory)? {
-            Err(error) if has_claimed && !error.cause.contains("another binspool has taken") => {
-                Err(Invariant::Refusal.broken(format!("a writer that was replaced says: {error}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A MySQL copy never shows a part of a transaction, and never goes back.
-    pub fn check_moment(&mut self, digests: &[u64]) -> Verdict {
-        let Target::MySql(server) = &self.target else {
-            return Ok(());
-        };
-        let (server, (group, commits)) = (server.borrow(), self.copy_at);
-        if commits != server.commits {
-            let digest = tables::digest_of_target(&server);
-            let later = digests[group..]
-                .iter()
-                .position(|it| *it == digest)
-                .ok_or_else(|| {
-                    Invariant::Delivery.broken(format!(
-                        "the source has never had the copy's rows, from group {group} on"
-                    ))
-                })?;
-            self.copy_at = (group + later, server.commits);
-        }
-        Ok(())
-    }
-
-    /// A program that follows the files never sees a line taken back, unless another log has other lines past the checkpoint.
-    pub fn check_followed(&mut self) -> Verdict {
-        let (Target::Files(folder), Some(followed)) = (&self.target, &mut self.followed) else {
-            return Ok(());
-        };
-        let mut lines = folder
-            .borrow_mut()
-            .lines()
-            .map_err(|why| Invariant::Delivery.broken(why))?;
-        if !lines.starts_with(followed) && !self.terms.has_changed_logs {
-            return Err(
-                Invariant::Delivery.broken("a line is gone that a follower of the files has seen")
-            );
-        }
-        lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
-        *followed = lines;
-        Ok(())
     }
 }

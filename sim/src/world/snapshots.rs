@@ -1,11 +1,15 @@
 //! A snapshot's part in a run: when it is asked for again, and when it is over.
 
 use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::Wishes;
 use binspool_log::storage::{Summary, summary};
 use binspool_types::row::TableName;
 
+use super::sink::RunningSink;
 use super::{World, log_view};
 use crate::model::table::{CAPTURED_DB, STOCK};
+use crate::reach::Path;
+use crate::story::count;
 use crate::story::tell;
 use crate::verdict::Verdict;
 
@@ -31,8 +35,9 @@ impl World {
     /// Notes where the log ends, once it has the whole history and says that no copy is left to do.
     pub(super) fn note_copies(&mut self) {
         let (source, groups) = (&self.source, self.source.history.groups.len());
-        if !self.log.has_said_copied
-            || self.log.copied_before.is_some()
+        self.log.copied_before = None;
+        if !self.may_copy()
+            || self.plan.mix.stock > 0 && !self.log.has_said_copied
             || source.server().places.len() < groups
         {
             return;
@@ -43,12 +48,19 @@ impl World {
                            ..
                        }: &Summary| {
             let is_done = |name: &String| copies.done.iter().any(|it| it.table == *name);
+            let is_answered = |sink: &RunningSink| {
+                sink.wanted
+                    .last()
+                    .is_none_or(|it| copies.answered.get(&sink.name()) == Some(&it.id))
+            };
             cursor
                 .as_ref()
                 .and_then(|it| log_view::before_cursor(it, source))
                 == Some(groups)
                 && copies.current.is_none()
                 && copies.requested.is_empty()
+                && copies.owed.is_empty()
+                && self.sinks.iter().all(is_answered)
                 && source
                     .history
                     .stock(groups)
@@ -58,21 +70,41 @@ impl World {
         self.log.copied_before = summary.filter(is_over).map(|it| it.mark.next_txn);
     }
 
+    pub(super) fn may_copy(&self) -> bool {
+        self.plan.mix.stock > 0 || self.source.history.has_unlogged_ddl || self.has_needed_copy
+    }
+
+    /// What the sinks' checkpoints want, if that has changed.
+    pub fn take_wishes(&mut self) -> Option<Wishes> {
+        let posted = self.sinks.iter().filter(|it| it.has_posted);
+        std::mem::take(&mut self.life.has_new_wishes)
+            .then(|| posted.map(|it| (it.name(), it.wanted.clone())).collect())
+    }
+
+    /// After a turn of this sink.
+    pub(super) fn note_wishes(&mut self, index: usize) {
+        if self.sinks[index].post_wishes() {
+            count(Path::WishTaken);
+            (self.life.has_new_wishes, self.has_needed_copy) = (true, true);
+            self.sinks.iter_mut().for_each(RunningSink::expect_copies);
+            self.note_copies();
+        }
+    }
+
     /// Whether the reader has had all that snapshots give, going by binspool's own word.
     pub(super) fn has_copied(&self) -> bool {
-        self.plan.mix.stock == 0
+        let mut stock = self.source.history.stock(0);
+        !self.may_copy()
             || self
                 .log
                 .copied_before
                 .is_some_and(|txn| self.follower.next_txn() >= txn)
-                && (!self.plan.mix.resnapshot || self.follower.copied().has_ended_resnapshot())
+                && (!self.plan.mix.resnapshot
+                    || stock.any(|it| self.follower.copied().has_ended_copy_of(it.table.serial)))
     }
 
     /// Checks that word.
     pub(super) fn check_copies(&self) -> Verdict {
-        if self.plan.mix.stock == 0 {
-            return Ok(());
-        }
         let (copied, groups) = (self.follower.copied(), self.follower.groups_read());
         copied.check_needed(groups.start, &self.source.history)?;
         copied.check_whole(groups, &self.source.history)

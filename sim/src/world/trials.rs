@@ -27,6 +27,7 @@ impl World {
             return Ok(());
         }
         let mark = mark(&mut self.disk.directory);
+        let may_copy = self.may_copy();
         let (directory, mix, rng) = (&self.disk.directory, &self.plan.mix, &mut self.rng);
         match rng.below(64) {
             0..4 => forgery::check(directory, &mark, rng),
@@ -35,7 +36,7 @@ impl World {
                 retention::check(
                     directory.copy(),
                     self.config.limits.log,
-                    mix.has_waiting_groups(),
+                    mix.has_waiting_groups() || may_copy,
                     rng,
                 )
             }
@@ -59,7 +60,9 @@ impl World {
             42.. if mix.stock > 0 => {
                 story::count(Path::RequestJudged);
                 self.source.lag.get_mut().spoiled_reads = 0;
-                requests::check(directory.copy(), &self.config, self.source.clone(), rng)
+                aim::aside(|| {
+                    requests::check(directory.copy(), &self.config, self.source.clone(), rng)
+                })
             }
             _ => Ok(()),
         }
@@ -68,7 +71,7 @@ impl World {
     /// After a crash, wherever that has left the log.
     pub(super) fn try_other_servers(&mut self) -> Verdict {
         let (mix, forks) = (&self.plan.mix, self.follower.groups_read());
-        let is_plain = mix.stock == 0
+        let is_plain = !self.may_copy()
             && mix.padding.is_none()
             && !mix.deletes_domain
             && !self.plan.dialect.has_wide_labels;

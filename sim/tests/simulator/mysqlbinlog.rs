@@ -45,6 +45,8 @@ fn check(mut plan: Plan, mut tool: std::process::Command) {
     plan.dialect.fragment_size = None;
     // Nor does this version know vectors.
     plan.dialect.has_vectors = false;
+    // Nor does it take a rows event without rows inside a compressed transaction.
+    plan.mix.empty_rows = 0;
     // The tools refuse a torn file, and a replica's files would hold the rows a second time.
     (plan.mix.tear, plan.mix.failover) = (0, false);
     let history = Rc::new(generate(plan.rng.clone(), plan.dialect, &plan.mix));

@@ -18,7 +18,8 @@ fn cases() -> PathBuf {
 
 /// Runs a script, and returns a log of what it did.
 fn captured(server: &Server, script: impl AsRef<[u8]>) -> Capture {
-    let capture = Capture::begin(server, &[]);
+    // The other tools copy no table again after DDL.
+    let capture = Capture::begin(server, &["--on-unlogged", "skip"]);
     server.script(script);
     capture.catch_up();
     capture

@@ -1,17 +1,24 @@
 //! The sinks, against real targets.
 
+mod differential;
 mod eager;
 mod file;
+mod fills;
 mod flink;
 mod gateway;
+mod histories;
 mod kafka;
+mod kafka_topics;
 mod lost;
 mod mysql;
 mod mysql_bulk;
+mod mysql_cost;
 mod mysql_ddl;
+mod mysql_dialects;
 #[expect(dead_code, reason = "the tests of faults use the rest")]
 #[path = "../faults/proxy.rs"]
 mod proxy;
 mod released;
 mod search;
+mod search_indexes;
 mod support;

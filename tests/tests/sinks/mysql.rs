@@ -266,10 +266,10 @@ fn what_the_target_refuses_stops_the_sink_with_its_transaction_undone() {
     source.execute("UPDATE d.t SET b = REPEAT('x', 30000000) WHERE id = 7");
     deliver_large_row(&capture, 30_000_000);
     trial(
-        "ALTER TABLE d.t ADD c INT",
-        "ALTER TABLE d.t ADD c INT; UPDATE d.t SET c = id",
-        &["ADD c INT", "SET ddl = 'skip' WHERE name = 'binspool'"],
-        "UPDATE `_binspool`.`checkpoints` SET ddl = 'skip' WHERE name = 'binspool'",
+        "ALTER TABLE d.t ADD c INT DEFAULT 1",
+        "ALTER TABLE d.t ADD c INT UNIQUE; UPDATE d.t SET c = id",
+        &["ADD UNIQUE", "SET ddl = 'skip' WHERE name = 'binspool'"],
+        "UPDATE d.t SET c = NULL; UPDATE `_binspool`.`checkpoints` SET ddl = 'skip' WHERE name = 'binspool'",
     );
     source.execute("CREATE TABLE d.exact (a DECIMAL(30, 2), b DOUBLE, c DATETIME)");
     capture.catch_up();

@@ -87,8 +87,8 @@ fn a_skip_does_not_outlive_a_statement_that_is_left_out() {
     let (capture, sink) = (Capture::begin(&source, &[]), target.sink_url());
     source.execute("CREATE DATABASE d; CREATE TABLE d.a (n INT); CREATE TABLE d.b (n INT)");
     capture.run_to_end(&["--sink", &sink]).success();
-    target.execute("ALTER TABLE d.a ADD c INT");
-    source.execute("ALTER TABLE d.a ADD c INT; ALTER TABLE d.b ADD c INT");
+    target.execute("ALTER TABLE d.a ADD c INT; INSERT INTO d.a VALUES (1, 1), (2, 1)");
+    source.execute("ALTER TABLE d.a ADD c INT UNIQUE; ALTER TABLE d.b ADD c INT");
     capture.run_to_end(&["--sink", &sink]).failure(3, &["skip"]);
     target.execute("UPDATE _binspool.checkpoints SET ddl = 'skip'");
     let sink = format!("{sink}?exclude=d.a");

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use binspool_tests::{Broker, Capture, OpenSearch, Process, Server};
+use binspool_tests::{Broker, Capture, OpenSearch, Process, SearchNode, Server};
 use serde_json::Value;
 
 use crate::kafka::broker;

@@ -8,24 +8,21 @@ use crate::mirror::assert_mirrors;
 use crate::support::{count, fill, servers};
 
 #[test]
-fn a_table_without_a_key_is_refused_before_anything_is_copied() {
+fn a_table_that_is_left_out_is_copied_on_request_and_an_unknown_one_is_refused() {
     for server in servers(10) {
         server.execute("CREATE TABLE d.z (a INT, UNIQUE (a))");
-        let capture = Capture::new(&server, &["--snapshot"]);
-        capture
-            .run_to_end(&[])
-            .failure(2, &["d.z", "primary key", "--snapshot-exclude"]);
-        assert_eq!(capture.read(&[]).stdout, "");
+        let capture = Capture::begin(&server, &["--snapshot", "--snapshot-exclude", "d.z"]);
 
         server.execute("INSERT INTO d.z VALUES (1)");
-        capture.run_to_end(&["--snapshot-exclude", "d.z"]).success();
-        let changes = capture.read(&[]).json();
+        let changes = capture.changes();
         assert_eq!((count(&changes, "c"), count(&changes, "r")), (1, 10));
-        for (name, why) in [
-            ("d.z", "primary key"),
-            ("d.none", "no table"),
-            ("d", "db.table"),
-        ] {
+        capture.spawn("resnapshot", &["d.z"]).finish().success();
+        let changes = capture.changes();
+        assert_eq!(
+            ["copy_begin", "r", "copy_end"].map(|op| count(&changes, op)),
+            [1, 11, 1]
+        );
+        for (name, why) in [("d.none", "no table"), ("d", "db.table")] {
             capture
                 .spawn("resnapshot", &[name])
                 .finish()

@@ -9,10 +9,11 @@ use binspool_mysql::binlog::Sizes;
 use binspool_mysql::position::Point;
 use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::backoff::Backoff;
+use binspool_types::change::OnUnlogged;
 use binspool_types::filter::{Filter, Pattern};
 
 use crate::snapshot;
-use crate::spool::OnStatement;
+use crate::spool::{OnStatement, SinkProfile};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -24,8 +25,9 @@ pub struct Config {
     pub from: Option<StartPoint>,
     pub until: Option<EndPoint>,
     pub filter: Filter,
-    /// The sinks' filters. Their patterns are checked against the server's tables too.
-    pub sink_filters: Vec<Filter>,
+    /// The patterns of their filters are checked against the server's tables too.
+    pub sinks: Vec<SinkProfile>,
+    pub on_unlogged: OnUnlogged,
     pub on_statement: OnStatement,
     /// There are sinks, and each can apply JSON edits to a document that the binlog lacks.
     pub sinks_apply_edits: bool,
@@ -49,7 +51,8 @@ impl Config {
             from: None,
             until: None,
             filter: Filter::default(),
-            sink_filters: Vec::new(),
+            sinks: Vec::new(),
+            on_unlogged: OnUnlogged::Copy,
             on_statement: OnStatement::Stop,
             sinks_apply_edits: false,
             snapshot: snapshot::SnapshotConfig::default(),
@@ -66,7 +69,7 @@ impl Config {
         let filters = [&self.filter]
             .into_iter()
             .chain(&self.snapshot.tables)
-            .chain(&self.sink_filters);
+            .chain(self.sinks.iter().map(|sink| &sink.filter));
         let mut keys = BTreeSet::new();
         filters
             .flat_map(Filter::patterns)

@@ -195,6 +195,22 @@ fn check_unlogged(cursor: &SourceCursor, facts: &ServerFacts) -> Result<(), Erro
 
 /// Whether the server has all of `ours`, and still has all that follows.
 pub(super) fn check_gtids(ours: &GtidSet, facts: &ServerFacts) -> Result<(), StreamError> {
+    check_gtids_beside(ours, &GtidSet::default(), facts)
+}
+
+/// The same for a log whose file the server still has. The first file may list a domain that was deleted later.
+pub(super) fn check_gtids_in_place(
+    cursor: &SourceCursor,
+    facts: &ServerFacts,
+) -> Result<(), StreamError> {
+    check_gtids_beside(&gtids_for(cursor, facts)?, &cursor.gtids, facts)
+}
+
+fn check_gtids_beside(
+    ours: &GtidSet,
+    also_read: &GtidSet,
+    facts: &ServerFacts,
+) -> Result<(), StreamError> {
     let mut missing = ours.without(&facts.ever_executed());
     if let Some(replaced) = ours
         .latest()
@@ -216,7 +232,7 @@ pub(super) fn check_gtids(ours: &GtidSet, facts: &ServerFacts) -> Result<(), Str
             "the server is behind the log: it lacks {missing}"
         )));
     }
-    missing = facts.purged.without(ours);
+    missing = facts.purged.without(ours).without(also_read);
     if !missing.is_empty() {
         let what = if facts.flavor() == Flavor::MySql {
             missing.to_string()

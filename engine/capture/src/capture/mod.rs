@@ -45,6 +45,7 @@ use self::session::{SessionContext, SessionStatus, SourceSession};
 pub use self::status::{Activity, Risks, Status};
 use self::storage::{Storage, StorageEvent};
 use crate::notice::Notice;
+use crate::snapshot::Wishes;
 use crate::snapshot::{Request, Snapshotter};
 use crate::transaction::Assembler;
 
@@ -93,6 +94,7 @@ pub struct Capture {
     planner: ConnectionPlanner,
     snapshotter: Snapshotter,
     requests: Vec<Request>,
+    wishes: Wishes,
 
     storage: Storage,
     /// Only its counters and its last error are kept current.
@@ -121,6 +123,7 @@ impl Capture {
             planner: ConnectionPlanner::default(),
             snapshotter: Snapshotter::default(),
             requests: Vec::new(),
+            wishes: Wishes::new(),
             storage: Storage::new(now),
             counters: Status::default(),
             last_advanced: now,
@@ -273,6 +276,8 @@ impl Capture {
                 self.planner.restart();
                 let requests = std::mem::take(&mut self.requests);
                 self.handle_requests(requests);
+                let wishes = std::mem::take(&mut self.wishes);
+                self.handle_wishes(wishes);
                 self.commands.push_back(Command::Notice(notice));
             }
             Ok(StorageEvent::Lost(notice)) => {

@@ -7,7 +7,7 @@ use binspool_mysql::stream_error::StreamError;
 use super::config::Config;
 use super::inspect::refusal;
 use super::{Capture, Command, Lane, SourceSession};
-use crate::snapshot::{ConnectionAction, Request, SnapshotSettings};
+use crate::snapshot::{ConnectionAction, Request, SnapshotSettings, Wishes};
 use crate::transaction::Assembler;
 
 impl Capture {
@@ -17,6 +17,14 @@ impl Capture {
             assembler.snapshot_context().add_requests(&requests);
         }
         self.requests = requests;
+    }
+
+    /// Takes all that each sink's checkpoint wants copied.
+    pub fn handle_wishes(&mut self, wishes: Wishes) {
+        if let Some(assembler) = &mut self.storage.assembler {
+            assembler.snapshot_context().add_wishes(&wishes);
+        }
+        self.wishes = wishes;
     }
 
     fn is_following(&self) -> bool {

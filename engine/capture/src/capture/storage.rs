@@ -184,6 +184,8 @@ impl Storage {
         let policy = Policy {
             filter: config.filter.clone(),
             on_statement: config.on_statement,
+            on_unlogged: config.on_unlogged,
+            sinks: config.sinks.clone(),
             sinks_apply_edits: config.sinks_apply_edits,
             fallback: Fallback::None,
             skips_repeats: true,

@@ -13,11 +13,14 @@ use binspool_types::error::{Error, Malformed};
 use binspool_types::row::{Encoding, RowOp};
 
 use super::context::SnapshotContext;
+use super::pin::PinMethod;
 use super::watch::{ChangedKeys, fit};
 
 pub struct ChunkRead {
     pub plan: CopyPlan,
     pub range: ChunkRange,
+    /// Set for [`ChunkRange::Whole`].
+    pub pin: Option<PinMethod>,
     /// Why the chunk cannot be used. It is ignored if DDL turns out to be the cause.
     pub failure: Option<ReadFailure>,
     pub bytes: u64,
@@ -33,6 +36,7 @@ pub struct ChunkRead {
     keys: KeyReader,
     /// The key of each row, with its place in the chunk.
     ids: Vec<(KeyId, u32)>,
+    rows: u64,
     last_key: Option<Key>,
 }
 
@@ -63,6 +67,8 @@ impl ChunkRead {
             plan,
             range,
             failure: None,
+            pin: None,
+            rows: 0,
             bytes: 0,
             times: None,
             most_bytes,
@@ -77,7 +83,7 @@ impl ChunkRead {
     }
 
     pub fn rows(&self) -> u64 {
-        self.ids.len() as u64
+        self.rows
     }
 
     /// Of the table, and of the keys of the rows that are not `left_out`.
@@ -88,6 +94,9 @@ impl ChunkRead {
             .iter()
             .filter(|(_, place)| left_out.binary_search(place).is_err())
             .for_each(|(id, _)| digest.update(&id.0));
+        if self.pin.is_some() {
+            digest.update(&[self.rows, self.bytes].map(u64::to_le_bytes).concat());
+        }
         digest.finalize()
     }
 
@@ -184,7 +193,12 @@ impl ChunkRead {
             transcoder.push(bytes, &mut self.converted)?;
         }
         let mut is_too_long = false;
-        self.keys.push(&self.converted, |[key, _]| match key {
+        let keyed: &[u8] = if self.pin.is_some() {
+            &[]
+        } else {
+            &self.converted
+        };
+        self.keys.push(keyed, |[key, _]| match key {
             Some(key) => {
                 self.ids.push((key.id(), self.ids.len() as u32));
                 self.last_key.get_or_insert_default().set(key);
@@ -208,7 +222,9 @@ impl ChunkRead {
         self.transcoder
             .iter_mut()
             .try_for_each(RowTranscoder::end_row)?;
+        self.rows += 1;
         let asked = match &self.range {
+            ChunkRange::Whole => return Ok(ReadFlow::Waiting),
             ChunkRange::Next { limit, .. } => *limit,
             ChunkRange::Last => 1,
             ChunkRange::Again(keys) => keys.len() as u64,
@@ -247,6 +263,7 @@ impl ChunkRead {
                 copying.scan.is_over = self.rows() < *limit && !self.is_cut_short;
                 copying.scan.after = self.last_key.take().or(copying.scan.after.take());
             }
+            ChunkRange::Whole => {}
             ChunkRange::Again(keys) => {
                 asked = keys;
                 for key in keys

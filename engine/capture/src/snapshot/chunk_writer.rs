@@ -3,6 +3,7 @@
 
 use binspool_log::storage::{Address, Effects, LogWriter, RecordKind, Tail, columns};
 use binspool_mysql::binlog::{Origin, RowsStart};
+use binspool_mysql::position::Position;
 use binspool_mysql::schema::CopyPlan;
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Malformed;
@@ -14,6 +15,8 @@ use crate::spool::{RowGuard, RowProblem, RowSpool, Spool};
 #[derive(Default)]
 pub(super) struct ChunkWriter {
     owner: TailOwner,
+    /// The binlog goes no further than this.
+    pub stop_at: Option<Position>,
     rows: RowSpool,
     guard: RowGuard,
 }

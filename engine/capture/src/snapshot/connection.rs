@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{
-    Client, Credentials, END_TRANSACTION, Reply, ResultRow, SESSION_SETTINGS, Tls,
+    Client, Credentials, END_TRANSACTION, Packet, Reply, ResultRow, SESSION_SETTINGS, Tls,
 };
 use binspool_types::error::Malformed;
 use binspool_types::server::Flavor;
@@ -76,6 +76,26 @@ impl SnapshotConnection {
 
     pub fn query(&mut self, sql: &str) {
         self.client.query(sql, &mut self.outbox);
+    }
+
+    /// Gives up a read view or locks. The answer is not meant for a task.
+    pub fn end_transaction(&mut self, now: Duration, actions: &mut Vec<ConnectionAction>) {
+        self.query(END_TRANSACTION);
+        actions.push(ConnectionAction::Send(std::mem::take(&mut self.outbox)));
+        (self.phase, self.waiting_since) = (
+            SetUpPhase::Identity {
+                is_same_server: true,
+            },
+            Some(now),
+        );
+    }
+
+    /// Sends a query without waiting for the answers to earlier ones.
+    pub fn queue(&mut self, sql: &str) {
+        for Packet { head, body } in self.client.queue_query(sql.as_bytes(), 1) {
+            self.outbox
+                .extend(head.into_iter().chain(body.iter().copied()));
+        }
     }
 
     /// Consumes `input` up to the next reply that is meant for a task.

@@ -1,10 +1,7 @@
 //! What the snapshotter may change while it runs. The binlog does not advance meanwhile.
 
-use binspool_log::storage::CopyChange;
-
 use super::chunk_writer::ChunkWriter;
-use super::queue::{Request, SnapshotQueue};
-use super::records;
+use super::queue::SnapshotQueue;
 use super::watch::Watch;
 use crate::spool::Spool;
 
@@ -17,25 +14,6 @@ pub struct SnapshotContext<'a> {
 }
 
 impl SnapshotContext<'_> {
-    pub fn add_requests(&mut self, requests: &[Request]) {
-        let taken = self.spool.log.state.copies.last_request;
-        self.queue.requests = requests
-            .iter()
-            .filter(|it| it.number > taken)
-            .cloned()
-            .collect();
-    }
-
-    /// The log is about to miss the changes of tables that are no longer captured.
-    pub fn forget_uncaptured(&mut self) {
-        let tables = self.spool.log.state.copies.tables();
-        let uncaptured = tables.filter(|table| !self.spool.policy.filter.captures(table));
-        let changes: Vec<_> = uncaptured.cloned().map(CopyChange::Forgotten).collect();
-        if !changes.is_empty() && self.is_between_transactions {
-            records::change_copies(self.appendable(), changes);
-        }
-    }
-
     /// Asks the binlog to pause after its open transaction, and says whether it has.
     pub(super) fn acquire_tail(&mut self) -> bool {
         self.chunk.request_tail();

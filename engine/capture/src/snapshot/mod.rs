@@ -10,9 +10,12 @@ mod chunk_writer;
 mod config;
 mod connection;
 mod context;
+mod parent_watch;
+mod pin;
 mod queue;
 mod records;
 mod refusals;
+mod requests;
 mod schedule;
 mod task;
 mod tracker;
@@ -31,9 +34,9 @@ pub use self::config::{SnapshotConfig, SnapshotSettings};
 pub use self::connection::ConnectionAction;
 use self::connection::SnapshotConnection;
 pub use self::context::SnapshotContext;
-pub use self::queue::Request;
 use self::queue::active_copy;
-pub use self::refusals::check_keys;
+pub use self::requests::{Request, Wishes};
+
 use self::task::{SnapshotTask, TaskGoal, TaskStep};
 pub use self::tracker::{SnapshotEffects, SnapshotTracker};
 use crate::notice::Notice;
@@ -49,6 +52,8 @@ pub struct SnapshotProgress {
     pub time_left: Option<Duration>,
     /// The tables that wait, and the one that is being copied.
     pub tables_left: u64,
+    /// The first of those that `--snapshot` has yet to begin.
+    pub next_tables: Vec<TableName>,
 }
 
 #[derive(Default)]
@@ -64,6 +69,8 @@ pub struct Snapshotter {
     persistent_failures: u32,
     /// How many of those timed out.
     timeouts: u32,
+    /// Whether the connection may have a transaction open.
+    is_pinning: bool,
     current_table: Option<CurrentTable>,
 
     /// The `server_id` that the last connection found.
@@ -80,6 +87,12 @@ struct CurrentTable {
     sizer: ChunkSizer,
     /// When this process began to copy the table, and how many rows were copied by then.
     since: (Duration, u64),
+    needs_locks: bool,
+    /// How many reads in a row the binlog has overtaken, and how often the copy went back to its start.
+    setbacks: u32,
+    restarts: u32,
+    /// The rows that the copy had when it last went on.
+    rows: u64,
 }
 
 impl Snapshotter {
@@ -90,10 +103,12 @@ impl Snapshotter {
         if let Some(context) = context {
             context.release_tail();
             (context.watch.window, context.spool.log.waiting_chunk) = (None, None);
+            (context.watch.pin, context.chunk.stop_at) = (None, None);
         }
     }
 
     fn hang_up(&mut self) {
+        self.is_pinning = false;
         if self.connection.take().is_some() {
             self.actions.clear();
             self.actions.push(ConnectionAction::Disconnect);
@@ -152,12 +167,21 @@ impl Snapshotter {
                 self.fail(now, "the server has not answered".into(), settings, context);
             }
         }
+        if let Some(task) = &mut self.task {
+            task.reach_view(context);
+        }
         if let Some(task) = self
             .task
             .take_if(|it| it.is_caught_up(context) && context.acquire_tail())
         {
             let concluded = self.conclude(task, now, settings, context);
             context.release_tail();
+            (context.watch.pin, context.chunk.stop_at) = (None, None);
+            if std::mem::take(&mut self.is_pinning)
+                && let Some(connection) = &mut self.connection
+            {
+                connection.end_transaction(now, &mut self.actions);
+            }
             concluded?;
         }
         if now < self.paused_until {
@@ -170,7 +194,11 @@ impl Snapshotter {
                 self.task = self
                     .plan(settings, context)
                     .map(|goal| SnapshotTask::begin(goal, context));
-                context.release_tail();
+                // The binlog must not pass a view before its place is known.
+                self.is_pinning = self.task.as_ref().is_some_and(|it| it.pin().is_some());
+                if !self.is_pinning {
+                    context.release_tail();
+                }
             }
             if !context.queue.has_work(context.spool) {
                 self.hang_up();
@@ -240,6 +268,10 @@ impl Snapshotter {
     ) -> Result<(), StreamError> {
         while let Some(connection) = &mut self.connection {
             connection.waiting_since = connection.waiting_since.and(Some(now));
+            let after_rows = self
+                .task
+                .as_ref()
+                .map_or(TaskStep::End, SnapshotTask::after_rows);
             if let Some(SnapshotTask {
                 goal: TaskGoal::Read(reading),
                 step,
@@ -267,7 +299,7 @@ impl Snapshotter {
                     context.chunk.close(context.spool)?;
                 }
                 if flow == ReadFlow::CutShort {
-                    (*step, *is_sent) = (TaskStep::End, false);
+                    (*step, *is_sent) = (after_rows, false);
                     self.hang_up();
                     break;
                 }
@@ -277,9 +309,11 @@ impl Snapshotter {
             match (reply, &mut self.task) {
                 (None, _) => break,
                 (Some(reply), Some(task)) if task.is_sent => {
-                    let is_done = matches!(reply, Reply::Done(_));
+                    // After a refusal, the statements that were sent with this one would still be answered.
+                    let is_done = matches!(reply, Reply::Done(_)) && task.step != TaskStep::Open;
+                    let is_completed = matches!(reply, Reply::Completed(_));
                     let pause = task.handle(reply, connection, settings, context)?;
-                    if is_done {
+                    if is_done || is_completed && !task.is_sent {
                         connection.waiting_since = None;
                         self.paused_until = pause.map_or(Duration::ZERO, |pause| now + pause);
                     } else if !task.is_sent {
@@ -321,6 +355,7 @@ impl Snapshotter {
             rows,
             estimate,
             time_left,
+            next_tables: tracker.first_waiting(spool),
             tables_left: waiting as u64 + u64::from(current.is_some()),
         })
     }

@@ -2,20 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use binspool_log::storage::Copying;
-use binspool_mysql::schema::{Ddl, TableList};
+use binspool_log::storage::{Copying, Wanted};
+use binspool_mysql::chunk::Scan;
+use binspool_mysql::schema::{CopyPlan, Ddl, TableList};
 use binspool_types::row::TableName;
-use serde::{Deserialize, Serialize};
 
+use super::SnapshotContext;
+use super::requests::Request;
 use crate::spool::Spool;
-
-/// One `binspool resnapshot`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Request {
-    /// Rises with each request, so that the log records each once.
-    pub number: u64,
-    pub tables: Vec<TableName>,
-}
 
 /// All of this follows from the log and the options, so it need not survive a crash.
 #[derive(Debug, Default)]
@@ -26,6 +20,8 @@ pub(super) struct SnapshotQueue {
     pub waiting: BTreeSet<TableName>,
     /// The requests that the log has not recorded yet, oldest first.
     pub requests: Vec<Request>,
+    /// Likewise what sinks want, each with its sink's name.
+    pub wishes: Vec<(String, Wanted)>,
     /// How far the server's list of tables has been read.
     pub list: TableList,
     /// The table that is being copied, or is about to be.
@@ -44,6 +40,8 @@ impl SnapshotQueue {
         spool.policy.copies.is_some() && !self.is_listed
             || !self.waiting.is_empty()
             || !self.requests.is_empty()
+            || !self.wishes.is_empty()
+            || !spool.log.state.copies.owed.is_empty()
             || !spool.log.state.copies.requested.is_empty()
             || active_copy(spool).is_some()
     }
@@ -84,5 +82,51 @@ pub(super) fn wants_copy_of(spool: &Spool, table: &TableName) -> bool {
 /// The copy under way, unless it is that of a `--snapshot` that is no longer given.
 pub(super) fn active_copy(spool: &Spool) -> Option<&Copying> {
     let current = spool.log.state.copies.current.as_ref();
-    current.filter(|it| it.is_marked || wants_copy_of(spool, &it.table))
+    current.filter(|it| it.is_marked || it.is_owed || wants_copy_of(spool, &it.table))
+}
+
+/// Parents come first, since a copy can follow a cascade only through tables that are whole.
+pub(super) fn next_table(context: &SnapshotContext<'_>) -> Option<TableName> {
+    let (state, waiting) = (&context.spool.log.state, &context.queue.waiting);
+    let copies = &state.copies;
+    let is_due = |table: &TableName| {
+        copies.requested.contains(table)
+            || copies.owed_to(table).next().is_some()
+            || waiting.contains(table) && wants_copy_of(context.spool, table)
+    };
+    let first = copies
+        .owed
+        .first()
+        .map(|(table, _)| table)
+        .or(copies.requested.first())
+        .or(waiting.first())?;
+    let due = state
+        .catalog
+        .cascading_ancestors(first)
+        .into_iter()
+        .filter(is_due);
+    due.chain([first.clone()])
+        .min_by_key(|table| state.catalog.cascading_ancestors(table).len())
+}
+
+/// `None` if nothing calls for a copy of the table.
+pub(super) fn new_copy(table: &TableName, plan: &CopyPlan, spool: &Spool) -> Option<Copying> {
+    let copies = &spool.log.state.copies;
+    let is_for_all = copies.awaits(table, None);
+    let is_first = wants_copy_of(spool, table);
+    let sinks = copies
+        .owed_to(table)
+        .flatten()
+        .filter(|_| !is_for_all && !is_first);
+    let copying = Copying {
+        table: table.clone(),
+        is_marked: is_for_all || !is_first,
+        is_owed: copies.owed_to(table).next().is_some(),
+        audience: sinks.map(str::to_owned).collect(),
+        key_columns: plan.key_columns(),
+        scan: Scan::default(),
+        to_read_again: BTreeSet::new(),
+        rows: 0,
+    };
+    (is_for_all || is_first || copying.is_owed).then_some(copying)
 }

@@ -1,8 +1,9 @@
 //! The commits that a snapshot appends to the log.
 
-use binspool_log::storage::{Address, Begin, Commit, CopyChange, Effects, RecordKind};
+use binspool_log::storage::{Address, Begin, Commit, CopyChange, Copying, Effects, RecordKind};
 use binspool_mysql::position::EventBoundary;
-use binspool_types::change::{SchemaChange, Statement, StatementKind};
+use binspool_mysql::sql::quote_table;
+use binspool_types::change::{SchemaChange, Statement, StatementKind, TableChange};
 use binspool_types::row::TableName;
 
 use crate::spool::Spool;
@@ -13,18 +14,16 @@ pub fn commit_chunk(
     rows: u64,
     digest: u32,
     left_out: Vec<u32>,
-    change: CopyChange,
+    copying: Copying,
 ) {
-    let mut effects = Effects {
-        copies: vec![change],
-        ..Effects::default()
-    };
+    let mut effects = Effects::default();
     let visible = rows.saturating_sub(left_out.len() as u64);
     let chunk = spool.log.waiting_chunk.filter(|_| visible > 0);
     if chunk.is_some() {
-        effects.copy_digest = digest;
+        (effects.copy_digest, effects.audience) = (digest, copying.audience.clone());
         (effects.changes_at, effects.left_out) = (chunk, left_out);
     }
+    effects.copies.push(CopyChange::Advanced(copying));
     commit_copy(spool, chunk.map_or(0, |_| visible), effects);
     spool.log.waiting_chunk = None;
 }
@@ -40,17 +39,81 @@ pub fn change_copies(spool: &mut Spool, copies: Vec<CopyChange>) {
     );
 }
 
-/// Commits a `copy_begin` or a `copy_end` with the change that it stands for.
-pub fn mark_copy(
+/// `name` is the table's in the server's own letter case.
+pub fn mark_begin(
     spool: &mut Spool,
-    kind: StatementKind,
-    table: TableName,
+    copying: Copying,
+    name: TableName,
+    is_empty: bool,
     server_id: u32,
-    change: CopyChange,
 ) {
-    begin_copy(spool, server_id);
-    let copy_digest = crc32fast::hash(format!("{kind:?} {table}").as_bytes());
+    let catalog = &spool.log.state.catalog;
+    let after = catalog
+        .packed(&copying.table)
+        .map(|it| catalog.for_copies(&copying.table, it, &spool.policy.filter));
+    let schema = SchemaChange {
+        tables: vec![TableChange {
+            new_name: Some(name.clone()),
+            after,
+            is_empty,
+            ..TableChange::default()
+        }],
+        server: Some(spool.dialect.version),
+        collation: catalog.database_collation(&copying.table.db),
+        replaces: false,
+    };
+    let kind = if copying.is_marked {
+        StatementKind::CopyBegin
+    } else {
+        StatementKind::SnapshotBegin
+    };
     let marker = Statement {
+        schema,
+        ..statement(spool, kind, name)
+    };
+    commit_statement(
+        spool,
+        &marker,
+        server_id,
+        copying.audience.clone(),
+        vec![CopyChange::Began(copying)],
+    );
+}
+
+pub fn mark_end(spool: &mut Spool, copying: Copying, name: TableName, server_id: u32) {
+    let kind = if copying.is_marked {
+        StatementKind::CopyEnd
+    } else {
+        StatementKind::SnapshotEnd
+    };
+    let marker = statement(spool, kind, name);
+    commit_statement(
+        spool,
+        &marker,
+        server_id,
+        copying.audience,
+        vec![CopyChange::Done(copying.table)],
+    );
+}
+
+/// Tells one sink that a table which it has asked for does not exist.
+pub fn drop_for(spool: &mut Spool, table: TableName, sink: &str) {
+    let dropped = Statement {
+        sql: format!("DROP TABLE {}", quote_table(&table)),
+        schema: SchemaChange {
+            tables: vec![TableChange {
+                old_name: Some(table.clone()),
+                ..TableChange::default()
+            }],
+            ..SchemaChange::default()
+        },
+        ..statement(spool, StatementKind::DropTable, table)
+    };
+    commit_statement(spool, &dropped, 0, vec![sink.to_owned()], Vec::new());
+}
+
+fn statement(spool: &Spool, kind: StatementKind, table: TableName) -> Statement {
+    Statement {
         kind,
         db: table.db.clone(),
         tables: vec![table],
@@ -61,14 +124,30 @@ pub fn mark_copy(
         schema: SchemaChange::default(),
         position: place(spool).offset,
         timestamp: now(spool),
-    };
-    spool.log.json(RecordKind::Statement, &marker);
+    }
+}
+
+fn commit_statement(
+    spool: &mut Spool,
+    statement: &Statement,
+    server_id: u32,
+    audience: Vec<String>,
+    copies: Vec<CopyChange>,
+) {
+    begin_copy(spool, server_id);
+    let names = statement
+        .tables
+        .iter()
+        .map(|table| format!("{:?} {table}", statement.kind));
+    let copy_digest = crc32fast::hash(names.collect::<String>().as_bytes());
+    spool.log.json(RecordKind::Statement, statement);
     commit_copy(
         spool,
         1,
         Effects {
-            copies: vec![change],
+            copies,
             copy_digest,
+            audience,
             ..Effects::default()
         },
     );

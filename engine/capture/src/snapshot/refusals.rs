@@ -1,42 +1,15 @@
 //! Why a table cannot be copied, and what to do about it.
 
-use binspool_mysql::schema::Catalog;
+use binspool_log::storage::CopyChange;
+use binspool_mysql::stream_error::StreamError;
+use binspool_types::change::OnUnlogged;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
-const MOST_NAMES_SHOWN: usize = 5;
-
-pub fn check_keys(tables: &[TableName], catalog: &Catalog) -> Result<(), Error> {
-    let lacks_key = |name: &&TableName| {
-        catalog
-            .table(name)
-            .is_some_and(|it| it.defined_key().is_empty())
-    };
-    let keyless: Vec<_> = tables.iter().filter(lacks_key).collect();
-    if keyless.is_empty() {
-        Ok(())
-    } else {
-        Err(no_key(&keyless))
-    }
-}
-
-pub(super) fn no_key(tables: &[&TableName]) -> Error {
-    let mut names: Vec<_> = tables
-        .iter()
-        .take(MOST_NAMES_SHOWN)
-        .map(ToString::to_string)
-        .collect();
-    if tables.len() > names.len() {
-        names.push(format!("and {} more", tables.len() - names.len()));
-    }
-    Error::usage(
-        format!(
-            "a snapshot cannot tell rows apart without a primary key or a unique key on NOT NULL columns, and there is none in {}",
-            names.join(", ")
-        ),
-        "Add a key, which may be an invisible AUTO_INCREMENT column. Or pass --snapshot-exclude, to capture only the changes of such a table",
-    )
-}
+use super::queue::wants_copy_of;
+use super::{SnapshotContext, records};
+use crate::notice::Notice;
+use crate::spool::Spool;
 
 pub(super) fn needs_gtids() -> Error {
     Error::usage(
@@ -50,4 +23,92 @@ pub(super) fn unknown(table: &TableName, why: &str) -> Error {
         format!("cannot copy {table}, whose columns are unknown: {why}"),
         "Grant the user SELECT on it, or pass --schema with its present definition, or leave it out with --snapshot-exclude",
     )
+}
+
+/// What `--snapshot` cannot do ends the run, and so does a copy that a target needs. A `resnapshot` must
+/// not, since a restart would meet it again.
+pub(super) fn refuse(
+    error: Error,
+    table: TableName,
+    context: &mut SnapshotContext<'_>,
+) -> Result<(), StreamError> {
+    if wants_copy_of(context.spool, &table) {
+        return Err(error.into());
+    }
+    if is_owed(context.spool, &table) {
+        return Err(Error::needs_person(
+            format!(
+                "{table} has to be copied, since a target lacks some of its changes, but {}",
+                error.cause
+            ),
+            format!(
+                "{}. To go on without the copy, pass --on-unlogged skip",
+                error.remedy
+            ),
+        )
+        .into());
+    }
+    decline(table, format!("{}. {}", error.cause, error.remedy), context);
+    Ok(())
+}
+
+/// The server lists no such table.
+pub(super) fn refuse_unseen(
+    table: TableName,
+    context: &mut SnapshotContext<'_>,
+) -> Result<(), StreamError> {
+    let catalog = &context.spool.log.state.catalog;
+    if is_owed(context.spool, &table)
+        && catalog.packed(&table).is_some()
+        && !context.queue.first_discovery_for(&table)
+    {
+        return refuse(
+            Error::needs_person(
+                format!("the user sees no table {table}"),
+                "Grant SELECT on it",
+            ),
+            table,
+            context,
+        );
+    }
+    if is_owed(context.spool, &table) && catalog.packed(&table).is_some() {
+        // A DROP may be on its way into the binlog, so the server is asked once more.
+        return Ok(());
+    }
+    decline(
+        table,
+        "the user sees no such table; if there is one, grant SELECT on it and start again".into(),
+        context,
+    );
+    Ok(())
+}
+
+fn is_owed(spool: &Spool, table: &TableName) -> bool {
+    let copies = &spool.log.state.copies;
+    let is_under_way = copies
+        .current
+        .as_ref()
+        .is_some_and(|it| it.is_owed && it.table == *table);
+    spool.policy.on_unlogged != OnUnlogged::Skip
+        && (is_under_way || copies.owed_to(table).next().is_some())
+}
+
+fn decline(table: TableName, why: String, context: &mut SnapshotContext<'_>) {
+    let copies = &context.spool.log.state.copies;
+    let is_current = copies.current.as_ref().is_some_and(|it| it.table == table);
+    let is_asked_for =
+        is_current || copies.requested.contains(&table) || copies.owed_to(&table).next().is_some();
+    if is_asked_for {
+        records::change_copies(
+            context.appendable(),
+            vec![CopyChange::Declined(table.clone())],
+        );
+    }
+    context.queue.waiting.remove(&table);
+    if is_asked_for || context.spool.log.state.catalog.names(&table) {
+        context
+            .spool
+            .notices
+            .push_back(Notice::NotCopied { table, why });
+    }
 }

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use binspool_log::storage::{CopyChange, Copying};
-use binspool_mysql::chunk::{ChunkRange, Scan};
-use binspool_mysql::schema::{CopyPlan, Uncopyable};
+use binspool_mysql::chunk::ChunkRange;
+use binspool_mysql::schema::CopyPlan;
 use binspool_mysql::stream_error::StreamError;
-use binspool_types::change::StatementKind;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
+use binspool_types::simulation::{self, RareStep, Window};
 
 use super::chunk_read::{ChunkRead, ReadFailure};
 use super::chunk_sizer::ChunkSizer;
 use super::context::SnapshotContext;
-use super::queue::{active_copy, wants_copy_of};
-use super::refusals::{check_keys, needs_gtids, no_key, unknown};
+use super::pin::PinMethod;
+use super::queue::{active_copy, new_copy, next_table, wants_copy_of};
+use super::refusals::{needs_gtids, refuse, refuse_unseen, unknown};
 use super::task::{SnapshotTask, TableInfo, TaskGoal};
 use super::watch::fit;
 use super::{CurrentTable, SnapshotSettings, Snapshotter, records};
@@ -23,6 +24,10 @@ use crate::notice::Notice;
 /// After the same failure this many times in a row, it counts as permanent.
 const MAX_PERSISTENT_FAILURES: u32 = 3;
 const MOST_KEYS_PER_SELECT: u64 = 256;
+/// After so many setbacks, a table that cascades reach is copied in one piece.
+const MOST_SETBACKS: u32 = 8;
+/// A view that the binlog has spoiled costs little, so this many are tried without a pause.
+const QUICK_VIEWS: u32 = 500;
 
 impl Snapshotter {
     /// `None` if there is nothing to do.
@@ -31,14 +36,16 @@ impl Snapshotter {
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
     ) -> Option<TaskGoal> {
-        take_requests(context);
+        context.take_requests();
         if settings.options.tables.is_some() && !context.queue.is_listed {
             return Some(TaskGoal::List);
         }
         if let Some(copying) = active_copy(context.spool).cloned() {
-            context.queue.waiting.remove(&copying.table);
+            if copying.audience.is_empty() {
+                context.queue.waiting.remove(&copying.table);
+            }
             if !copying.scan.is_over || !copying.to_read_again.is_empty() {
-                return Some(self.go_on_with(copying, context));
+                return Some(self.go_on_with(copying, settings, context));
             }
             self.finish(copying, context);
         }
@@ -50,31 +57,84 @@ impl Snapshotter {
         {
             context.queue.waiting.pop_first();
         }
-        let requested = context.spool.log.state.copies.requested.first();
-        let table = requested.or(context.queue.waiting.first())?.clone();
+        let table = next_table(context)?;
         context.queue.next = Some(table.clone());
-        Some(TaskGoal::Find { table, info: None })
+        Some(
+            match self
+                .described(&table, context)
+                .filter(|plan| needs_pin(&table, plan, context))
+            {
+                Some(plan) => self.pinned_read(plan, settings),
+                None => TaskGoal::Find { table, info: None },
+            },
+        )
     }
 
-    fn go_on_with(&mut self, mut copying: Copying, context: &mut SnapshotContext<'_>) -> TaskGoal {
-        context.queue.next = Some(copying.table.clone());
+    /// `None` if the server has to be asked about the table first.
+    fn described(
+        &mut self,
+        table: &TableName,
+        context: &mut SnapshotContext<'_>,
+    ) -> Option<CopyPlan> {
         if std::mem::take(&mut context.queue.is_redefined) {
             self.current_table = None;
         }
         let current_table = self
             .current_table
             .as_ref()
-            .filter(|current_table| current_table.table == copying.table);
-        let Some((current_table, mut plan)) =
-            current_table.zip(plan_of(&copying.table, context).ok())
-        else {
+            .filter(|it| it.table == *table)?;
+        let mut plan = plan_of(table, context).ok()?;
+        plan.layout.name.clone_from(&current_table.name);
+        plan.has_unpadded_chars = current_table.has_unpadded_chars;
+        Some(plan)
+    }
+
+    fn pinned_read(&self, plan: CopyPlan, settings: SnapshotSettings<'_>) -> TaskGoal {
+        let wants_locks = |it: &CurrentTable| {
+            it.needs_locks || settings.options.may_lock && it.setbacks > QUICK_VIEWS
+        };
+        let method = match &self.current_table {
+            _ if !plan.has_read_views => PinMethod::Quiet,
+            Some(table) if wants_locks(table) => PinMethod::Locks,
+            _ => PinMethod::View,
+        };
+        let mut reading = ChunkRead::new(plan, ChunkRange::Whole, u64::MAX);
+        reading.pin = Some(method);
+        TaskGoal::Read(Box::new(reading))
+    }
+
+    fn go_on_with(
+        &mut self,
+        mut copying: Copying,
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) -> TaskGoal {
+        context.queue.next = Some(copying.table.clone());
+        let (Some(plan), Some(current_table)) = (
+            self.described(&copying.table, context),
+            &mut self.current_table,
+        ) else {
             return TaskGoal::Find {
                 table: copying.table,
                 info: None,
             };
         };
-        plan.layout.name.clone_from(&current_table.name);
-        plan.has_unpadded_chars = current_table.has_unpadded_chars;
+        current_table.restarts +=
+            u32::from(std::mem::replace(&mut current_table.rows, copying.rows) > copying.rows);
+        let is_overrun = current_table.setbacks + current_table.restarts >= MOST_SETBACKS
+            && !context
+                .spool
+                .log
+                .state
+                .catalog
+                .cascading_ancestors(&copying.table)
+                .is_empty();
+        if is_overrun
+            || needs_pin(&copying.table, &plan, context)
+            || simulation::takes(RareStep::Pin)
+        {
+            return self.pinned_read(plan, settings);
+        }
         if copying.key_columns != plan.key_columns() {
             copying.restart();
             copying.key_columns = plan.key_columns();
@@ -108,28 +168,15 @@ impl Snapshotter {
     }
 
     fn finish(&mut self, copying: Copying, context: &mut SnapshotContext<'_>) {
-        let Copying {
-            table,
-            rows,
-            is_marked,
-            ..
-        } = copying;
         let current_table = self
             .current_table
             .take()
-            .filter(|current_table| current_table.table == table);
-        let name = current_table.map_or(table.clone(), |current_table| current_table.name);
-        if is_marked {
-            records::mark_copy(
-                context.appendable(),
-                StatementKind::CopyEnd,
-                name.clone(),
-                self.server_id,
-                CopyChange::Done(table),
-            );
-        } else {
-            records::change_copies(context.appendable(), vec![CopyChange::Done(table)]);
-        }
+            .filter(|it| it.table == copying.table);
+        let (name, rows) = (
+            current_table.map_or(copying.table.clone(), |it| it.name),
+            copying.rows,
+        );
+        records::mark_end(context.appendable(), copying, name.clone(), self.server_id);
         context
             .spool
             .notices
@@ -145,7 +192,10 @@ impl Snapshotter {
     ) -> Result<(), StreamError> {
         let has_met_ddl = task.ddl_count != context.queue.ddl_count;
         match task.goal {
-            TaskGoal::List => Ok(complete_list(context)?),
+            TaskGoal::List => {
+                complete_list(context);
+                Ok(())
+            }
             TaskGoal::Find { table, info } => match (info, plan_of(&table, context)) {
                 (Some(info), Ok(plan)) => {
                     let is_watched = active_copy(context.spool).is_some_and(|it| it.table == table);
@@ -153,20 +203,19 @@ impl Snapshotter {
                     self.begin(info, &plan, now, settings, context)
                 }
                 _ if has_met_ddl => Ok(()),
-                (Some(_), Err(Uncopyable::Unknown(why))) => {
+                (Some(_), Err(why)) => {
                     if context.queue.first_discovery_for(&table) {
                         return Err(StreamError::UnknownTable(Box::new(table), why));
                     }
                     refuse(unknown(&table, &why), table, context)
                 }
-                (Some(_), Err(Uncopyable::NoKey)) => refuse(no_key(&[&table]), table, context),
-                (None, _) => {
-                    decline(table, "the user sees no such table; if there is one, grant SELECT on it and start again".into(), context);
-                    Ok(())
-                }
+                (None, _) => refuse_unseen(table, context),
             },
             TaskGoal::Read(reading) => {
-                let concluded = self.commit(*reading, now, settings, context);
+                let concluded = match reading.pin {
+                    None => self.commit(*reading, now, settings, context),
+                    Some(_) => self.commit_whole(*reading, now, settings, context),
+                };
                 context.spool.log.waiting_chunk = None;
                 concluded
             }
@@ -195,30 +244,19 @@ impl Snapshotter {
             .filter(|it| it.table == table)
             .map(|it| it.rows);
         if resumed.is_none() {
-            let is_marked = context.spool.log.state.copies.requested.contains(&table);
             // Meanwhile DDL has created the table anew, or given its name to a table that is already copied.
-            if !is_marked && !wants_copy_of(context.spool, &table) {
+            let Some(copying) = new_copy(&table, plan, context.spool) else {
                 return Ok(());
-            }
-            let began = CopyChange::Began(Copying {
-                table: table.clone(),
-                is_marked,
-                key_columns: plan.key_columns(),
-                scan: Scan::default(),
-                to_read_again: Default::default(),
-                rows: 0,
-            });
-            context.watch.forget_prepared();
-            if is_marked {
-                records::mark_copy(
+            };
+            if !needs_pin(&table, plan, context) {
+                context.watch.forget_prepared();
+                records::mark_begin(
                     context.appendable(),
-                    StatementKind::CopyBegin,
+                    copying,
                     name.clone(),
+                    false,
                     self.server_id,
-                    began,
                 );
-            } else {
-                records::change_copies(context.appendable(), vec![began]);
             }
         }
         let rows = resumed.unwrap_or(0);
@@ -239,6 +277,10 @@ impl Snapshotter {
             has_unpadded_chars,
             sizer,
             since: (now, rows),
+            needs_locks,
+            setbacks: 0,
+            restarts: 0,
+            rows,
         });
         self.persistent_failures = 0;
         Ok(())
@@ -264,31 +306,19 @@ impl Snapshotter {
         let settled = match (window, reading.failure.take()) {
             (None, _) => None,
             (Some(window), None) => reading.settle(window, &mut copying, context.watch.budget),
-            (_, Some(ReadFailure::Persistent(error)))
-                if self.persistent_failures + 1 >= MAX_PERSISTENT_FAILURES =>
-            {
-                return refuse(error, copying.table, context);
-            }
             (_, Some(failure)) => {
                 current_table.sizer.shrink();
-                self.persistent_failures +=
-                    u32::from(matches!(failure, ReadFailure::Persistent(_)));
-                let (ReadFailure::Transient(reason)
-                | ReadFailure::Persistent(Error { cause: reason, .. })) = failure;
-                let delay = self.back_off(now, settings);
-                context
-                    .spool
-                    .notices
-                    .push_back(Notice::CopyDelayed { reason, delay });
-                return Ok(());
+                return self.handle_read_failure(failure, copying.table, now, settings, context);
             }
         };
         let Some(left_out) = settled else {
             current_table.sizer.shrink();
+            current_table.setbacks += 1;
             self.back_off(now, settings);
             context.spool.notices.push_back(Notice::ChunkDiscarded);
             return Ok(());
         };
+        current_table.setbacks = 0;
         let [first, last] = reading.times.unwrap_or([now; 2]);
         if matches!(reading.range, ChunkRange::Next { .. }) {
             current_table
@@ -306,7 +336,7 @@ impl Snapshotter {
             reading.rows(),
             reading.digest(&left_out),
             left_out,
-            CopyChange::Advanced(copying),
+            copying,
         );
         if is_unchanged {
             self.back_off(now, settings);
@@ -315,83 +345,134 @@ impl Snapshotter {
         }
         Ok(())
     }
-}
 
-fn plan_of(table: &TableName, context: &SnapshotContext<'_>) -> Result<CopyPlan, Uncopyable> {
-    CopyPlan::new(
-        table,
-        &context.spool.log.state.catalog,
-        context.spool.dialect,
-        &context.spool.policy.filter,
-    )
-}
-
-fn take_requests(context: &mut SnapshotContext<'_>) {
-    for request in std::mem::take(&mut context.queue.requests) {
-        let named = request
-            .tables
-            .iter()
-            .map(|table| context.spool.dialect.stored_table(table));
-        let (tables, others): (Vec<_>, _) =
-            named.partition(|table| context.spool.policy.filter.captures(table));
-        for table in others {
-            let why = "--include or --exclude leaves it out".into();
-            context
-                .spool
-                .notices
-                .push_back(Notice::NotCopied { table, why });
+    /// A pinned copy begins, gets its rows and ends at one point of the log.
+    fn commit_whole(
+        &mut self,
+        mut reading: ChunkRead,
+        now: Duration,
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) -> Result<(), StreamError> {
+        let (Some(pin), Some(current_table)) = (context.watch.pin.take(), &mut self.current_table)
+        else {
+            return Ok(());
+        };
+        let resumed = active_copy(context.spool)
+            .filter(|it| it.table == pin.table)
+            .cloned();
+        let Some(mut copying) =
+            resumed.or_else(|| new_copy(&pin.table, &reading.plan, context.spool))
+        else {
+            return Ok(());
+        };
+        if pin.is_spoiled {
+            current_table.setbacks += 1;
+            if current_table.setbacks > QUICK_VIEWS || reading.pin != Some(PinMethod::View) {
+                let delay = self.back_off(now, settings);
+                let reason = format!(
+                    "{} can only be copied in one piece, and has changed during each try",
+                    pin.table
+                );
+                context
+                    .spool
+                    .notices
+                    .push_back(Notice::CopyDelayed { reason, delay });
+            }
+            return Ok(());
         }
-        records::change_copies(
+        if let Some(failure) = reading.failure.take() {
+            return self.handle_read_failure(failure, pin.table, now, settings, context);
+        }
+        simulation::enter(Window::PinnedCopy);
+        copying.restart();
+        copying.key_columns = reading.plan.key_columns();
+        // Without a key, only the markers tell a reader which rows the copy replaces.
+        copying.is_marked |= copying.key_columns.is_empty();
+        // Beginning anew also meets a request that has come meanwhile.
+        copying.is_marked |=
+            copying.audience.is_empty() && context.spool.log.state.copies.awaits(&pin.table, None);
+        let (name, rows) = (current_table.name.clone(), reading.rows());
+        context.watch.forget_prepared();
+        records::mark_begin(
             context.appendable(),
-            vec![CopyChange::Requested {
-                number: request.number,
-                tables,
-            }],
+            copying.clone(),
+            name,
+            rows == 0,
+            self.server_id,
         );
-    }
-}
-
-/// Adds the tables that the binlog has shown, and refuses at once what would be refused later.
-fn complete_list(context: &mut SnapshotContext<'_>) -> Result<(), Error> {
-    let catalog = &context.spool.log.state.catalog;
-    let wanted: Vec<_> = catalog
-        .table_names()
-        .filter(|it| wants_copy_of(context.spool, it))
-        .collect();
-    check_keys(&wanted, catalog)?;
-    context.queue.waiting.extend(wanted);
-    context.queue.is_listed = true;
-    Ok(())
-}
-
-/// What `--snapshot` cannot do ends the run. A `resnapshot` must not, since a restart would meet it again.
-fn refuse(
-    error: Error,
-    table: TableName,
-    context: &mut SnapshotContext<'_>,
-) -> Result<(), StreamError> {
-    if wants_copy_of(context.spool, &table) {
-        return Err(error.into());
-    }
-    decline(table, format!("{}. {}", error.cause, error.remedy), context);
-    Ok(())
-}
-
-fn decline(table: TableName, why: String, context: &mut SnapshotContext<'_>) {
-    let copies = &context.spool.log.state.copies;
-    let is_current = copies.current.as_ref().is_some_and(|it| it.table == table);
-    let is_asked_for = is_current || copies.requested.contains(&table);
-    if is_asked_for {
-        records::change_copies(
+        (copying.scan.is_over, copying.rows) = (true, rows);
+        records::commit_chunk(
             context.appendable(),
-            vec![CopyChange::Declined(table.clone())],
+            rows,
+            reading.digest(&[]),
+            Vec::new(),
+            copying.clone(),
         );
+        self.finish(copying, context);
+
+        (self.failed_tasks, self.persistent_failures, self.timeouts) = (0, 0, 0);
+        Ok(())
     }
-    context.queue.waiting.remove(&table);
-    if is_asked_for || context.spool.log.state.catalog.names(&table) {
+
+    fn handle_read_failure(
+        &mut self,
+        failure: ReadFailure,
+        table: TableName,
+        now: Duration,
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) -> Result<(), StreamError> {
+        self.persistent_failures += u32::from(matches!(failure, ReadFailure::Persistent(_)));
+        let reason = match failure {
+            ReadFailure::Persistent(error)
+                if self.persistent_failures >= MAX_PERSISTENT_FAILURES =>
+            {
+                return refuse(error, table, context);
+            }
+            ReadFailure::Transient(reason)
+            | ReadFailure::Persistent(Error { cause: reason, .. }) => reason,
+        };
+        let delay = self.back_off(now, settings);
         context
             .spool
             .notices
-            .push_back(Notice::NotCopied { table, why });
+            .push_back(Notice::CopyDelayed { reason, delay });
+        Ok(())
     }
+}
+
+fn plan_of(table: &TableName, context: &SnapshotContext<'_>) -> Result<CopyPlan, String> {
+    let (catalog, filter) = (
+        &context.spool.log.state.catalog,
+        &context.spool.policy.filter,
+    );
+    let plan = CopyPlan::new(table, catalog, context.spool.dialect, filter)?;
+    let names: Vec<_> = plan.layout.columns.iter().map(|it| &*it.name).collect();
+    catalog
+        .check_patterns_of(table, &names, filter)
+        .map_err(|error| error.cause)?;
+    Ok(plan)
+}
+
+/// In a cycle of foreign keys, a cascade would pass through rows that a copy does not have yet.
+fn needs_pin(table: &TableName, plan: &CopyPlan, context: &SnapshotContext<'_>) -> bool {
+    plan.layout.key.is_empty()
+        || context
+            .spool
+            .log
+            .state
+            .catalog
+            .cascading_ancestors(table)
+            .contains(table)
+}
+
+/// Adds the tables that the binlog has shown.
+fn complete_list(context: &mut SnapshotContext<'_>) {
+    let tables = context.spool.log.state.catalog.table_names();
+    context
+        .queue
+        .waiting
+        .extend(tables.filter(|it| wants_copy_of(context.spool, it)));
+    context.queue.is_listed = true;
 }

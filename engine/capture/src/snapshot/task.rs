@@ -18,11 +18,13 @@ use super::chunk_read::{ChunkRead, ReadFailure};
 use super::config::SnapshotSettings;
 use super::connection::{SnapshotConnection, text};
 use super::context::SnapshotContext;
+use super::pin::{Opening, Pin, PinMethod, Seen, read_view_place};
 use super::queue::wants_copy_of;
 use super::watch::ChangedKeys;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const MOST_POLLS: u32 = 14;
+const UNFIT: Malformed = Malformed("an answer is not what the question calls for");
 /// A lock, a deadlock, a shutdown, a kill, DDL in mid-statement, or a limit on a statement's time.
 const TRANSIENT_ERRORS: [u16; 9] = [1205, 1213, 1053, 1317, 1927, 1412, 1615, 3024, 1969];
 
@@ -37,7 +39,10 @@ pub struct SnapshotTask {
     /// Whether the current result shows that `floor` is visible.
     is_visible: bool,
     place: Position,
+    view: Position,
     polls: u32,
+    /// Set while its statements are answered.
+    opening: Option<Opening>,
 }
 
 #[derive(Default)]
@@ -69,6 +74,9 @@ pub enum TaskStep {
     /// The binlog gets a transaction before a SELECT can see it.
     Visibility,
     XaVisibility,
+    /// A pinned read starts its transaction, and then waits for the binlog to reach its view.
+    Open,
+    Reach(Position),
     Goal,
     End,
     CatchUp(Position),
@@ -87,9 +95,16 @@ impl SnapshotTask {
                 file: String::new(),
                 offset: 0,
             },
+            view: Position {
+                file: String::new(),
+                offset: 0,
+            },
             polls: 0,
+            opening: None,
         };
-        if let (TaskGoal::Read(_), Some(source)) = (&task.goal, &context.spool.log.state.source) {
+        if let (TaskGoal::Read(reading), Some(source)) =
+            (&task.goal, &context.spool.log.state.source)
+        {
             // The log may hold transactions from another server that lie further on in this one's binlog.
             let overlap = source.overlap_until.clone();
             let overlap =
@@ -100,13 +115,61 @@ impl SnapshotTask {
                 xa_commits: context.watch.recent_xa.iter().cloned().collect(),
             };
             task.step = TaskStep::Visibility;
-            context.watch.window = Some(ChangedKeys::default());
+            match reading.pin {
+                None => context.watch.window = Some(ChangedKeys::default()),
+                Some(_) => {
+                    context.watch.pin = context.queue.next.clone().map(|table| Pin {
+                        table,
+                        seen: Seen::All,
+                        is_spoiled: false,
+                    })
+                }
+            }
         }
         task
     }
 
     pub fn has_query(&self) -> bool {
-        !self.is_sent && !matches!(self.step, TaskStep::CatchUp(_))
+        !self.is_sent && !matches!(self.step, TaskStep::CatchUp(_) | TaskStep::Reach(_))
+    }
+
+    pub fn pin(&self) -> Option<PinMethod> {
+        match &self.goal {
+            TaskGoal::Read(reading) => reading.pin,
+            _ => None,
+        }
+    }
+
+    /// Once the binlog has reached a pinned read's view, the rows are read, unless the view is of no use.
+    pub fn reach_view(&mut self, context: &mut SnapshotContext<'_>) {
+        if let TaskStep::Reach(view) = &self.step
+            && context.spool.has_reached(view)
+            && context.is_between_transactions
+        {
+            let is_spoiled = context.watch.pin.as_ref().is_none_or(|it| it.is_spoiled);
+            self.step = if is_spoiled {
+                TaskStep::CatchUp(view.clone())
+            } else {
+                TaskStep::Goal
+            };
+        }
+    }
+
+    /// The step that follows the check on what the server shows.
+    fn first_read_step(&self) -> TaskStep {
+        if self.pin().is_some() {
+            TaskStep::Open
+        } else {
+            TaskStep::Goal
+        }
+    }
+
+    /// The step that follows the rows. A view's point is known, and the log stands there.
+    pub fn after_rows(&self) -> TaskStep {
+        match self.pin() {
+            Some(PinMethod::View) => TaskStep::CatchUp(self.view.clone()),
+            _ => TaskStep::End,
+        }
     }
 
     pub fn is_receiving(&self) -> bool {
@@ -114,14 +177,13 @@ impl SnapshotTask {
     }
 
     pub fn is_caught_up(&self, context: &SnapshotContext<'_>) -> bool {
-        matches!((&self.step, context.spool.source()), (TaskStep::CatchUp(end), Some(source))
-            if end.is_reached_at(&source.file, source.place.offset))
+        matches!(&self.step, TaskStep::CatchUp(end) if context.spool.has_reached(end))
     }
 
     pub fn ask(&mut self, connection: &mut SnapshotConnection, context: &SnapshotContext<'_>) {
         let dialect = context.spool.dialect;
         if connection.needs_locks && self.step == TaskStep::Visibility {
-            self.step = TaskStep::Goal;
+            self.step = self.first_read_step();
         }
         (self.is_sent, self.is_visible) = (true, self.step == TaskStep::XaVisibility);
         self.place.file.clear();
@@ -133,14 +195,20 @@ impl SnapshotTask {
                 connection.query("SELECT @@global.gtid_mode, @@global.gtid_executed")
             }
             (TaskStep::XaVisibility, _) => connection.query("XA RECOVER"),
+            (TaskStep::Open, TaskGoal::Read(reading)) => {
+                self.opening = reading.pin.map(|method| {
+                    Opening::send(method, &reading.plan.layout.name, dialect, connection)
+                });
+            }
             (TaskStep::Goal, TaskGoal::List) => connection.query(&context.queue.list.query()),
             (TaskStep::Goal, TaskGoal::Find { table, .. }) => {
                 connection.query(&find_query(table, dialect))
             }
             (TaskStep::Goal, TaskGoal::Read(reading)) => {
-                let sql = reading
-                    .range
-                    .sql(&reading.plan, dialect, connection.needs_locks);
+                let locks = reading
+                    .pin
+                    .map_or(connection.needs_locks, |it| it == PinMethod::Locks);
+                let sql = reading.range.sql(&reading.plan, dialect, locks);
                 connection.client.select(&sql, &mut connection.outbox);
             }
             _ => connection.query(dialect.binlog_status_query()),
@@ -155,15 +223,28 @@ impl SnapshotTask {
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
     ) -> Result<Option<Duration>, StreamError> {
+        let after_rows = self.after_rows();
         match (reply, &self.step, &mut self.goal) {
+            (Reply::Row(row), TaskStep::Open, _) => self
+                .opening
+                .as_mut()
+                .and_then(|it| it.read_row(&row))
+                .ok_or(UNFIT)?,
+            (Reply::Completed(_), TaskStep::Open, _) => self.opened(context),
+            // DDL may be the cause, which the binlog will show.
+            (Reply::Done(Err(error)), TaskStep::Open, TaskGoal::Read(reading)) => {
+                fail(reading, &error, settings.user);
+                (self.step, self.is_sent, self.opening) = (TaskStep::End, false, None);
+                context.release_tail();
+            }
             (Reply::Columns(columns), TaskStep::Goal, TaskGoal::Read(reading)) => {
                 if !reading.start(&columns) {
-                    (self.step, self.is_sent) = (TaskStep::End, false);
+                    (self.step, self.is_sent) = (after_rows, false);
                 }
             }
             (Reply::Done(Err(error)), TaskStep::Goal, TaskGoal::Read(reading)) => {
                 fail(reading, &error, settings.user);
-                (self.step, self.is_sent) = (TaskStep::End, false);
+                (self.step, self.is_sent) = (after_rows, false);
             }
             (Reply::Done(Err(error)), TaskStep::XaVisibility, _) if error.code == 1401 => {
                 return Err(Error::usage(
@@ -174,12 +255,26 @@ impl SnapshotTask {
             }
             (Reply::Done(Err(error)), ..) => return Err(StreamError::Refused(error)),
             (Reply::Done(Ok(())), ..) => return self.answered(context),
-            (Reply::Row(row), ..) => self
-                .read_row(&row, connection, context)
-                .ok_or(Malformed("an answer is not what the question calls for"))?,
+            (Reply::Row(row), ..) => self.read_row(&row, connection, context).ok_or(UNFIT)?,
             _ => return Err(Malformed("a reply comes that nothing asked for").into()),
         }
         Ok(None)
+    }
+
+    /// One of the statements that start a pinned read is answered.
+    fn opened(&mut self, context: &mut SnapshotContext<'_>) {
+        let Some(opening) = self.opening.take_if(|it| it.end_answer()) else {
+            return;
+        };
+        if let Some(pin) = &mut context.watch.pin {
+            (pin.is_spoiled, pin.seen) = (opening.may_have_met_ddl(), opening.seen);
+        }
+        (self.is_sent, self.step) = (false, TaskStep::Goal);
+        if self.pin() == Some(PinMethod::View) {
+            (self.step, self.view) = (TaskStep::Reach(opening.place.clone()), opening.place);
+            context.chunk.stop_at = Some(self.view.clone());
+        }
+        context.release_tail();
     }
 
     fn read_row(
@@ -197,14 +292,7 @@ impl SnapshotTask {
         };
         match (&self.step, &mut self.goal) {
             (TaskStep::Visibility, _) if dialect.is_mariadb() => {
-                match cell(0)?
-                    .to_ascii_lowercase()
-                    .strip_prefix("binlog_snapshot_")?
-                {
-                    "file" => cell(1)?.clone_into(&mut self.place.file),
-                    "position" => self.place.offset = cell(1)?.parse().ok()?,
-                    _ => {}
-                }
+                read_view_place(row, &mut self.place)?;
             }
             (TaskStep::Visibility, _) => {
                 let executed: GtidSet = cell(0)
@@ -280,9 +368,9 @@ impl SnapshotTask {
             TaskStep::Visibility if doubts_xa => TaskStep::XaVisibility,
             TaskStep::Visibility | TaskStep::XaVisibility => {
                 context.watch.forget_xa_commits(&self.floor.xa_commits);
-                TaskStep::Goal
+                self.first_read_step()
             }
-            TaskStep::Goal => TaskStep::End,
+            TaskStep::Goal => self.after_rows(),
             _ if self.place.file.is_empty() => {
                 return Err(StreamError::Connection(
                     "the server names no binlog file".into(),

@@ -6,13 +6,15 @@ use binspool_mysql::binlog::table_map::MapParts;
 use binspool_mysql::schema::{Ddl, TableEffect};
 use binspool_types::definition::same_name;
 use binspool_types::error::Malformed;
+use binspool_types::gtid::Gtid;
 use binspool_types::invariant;
-use binspool_types::row::{Outline, TableName};
+use binspool_types::row::{Cascades, Outline, Reference, RowOp, TableName};
 use binspool_types::xa::XaId;
 
 use super::chunk_writer::ChunkWriter;
 use super::context::SnapshotContext;
-use super::queue::SnapshotQueue;
+use super::parent_watch::ParentWatch;
+use super::queue::{SnapshotQueue, wants_copy_of};
 use super::watch::{self, ChangedKeys, Watch};
 use crate::notice::Notice;
 use crate::spool::Spool;
@@ -87,6 +89,17 @@ impl SnapshotTracker {
         self.chunk.wants_tail()
     }
 
+    /// Likewise, also where a copy has to commit at the point that the log has reached.
+    #[inline]
+    pub fn holds_binlog(&self, spool: &Spool) -> bool {
+        self.wants_tail()
+            || self
+                .chunk
+                .stop_at
+                .as_ref()
+                .is_some_and(|at| spool.has_reached(at))
+    }
+
     #[inline]
     pub fn has_work(&self, spool: &Spool) -> bool {
         self.queue.has_work(spool)
@@ -94,7 +107,20 @@ impl SnapshotTracker {
 
     /// How many tables wait for their copy to begin.
     pub fn tables_waiting(&self, spool: &Spool) -> usize {
-        self.queue.waiting.len() + spool.log.state.copies.requested.len()
+        self.queue.waiting.len()
+            + spool.log.state.copies.requested.len()
+            + spool.log.state.copies.owed.len()
+    }
+
+    pub fn first_waiting(&self, spool: &Spool) -> Vec<TableName> {
+        const MOST: usize = 100;
+        self.queue
+            .waiting
+            .iter()
+            .take(MOST)
+            .filter(|it| wants_copy_of(spool, it))
+            .cloned()
+            .collect()
     }
 
     pub fn skip_rows(&mut self) {
@@ -113,6 +139,9 @@ impl SnapshotTracker {
         effects: &mut SnapshotEffects,
     ) -> Result<(), Malformed> {
         effects.moves_parts |= watch::moves_parts(outline, rows);
+        if let Some(pin) = &self.watch.pin {
+            effects.changed.meets_pin |= spool.dialect.is_same_table(&pin.table, &map.name());
+        }
         if let Some(copying) = &spool.log.state.copies.current
             && spool.dialect.is_same_table(&copying.table, &map.name())
         {
@@ -123,12 +152,53 @@ impl SnapshotTracker {
         Ok(())
     }
 
+    /// The rows may cascade.
+    pub fn start_parent_rows(
+        &mut self,
+        spool: &Spool,
+        cascades: &Cascades,
+        record: &[u8],
+        rows: &RowsStart<'_>,
+        effects: &mut SnapshotEffects,
+    ) -> Result<(), Malformed> {
+        let is_update = rows.op != RowOp::Delete;
+        effects.moves_parts |= is_update && cascades.references.iter().any(Reference::moves_child);
+        let pinned = self.watch.pin.as_ref().map(|it| &it.table);
+        let watched = pinned.or(spool.log.state.copies.current.as_ref().map(|it| &it.table));
+        let mut into_watched = cascades
+            .references
+            .iter()
+            .filter(|it| Some(&it.child) == watched)
+            .peekable();
+        if into_watched.peek().is_none() {
+            return Ok(());
+        }
+        match is_update {
+            false => effects.changed.note_cascade(false),
+            true => {
+                let layout = columns::decode(record, cascades.root.clone())?;
+                self.watch.parent = Some(ParentWatch::new(
+                    &layout,
+                    cascades,
+                    rows,
+                    into_watched.any(Reference::moves_child),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn push_rows(
         &mut self,
         bytes: &[u8],
         effects: &mut SnapshotEffects,
     ) -> Result<(), Malformed> {
+        if let Some(parent) = &mut self.watch.parent
+            && parent.push(bytes)?
+        {
+            effects.changed.note_cascade(parent.moves_children);
+        }
         self.watch.push(bytes, &mut effects.changed)?;
         invariant!(
             effects.moves_parts || !effects.changed.has_moves(),
@@ -145,6 +215,11 @@ impl SnapshotTracker {
                 .as_ref()
                 .is_some_and(|it| ddl.may_affect(it)),
         );
+
+        self.watch
+            .pin
+            .iter_mut()
+            .for_each(|pin| pin.is_spoiled |= ddl.may_affect(&pin.table));
         let (copies, is_on) = (&spool.log.state.copies, spool.policy.copies.is_some());
         if !is_on && copies.is_empty() {
             return;
@@ -155,7 +230,6 @@ impl SnapshotTracker {
             self.watch.forget_prepared();
             self.queue.is_redefined = true;
         }
-        let catalog = &spool.log.state.catalog;
         let captures = |table| spool.policy.filter.captures(table);
         let forget = |table: &TableName| CopyChange::Forgotten(table.clone());
         for effect in &ddl.table_effects {
@@ -163,13 +237,8 @@ impl SnapshotTracker {
                 TableEffect::Created(table) if is_on && captures(table) => {
                     Some(CopyChange::Done(table.clone()))
                 }
-                // A table that may be new is copied, which is cheap and right either way. One without a key cannot be.
-                TableEffect::ProbablyCreated(table) => {
-                    let lacks_key = catalog
-                        .table(table)
-                        .is_some_and(|it| it.defined_key().is_empty());
-                    (is_on && captures(table) && lacks_key).then(|| CopyChange::Done(table.clone()))
-                }
+                // A table that may be new is copied, which is cheap and right either way.
+                TableEffect::ProbablyCreated(_) => None,
                 TableEffect::ColumnReplaced(table, column) => current
                     .filter(|it| {
                         it.table == *table
@@ -230,6 +299,11 @@ impl SnapshotTracker {
         commits: Option<&Prepared>,
         effects: &mut SnapshotEffects,
     ) {
+        // Whether a read view has an XA commit does not follow from the binlog's position.
+        self.watch
+            .pin
+            .iter_mut()
+            .for_each(|pin| pin.is_spoiled |= commits.is_some());
         let is_unsure = effects.changed.is_unsure;
         effects.changed = self.watch.resolve(id, commits);
         effects.changed.is_unsure |= is_unsure;
@@ -240,8 +314,12 @@ impl SnapshotTracker {
     pub fn commit(
         &mut self,
         copying: Option<&Copying>,
+        gtid: Option<&Gtid>,
         mut effects: SnapshotEffects,
     ) -> Vec<CopyChange> {
+        if let Some(pin) = &mut self.watch.pin {
+            pin.pass(gtid, effects.changed.meets_pin);
+        }
         if let Some(copying) = copying {
             effects
                 .copies

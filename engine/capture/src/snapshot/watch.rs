@@ -16,6 +16,9 @@ use binspool_types::invariant;
 use binspool_types::row::{Outline, Presence, RowOp, TableLayout};
 use binspool_types::xa::XaId;
 
+use super::parent_watch::ParentWatch;
+use super::pin::Pin;
+
 /// Roughly what a key takes beside its text.
 const KEY_OVERHEAD: usize = 64;
 const MAX_RECENT_XA: usize = 256;
@@ -30,6 +33,8 @@ pub struct ChangedKeys {
     /// The keys that partial images have moved rows to. The scan may have passed them.
     moved: Vec<Key>,
     lacks_moves: bool,
+    /// The table that is pinned has changed, itself or by a cascade.
+    pub meets_pin: bool,
 }
 
 #[derive(Debug)]
@@ -45,6 +50,12 @@ impl ChangedKeys {
             is_unsure: true,
             ..Self::default()
         }
+    }
+
+    /// A parent's change has reached rows of the table, and the binlog does not say which.
+    pub fn note_cascade(&mut self, moves_rows: bool) {
+        (self.is_unsure, self.meets_pin) = (true, true);
+        self.lacks_moves |= moves_rows;
     }
 
     pub fn has_moves(&self) -> bool {
@@ -119,6 +130,9 @@ pub struct Watch {
     pub window: Option<ChangedKeys>,
     /// Some servers call an XA transaction committed before its rows are visible.
     pub recent_xa: VecDeque<XaId>,
+    pub pin: Option<Pin>,
+    /// Set while the current event's rows may cascade into the table.
+    pub parent: Option<ParentWatch>,
     prepared: BTreeMap<XaId, ChangedKeys>,
     prepared_bytes: usize,
     keys: KeyReader,
@@ -136,6 +150,7 @@ impl Watch {
 
     pub fn skip(&mut self) {
         self.event = None;
+        self.parent = None;
     }
 
     pub fn start(

@@ -8,9 +8,11 @@ use std::collections::VecDeque;
 use binspool_log::storage::LogWriter;
 use binspool_mysql::position::{Position, SourceCursor};
 use binspool_mysql::schema::Fallback;
+use binspool_types::change::OnUnlogged;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
 use binspool_types::server::ServerVersion;
 
 pub(crate) use self::guard::{RowGuard, RowProblem};
@@ -25,10 +27,21 @@ pub enum OnStatement {
     Skip,
 }
 
+/// What capture knows of a sink.
+#[derive(Clone, Debug)]
+pub struct SinkProfile {
+    pub name: String,
+    pub filter: Filter,
+    /// It holds tables, where a feed passes changes on.
+    pub is_copy: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub filter: Filter,
     pub on_statement: OnStatement,
+    pub on_unlogged: OnUnlogged,
+    pub sinks: Vec<SinkProfile>,
     /// Every sink can apply JSON edits to a document that the binlog lacks.
     pub sinks_apply_edits: bool,
     pub fallback: Fallback,
@@ -74,6 +87,11 @@ impl Spool {
         self.log.state.source.as_ref()
     }
 
+    pub fn has_reached(&self, position: &Position) -> bool {
+        self.source()
+            .is_some_and(|it| position.is_reached_at(&it.file, it.place.offset))
+    }
+
     /// This offset of the current binlog file.
     pub fn position(&self, offset: u64) -> Position {
         let file = self.source().map(|source| source.file.clone());
@@ -81,6 +99,28 @@ impl Spool {
             file: file.unwrap_or_default(),
             offset,
         }
+    }
+
+    /// Says whether the table is to be copied again. `why` is a clause about it.
+    pub fn report_unlogged(
+        &mut self,
+        offset: u64,
+        table: &TableName,
+        why: &str,
+    ) -> Result<bool, Error> {
+        let at = self.position(offset);
+        let what = format!("the binlog lacks changes of {table}: {why}");
+        match self.policy.on_unlogged {
+            OnUnlogged::Copy => self.notices.push_back(Notice::CopyingAgain(what)),
+            OnUnlogged::Skip => self.notices.push_back(Notice::Skipped { at, what }),
+            OnUnlogged::Stop => {
+                return Err(Error::needs_person(
+                    format!("at {at}, {what}"),
+                    "Pass --on-unlogged copy to have the table copied again, or skip to go on without",
+                ));
+            }
+        }
+        Ok(self.policy.on_unlogged == OnUnlogged::Copy)
     }
 
     /// A captured table has changed, or may have, and the binlog does not say how.

@@ -356,7 +356,7 @@ impl Group {
                 }
             }
         }
-        effects.copies = snapshots.commit(copying, self.snapshot);
+        effects.copies = snapshots.commit(copying, self.header.gtid.as_ref(), self.snapshot);
         log.commit(Commit {
             txn: if visible > 0 { log.state.next_txn() } else { 0 },
             total_changes: log.state.total_changes.saturating_add(visible),

@@ -9,6 +9,7 @@ mod shapes;
 mod signing;
 mod statements;
 mod tables;
+mod unlogged;
 
 use binspool_log::storage::{FoundSavepoint, LogSizes, LogWriter, OpenGroup, Recovered, Update};
 use binspool_mysql::binlog::{Event, Handler, Header, Origin, kind};
@@ -309,7 +310,7 @@ impl Handler for Assembler {
         self.spool.log.has_room()
             && !self.is_waiting()
             && self.spool.notices.len() < MAX_QUEUED_NOTICES
-            && (!self.snapshots.wants_tail() || self.group.is_some())
+            && (self.group.is_some() || !self.snapshots.holds_binlog(&self.spool))
     }
 
     fn admit(&mut self, origin: &Origin) -> Result<bool, StreamError> {

@@ -1,13 +1,16 @@
 //! Rows events: finds each one's table, and passes its rows to the log and to the snapshot's watch.
 
+use binspool_log::storage::CopyChange;
 use binspool_mysql::binlog::{Origin, RowsSigner, RowsStart};
 use binspool_mysql::schema::Fallback;
 use binspool_mysql::stream_error::StreamError;
-use binspool_types::error::Malformed;
+use binspool_types::error::{Error, Malformed};
+use binspool_types::row::TableName;
 
 use super::context::TransactionContext;
 use super::tables::{MappedTable, Resolver};
 use crate::notice::Notice;
+use crate::snapshot::SnapshotEffects;
 use crate::spool::{OnStatement, RowGuard, RowProblem, RowSpool, Spool};
 
 #[derive(Default)]
@@ -53,13 +56,16 @@ impl RowEvents {
             policy: &spool.policy,
             notices: &mut spool.notices,
         };
-        let MappedTable { map, shape } =
-            tables.find(start.table_id, resolver, &mut spool.log, |log| {
-                group.begin(log)
-            })?;
-        let has_values = shape
-            .as_ref()
-            .is_some_and(|(shape, _)| !shape.has_excluded_columns);
+        let MappedTable {
+            map,
+            shape,
+            is_merge_table,
+        } = tables.find(start.table_id, resolver, &mut spool.log, |log| {
+            group.begin(log)
+        })?;
+        let has_values = shape.as_ref().is_some_and(|(shape, _)| {
+            !shape.has_excluded_columns && shape.cascades.is_none_or(|it| !it.is_hidden)
+        });
         group.signing.start_event(has_values, |has_values| {
             let columns = has_values.then_some(map.columns);
             RowsSigner::new(
@@ -70,12 +76,21 @@ impl RowEvents {
                 spool.dialect.version,
             )
         });
+        if is_merge_table {
+            copy_merged_tables(&map.name(), origin.offset, spool, &mut group.snapshot)?;
+        }
         let Some((shape, address)) = shape else {
             group.filtered_by = Some(spool.filter_digest());
             return Ok(());
         };
         if shape.outline.columns.len() != start.column_count {
             return Err(Malformed("a rows event and its table map differ in their columns").into());
+        }
+        if let Some(cascades) = shape.cascades.filter(|it| it.is_hidden) {
+            group.filtered_by = Some(spool.filter_digest());
+            if !cascades.may_be_set_off(start.op) || start.skips_cascades {
+                return Ok(());
+            }
         }
         snapshots.start_rows(
             spool,
@@ -85,6 +100,18 @@ impl RowEvents {
             start,
             &mut group.snapshot,
         )?;
+        if let Some(cascades) = shape
+            .cascades
+            .filter(|it| !start.skips_cascades && it.may_be_set_off(start.op))
+        {
+            snapshots.start_parent_rows(
+                spool,
+                cascades,
+                shape.record,
+                start,
+                &mut group.snapshot,
+            )?;
+        }
         self.guard.start(&shape.outline, shape.doubts, start);
         self.rows.keeps_edits =
             spool.policy.sinks_apply_edits && spool.policy.on_statement == OnStatement::Stop;
@@ -164,4 +191,33 @@ impl RowEvents {
             )?),
         }
     }
+}
+
+/// The binlog has the rows of a MERGE table's parts under that table's name.
+#[cold]
+fn copy_merged_tables(
+    merge: &TableName,
+    offset: u64,
+    spool: &mut Spool,
+    effects: &mut SnapshotEffects,
+) -> Result<(), Error> {
+    for table in spool
+        .log
+        .state
+        .catalog
+        .merged_tables(&spool.dialect.stored_table(merge))
+    {
+        let owed = CopyChange::Owed(table.clone());
+        if spool.policy.filter.captures(&table)
+            && !effects.copies.contains(&owed)
+            && spool.report_unlogged(
+                offset,
+                &table,
+                &format!("it may be a part of the MERGE table {merge}"),
+            )?
+        {
+            effects.copies.push(owed);
+        }
+    }
+    Ok(())
 }

@@ -3,9 +3,11 @@
 //! All shapes lie in a few shared vectors. Small blocks for each would be strewn among the large ones
 //! that resolving a table frees, and the heap would grow to three times what it holds.
 
+use std::sync::Arc;
+
 use binspool_log::storage::{Address, columns};
 use binspool_mysql::schema::{LabelDoubt, Resolved};
-use binspool_types::row::{Encoding, Outline, Presence};
+use binspool_types::row::{Cascades, Encoding, Outline, Presence};
 
 #[derive(Default)]
 pub(super) struct Shapes {
@@ -21,6 +23,7 @@ struct ShapeEntry {
     columns: VecRange,
     key: VecRange,
     doubts: Box<[LabelDoubt]>,
+    cascades: Option<Arc<Cascades>>,
     has_excluded_columns: bool,
     stored_at: Option<Address>,
 }
@@ -29,6 +32,7 @@ pub(super) struct TableShape<'a> {
     pub outline: Outline<'a>,
     pub doubts: &'a [LabelDoubt],
     pub has_excluded_columns: bool,
+    pub cascades: Option<&'a Cascades>,
     /// The payload of its `Columns` record.
     pub record: &'a [u8],
 }
@@ -47,6 +51,7 @@ impl Shapes {
                 .columns
                 .iter()
                 .any(|it| it.presence == Presence::Excluded),
+            cascades: layout.cascades.clone(),
             stored_at: None,
         });
         self.entries.len() - 1
@@ -62,6 +67,7 @@ impl Shapes {
             },
             doubts: &entry.doubts,
             has_excluded_columns: entry.has_excluded_columns,
+            cascades: entry.cascades.as_deref(),
             record: entry.record.of(&self.bytes),
         }
     }

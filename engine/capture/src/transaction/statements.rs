@@ -15,6 +15,7 @@ use binspool_types::xa::XaId;
 
 use super::context::TransactionContext;
 use super::group::Ending;
+use super::unlogged;
 use crate::spool::Spool;
 
 const ROW_FORMAT: &str = "Set binlog_format=ROW on the server and in the session that wrote it";
@@ -149,11 +150,11 @@ fn handle_ddl(
         group.signing.sign_statement(origin.header.timestamp);
     }
     if !ddl.changes.is_empty() {
+        tables.follow_ddl(&ddl.changes);
         group.change_schema(
             std::mem::take(&mut ddl.changes),
             &mut spool.log.state.catalog,
         );
-        tables.forget_definitions();
     }
     snapshots.follow_ddl(&ddl, spool, &mut group.snapshot);
     let filter = &spool.policy.filter;
@@ -198,6 +199,10 @@ fn handle_ddl(
         is_emitted = false;
     }
     if is_emitted {
+        group
+            .snapshot
+            .copies
+            .extend(unlogged::complete(&mut ddl, origin.offset, spool)?);
         group.begin(&mut spool.log);
         group.changes += 1;
         let statement = Statement {

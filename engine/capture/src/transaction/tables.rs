@@ -3,15 +3,19 @@
 //! A server gives a table a new id whenever it reopens it, so tables are found by their maps' bytes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use binspool_log::storage::{Address, LogWriter, RecordKind};
 use binspool_mysql::binlog::table_map::{MapParts, TableMap};
-use binspool_mysql::schema::{self, Catalog, Fallback, LayoutKey, Resolved, Unresolved};
+use binspool_mysql::schema::{
+    self, Catalog, CatalogEdit, Children, Fallback, LayoutKey, Resolved, Unresolved,
+};
 use binspool_mysql::stream_error::StreamError;
 use binspool_types::bytes::Fields;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Malformed;
 use binspool_types::hash::{FixedHashMap, hash};
+use binspool_types::row::Cascades;
 use binspool_types::simulation::{self, RareStep};
 use hashbrown::HashTable;
 
@@ -32,8 +36,10 @@ pub(super) struct Tables {
     /// Where in `bodies` the statement's map of each table id lies.
     statement: BTreeMap<u64, VecRange>,
     bodies: Vec<u8>,
-    /// Where in `known_maps` a map's names and columns lie, and its index into `shapes` if its table is captured.
-    by_map: HashTable<(VecRange, Option<usize>)>,
+    /// Where in `known_maps` a map's names and columns lie, and what becomes of its rows.
+    by_map: HashTable<(VecRange, RowFate)>,
+    /// `None` until it is needed, and after the catalog has changed otherwise than by DDL.
+    children: Option<Children>,
     known_maps: Vec<u8>,
     /// Indexes into `shapes` by definition. No DDL can outdate these.
     by_definition: FixedHashMap<LayoutKey, usize>,
@@ -44,10 +50,18 @@ pub(super) struct Tables {
     allowance: usize,
 }
 
+#[derive(Clone, Copy)]
+struct RowFate {
+    /// The index into `shapes`, if the rows go to the log.
+    shape: Option<usize>,
+    is_merge_table: bool,
+}
+
 /// What a rows event is about.
 pub(super) struct MappedTable<'a> {
     pub map: MapParts<'a>,
-    /// `None` if the table is not captured.
+    pub is_merge_table: bool,
+    /// `None` if the table is not captured, and cascades into none that is.
     pub shape: Option<(TableShape<'a>, Address)>,
 }
 
@@ -91,6 +105,13 @@ impl Tables {
 
     /// The catalog has changed.
     pub fn forget_definitions(&mut self) {
+        self.children = None;
+        self.follow_ddl(&[]);
+    }
+
+    /// The same, where the changes are known.
+    pub fn follow_ddl(&mut self, edits: &[CatalogEdit]) {
+        self.children.iter_mut().for_each(|it| it.follow(edits));
         self.by_map.clear();
         self.known_maps.clear();
     }
@@ -128,11 +149,14 @@ impl Tables {
             .of(&self.bodies)
             .get(MapParts::HEAD..)
             .unwrap_or_default();
-        let index = match self
+        let RowFate {
+            shape: index,
+            is_merge_table,
+        } = match self
             .by_map
             .find(hash(key), |(known, _)| known.of(&self.known_maps) == key)
         {
-            Some(&(_, index)) => index,
+            Some(&(_, fate)) => fate,
             None => self.add(body, resolver, &log.state.catalog)?,
         };
         let address = index.map(|index| {
@@ -149,6 +173,7 @@ impl Tables {
             })
         });
         Ok(MappedTable {
+            is_merge_table,
             map: MapParts::parse(body.of(&self.bodies))?,
             shape: index.map(|index| self.shapes.get(index)).zip(address),
         })
@@ -160,20 +185,36 @@ impl Tables {
         body: VecRange,
         resolver: Resolver<'_>,
         catalog: &Catalog,
-    ) -> Result<Option<usize>, StreamError> {
+    ) -> Result<RowFate, StreamError> {
         self.make_room(catalog);
         let body = body.of(&self.bodies).to_vec();
         let parts = MapParts::parse(&body)?;
-        let is_captured = resolver.policy.filter.captures(&parts.name());
-        let index = is_captured
-            .then(|| self.shape_of(&body, parts, resolver, catalog))
-            .transpose()?;
+        let (name, filter) = (
+            resolver.dialect.stored_table(&parts.name()),
+            &resolver.policy.filter,
+        );
+        let cascades = self
+            .children
+            .get_or_insert_with(|| Children::of(catalog))
+            .cascades(&name, catalog, filter);
+        let fate = RowFate {
+            shape: match cascades {
+                _ if filter.captures(&name) => {
+                    Some(self.shape_of(&body, parts, cascades, resolver, catalog)?)
+                }
+                Some(cascades) => resolver
+                    .join_hidden(&body, cascades, catalog)?
+                    .map(|it| self.shapes.push(parts.columns, it)),
+                None => None,
+            },
+            is_merge_table: catalog.is_merge_table(&name),
+        };
         let key = &body[MapParts::HEAD..];
-        let entry = (VecRange::append(&mut self.known_maps, key), index);
+        let entry = (VecRange::append(&mut self.known_maps, key), fate);
         self.by_map.insert_unique(hash(key), entry, |(known, _)| {
             hash(known.of(&self.known_maps))
         });
-        Ok(index)
+        Ok(fate)
     }
 
     fn make_room(&mut self, catalog: &Catalog) {
@@ -197,6 +238,7 @@ impl Tables {
         &mut self,
         body: &[u8],
         parts: MapParts<'_>,
+        cascades: Option<Cascades>,
         mut resolver: Resolver<'_>,
         catalog: &Catalog,
     ) -> Result<usize, StreamError> {
@@ -208,7 +250,9 @@ impl Tables {
         let is_settled = filter
             .column_patterns_of(&name)
             .all(|(_, it)| !it.names_tables() || catalog.has_matched(it));
-        let key = catalog.layout_key(&name, filter);
+        let key = catalog
+            .layout_key(&name, filter)
+            .filter(|_| cascades.is_none());
         if let Some(&index) = key
             .as_ref()
             .filter(|_| is_settled)
@@ -218,10 +262,11 @@ impl Tables {
             return Ok(index);
         }
         let warnings = resolver.notices.len();
-        let resolved = resolver.join(
+        let mut resolved = resolver.join(
             TableMap::parse(body, resolver.dialect.version.flavor)?,
             catalog,
         )?;
+        resolved.layout.cascades = cascades.map(Arc::new);
         let column_names: Vec<_> = resolved
             .layout
             .columns
@@ -241,6 +286,28 @@ impl Tables {
 }
 
 impl Resolver<'_> {
+    /// `None` if the parent's columns are unknown, and no sink needs them.
+    fn join_hidden(
+        &self,
+        body: &[u8],
+        cascades: Cascades,
+        catalog: &Catalog,
+    ) -> Result<Option<Resolved>, StreamError> {
+        let map = TableMap::parse(body, self.dialect.version.flavor)?;
+        match schema::resolve_hidden(&map, self.dialect, catalog, &cascades) {
+            Ok(mut resolved) => {
+                resolved.layout.cascades = Some(Arc::new(cascades));
+                Ok(Some(resolved))
+            }
+            Err(_) if !self.policy.sinks.iter().any(|sink| sink.is_copy) => Ok(None),
+            Err(Unresolved::Unknown(why)) => Err(StreamError::UnknownTable(
+                Box::new(map.name),
+                format!("{why}, and it cascades into a captured table"),
+            )),
+            Err(Unresolved::Refused(error)) => Err(StreamError::Fatal(error)),
+        }
+    }
+
     fn join(&mut self, map: TableMap, catalog: &Catalog) -> Result<Resolved, StreamError> {
         let resolve =
             |fallback| schema::resolve(&map, self.dialect, catalog, &self.policy.filter, fallback);

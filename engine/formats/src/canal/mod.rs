@@ -109,7 +109,10 @@ impl Envelope for Canal {
             StatementKind::CreateIndex => "CINDEX",
             StatementKind::DropIndex => "DINDEX",
             StatementKind::Truncate => "TRUNCATE",
-            StatementKind::CopyBegin | StatementKind::CopyEnd => return Ok(()),
+            StatementKind::CopyBegin
+            | StatementKind::CopyEnd
+            | StatementKind::SnapshotBegin
+            | StatementKind::SnapshotEnd => return Ok(()),
         };
         context.notice(records, |out| {
             out.fixed(b"{\"data\":null");

@@ -1,5 +1,7 @@
 //! binspool's own format.
 
+mod cascades;
+
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{Notation, Output};
 use binspool_types::row::{ColumnLayout, TableName};
@@ -43,6 +45,12 @@ impl Envelope for Json {
         out.byte(change.action.letter());
         out.fixed(b"\",");
         row.before_and_after(change.action.before(), change.action.after(), out)?;
+        // Where a change of key is two records, the delete has the field.
+        if let Some(cascades) = &row.layout().cascades
+            && change.action.before().is_some()
+        {
+            cascades::write(cascades, change.head, row, out)?;
+        }
         out.snippet(&row.table.heading);
         closing(
             change.context,

@@ -105,7 +105,10 @@ impl Envelope for Maxwell {
             | StatementKind::DropIndex => "table-alter",
             StatementKind::DropTable => "table-drop",
             StatementKind::Truncate => "table-truncate",
-            StatementKind::CopyBegin | StatementKind::CopyEnd => return Ok(()),
+            StatementKind::CopyBegin
+            | StatementKind::CopyEnd
+            | StatementKind::SnapshotBegin
+            | StatementKind::SnapshotEnd => return Ok(()),
         };
         context.notice(records, |out| {
             heading(&statement.db, first_table(statement), out);

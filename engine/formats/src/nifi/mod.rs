@@ -42,6 +42,14 @@ impl Envelope for Nifi {
         }
     }
 
+    /// NiFi's events have binary strings as text, which merges those that are no UTF-8.
+    fn key_style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style {
+        Style {
+            bytes_as: None,
+            ..Self::style(column, value_type, options)
+        }
+    }
+
     fn label(index: usize, column: &ColumnLayout, out: &mut Output) {
         out.fixed(b"{\"id\":");
         out.unsigned(index as u64 + 1);

@@ -68,6 +68,7 @@ fn table(columns: Vec<ColumnLayout>, key: Vec<usize>) -> TableLayout {
         table: "t".to_owned(),
     };
     TableLayout {
+        cascades: None,
         name,
         columns: columns.into(),
         key,

@@ -42,6 +42,20 @@ impl Parameters {
         values.map(|value| self.text(value)).collect()
     }
 
+    /// The parameters of the form `PREFIX.NAME`, each with its `NAME`.
+    pub fn take_prefixed(&mut self, form: &'static str) -> Result<Vec<(String, String)>, Error> {
+        self.known.push(form);
+        let prefix = form.trim_end_matches("NAME");
+        let taken: Vec<_> = self
+            .given
+            .extract_if(.., |(given, _)| given.starts_with(prefix))
+            .collect();
+        taken
+            .into_iter()
+            .map(|(name, value)| Ok((name[prefix.len()..].to_owned(), self.text(value)?)))
+            .collect()
+    }
+
     pub fn take_path(&mut self, name: &'static str) -> Result<Option<PathBuf>, Error> {
         Ok(self
             .take_one(name)?

@@ -8,6 +8,7 @@ use binspool_types::hash::FixedHashMap;
 use binspool_types::row::{TableLayout, TableName};
 use binspool_types::value::TableDecoder;
 
+use super::ReadOptions;
 use crate::disk::Disk;
 use crate::storage::{Address, FrameReader, LogFailure, LogId, RecordKind, RowsRecord, columns};
 
@@ -24,6 +25,7 @@ const READ_SIZE: usize = 8 << 10;
 pub(super) struct DecoderCache {
     /// The cache has its own window, so that a look back does not move the reader's.
     frames: FrameReader,
+    hidden_parents: bool,
     /// The index of the decoder of some table that has the columns at each address.
     models: BTreeMap<Address, usize>,
     /// Indexes into `decoders`, by the address of the columns and the table's name.
@@ -43,9 +45,10 @@ pub(super) struct DecoderCache {
 }
 
 impl DecoderCache {
-    pub fn new(log_id: LogId, read_size: usize) -> Self {
+    pub fn new(log_id: LogId, options: &ReadOptions) -> Self {
         Self {
-            frames: FrameReader::new(log_id, read_size.min(READ_SIZE)),
+            frames: FrameReader::new(log_id, options.read_size.min(READ_SIZE)),
+            hidden_parents: options.hidden_parents,
             models: BTreeMap::new(),
             by_table: FixedHashMap::default(),
             decoders: Vec::new(),
@@ -113,8 +116,18 @@ impl DecoderCache {
             .and_then(|&index| self.decoders[index].as_ref());
         let name = rows.name.map(|[db, table]| TableName::new(db, table));
         let decoder = match (name, model) {
-            (Some(name), _) if !filter.captures(&name) => None,
-            (Some(name), Some(model)) => Some(Arc::new(model.for_table(name))),
+            (Some(name), _) if !self.hidden_parents && !filter.captures(&name) => None,
+            (Some(name), Some(model))
+                if model
+                    .layout
+                    .cascades
+                    .as_ref()
+                    .is_none_or(|it| it.is_unknown) =>
+            {
+                filter
+                    .captures(&name)
+                    .then(|| Arc::new(model.for_table(name)))
+            }
             (name, _) => {
                 self.frames.set_limit(committed);
                 let layout = self.read_layout(disk, rows.table, name)?;
@@ -123,9 +136,13 @@ impl DecoderCache {
                     .iter()
                     .map(|it| 4 * (it.name.len() + it.declared.len()));
                 self.bytes += layout.columns.len() * BYTES_PER_COLUMN + texts.sum::<usize>();
-                let decoder = filter
-                    .captures(&layout.name)
-                    .then(|| Arc::new(TableDecoder::new(layout)));
+                self.bytes += layout
+                    .cascades
+                    .as_ref()
+                    .map_or(0, |it| it.references.len() * BYTES_PER_COLUMN);
+                let decoder = self
+                    .admit(layout, filter)
+                    .map(|layout| Arc::new(TableDecoder::new(layout)));
                 if decoder.is_some() {
                     self.models.insert(rows.table, self.decoders.len());
                 }
@@ -141,6 +158,19 @@ impl DecoderCache {
             .insert(self.key[..].into(), self.decoders.len());
         self.decoders.push(decoder);
         Ok(self.decoders.len() - 1)
+    }
+
+    fn admit(&self, mut layout: TableLayout, filter: &Filter) -> Option<TableLayout> {
+        if filter.captures(&layout.name) && !layout.is_hidden() {
+            return Some(layout);
+        }
+        let cascades = Arc::make_mut(layout.cascades.as_mut().filter(|_| self.hidden_parents)?);
+        cascades.is_hidden = true;
+        let reaches = cascades
+            .references
+            .iter()
+            .any(|it| it.is_captured && filter.captures(&it.child));
+        reaches.then_some(layout)
     }
 
     fn drop_newest(&mut self) {

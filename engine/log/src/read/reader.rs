@@ -18,9 +18,10 @@ use super::replay_state::ReplayState;
 use super::seek::{Deleted, SeekFailure, seek};
 use crate::disk::Disk;
 use crate::format1;
+use crate::storage::segment_name;
 use crate::storage::{
     Address, Begin, Commit, Frame, FrameReader, LogFailure, Mark, RecordKind, RowsRecord,
-    SegmentHeader, Tail,
+    SegmentHeader, Tail, is_among,
 };
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,10 @@ pub struct ReadOptions {
     pub filter: Filter,
     /// Statements of other kinds are passed over.
     pub statements: StatementKinds,
+    /// The reader also gets the copies that were made for this sink alone.
+    pub sink: Option<String>,
+    /// It also gets the rows of other tables that cascade into those of `filter`, with a hidden layout.
+    pub hidden_parents: bool,
     /// Transactions with lower numbers are passed over. Zero is the oldest that is retained.
     pub from_txn: u64,
     /// How much is read from the disk at once.
@@ -39,6 +44,8 @@ impl Default for ReadOptions {
         Self {
             filter: Filter::everything(),
             statements: StatementKinds::ALL,
+            sink: None,
+            hidden_parents: false,
             from_txn: 0,
             read_size: 512 << 10,
         }
@@ -57,6 +64,7 @@ pub enum ReadStep {
 
 pub struct Reader {
     statements: StatementKinds,
+    sink: Option<String>,
     buffers: RowBuffers,
     filter: Filter,
     pub(super) mark: Mark,
@@ -122,12 +130,13 @@ impl Reader {
         frames.set_limit(mark.visible);
         Self {
             statements: options.statements,
+            sink: options.sink.clone(),
             buffers: RowBuffers::default(),
             filter: options.filter.clone(),
             mark,
             first_segment: mark.first_segment,
             frames,
-            decoders: DecoderCache::new(mark.log_id, options.read_size),
+            decoders: DecoderCache::new(mark.log_id, options),
             next,
             next_txn: options.from_txn,
             pass: Pass::Between,
@@ -141,7 +150,19 @@ impl Reader {
 
     /// Makes a new reader keep a [`ReplayState`], for which it starts at an earlier checkpoint.
     pub fn with_replay_state(mut self, disk: &mut dyn Disk) -> Result<Self, Error> {
-        let (replay, start) = ReplayState::start(disk, &mut self.frames, &self.mark, self.next)?;
+        // Retention keeps the newest checkpoint, also before the history's start. Without a number to start at, a reader
+        // would hand over what lies between.
+        let oldest = match self.next_txn {
+            0 => self.mark.first_segment,
+            _ => self
+                .mark
+                .visible_checkpoint(disk)?
+                .segment
+                .min(self.mark.first_segment)
+                .max(1),
+        };
+        let (replay, start) =
+            ReplayState::start(disk, &mut self.frames, &self.mark, oldest, self.next)?;
         (self.replay, self.next) = (Some(replay), start);
         Ok(self)
     }
@@ -187,14 +208,22 @@ impl Reader {
         let Ok(Some(mark)) = Mark::read(disk) else {
             return Err(error);
         };
-        let is_trimmed = mark.first_segment > self.first_segment;
+        disk.close_files();
+        let has_lost_lead_in = self.next.segment < self.first_segment
+            && disk.size(&segment_name(self.next.segment)).is_err();
+        let is_trimmed = mark.first_segment > self.first_segment || has_lost_lead_in;
         let is_emitting = matches!(self.pass, Pass::Emit { .. });
+        let needed = if is_emitting {
+            self.transaction.txn
+        } else {
+            self.next_txn
+        };
         if is_trimmed
-            && (self.next_txn != 0 || is_emitting)
+            && needed != 0
             && let Ok(first) = SegmentHeader::read(disk, mark.log_id, mark.first_segment)
-            && self.next_txn.max(1) < first.next_txn
+            && needed.max(1) < first.next_txn
         {
-            return Err(Deleted::new(self.next_txn, first.next_txn).into());
+            return Err(Deleted::new(needed, first.next_txn).into());
         }
         let has_changed = is_trimmed || mark.epoch != self.mark.epoch;
         if !has_changed || mark.log_id != self.mark.log_id {
@@ -351,7 +380,12 @@ impl Reader {
         }
         let (bytes, end) = self.frames.record(disk, frame)?;
         let mut commit = Commit::decode(bytes).map_err(LogFailure::at(frame.address))?;
-        if commit.txn < self.next_txn.max(1) {
+        if commit.txn < self.next_txn.max(1)
+            || !is_among(&commit.effects.audience, self.sink.as_deref())
+        {
+            if commit.txn >= self.next_txn.max(1) {
+                self.next_txn = commit.txn.saturating_add(1);
+            }
             (self.pass, self.next) = (Pass::Between, end.address);
             if let Some(replay) = &mut self.replay {
                 replay.pass_commit(commit);

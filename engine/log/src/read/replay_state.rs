@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 
 use binspool_mysql::position::SourceCursor;
-use binspool_types::filter::Filter;
-use binspool_types::row::TableName;
 use binspool_types::xa::XaId;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::disk::Disk;
 use crate::storage::{
-    Address, Commit, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
+    Address, Commit, CopyChange, FrameReader, LogFailure, LogState, Mark, RecordKind, SegmentHeader,
 };
 
 /// An `Update` record without its definitions.
@@ -28,6 +26,8 @@ pub struct ReplayState {
     numbering: Option<LogState>,
     /// Where the source stood before each prepared XA transaction that the reader has passed.
     prepared_after: BTreeMap<XaId, SourceCursor>,
+    /// What the reader has passed of [`Copies::answered`](crate::storage::Copies::answered) while it had no state.
+    answered: BTreeMap<String, u64>,
 }
 
 impl ReplayState {
@@ -35,16 +35,18 @@ impl ReplayState {
         state: None,
         numbering: None,
         prepared_after: BTreeMap::new(),
+        answered: BTreeMap::new(),
     };
 
-    /// The nearest place at or before `entry` from which the state can be known, else the start of the retained history.
+    /// The nearest place from the segment `oldest` up to `entry` from which the state can be known, else the start of the retained history.
     pub(super) fn start(
         disk: &mut dyn Disk,
         frames: &mut FrameReader,
         mark: &Mark,
+        oldest: u64,
         entry: Address,
     ) -> Result<(Self, Address), LogFailure> {
-        for segment in (mark.first_segment..=entry.segment).rev() {
+        for segment in (oldest..=entry.segment).rev() {
             let start = SegmentHeader::first_frame(segment);
             let state = (segment == 1).then(LogState::default);
             if state.is_some()
@@ -94,18 +96,13 @@ impl ReplayState {
         }
     }
 
-    /// Whether a copy of the table is under way or still to come, so that a change can be the first
-    /// that is heard of its row. `snapshot` has the tables that this run copies.
-    pub fn may_lack_rows(&self, table: &TableName, snapshot: Option<&Filter>) -> bool {
-        let is_wanted = || snapshot.is_some_and(|tables| tables.captures(table));
-        let Some(LogState { copies, .. }) = &self.state else {
-            return is_wanted();
-        };
-        let current = copies.current.as_ref();
-        current.is_some_and(|current| current.table == *table)
-            || copies.requested.contains(table)
-            // An unmarked copy is that of a `--snapshot`, which an earlier run may have had.
-            || (current.is_some_and(|it| !it.is_marked) || is_wanted()) && !copies.done.contains(table)
+    /// The id of the last of this sink's wishes that the log had taken in by here.
+    pub fn answered(&self, sink: &str) -> Option<u64> {
+        self.state
+            .as_ref()
+            .map_or(&self.answered, |it| &it.copies.answered)
+            .get(sink)
+            .copied()
     }
 
     pub(super) fn pass_checkpoint(&mut self, state: LogState<IgnoredAny>) {
@@ -123,6 +120,14 @@ impl ReplayState {
         let Some(state) = &mut self.state else {
             if let Some(numbering) = &mut self.numbering {
                 numbering.count(&commit);
+            }
+            for change in commit.effects.copies {
+                if let CopyChange::OwedTo {
+                    sink, id: Some(id), ..
+                } = change
+                {
+                    self.answered.insert(sink, id);
+                }
             }
             return;
         };

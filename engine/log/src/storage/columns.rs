@@ -1,10 +1,14 @@
 //! The `Columns` record: a table's columns and key, without its name, so that tables can share one.
 
+use std::sync::Arc;
+
 use binspool_types::bytes::{Fields, put_sized, put_varint};
 use binspool_types::charset::Charset;
 use binspool_types::error::Malformed;
 use binspool_types::invariant;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+
+use super::record::{from_json, put_json};
 
 const UNREADABLE: Malformed = Malformed("a record of columns is not what its kind holds");
 /// A longer type is written out each time, so that a small record cannot decode into a large layout.
@@ -43,6 +47,12 @@ pub fn encode(layout: &TableLayout) -> Vec<u8> {
     for &index in &layout.key {
         put_varint(&mut out, index as u64);
     }
+    let mut json = Vec::new();
+    layout
+        .cascades
+        .iter()
+        .for_each(|it| put_json(&mut json, &**it));
+    put_sized(&mut out, &json);
     invariant!(
         decode(&out, layout.name.clone()).as_ref() == Ok(layout),
         "columns read back as they were"
@@ -69,6 +79,14 @@ pub fn decode(bytes: &[u8], name: TableName) -> Result<TableLayout, Malformed> {
         name,
         key: key.collect::<Result<_, _>>()?,
         columns: columns.into(),
+        cascades: match fields.rest() {
+            [] => TableLayout::unknown_cascades(),
+            _ => Some(fields.sized()?)
+                .filter(|json| !json.is_empty())
+                .map(from_json)
+                .transpose()?
+                .map(Arc::new),
+        },
     })
 }
 
@@ -231,6 +249,7 @@ mod tests {
             table: "t".into(),
         };
         let layout = |columns: &[ColumnLayout]| TableLayout {
+            cascades: None,
             name: name.clone(),
             columns: columns.into(),
             key: vec![4, 1],
@@ -243,6 +262,15 @@ mod tests {
         let bytes = encode(&layout(&columns));
         assert_eq!(bytes.len(), size + 3);
         assert_eq!(decode(&bytes, name.clone()), Ok(layout(&columns)));
-        assert!((0..bytes.len()).all(|cut| decode(&bytes[..cut], name.clone()).is_err()));
+        // A record that ends before its foreign keys does not know them.
+        let earlier = bytes.len() - 1;
+        assert!(
+            decode(&bytes[..earlier], name.clone())
+                .unwrap()
+                .cascades
+                .unwrap()
+                .is_unknown
+        );
+        assert!((0..earlier).all(|cut| decode(&bytes[..cut], name.clone()).is_err()));
     }
 }

@@ -1,11 +1,13 @@
 //! How far snapshots have come. Commits change it, so it never disagrees with the rows in the log.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_mysql::chunk::Scan;
 use binspool_mysql::key::Key;
 use binspool_types::charset::Charset;
+use binspool_types::filter::FilterTexts;
 use binspool_types::row::TableName;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,13 +20,40 @@ pub struct Copies {
     pub requested: BTreeSet<TableName>,
     /// The number of the last request that was taken in.
     pub last_request: u64,
+    /// The copies without which a target would be wrong, each for one sink or, with `None`, for all readers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owed: BTreeSet<(TableName, Option<String>)>,
+    /// For each sink, the last of its [`Wanted`] that was taken in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub answered: BTreeMap<String, u64>,
+    /// The filter that capture last ran with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub filter: FilterTexts,
+}
+
+/// Tables that one sink needs a copy of. Its checkpoint holds this until the log has taken it in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    pub id: u64,
+    pub tables: BTreeSet<TableName>,
+    /// Every table that one of these matches.
+    pub patterns: BTreeSet<String>,
+    /// Every table that `--snapshot` covers.
+    pub snapshot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Copying {
     pub table: TableName,
-    /// A `copy_begin` is in the log, so a `copy_end` is owed.
+    /// Feeds are shown its markers too.
     pub is_marked: bool,
+    /// It meets an entry of [`Copies::owed`], so it may not be given up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_owed: bool,
+    /// The sinks that alone get it. Empty for all readers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audience: Vec<String>,
     /// The name, and the type with its charset, of each column that the keys below are made of.
     pub key_columns: Vec<[String; 2]>,
     pub scan: Scan,
@@ -40,6 +69,15 @@ pub enum CopyChange {
         number: u64,
         tables: Vec<TableName>,
     },
+    /// The table's rows have changed without row events. A copy of it that is under way is void.
+    Owed(TableName),
+    /// A sink gets these tables again. The id is that of its [`Wanted`], if it has asked.
+    OwedTo {
+        sink: String,
+        id: Option<u64>,
+        tables: Vec<TableName>,
+    },
+    Filtered(FilterTexts),
     /// A copy begins, which meets any request for its table.
     Began(Copying),
     Advanced(Copying),
@@ -55,6 +93,10 @@ pub enum CopyChange {
 }
 
 impl Copying {
+    pub fn is_for(&self, sink: Option<&str>) -> bool {
+        is_among(&self.audience, sink)
+    }
+
     pub fn has_text_key(&self) -> bool {
         let mut types = self.key_columns.iter().map(|[_, declared]| declared);
         types.any(|declared| !declared.ends_with(Charset::Binary.name()))
@@ -66,15 +108,67 @@ impl Copying {
     }
 }
 
+/// An empty audience is everyone.
+pub fn is_among(audience: &[String], sink: Option<&str>) -> bool {
+    audience.is_empty() || audience.iter().any(|it| Some(&**it) == sink)
+}
+
 impl Copies {
+    /// Those that a copy of this table is owed to.
+    pub fn owed_to(&self, table: &TableName) -> impl Iterator<Item = Option<&str>> {
+        let from = self.owed.range((table.clone(), None)..);
+        from.take_while(move |(own, _)| own == table)
+            .map(|(_, sink)| sink.as_deref())
+    }
+
+    /// Whether a copy of the table has yet to begin that this sink will get.
+    pub fn awaits(&self, table: &TableName, sink: Option<&str>) -> bool {
+        self.requested.contains(table)
+            || !self.owed.is_empty() && self.owed_to(table).any(|to| to.is_none() || to == sink)
+    }
+
+    /// The tables whose copy for this sink is under way or asked for.
+    pub fn unfinished(&self, sink: Option<&str>) -> impl Iterator<Item = &TableName> {
+        let current = self
+            .current
+            .iter()
+            .filter(move |it| it.is_for(sink))
+            .map(|it| &it.table);
+        let owed = self
+            .owed
+            .iter()
+            .filter(move |(_, to)| to.is_none() || to.as_deref() == sink);
+        current
+            .chain(&self.requested)
+            .chain(owed.map(|(table, _)| table))
+    }
+
+    fn take_owed(&mut self, table: &TableName) -> Vec<Option<String>> {
+        let owed: Vec<_> = self
+            .owed_to(table)
+            .map(|sink| sink.map(str::to_owned))
+            .collect();
+        for sink in &owed {
+            self.owed.remove(&(table.clone(), sink.clone()));
+        }
+        owed
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.done.is_empty() && self.current.is_none() && self.requested.is_empty()
+        self.done.is_empty()
+            && self.current.is_none()
+            && self.requested.is_empty()
+            && self.owed.is_empty()
     }
 
     /// Every table that is copied, being copied or requested.
     pub fn tables(&self) -> impl Iterator<Item = &TableName> {
         let current = self.current.iter().map(|current| &current.table);
-        self.done.iter().chain(current).chain(&self.requested)
+        self.done
+            .iter()
+            .chain(current)
+            .chain(&self.requested)
+            .chain(self.owed.iter().map(|(table, _)| table))
     }
 
     pub fn apply(&mut self, change: CopyChange) {
@@ -83,8 +177,25 @@ impl Copies {
                 self.last_request = number;
                 self.requested.extend(tables);
             }
+            CopyChange::Owed(table) => {
+                self.current.take_if(|current| current.table == table);
+                self.owed.insert((table, None));
+            }
+            CopyChange::OwedTo { sink, id, tables } => {
+                self.owed
+                    .extend(tables.into_iter().map(|table| (table, Some(sink.clone()))));
+                self.answered.extend(id.map(|id| (sink, id)));
+            }
+            CopyChange::Filtered(filter) => self.filter = filter,
             CopyChange::Began(copying) => {
-                self.requested.remove(&copying.table);
+                if copying.audience.is_empty() {
+                    self.requested.remove(&copying.table);
+                    self.take_owed(&copying.table);
+                }
+                for sink in &copying.audience {
+                    self.owed
+                        .remove(&(copying.table.clone(), Some(sink.clone())));
+                }
                 self.current = Some(copying);
             }
             CopyChange::Advanced(copying) => self.current = Some(copying),
@@ -97,10 +208,13 @@ impl Copies {
             CopyChange::Declined(table) => {
                 self.current.take_if(|current| current.table == table);
                 self.requested.remove(&table);
+                self.take_owed(&table);
             }
             CopyChange::Done(table) => {
-                self.current.take_if(|current| current.table == table);
-                self.done.insert(table);
+                let ended = self.current.take_if(|current| current.table == table);
+                if ended.is_none_or(|it| it.audience.is_empty()) {
+                    self.done.insert(table);
+                }
             }
             CopyChange::Renamed(from, to) => self.rename(&from, to),
             CopyChange::Forgotten(table) => self.forget(&table),
@@ -108,6 +222,7 @@ impl Copies {
                 self.current.take_if(|current| current.table.db == db);
                 self.done.retain(|table| table.db != db);
                 self.requested.retain(|table| table.db != db);
+                self.owed.retain(|(table, _)| table.db != db);
             }
         }
     }
@@ -116,6 +231,7 @@ impl Copies {
         self.current.take_if(|current| current.table == *table);
         self.done.remove(table);
         self.requested.remove(table);
+        self.take_owed(table);
     }
 
     fn rename(&mut self, from: &TableName, to: TableName) {
@@ -123,6 +239,9 @@ impl Copies {
             return;
         }
         self.forget(&to);
+        for sink in self.take_owed(from) {
+            self.owed.insert((to.clone(), sink));
+        }
         for tables in [&mut self.done, &mut self.requested] {
             if tables.remove(from) {
                 tables.insert(to.clone());

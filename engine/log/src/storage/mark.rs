@@ -87,7 +87,7 @@ impl Mark {
     }
 
     /// The newest checkpoint that a repair can go back to. The mark's own may lie in what is being fetched again.
-    pub(super) fn visible_checkpoint(&self, disk: &mut dyn Disk) -> Result<Address, LogFailure> {
+    pub(crate) fn visible_checkpoint(&self, disk: &mut dyn Disk) -> Result<Address, LogFailure> {
         if self.checkpoint <= self.visible {
             return Ok(self.checkpoint);
         }

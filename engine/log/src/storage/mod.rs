@@ -25,7 +25,7 @@ mod writer;
 pub use address::segment_name;
 pub use address::{Address, Tail};
 pub use block::{FORMAT_VERSION, LogId};
-pub use copies::{Copies, CopyChange, Copying};
+pub use copies::{Copies, CopyChange, Copying, Wanted, is_among};
 pub use cursor::{Cursor, CursorOwner};
 pub use failure::LogFailure;
 pub use frame::{MAX_PAYLOAD, RecordKind};

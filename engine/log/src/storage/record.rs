@@ -200,6 +200,9 @@ pub struct Effects {
     /// Tells a snapshot's transaction from another that a restored log makes in its place.
     #[serde(skip_serializing_if = "is_default")]
     pub copy_digest: u32,
+    /// The sinks that alone get this part of a copy. Empty for all readers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub audience: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyChange>,
 }

@@ -23,6 +23,8 @@ fn copying(name: &str) -> Copying {
     Copying {
         table: table(name),
         is_marked: true,
+        is_owed: false,
+        audience: Vec::new(),
         key_columns: vec![["id".to_owned(), "int binary".to_owned()]],
         scan: Scan::default(),
         to_read_again: [].into(),
@@ -36,7 +38,7 @@ fn copies([done, current, requested]: [&str; 3]) -> Copies {
         done: done.split_whitespace().map(table).collect(),
         current: current.split_whitespace().map(copying).next(),
         requested: requested.split_whitespace().map(table).collect(),
-        last_request: 0,
+        ..Copies::default()
     }
 }
 

@@ -8,6 +8,8 @@ use super::header::kind;
 
 const ENDS_STATEMENT: u16 = 0x01;
 const NO_FOREIGN_KEY_CHECKS: u16 = 0x02;
+/// From MySQL 9.6 the server itself cascades, and logs those rows too.
+const LOGS_CASCADES: u16 = 0x10;
 const MAX_COLUMNS: u64 = 8192;
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,8 @@ impl RowsKind {
             op: self.op,
             table_id,
             ends_statement: flags & ENDS_STATEMENT != 0,
-            skips_cascades: self.op != RowOp::Insert && flags & NO_FOREIGN_KEY_CHECKS != 0,
+            skips_cascades: self.op != RowOp::Insert
+                && flags & (NO_FOREIGN_KEY_CHECKS | LOGS_CASCADES) != 0,
             column_count,
             first_columns,
             second_columns,

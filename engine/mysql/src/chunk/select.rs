@@ -28,6 +28,8 @@ pub enum ChunkRange {
     /// Only the key of the last row.
     Last,
     Again(Vec<Key>),
+    /// Every row, in any order.
+    Whole,
 }
 
 impl ChunkRange {
@@ -58,6 +60,7 @@ impl ChunkRange {
                 let keyword = if bounds.is_empty() { "" } else { " WHERE " };
                 format!("{keyword}{bounds} ORDER BY {} LIMIT {limit}", order(""))
             }
+            Self::Whole => String::new(),
             Self::Last => format!(" ORDER BY {} LIMIT 1", order(" DESC")),
             Self::Again(keys) => {
                 let each = keys

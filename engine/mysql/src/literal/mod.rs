@@ -1,5 +1,6 @@
 //! Values as SQL literals.
 
+mod decimals;
 pub mod key;
 mod value;
 

@@ -1,6 +1,10 @@
 //! A row's values as SQL literals, for a session in UTC and utf8mb4 with backslash escapes.
 
+use std::io::Write;
+
+use binspool_types::base64::ENGINE;
 use binspool_types::charset::Charset;
+use binspool_types::error::ChangeError;
 use binspool_types::print::{DocumentStyle, Escape, Output, integer, json};
 use binspool_types::value::json::edit;
 use binspool_types::value::source::{RowSource, Span};
@@ -37,18 +41,31 @@ impl LiteralWriter {
         Ok(())
     }
 
-    /// Writes an update's new value. It may be an expression over the column, whose name is `name`.
-    pub fn write_assigned(
+    /// Like [`write`](Self::write), for a column in which MySQL parses JSON.
+    pub fn write_parsed(
         &mut self,
         row: &mut Row<impl RowSource>,
+        side: Side,
         column: usize,
-        name: &str,
         sql: &mut Vec<u8>,
     ) -> Result {
-        match row.edits_without_document(column) {
-            Some(edits) => self.edits(row.source, name, edits, sql),
-            None => self.write(row, Side::Second, column, sql),
-        }
+        let Some(Value::Json(document)) = row.value(side, column)? else {
+            return self.write(row, side, column, sql);
+        };
+        let mut text = Output::growing();
+        json::write(
+            row.source,
+            document,
+            DocumentStyle::SERVER,
+            Escape::MINIMAL,
+            &mut text,
+        )?;
+        let start = sql.len();
+        sql.push(b'\'');
+        escape(text.buffered(), sql);
+        sql.push(b'\'');
+        super::decimals::restore(text.buffered(), start, sql);
+        Ok(())
     }
 
     fn value(&mut self, row: &mut Row<impl RowSource>, value: Value, sql: &mut Vec<u8>) -> Result {
@@ -108,7 +125,7 @@ impl LiteralWriter {
     }
 
     /// Lets the server apply diffs to a document that the before image lacks.
-    fn edits(
+    pub fn edits(
         &mut self,
         source: &mut impl RowSource,
         name: &str,
@@ -164,14 +181,33 @@ fn string(
     charset: Charset,
     sql: &mut Vec<u8>,
 ) -> Result {
+    /// A shorter value cannot make a statement too long.
+    const LONG: usize = 64 << 10;
+    let (start, mut length) = (sql.len(), 0);
     sql.push(b'_');
     sql.extend_from_slice(charset.sql_name().as_bytes());
     sql.push(b'\'');
     row.stream(bytes, &mut |piece| {
+        length += piece.len();
         escape(piece, sql);
         Ok(())
     })?;
     sql.push(b'\'');
+    // Escapes can double a value, and base64 adds only a third.
+    if length > LONG && sql.len() - start > length + length / 2 {
+        sql.truncate(start);
+        sql.extend_from_slice(b"CONVERT(FROM_BASE64('");
+        let mut encoder = base64::write::EncoderWriter::new(&mut *sql, &*ENGINE);
+        row.stream(bytes, &mut |piece| {
+            Ok(encoder.write_all(piece).map_err(ChangeError::Output)?)
+        })?;
+        drop(encoder);
+        sql.extend(
+            ["') USING ", charset.sql_name(), ")"]
+                .into_iter()
+                .flat_map(str::bytes),
+        );
+    }
     Ok(())
 }
 
@@ -191,9 +227,9 @@ fn double(value: f64, sql: &mut Vec<u8>) -> Result {
 
 /// Writes the inside of a quoted string. In UTF-8 no character hides a quote or a backslash.
 fn escape(mut bytes: &[u8], sql: &mut Vec<u8>) {
-    while let Some(at) = memchr::memchr3(b'\'', b'\\', 0, bytes) {
+    while let Some(at) = memchr::memchr2(b'\'', b'\\', bytes) {
         sql.extend_from_slice(&bytes[..at]);
-        sql.extend_from_slice(&[b'\\', if bytes[at] == 0 { b'0' } else { bytes[at] }]);
+        sql.extend_from_slice(&[b'\\', bytes[at]]);
         bytes = &bytes[at + 1..];
     }
     sql.extend_from_slice(bytes);

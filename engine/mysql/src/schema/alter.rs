@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use binspool_types::charset::Charset;
 use binspool_types::definition::{
     ColumnKind, DefaultValue, Generated, Literal, Table, fold_case, same_name,
 };
@@ -86,6 +87,9 @@ pub(super) fn alter(
         successors.sort_by_key(|next| next.was != key);
     }
     follow_inputs(&mut successors);
+    if !session.charset.is_utf8() {
+        doubt_binary_defaults(&mut successors);
+    }
     if !session.explicit_defaults_for_timestamp {
         add_timestamp_defaults(&mut successors);
     }
@@ -142,6 +146,19 @@ fn drop_blob_defaults(columns: &mut [Successor]) {
     }
 }
 
+/// A binary column stores a text's bytes in the client's charset, which the definition does not keep.
+fn doubt_binary_defaults(columns: &mut [Successor]) {
+    for Successor { column, .. } in columns
+        .iter_mut()
+        .filter(|it| it.is_defined && it.column.charset == Some(Charset::Binary))
+    {
+        if matches!(&column.default, Some(DefaultValue::Literal(Literal::Text(text))) if !text.is_ascii())
+        {
+            column.default = Some(DefaultValue::Unknown);
+        }
+    }
+}
+
 fn zero_timestamp() -> DefaultValue {
     DefaultValue::Literal(Literal::Text("0000-00-00 00:00:00".into()))
 }
@@ -189,6 +206,9 @@ fn follow_inputs(columns: &mut [Successor]) {
             .filter_map(|name| new_names.get(name))
             .collect();
         let is_renamed = |name: &String| new_names.get(name).is_some_and(|new| new != name);
+        if names.iter().any(is_renamed) {
+            column.expression = None;
+        }
         if column.default.is_some() && names.iter().any(is_renamed) {
             // The server has put the new name into the expression.
             column.default = Some(DefaultValue::Unknown);

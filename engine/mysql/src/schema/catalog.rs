@@ -167,7 +167,7 @@ impl Catalog {
         self.packed(name).map(PackedTable::unpack)
     }
 
-    pub(super) fn packed(&self, name: &TableName) -> Option<&PackedTable> {
+    pub fn packed(&self, name: &TableName) -> Option<&PackedTable> {
         self.entry(name)?.confidence.known()
     }
 
@@ -197,6 +197,15 @@ impl Catalog {
                 .filter(move |(_, entry)| is_wanted(db, entry));
             tables.map(move |(table, _)| TableName::new(db, table))
         })
+    }
+
+    /// Whether the table is known not to exist.
+    pub fn is_absent(&self, name: &TableName) -> bool {
+        !self.names(name) && self.facts(&name.db).map_or(self.complete, |it| it.complete)
+    }
+
+    pub fn database_collation(&self, db: &str) -> Option<Collation> {
+        self.facts(db)?.collation
     }
 
     pub fn database_names(&self) -> impl Iterator<Item = &str> {

@@ -1,8 +1,9 @@
 //! How a snapshot selects a table, and stores its rows as the binlog would.
 
-use binspool_types::definition::{Column, ColumnKind, Dialect, IndexKind};
+use binspool_types::definition::{Column, ColumnKind, Dialect, IndexKind, Table};
 use binspool_types::filter::Filter;
 use binspool_types::row::{Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::server::ServerVersion;
 
 use super::catalog::{Catalog, SchemaConfidence};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
@@ -16,6 +17,8 @@ pub struct CopyPlan {
     /// Every column that is not excluded, in the layout's order.
     pub selected: Vec<Selected>,
     pub has_primary_key: bool,
+    /// Whether a transaction can read the table as it was at one moment.
+    pub has_read_views: bool,
     /// A system-versioned table's history rows are in the binlog, so they are copied too.
     pub is_system_versioned: bool,
     /// Under a NO PAD collation, MariaDB's index orders a `CHAR` otherwise than `WHERE` compares it.
@@ -29,21 +32,15 @@ pub struct Selected {
     pub expression: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Uncopyable {
-    /// Says why no definition serves, as a clause about the table.
-    Unknown(String),
-    NoKey,
-}
-
 impl CopyPlan {
+    /// The error says why no definition serves, as a clause about the table.
     pub fn new(
         name: &TableName,
         catalog: &Catalog,
         dialect: Dialect,
         filter: &Filter,
-    ) -> Result<Self, Uncopyable> {
-        let unknown = |why: &str| Uncopyable::Unknown(why.to_owned());
+    ) -> Result<Self, String> {
+        let unknown = |why: &str| why.to_owned();
         let entry = catalog.entry(name).ok_or_else(|| unknown(NEVER_SEEN))?;
         let table = match &entry.confidence {
             SchemaConfidence::Known(table) | SchemaConfidence::Supplied(table) => table.unpack(),
@@ -54,14 +51,9 @@ impl CopyPlan {
             return Err(unknown("its definition leaves a charset in doubt"));
         }
         let key = table.defined_key();
-        if key.is_empty() {
-            return Err(Uncopyable::NoKey);
-        }
+
         let columns = table.logged_columns();
-        let excluded = entry
-            .formerly
-            .excluded_among(filter, name, &columns)
-            .map_err(Uncopyable::Unknown)?;
+        let excluded = entry.formerly.excluded_among(filter, name, &columns)?;
         let laid_out = columns.iter().zip(&excluded).map(|(column, &is_excluded)| {
             let presence = if is_excluded {
                 Presence::Excluded
@@ -84,6 +76,7 @@ impl CopyPlan {
             name: name.clone(),
             columns: laid_out.collect(),
             key,
+            cascades: None,
         };
         let Resolved { layout, doubts } = Resolved::new(layout, &columns);
         let selected = (0..columns.len()).filter(|&index| !excluded[index]);
@@ -98,6 +91,7 @@ impl CopyPlan {
                 .collect(),
             has_primary_key: table.indexes.iter().any(|it| it.kind == IndexKind::Primary),
             is_system_versioned: table.system_versioned,
+            has_read_views: table.engine.is_none(),
             has_unpadded_chars: false,
         })
     }
@@ -113,6 +107,24 @@ impl CopyPlan {
                 ]
             })
             .collect()
+    }
+}
+
+/// The layout that rows of this definition have.
+pub fn layout_of(name: &TableName, table: &Table, server: Option<ServerVersion>) -> TableLayout {
+    let dialect = Dialect {
+        version: server.unwrap_or(ServerVersion::parse("")),
+        lower_case_table_names: 0,
+    };
+    let columns = table.logged_columns();
+    let columns = columns
+        .iter()
+        .map(|it| column_layout(it, encoding(it), !it.not_null, Presence::Shown, dialect));
+    TableLayout {
+        name: name.clone(),
+        columns: columns.collect(),
+        key: table.defined_key(),
+        cascades: None,
     }
 }
 

@@ -101,6 +101,7 @@ pub(super) fn describe(
     SchemaChange {
         tables,
         replaces: is_replacing,
+        ..SchemaChange::default()
     }
 }
 
@@ -111,6 +112,7 @@ fn trace_columns(change: &mut TableChange, actions: Option<&[AlterAction]>, draf
                 &before.unpack(),
                 &after.unpack(),
                 &draft.sources,
+                draft.session.is_strict(),
                 &mut change.unlogged,
             );
         }
@@ -134,6 +136,11 @@ fn rename_steps(
     catalog: &Catalog,
     draft: &CatalogDraft,
 ) -> Vec<TableChange> {
+    let pairs = pairs
+        .iter()
+        .enumerate()
+        .filter(|(nth, _)| !draft.idle_renames.contains(nth));
+    let pairs: Vec<_> = pairs.map(|(_, pair)| pair.clone()).collect();
     let mut moved = BTreeMap::new();
     let step = |[from, to]: &[TableName; 2]| {
         let table = moved
@@ -151,7 +158,7 @@ fn rename_steps(
     let mut steps: Vec<_> = pairs.iter().map(step).collect();
     // Its last step leaves a table as the draft has it, with its foreign keys following their parents.
     let mut renamed_later = BTreeSet::new();
-    for (step, [from, to]) in steps.iter_mut().zip(pairs).rev() {
+    for (step, [from, to]) in steps.iter_mut().zip(&pairs).rev() {
         if !renamed_later.contains(to) {
             step.after = draft.table(to).cloned();
         }

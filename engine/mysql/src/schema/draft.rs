@@ -20,12 +20,14 @@ pub(super) const ONLY_PRESUMED: &str =
 pub(super) struct CatalogDraft<'a> {
     catalog: &'a Catalog,
     filter: &'a Filter,
-    session: &'a SqlContext<'a>,
+    pub session: &'a SqlContext<'a>,
     /// The tables that differ from the catalog so far; `None` for one that is gone.
     tables: BTreeMap<TableName, Option<CatalogEntry>>,
     database_changes: Vec<EditKind>,
     /// The name that each renamed table had before the statement.
     first_names: BTreeMap<TableName, TableName>,
+    /// The indexes of the pairs that `RENAME TABLE IF EXISTS` has passed over.
+    pub idle_renames: BTreeSet<usize>,
     /// What [`Altered::sources`] were, if the statement has altered a known table.
     pub sources: Vec<(Option<usize>, bool)>,
 }
@@ -39,6 +41,7 @@ impl<'a> CatalogDraft<'a> {
             tables: BTreeMap::new(),
             database_changes: Vec::new(),
             sources: Vec::new(),
+            idle_renames: BTreeSet::new(),
             first_names: BTreeMap::new(),
         }
     }
@@ -123,10 +126,14 @@ impl<'a> CatalogDraft<'a> {
                 ..
             } => self.give_up(statement, &unreadable("ALTER TABLE", *stuck)),
             SchemaStatement::RenameTables { pairs, if_exists } => {
-                for [from, to] in pairs {
+                for (nth, [from, to]) in pairs.iter().enumerate() {
                     // Had the source existed, the statement would have failed.
                     let is_taken = matches!(self.confidence(to), Some(SchemaConfidence::Known(_)));
-                    if !(*if_exists && is_taken) {
+                    let is_absent =
+                        self.find(from).is_none() && self.catalog.lists_all_of(&from.db);
+                    if *if_exists && (is_taken || is_absent) {
+                        self.idle_renames.insert(nth);
+                    } else {
                         self.rename(from, to);
                     }
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use binspool_types::definition::{Dialect, PackedTable};
+use binspool_types::definition::{Dialect, PackedTable, Table};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 
@@ -64,6 +64,19 @@ impl Loader {
             self.catalog.apply(CatalogEdit(change));
         }
     }
+}
+
+/// The definition in one answer to `SHOW CREATE TABLE`, if it can be read.
+pub fn parse_printed(sql: &str, dialect: Dialect) -> Option<Table> {
+    let session = SqlContext::of_printout("-", dialect);
+    let ParsedStatement::Schema(_, Ok(statement)) =
+        Parser::new(sql.as_bytes(), &session).statement()
+    else {
+        return None;
+    };
+    let mut loader = Loader::default();
+    loader.load(&statement, &session);
+    loader.catalog.table(statement.tables().first()?)
 }
 
 /// A table whose statement cannot be read is unknown; the others still serve.

@@ -1,6 +1,6 @@
 //! Which columns of a table `--exclude-column` leaves out.
 
-use binspool_types::definition::{Column, DefaultValue, fold_case, same_name};
+use binspool_types::definition::{Column, DefaultValue, PackedTable, fold_case, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
@@ -81,6 +81,54 @@ impl CatalogEntry {
 }
 
 impl Catalog {
+    pub(super) fn excluded_columns(&self, name: &TableName, filter: &Filter) -> Vec<String> {
+        let (true, Some(entry), Some(table)) = (
+            filter.has_column_patterns(),
+            self.entry(name),
+            self.table(name),
+        ) else {
+            return Vec::new();
+        };
+        let excluded = entry
+            .formerly
+            .excluded_among(filter, name, &table.columns)
+            .unwrap_or_default();
+        table
+            .columns
+            .iter()
+            .zip(excluded)
+            .filter(|(_, is)| *is)
+            .map(|(it, _)| it.name.to_string())
+            .collect()
+    }
+
+    /// The definition for a copy, in which an excluded column holds NULL.
+    pub fn for_copies(
+        &self,
+        name: &TableName,
+        definition: &PackedTable,
+        filter: &Filter,
+    ) -> PackedTable {
+        let excluded = self.excluded_columns(name, filter);
+        if excluded.is_empty() {
+            return definition.clone();
+        }
+        let mut table = definition.unpack();
+        for column in table
+            .columns
+            .iter_mut()
+            .filter(|it| excluded.iter().any(|name| *name == *it.name))
+        {
+            (
+                column.not_null,
+                column.auto_increment,
+                column.updates_itself,
+            ) = (false, false, false);
+            (column.default, column.expression) = (None, None);
+        }
+        PackedTable::new(table)
+    }
+
     /// Refuses a filter that excludes a key column of a captured table, before any row shows it.
     pub fn check_exclusions(&self, filter: &Filter) -> Result<(), Error> {
         if !filter.has_column_patterns() {

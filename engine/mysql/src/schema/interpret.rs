@@ -149,7 +149,6 @@ pub fn interpret(
                 draft.give_up(statement, &unknown(why));
             }
             None => {
-                effects_on_tables = table_effects(statement, catalog);
                 match statement {
                     SchemaStatement::AlterTable {
                         name,
@@ -157,6 +156,10 @@ pub fn interpret(
                         ..
                     } if may_be_temporary && !actions.is_empty() => draft.doubt_details(name),
                     _ => draft.run(statement),
+                }
+                effects_on_tables = table_effects(statement, catalog);
+                for &nth in draft.idle_renames.iter().rev() {
+                    effects_on_tables.remove(nth);
                 }
                 notes.extend(catalog.follow_tables(statement));
             }

@@ -19,6 +19,7 @@ pub(super) fn trace(
     before: &Table,
     after: &Table,
     sources: &[(Option<usize>, bool)],
+    is_strict: bool,
     unlogged: &mut Vec<Unlogged>,
 ) -> Vec<ColumnOrigin> {
     let is_storeless = |table: &Table| {
@@ -32,6 +33,8 @@ pub(super) fn trace(
     {
         unlogged.push(Unlogged::Unknown);
     }
+    let refuses_misfits =
+        is_strict && !unlogged.contains(&Unlogged::IgnoredRows) && after.engine.is_none();
     let origin = |(column, &(was, is_defined)): (&Column, &(Option<usize>, bool))| {
         let origin = match was {
             _ if is_defined && column.generated.is_some() => ColumnOrigin::Computed,
@@ -40,7 +43,9 @@ pub(super) fn trace(
         };
         match origin {
             ColumnOrigin::Computed => unlogged.push(Unlogged::ComputedColumn),
-            ColumnOrigin::Kept(index) if !keeps_values(&before.columns[index], column) => {
+            ColumnOrigin::Kept(index)
+                if !keeps_values(&before.columns[index], column, refuses_misfits) =>
+            {
                 unlogged.push(Unlogged::ConvertedColumn)
             }
             _ => {}
@@ -54,6 +59,10 @@ fn of_new_column(column: &Column) -> ColumnOrigin {
     let text = |text: &str| ColumnOrigin::Constant(Literal::Text(text.to_owned()));
     match (&column.default, column.kind) {
         _ if column.auto_increment => ColumnOrigin::Computed,
+        // The session's time zone decides which moment this is.
+        (Some(DefaultValue::Literal(literal)), ColumnKind::Timestamp) if !is_zero(literal) => {
+            ColumnOrigin::Computed
+        }
         (Some(DefaultValue::Literal(literal)), _) => ColumnOrigin::Constant(literal.clone()),
         (Some(_), _) => ColumnOrigin::Computed,
         (None, _) if !column.not_null => ColumnOrigin::Null,
@@ -81,12 +90,17 @@ fn of_new_column(column: &Column) -> ColumnOrigin {
     }
 }
 
+fn is_zero(literal: &Literal) -> bool {
+    matches!(literal, Literal::Text(text) | Literal::Number(text) if !text.contains(|it| ('1'..='9').contains(&it)))
+}
+
 fn zero() -> ColumnOrigin {
     ColumnOrigin::Constant(Literal::Number("0".to_owned()))
 }
 
 /// Whether each value of `old` is sure to read the same in `new`.
-fn keeps_values(old: &Column, new: &Column) -> bool {
+/// With `refuses_misfits`, the statement would have failed at a NULL or an integer that does not fit.
+fn keeps_values(old: &Column, new: &Column, refuses_misfits: bool) -> bool {
     let size = |column: &Column| {
         INTEGERS.iter().position(|&kind| {
             kind == column.kind || (kind, column.kind) == (ColumnKind::TinyInt, ColumnKind::Bool)
@@ -97,6 +111,7 @@ fn keeps_values(old: &Column, new: &Column) -> bool {
     };
     let is_same_type = (old.kind, old.length, old.scale) == (new.kind, new.length, new.scale);
     let fits = match (size(old), size(new)) {
+        (Some(_), Some(_)) if refuses_misfits => true,
         (Some(from), Some(to)) if old.unsigned == new.unsigned => from <= to,
         (Some(from), Some(to)) => old.unsigned && from < to,
         _ if new.unsigned && !old.unsigned => false,
@@ -122,6 +137,8 @@ fn keeps_values(old: &Column, new: &Column) -> bool {
         || (old.charset, new.charset) == (Some(Charset::Utf8mb3), Some(Charset::Utf8mb4));
     // NULL becomes the type's zero, and a zero becomes a new number.
     fits && has_same_text
-        && (old.not_null || !new.not_null)
+        && (old.not_null
+            || !new.not_null
+            || refuses_misfits && new.kind != ColumnKind::Timestamp && !new.auto_increment)
         && (old.auto_increment || !new.auto_increment)
 }

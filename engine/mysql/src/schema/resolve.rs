@@ -1,12 +1,16 @@
 //! Joins a table map with the table's definition, and checks that they agree.
 
+use std::sync::Arc;
+
 use binspool_types::charset::Charset;
 use binspool_types::definition::{
     Column, ColumnKind, Dialect, Generated, PackedTable, Table, same_name,
 };
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
-use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::row::{
+    Cascades, ColumnLayout, Encoding, Presence, Special, TableLayout, TableName,
+};
 use binspool_types::serde_util::is_default;
 
 use super::catalog::{Catalog, SchemaConfidence};
@@ -182,12 +186,47 @@ pub fn resolve(
         name: map.name.clone(),
         columns: laid_out.collect(),
         key,
+        cascades: None,
     };
     let mut key_columns = layout.key.iter().filter_map(|&at| layout.columns.get(at));
     match key_columns.find(|column| column.presence == Presence::Excluded) {
         Some(column) => Err(Unresolved::Refused(excluded_key(&map.name, &column.name))),
         None => Ok(Resolved::new(layout, &columns)),
     }
+}
+
+/// The layout of a table that is not captured, but cascades into one that is. Only the columns that
+/// foreign keys refer to keep their values.
+pub fn resolve_hidden(
+    map: &TableMap,
+    dialect: Dialect,
+    catalog: &Catalog,
+    cascades: &Cascades,
+) -> Result<Resolved, Unresolved> {
+    let Resolved {
+        mut layout,
+        mut doubts,
+    } = resolve(
+        map,
+        dialect,
+        catalog,
+        &Filter::default(),
+        Fallback::Metadata,
+    )?;
+    let row_end = layout.row_end();
+    let referenced: Vec<_> = cascades
+        .direct()
+        .filter(|it| it.is_plain)
+        .flat_map(|it| &it.parent_columns)
+        .collect();
+    for (index, column) in Arc::make_mut(&mut layout.columns).iter_mut().enumerate() {
+        if Some(index) != row_end && !referenced.iter().any(|name| same_name(name, &column.name)) {
+            (column.presence, column.labels) = (Presence::Excluded, Vec::new());
+        }
+    }
+    layout.key = Vec::from_iter(row_end);
+    doubts.retain(|it| layout.columns[it.column].presence == Presence::Shown);
+    Ok(Resolved { layout, doubts })
 }
 
 /// Whether FULL row metadata says all that it takes to print the right values.

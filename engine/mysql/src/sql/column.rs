@@ -169,6 +169,11 @@ impl Parser<'_> {
             let expression = *self;
             self.skip_parentheses()?;
             column.inputs = Some(expression.names_up_to(self));
+            column.expression = expression
+                .text_up_to(self)
+                .filter(|it| self.session.reads_plainly(it))
+                .map(Into::into);
+            column.is_stored = self.at_any(&["STORED", "PERSISTENT"]);
         } else if self.at("DEFAULT") || !self.charset_option(&mut choice)? {
             return Ok(false);
         } else if let Some(CharsetChoice { charset, collation }) = choice {

@@ -128,6 +128,27 @@ impl<'a> SqlContext<'a> {
         }
     }
 
+    /// Whether an expression means the same in a session with default settings.
+    pub fn reads_plainly(&self, expression: &str) -> bool {
+        let has = |text: &str| expression.to_ascii_lowercase().contains(text);
+        let is_quoted_oddly = self.has(SqlMode::AnsiQuotes) && has("\"")
+            || self.has(SqlMode::NoBackslashEscapes) && has("\\");
+        let has_lost_characters =
+            self.printed && has("?") || !expression.is_ascii() && !self.charset.is_utf8();
+        // The two functions depend on the session's time zone.
+        !(is_quoted_oddly
+            || has_lost_characters
+            || self.has(SqlMode::Oracle)
+            || has("||")
+            || has("unixtime")
+            || has("unix_timestamp"))
+    }
+
+    pub fn is_strict(&self) -> bool {
+        const STRICT_MODES: u64 = 0b11 << 21;
+        self.sql_mode & STRICT_MODES != 0
+    }
+
     pub fn hides_ascii_in_characters(&self) -> bool {
         !self.charset.is_utf8()
     }

@@ -149,6 +149,7 @@ impl Client {
 
     /// Runs it as a prepared statement: only those give exact numbers, and say first which cells are NULL.
     pub fn select(&mut self, sql: &str, out: &mut Vec<u8>) {
+        self.results_due = None;
         self.send(COM_STMT_PREPARE, sql, out);
         self.expecting = Expecting::Prepared;
     }

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use binspool_delivery::{
-    self as delivery, Checkpoint, CommitPolicy, DriverConfig, DriverStep, SinkDriver, SinkSession,
-    Takeover, Tracking, WriterIdentity,
+    self as delivery, Checkpoint, CommitPolicy, DriverConfig, DriverStep, FillOptions, Fills,
+    SinkDriver, SinkSession, Takeover, Tracking, WriterIdentity,
 };
 use binspool_io::data_dir::claim_cursor;
 use binspool_io::directory::{Access, Directory};
@@ -67,6 +67,7 @@ impl<S: Sink + 'static> SinkRunner<S> {
             name,
             filters: 0,
             process: entropy().map_err(Error)?,
+            fills: FillOptions::default(),
         };
         Ok(Self {
             sink: Adapter(Rc::new(RefCell::new(sink))),
@@ -142,7 +143,7 @@ impl<S: Sink> SinkSession for Adapter<S> {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn write(&mut self, entry: &mut Entry<'_>, _: &mut Fills) -> Result<(), ChangeError> {
         let (mut sink, transaction) = (
             self.0.borrow_mut(),
             Transaction(entry.changes.transaction.clone()),

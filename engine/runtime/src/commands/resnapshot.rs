@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use binspool_capture::snapshot;
 use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::{data_dir, report};
 use binspool_log::storage::{self, LogFailure};
@@ -34,7 +33,7 @@ pub fn run(ResnapshotArgs { dir, tables }: ResnapshotArgs) -> Result<(), Error> 
     for pattern in &tables {
         named.extend(matching(pattern, &summary.catalog)?);
     }
-    snapshot::check_keys(&named, &summary.catalog)?;
+
     let count = named.len();
     requests::add(&dir, named, summary.copies.last_request).map_err(|error| {
         Error::transient(

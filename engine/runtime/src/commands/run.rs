@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use binspool_capture::capture::{Config, EndPoint, StartPoint, Status};
 use binspool_capture::notice::Notice;
-use binspool_capture::snapshot;
-use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::{self, Request, Wishes};
+use binspool_capture::spool::SinkProfile;
 use binspool_io::directory::{Access, Directory};
 use binspool_io::flag::Flag;
 use binspool_io::host::Host;
@@ -19,6 +19,7 @@ use binspool_io::{data_dir, units};
 use binspool_log::read::Delivery;
 use binspool_log::storage::{CursorOwner, Mark, Retention};
 use binspool_sinks::{RunOptions, Sinks};
+use binspool_types::change::OnUnlogged;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use clap::Args;
@@ -34,8 +35,10 @@ use crate::monitor::{self, Monitor};
 use crate::requests::Requests;
 use crate::settings::Settings;
 use crate::signals::{self, Signals};
-use crate::sink::{self, PrintJob, SinkThreads};
+use crate::sink::{self, PrintJob, SinkThreads, WishBoard};
 use crate::watchdog::Watchdog;
+
+const MOST_ROUNDS: u32 = 16;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -102,6 +105,18 @@ struct SnapshotOptions {
     /// On MySQL without GTIDs, allow shared locks on the rows of one chunk while it is read
     #[arg(long)]
     snapshot_locks: bool,
+    /// When a table's rows change without row events, or a sink lacks some: copy it again, stop, or skip with a warning
+    #[arg(long, value_name = "ACTION", default_value = "copy", value_parser = parse_on_unlogged)]
+    on_unlogged: OnUnlogged,
+}
+
+fn parse_on_unlogged(word: &str) -> Result<OnUnlogged, &'static str> {
+    match word.trim().to_ascii_lowercase().as_str() {
+        "copy" => Ok(OnUnlogged::Copy),
+        "stop" => Ok(OnUnlogged::Stop),
+        "skip" => Ok(OnUnlogged::Skip),
+        _ => Err("expected copy, stop or skip"),
+    }
 }
 
 impl SnapshotOptions {
@@ -144,6 +159,8 @@ pub struct Plan {
     pub network: Tcp,
     pub dir: PathBuf,
     pub sinks: Sinks,
+    /// `--name`.
+    pub source_name: String,
     metrics: Option<monitor::ListenAddress>,
 }
 
@@ -151,20 +168,26 @@ impl RunArgs {
     pub fn plan(self, settings: &Settings) -> Result<Plan, Error> {
         let url = self.source.resolve(settings)?;
         let filter = self.tables.filter(&self.exclude_column)?;
+        let on_unlogged = self.snapshot.on_unlogged;
         let snapshot = self.snapshot.of(&filter)?;
         let run = RunOptions {
             format: self.format.into(),
             delivery: self.delivery,
-            snapshot: snapshot.tables.clone(),
+            dir: self.dir.clone(),
         };
         let sinks = Sinks::parse(&self.sink, &run)?;
         let hosts = url.hosts.iter().map(Host::to_string).collect();
         let config = Config {
-            sink_filters: sinks
+            sinks: sinks
                 .others
                 .iter()
-                .map(|sink| sink.filter().clone())
+                .map(|sink| SinkProfile {
+                    name: sink.name.clone(),
+                    filter: sink.filter().clone(),
+                    is_copy: sink.is_copy,
+                })
                 .collect(),
+            on_unlogged,
             wall_clock: monitor::wall_clock(),
             from: self.from,
             until: self.until,
@@ -187,6 +210,7 @@ impl RunArgs {
             url,
             dir: self.dir,
             sinks,
+            source_name: run.format.name,
             metrics: self.metrics,
         })
     }
@@ -212,15 +236,43 @@ pub fn run(options: RunArgs, settings: &Settings) -> Result<(), Error> {
         let prints_to_terminal = plan.sinks.stdout.is_some() && io::stdout().is_terminal();
         let shows_progress = report::can_show_progress() && !prints_to_terminal;
         let monitor = Monitor::start(&plan.dir, &plan.config, listener, shows_progress);
-        let result = capture(plan, &monitor, signals).await;
+        sink::warn_of_idle_cursors(&plan.sinks, &plan.dir);
+        let result = capture_until_whole(plan, &monitor, signals).await;
         monitor.finish(&result).await;
         result
     })
 }
 
-async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<(), Error> {
+/// A sink may find only at the end of the log that it lacks a table. Capture then starts again to copy that.
+async fn capture_until_whole(
+    mut plan: Plan,
+    monitor: &Monitor,
+    mut signals: Signals,
+) -> Result<(), Error> {
+    let board = WishBoard::default();
+    for _ in 0..MOST_ROUNDS {
+        let is_cut_short = capture(&plan, monitor, &board, &mut signals).await?;
+        if is_cut_short || plan.config.until != Some(EndPoint::End) || board.is_empty() {
+            return Ok(());
+        }
+        plan.config.from = None;
+        plan.config.wall_clock = monitor::wall_clock();
+    }
+    Err(Error::transient(
+        "the source keeps changing in ways that call for new copies, so some tables are not whole yet",
+        "Run again, or without --until",
+    ))
+}
+
+/// Says whether a signal or a closed pipe has ended it.
+async fn capture(
+    plan: &Plan,
+    monitor: &Monitor,
+    board: &WishBoard,
+    signals: &mut Signals,
+) -> Result<bool, Error> {
     let capture_ended = Flag::default();
-    let mut sink = plan.sinks.stdout.map(|(format, delivery)| {
+    let mut sink = plan.sinks.stdout.clone().map(|(format, delivery)| {
         let job = PrintJob {
             owner: Some(CursorOwner::Sink("stdout".into())),
             delivery,
@@ -234,7 +286,7 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
             })
         })
     });
-    let threads = SinkThreads::start(&plan.sinks.others, &plan.dir, &plan.config, monitor);
+    let threads = SinkThreads::start(&plan.sinks.others, &plan.dir, &plan.config, monitor, board);
     let mut observer = RunObserver {
         sinks: threads
             .threads()
@@ -242,6 +294,8 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
             .collect(),
         monitor,
         requests: Requests::new(&plan.dir),
+        board,
+        wishes: Wishes::new(),
         watchdog: Watchdog::new(&plan.dir),
     };
     let (mut is_signalled, mut sink_result) = (false, None);
@@ -285,15 +339,20 @@ async fn capture(plan: Plan, monitor: &Monitor, mut signals: Signals) -> Result<
     let stop = async {
         if !is_cut_short {
             signals.received().await;
+            is_cut_short = true;
         }
     };
-    captured.and(delivered).and(threads.join(stop).await)
+    let joined = threads.join(stop).await;
+    captured.and(delivered).and(joined).map(|()| is_cut_short)
 }
 
 struct RunObserver<'a> {
     sinks: Vec<Thread>,
     monitor: &'a Monitor,
     requests: Requests,
+    board: &'a WishBoard,
+    /// What capture was last told.
+    wishes: Wishes,
     watchdog: Watchdog,
 }
 
@@ -323,6 +382,11 @@ impl Observer for RunObserver<'_> {
 
     fn requests(&mut self) -> Option<Vec<Request>> {
         self.requests.look()
+    }
+
+    fn wishes(&mut self) -> Option<Wishes> {
+        let wishes = self.board.wishes();
+        (std::mem::replace(&mut self.wishes, wishes.clone()) != wishes).then_some(wishes)
     }
 
     fn status(&mut self, status: Status) {

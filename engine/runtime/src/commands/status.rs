@@ -105,8 +105,13 @@ impl Report {
             last_error: said.as_ref().and_then(|view| view.last_error.clone()),
         };
         let sinks = said.as_ref().map_or(&[][..], |view| &view.sinks);
+        let waiting = said
+            .iter()
+            .filter_map(|view| view.snapshot.as_ref())
+            .flat_map(|it| &it.next_tables);
         for reader in &mut report.readers {
             reader.add(sinks, running);
+            reader.add_unfinished(&summary.copies, waiting.clone());
         }
         if let Some(view) = said.filter(|_| running) {
             report.state = view.state;
@@ -182,6 +187,7 @@ impl Report {
         );
         for reader in &self.readers {
             let place = match reader.next_txn.zip(reader.lag_transactions) {
+                Some((_, 0)) if !reader.filling.is_empty() => "being filled".to_owned(),
                 Some((_, 0)) => "up to date".to_owned(),
                 Some((next_txn, lag)) => format!("at txn {next_txn}, {lag} behind"),
                 None => "its cursor is damaged".to_owned(),
@@ -191,6 +197,10 @@ impl Report {
             line(
                 reader.kind,
                 Some(format!("{}: {place}{state}", reader.name)),
+            );
+            line(
+                "  not whole",
+                (!reader.filling.is_empty()).then(|| reader.filling.join(", ")),
             );
             let error = reader.last_error.as_ref();
             line(

@@ -18,5 +18,8 @@ pub struct SinkView {
     pub name: String,
     pub state: SinkState,
     pub failures: u64,
+    /// The first of the tables that are not whole at its checkpoint.
+    #[serde(default)]
+    pub filling: Vec<String>,
     pub last_error: Option<Incident>,
 }

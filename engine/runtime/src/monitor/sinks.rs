@@ -15,16 +15,27 @@ pub struct SinkGauge {
 impl SinkGauge {
     pub(super) fn new(monitor: &Arc<MonitorState>, name: &str) -> Self {
         let sinks = &mut monitor.tracker().sinks;
-        sinks.push(SinkView {
-            name: name.to_owned(),
-            state: SinkState::Connecting,
-            failures: 0,
-            last_error: None,
-        });
+        let index = sinks
+            .iter()
+            .position(|it| it.name == name)
+            .unwrap_or_else(|| {
+                sinks.push(SinkView {
+                    name: name.to_owned(),
+                    state: SinkState::Connecting,
+                    failures: 0,
+                    filling: Vec::new(),
+                    last_error: None,
+                });
+                sinks.len() - 1
+            });
         Self {
             monitor: Arc::clone(monitor),
-            index: sinks.len() - 1,
+            index,
         }
+    }
+
+    pub fn set_filling(&self, tables: Vec<String>) {
+        self.monitor.tracker().sinks[self.index].filling = tables;
     }
 
     pub fn set(&self, state: SinkState, error: Option<&Error>) {

@@ -5,6 +5,7 @@ use binspool_capture::snapshot::SnapshotProgress;
 use binspool_io::report::printable;
 use binspool_io::units;
 use binspool_log::storage::Copies;
+use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
 
 /// Users read this as JSON, so its field names are fixed.
@@ -16,6 +17,9 @@ pub struct SnapshotStatus {
     pub estimated_rows: Option<u64>,
     pub seconds_left: Option<u64>,
     pub tables_left: u64,
+    /// The first of those that `--snapshot` has yet to begin.
+    #[serde(default)]
+    pub next_tables: Vec<String>,
 }
 
 impl From<&SnapshotProgress> for SnapshotStatus {
@@ -28,6 +32,11 @@ impl From<&SnapshotProgress> for SnapshotStatus {
             estimated_rows: progress.estimate,
             seconds_left: progress.time_left.map(|time| time.as_secs()),
             tables_left: progress.tables_left,
+            next_tables: progress
+                .next_tables
+                .iter()
+                .map(TableName::to_string)
+                .collect(),
         }
     }
 }
@@ -41,7 +50,9 @@ impl SnapshotStatus {
             rows: current.map_or(0, |it| it.rows),
             estimate: None,
             time_left: None,
-            tables_left: copies.requested.len() as u64 + u64::from(current.is_some()),
+            next_tables: Vec::new(),
+            tables_left: (copies.requested.len() + copies.owed.len()) as u64
+                + u64::from(current.is_some()),
         };
         (progress.tables_left > 0).then(|| Self::from(&progress))
     }

@@ -7,8 +7,8 @@ use binspool_capture::capture::{Config, StartPoint};
 use binspool_delivery::Resumption;
 use binspool_io::directory::{self, Access, Directory};
 use binspool_io::report;
-use binspool_log::storage::{self, Mark};
-use binspool_sinks::SinkSpec;
+use binspool_log::storage::{self, Cursor, CursorOwner, Mark};
+use binspool_sinks::{SinkSpec, Sinks};
 use binspool_types::error::Error;
 
 /// Does nothing once the log has begun. The caller owns the directory.
@@ -57,4 +57,27 @@ pub async fn resume(sinks: &[Arc<SinkSpec>], dir: &Path, config: &mut Config) ->
     config.from = Some(StartPoint::At(found.from));
     Mark::start_numbers_at(&mut disk, config.entropy, found.first_txn)
         .map_err(|failure| directory::blame(dir, failure.into()))
+}
+
+/// A sink whose host has a new name has a new cursor, and the old one would hold history for ever.
+pub fn warn_of_idle_cursors(sinks: &Sinks, dir: &Path) {
+    let mut disk = Directory::new(dir, Access::Read);
+    let Ok(Some(mark)) = Mark::read(&mut disk) else {
+        return;
+    };
+    let runs = |name: &str| {
+        sinks.others.iter().any(|it| it.name == name) || name == "stdout" && sinks.stdout.is_some()
+    };
+    for (owner, _) in Cursor::list(&mut disk, mark.log_id).unwrap_or_default() {
+        if let CursorOwner::Sink(name) = owner
+            && !runs(&name)
+        {
+            report::line(
+                "warning",
+                &format_args!(
+                    "the sink {name} does not run, but holds history back; if it is gone or has a new address, run `binspool consumers --remove {name}`"
+                ),
+            );
+        }
+    }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::thread::Thread;
 
 use binspool_capture::capture::Config;
-use binspool_delivery::{DriverConfig, Tracking, WriterIdentity};
+use binspool_delivery::{DriverConfig, FillOptions, Tracking, WriterIdentity};
 use binspool_io::flag::Flag;
 use binspool_sinks::SinkSpec;
 use binspool_types::error::Error;
 
+use super::WishBoard;
 use super::worker::SinkJob;
 use crate::background::Worker;
 use crate::clock::TURN_SIZE;
@@ -22,7 +23,13 @@ pub struct SinkThreads {
 }
 
 impl SinkThreads {
-    pub fn start(sinks: &[Arc<SinkSpec>], dir: &Path, config: &Config, monitor: &Monitor) -> Self {
+    pub fn start(
+        sinks: &[Arc<SinkSpec>],
+        dir: &Path,
+        config: &Config,
+        monitor: &Monitor,
+        board: &WishBoard,
+    ) -> Self {
         let (capture_ended, capture_failed) = (Flag::default(), Flag::default());
         let spawn = |sink: &Arc<SinkSpec>| {
             let job = SinkJob {
@@ -35,10 +42,17 @@ impl SinkThreads {
                         name: sink.name.clone(),
                         filters: config.filter.digest(),
                         process: config.entropy,
+                        fills: FillOptions {
+                            snapshot: config.snapshot.tables.clone(),
+                            is_copy: sink.is_copy,
+                            copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
+                            on_unlogged: config.on_unlogged,
+                        },
                     }),
                     turn_size: TURN_SIZE,
                 },
                 gauge: monitor.sink(&sink.name),
+                board: board.clone(),
                 capture_ended: capture_ended.clone(),
                 capture_failed: capture_failed.clone(),
             };

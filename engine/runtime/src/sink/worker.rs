@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use binspool_delivery::{DriverConfig, DriverStep, SinkDriver};
+use binspool_delivery::{DriverConfig, DriverStep, SinkDriver, Tracking};
 use binspool_io::directory::{Access, Directory};
 use binspool_io::flag::Flag;
 use binspool_io::{data_dir, report};
 use binspool_log::storage::{CursorOwner, MARK_FILE};
 use binspool_sinks::SinkSpec;
+use binspool_types::change::OnUnlogged;
 use binspool_types::error::{Error, Severity};
 
+use super::WishBoard;
 use crate::clock::Clock;
 use crate::monitor::{SinkGauge, SinkState};
 
@@ -24,6 +26,7 @@ pub struct SinkJob {
     pub dir: PathBuf,
     pub config: DriverConfig,
     pub gauge: SinkGauge,
+    pub board: WishBoard,
     /// Once this is set, the job ends when all is delivered.
     pub capture_ended: Flag,
     /// Once this is set, it also ends at a failure, so that the one of capture is not kept waiting.
@@ -89,6 +92,21 @@ impl SinkJob {
                     let name = &self.sink.name;
                     report::line("info", &format_args!("sink {name}: delivering again"));
                 }
+            }
+            for message in driver.take_reports() {
+                let level = if matches!(&self.config.tracking, Tracking::InTarget(it) if it.fills.on_unlogged == OnUnlogged::Skip)
+                {
+                    "warning"
+                } else {
+                    "info"
+                };
+                report::line(level, &format_args!("sink {}: {message}", self.sink.name));
+            }
+            if let Some(wanted) = driver.wishes() {
+                self.board.post(&self.sink.name, wanted);
+            }
+            if let Some(checkpoint) = driver.checkpoint() {
+                self.gauge.set_filling(checkpoint.filling());
             }
             match turn {
                 DriverStep::Worked => {}

@@ -8,6 +8,7 @@ use binspool_types::error::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::fence::index_of_alias;
 use super::http::{Http, garbled};
 use super::transport::{Bytes, Method};
 
@@ -90,7 +91,7 @@ impl Bulk {
                 self.items.push(start..self.body.len());
             }
             if let Some(why) = why {
-                http.0
+                http.connection
                     .pause(Duration::from_millis(*pauses.next().ok_or(why)?));
             }
         }
@@ -138,6 +139,17 @@ fn send(
         match status {
             // The document has a later version already.
             409 => {}
+            // The writer's alias is gone, with its index or with the writer's right.
+            _ if matches!(
+                error["type"].as_str(),
+                Some("invalid_index_name_exception" | "index_not_found_exception")
+            ) =>
+            {
+                return Err(Error::transient(
+                    format!("{} has no index to go to", subject(&body[item])),
+                    "Wait",
+                ));
+            }
             429 | 500.. => {
                 why.get_or_insert_with(|| {
                     Error::transient(cause(), "Look at the cluster, if this goes on")
@@ -159,5 +171,9 @@ fn subject(item: &[u8]) -> String {
     let action = item.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let action: Value = serde_json::from_slice(action).unwrap_or_default();
     let action = action.get("index").unwrap_or(&action["delete"]);
-    format!("the document {} of {}", action["_id"], action["_index"])
+    format!(
+        "the document {} of {}",
+        action["_id"],
+        index_of_alias(action["_index"].as_str().unwrap_or_default())
+    )
 }

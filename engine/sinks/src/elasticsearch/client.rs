@@ -15,6 +15,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use binspool_io::blocking::{EventLoop, unreachable};
 use binspool_io::network::{Network, Tcp};
+use binspool_io::password::Password;
 use binspool_io::tls::SslMode;
 use binspool_io::url::ServerUrl;
 use binspool_types::error::Error;
@@ -33,6 +34,7 @@ const MAX_REPLY: usize = 256 << 20;
 
 pub struct SearchClient {
     url: ServerUrl,
+    api_key: Option<Password>,
     /// The index of the host in use. It outlives a connection, so that the next avoids a host that has failed.
     host: Rc<Cell<usize>>,
 }
@@ -48,8 +50,9 @@ struct HyperConnection {
 }
 
 impl SearchClient {
-    pub fn new(url: &ServerUrl) -> Self {
+    pub fn new(url: &ServerUrl, api_key: Option<Password>) -> Self {
         Self {
+            api_key,
             url: url.clone(),
             host: Rc::default(),
         }
@@ -68,7 +71,10 @@ impl SearchTransport for SearchClient {
             hosts: url.hosts.iter().map(ToString::to_string).collect(),
             host: Rc::clone(&self.host),
             has_tls: !matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen),
-            authorization: (!url.user.is_empty()).then(|| format!("Basic {account}")),
+            authorization: match &self.api_key {
+                Some(key) => Some(api_key_header(&key.current())),
+                None => (!url.user.is_empty()).then(|| format!("Basic {account}")),
+            },
         }))
     }
 
@@ -163,6 +169,14 @@ impl HyperConnection {
         let (sender, connection) = handshake.map_err(io::Error::other)?;
         tokio::spawn(connection);
         Ok(sender)
+    }
+}
+
+/// A cluster hands a key out both encoded and as `id:key`.
+fn api_key_header(key: &[u8]) -> String {
+    match key.contains(&b':') {
+        true => format!("ApiKey {}", STANDARD.encode(key.trim_ascii())),
+        false => format!("ApiKey {}", key.trim_ascii().escape_ascii()),
     }
 }
 

@@ -9,7 +9,11 @@ use super::transport::{Bytes, HttpConnection, Method, Response};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-pub struct Http(pub Box<dyn HttpConnection>);
+pub struct Http {
+    pub connection: Box<dyn HttpConnection>,
+    /// Whether the last request got no answer.
+    pub is_broken: bool,
+}
 
 /// `text` as one step of a path.
 pub fn escaped(text: &str) -> String {
@@ -21,15 +25,19 @@ impl Http {
     pub fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Response, Error> {
         // A write that failed may have taken effect, so only the checkpoint can say how to go on.
         let mut tries = if method == Method::GET {
-            self.0.host_count()
+            self.connection.host_count()
         } else {
             1
         };
         loop {
-            let response = self.0.exchange(method.clone(), path, body.clone())?;
+            self.is_broken = true;
+            let response = self
+                .connection
+                .exchange(method.clone(), path, body.clone())?;
+            self.is_broken = response.status >= 500;
             match response.status {
                 401 | 403 => return Err(response.failure()),
-                500.. => self.0.leave_host(),
+                500.. => self.connection.leave_host(),
                 _ => return Ok(response),
             }
             tries -= 1;
@@ -37,6 +45,24 @@ impl Http {
                 return Err(response.failure());
             }
         }
+    }
+
+    /// Makes an index. `wishes` are settings that a managed cluster may refuse.
+    pub fn create_index(
+        &mut self,
+        name: &str,
+        mut body: Value,
+        wishes: &Value,
+    ) -> Result<(), Error> {
+        let (path, plain) = (format!("/{}", escaped(name)), body.to_string());
+        for (setting, value) in wishes.as_object().into_iter().flatten() {
+            body["settings"][setting] = value.clone();
+        }
+        let mut response = self.request(Method::PUT, &path, body.to_string().into())?;
+        if response.status == 400 && response.mentions("illegal_argument_exception") {
+            response = self.request(Method::PUT, &path, plain.into())?;
+        }
+        response.parse::<Value>().map(drop)
     }
 
     /// `None` if it is not found.
@@ -66,17 +92,23 @@ impl Response {
         serde_json::from_slice(&self.body).map_err(|_| garbled())
     }
 
+    pub fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.body, text.as_bytes()).is_some()
+    }
+
     pub fn failure(&self) -> Error {
         let start = String::from_utf8_lossy(&self.body[..self.body.len().min(400)]);
         let cause = format!("the cluster answered with status {}: {start}", self.status);
         match self.status {
-            401 => Error::usage(cause, "Check the user and the password"),
+            401 => Error::usage(cause, "Check the user and the password, or the API key"),
             403 => Error::needs_person(
                 cause,
                 "Lift the block that it names, or give the account all privileges on the sink's indexes",
             ),
             // A request of an earlier process has come between.
             400 if start.contains("resource_already_exists") => Error::transient(cause, "Wait"),
+            // An index was deleted, or another writer has removed this one's aliases.
+            404 if start.contains("index_not_found") => Error::transient(cause, "Wait"),
             408 | 409 | 429 | 500.. => {
                 Error::transient(cause, "Look at the cluster, if this goes on")
             }

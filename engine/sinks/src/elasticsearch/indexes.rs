@@ -1,238 +1,432 @@
-//! Making, emptying and moving the index of a table.
+//! Making, rebuilding, sweeping and removing the index of a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::bulk::Bulk;
-use super::http::{Http, escaped, garbled};
-use super::mapping::index_name;
+use super::fence::{CHECKPOINTS, Fence};
+use super::http::{Http, escaped};
+use super::mapping::{document_of, index_name};
+use super::scroll::Scroll;
 use super::transport::Method;
 
-pub struct Indexes<'a> {
-    pub http: &'a mut Http,
-    pub bulk: &'a mut Bulk,
-    pub source_name: &'a str,
+/// In an index's `_meta`: whose it is, and the type that binspool chose for each field.
+const OWNER: &str = "binspool";
+const TYPES: &str = "binspool_types";
+const FIELD_LIMIT: &str = "index.mapping.total_fields.limit";
+const USUAL_FIELD_LIMIT: usize = 1000;
+/// The settings that the cluster gives an index itself.
+const OWN_SETTINGS: [&str; 7] = [
+    "uuid",
+    "creation_date",
+    "version",
+    "provided_name",
+    "history",
+    "resize",
+    "routing",
+];
+
+pub struct Indexes {
+    pub http: Http,
+    pub bulk: Bulk,
+    pub fence: Fence,
+    pub source_name: String,
 }
 
+/// An index as the cluster has it.
 #[derive(Deserialize)]
-struct IndexInfo {
-    mappings: Mappings,
+pub struct FoundIndex {
+    /// Its own name. The table's may be an alias of it.
+    #[serde(skip)]
+    pub name: String,
+    #[serde(default)]
+    aliases: Map<String, Value>,
+    #[serde(default)]
+    mappings: Value,
+    #[serde(default)]
+    settings: Value,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Mappings {
-    #[serde(rename = "_meta")]
-    meta: Map<String, Value>,
-    properties: Map<String, Value>,
-}
-
-#[derive(Deserialize)]
-struct SearchPage {
-    #[serde(rename = "_scroll_id")]
-    scroll_id: String,
-    timed_out: bool,
-    #[serde(rename = "_shards")]
-    shards: Shards,
-    hits: Hits,
-}
-
-#[derive(Deserialize)]
-struct Shards {
-    total: u64,
-    successful: u64,
-    failed: u64,
-}
-
-#[derive(Deserialize)]
-struct Refreshed {
-    #[serde(rename = "_shards")]
-    shards: Shards,
-}
-
-#[derive(Deserialize)]
-struct Hits {
-    hits: Vec<Hit>,
-}
-
-#[derive(Deserialize)]
-struct Hit {
-    #[serde(rename = "_id")]
-    id: String,
-    #[serde(rename = "_source")]
-    source: Option<Box<RawValue>>,
-}
-
-impl Mappings {
-    fn owner(&self) -> Option<TableName> {
-        TableName::deserialize(self.meta.get("binspool")?).ok()
-    }
-}
-
-impl Indexes<'_> {
-    /// Makes the index, or adds the fields that it lacks. Returns its name.
-    pub fn prepare(
-        &mut self,
-        table: &TableName,
-        fields: Map<String, Value>,
-    ) -> Result<String, Error> {
-        self.prepare_with(table, fields, &Value::Null)
+impl FoundIndex {
+    pub fn owner(&self) -> Option<TableName> {
+        TableName::deserialize(&self.mappings["_meta"][OWNER]).ok()
     }
 
-    /// `analysis` defines the analyzers that the fields name, if any.
-    fn prepare_with(
-        &mut self,
-        table: &TableName,
-        mut fields: Map<String, Value>,
-        analysis: &Value,
-    ) -> Result<String, Error> {
-        let name = index_name(self.source_name, table);
-        let path = format!("/{}", escaped(&name));
-        let (path, body) = match self.mappings(table)? {
-            None => {
-                let mappings = json!({"_meta": {"binspool": table}, "date_detection": false, "properties": fields});
-                // How long a delete keeps a late request from reviving its document.
-                let mut settings = json!({"index.gc_deletes": "10m"});
-                if !analysis.is_null() {
-                    settings["analysis"] = analysis.clone();
-                }
-                (path, json!({"settings": settings, "mappings": mappings}))
-            }
-            Some(mut known) => {
-                fields.retain(|name, _| !known.properties.contains_key(name));
-                if known.meta.insert("binspool".into(), json!(table)).is_some() && fields.is_empty()
-                {
-                    return Ok(name);
-                }
-                (
-                    path + "/_mapping",
-                    json!({"_meta": known.meta, "properties": fields}),
-                )
-            }
+    pub fn fields(&self) -> Map<String, Value> {
+        self.mappings["properties"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The fields that binspool chose a type for, as another index can take them, which may lack its analyzers.
+    pub fn chosen_fields(&self) -> Map<String, Value> {
+        let chosen = |(name, field): (String, Value)| {
+            let chosen = self.mappings["_meta"][TYPES].get(&name)?;
+            let is_plain = *chosen == field["type"] && field.get("analyzer").is_none();
+            Some((
+                name,
+                if is_plain {
+                    field
+                } else {
+                    json!({"type": chosen})
+                },
+            ))
         };
-        let made = self
-            .http
-            .request(Method::PUT, &path, body.to_string().into());
-        made.and_then(|reply| reply.parse::<Value>())
-            .map(|_| name)
-            .map_err(|error| Error {
-                cause: format!("cannot make the index for {table}: {}", error.cause),
-                ..error
-            })
+        self.fields().into_iter().filter_map(chosen).collect()
     }
 
-    /// Deletes each document with a version of its own, which no later document is below.
-    pub fn empty(&mut self, table: &TableName) -> Result<(), Error> {
-        match self.mappings(table)? {
-            Some(_) => self.scan(&index_name(self.source_name, table), None),
-            None => Ok(()),
+    /// The fields whose type binspool chose, for another type of column than `fields` are for.
+    pub fn outdated<'a>(&self, fields: &'a Map<String, Value>) -> Vec<&'a String> {
+        let is_outdated = |(name, field): &(&String, &Value)| {
+            let chosen = &self.mappings["_meta"][TYPES][name];
+            chosen.is_string()
+                && *chosen != field["type"]
+                && *chosen == self.mappings["properties"][name]["type"]
+        };
+        fields
+            .iter()
+            .filter(is_outdated)
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    fn field_limit(&self) -> usize {
+        let limit = self.settings["index"]["mapping"]["total_fields"]["limit"].as_str();
+        limit
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(USUAL_FIELD_LIMIT)
+    }
+
+    /// Its mappings with the fields that it lacks, and with those in `replaced` as `fields` have them.
+    fn mappings_with(
+        &self,
+        table: &TableName,
+        fields: &Map<String, Value>,
+        replaced: &[&String],
+    ) -> Value {
+        let mut mappings = self.mappings.clone();
+        mappings["_meta"][OWNER] = json!(table);
+        for (name, field) in fields {
+            if replaced.contains(&name) || self.mappings["properties"][name].is_null() {
+                mappings["properties"][name] = field.clone();
+            }
+            mappings["_meta"][TYPES][name] = field["type"].clone();
+        }
+        mappings
+    }
+}
+
+impl Indexes {
+    pub fn find(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
+        let found = self.find_any(table)?;
+        match found.as_ref().and_then(FoundIndex::owner) {
+            Some(owner) if owner != *table => Err(Error::needs_person(
+                format!(
+                    "{table} and {owner} would share the index {}",
+                    index_name(&self.source_name, table)
+                ),
+                "Leave one out with exclude= in the sink, or delete the index if its table is gone",
+            )),
+            _ => Ok(found),
         }
     }
 
-    pub fn remove(&mut self, table: &TableName) -> Result<(), Error> {
-        self.bulk.flush(self.http)?;
-        if self.mappings(table)?.is_some() {
-            let path = format!("/{}", escaped(&index_name(self.source_name, table)));
+    /// The index that has the table's name, whoever owns it.
+    pub fn find_any(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
+        Ok(self
+            .get(&escaped(&index_name(&self.source_name, table)))?
+            .pop())
+    }
+
+    fn get(&mut self, path: &str) -> Result<Vec<FoundIndex>, Error> {
+        let found: Option<BTreeMap<String, FoundIndex>> =
             self.http
-                .json::<Value>(Method::DELETE, &path, &Value::Null)?;
-        }
-        Ok(())
+                .json(Method::GET, &format!("/{path}"), &Value::Null)?;
+        Ok(found
+            .into_iter()
+            .flatten()
+            .map(|(name, index)| FoundIndex { name, ..index })
+            .collect())
     }
 
-    pub fn remove_database(&mut self, db: &str) -> Result<(), Error> {
-        let any = TableName {
-            db: db.to_owned(),
-            table: String::new(),
+    /// The names of this source's indexes and of their aliases.
+    pub fn names(&mut self) -> Result<BTreeSet<String>, Error> {
+        let found = self.get(&format!("{}*/_alias", escaped(&self.fence.prefix)))?;
+        Ok(found
+            .into_iter()
+            .flat_map(|it| {
+                it.aliases
+                    .into_iter()
+                    .map(|(name, _)| name)
+                    .chain([it.name])
+            })
+            .collect())
+    }
+
+    /// The tables that have an index, of one database or of all.
+    pub fn tables(&mut self, db: Option<&str>) -> Result<BTreeSet<TableName>, Error> {
+        let start = db.map_or(self.fence.prefix.clone(), |db| {
+            index_name(&self.source_name, &TableName::new(db, ""))
+        });
+        let found = self.get(&format!(
+            "{}*/_mapping?filter_path=*.mappings._meta.{OWNER}",
+            escaped(&start)
+        ))?;
+        let is_own = |index: &FoundIndex, table: &TableName| {
+            index.name == index_name(&self.source_name, table)
+                || index.name.starts_with(&self.rebuilt_prefix(table))
         };
-        let pattern = escaped(&index_name(self.source_name, &any)) + "*";
-        let owners = self.all_mappings(&pattern)?.into_iter();
-        let mut owners = owners.filter_map(|(name, index)| Some((name, index.mappings.owner()?)));
-        owners.try_for_each(|(name, table)| {
-            let is_own = table.db == db && name == index_name(self.source_name, &table);
-            if is_own { self.remove(&table) } else { Ok(()) }
+        let owners = found
+            .iter()
+            .filter_map(|index| index.owner().filter(|table| is_own(index, table)));
+        Ok(owners
+            .filter(|table| db.is_none_or(|db| table.db == db))
+            .collect())
+    }
+
+    /// Gives the table an index with these fields. Returns the alias to write to. A new one takes after `model`.
+    pub fn provide(
+        &mut self,
+        table: &TableName,
+        fields: &Map<String, Value>,
+        model: Option<&FoundIndex>,
+    ) -> Result<String, Error> {
+        let provided = match self.find(table)? {
+            None => self.create(table, fields, model),
+            Some(found) if found.outdated(fields).is_empty() => self.extend(table, fields, &found),
+            Some(found) => self.rebuild(table, fields, &found),
+        };
+        provided.map_err(|error| Error {
+            cause: format!("cannot make the index for {table}: {}", error.cause),
+            ..error
         })
     }
 
-    /// Gives `to` the documents of `from`, and no others.
-    pub fn copy(&mut self, from: &TableName, to: &TableName) -> Result<(), Error> {
-        self.remove(to)?;
-        if let Some(mappings) = self.mappings(from)? {
-            let from = index_name(self.source_name, from);
-            let path = format!("/{}/_settings", escaped(&from));
-            let found =
-                self.http
-                    .json::<BTreeMap<String, Value>>(Method::GET, &path, &Value::Null)?;
-            let (_, index) = found
-                .and_then(|mut found| found.pop_first())
-                .unwrap_or_default();
-            let analysis = &index["settings"]["index"]["analysis"];
-            let to = self.prepare_with(to, mappings.properties, analysis)?;
-            self.scan(&from, Some(&to))?;
+    fn create(
+        &mut self,
+        table: &TableName,
+        fields: &Map<String, Value>,
+        model: Option<&FoundIndex>,
+    ) -> Result<String, Error> {
+        let blank = FoundIndex {
+            name: String::new(),
+            aliases: Map::new(),
+            mappings: json!({"date_detection": false}),
+            settings: Value::Null,
+        };
+        let (name, model) = (
+            index_name(&self.source_name, table),
+            model.unwrap_or(&blank),
+        );
+        let mut body =
+            json!({"mappings": model.mappings_with(table, fields, &model.outdated(fields))});
+        if let Some(analysis) = model.settings["index"].get("analysis") {
+            body["settings"]["analysis"] = analysis.clone();
         }
-        Ok(())
-    }
-
-    fn mappings(&mut self, table: &TableName) -> Result<Option<Mappings>, Error> {
-        let name = index_name(self.source_name, table);
-        let found = self.all_mappings(&escaped(&name))?.pop_first();
-        let mappings = found.map(|(_, index)| index.mappings);
-        match mappings.as_ref().and_then(Mappings::owner) {
-            Some(owner) if owner != *table => Err(Error::needs_person(
-                format!("{table} and {owner} would share the index {name}"),
-                "Leave one out with exclude= in the sink, or delete the index if its table is gone",
-            )),
-            _ => Ok(mappings),
+        let limit = model.field_limit().max(count_fields(&body["mappings"]));
+        if limit > USUAL_FIELD_LIMIT {
+            body["settings"][FIELD_LIMIT] = json!(limit);
         }
+        // How long a delete keeps a late request from reviving its document.
+        let mut wishes = json!({"index.gc_deletes": "10m"});
+        // On a single node a replica has no place, but counts towards the limit on shards.
+        if self
+            .get(CHECKPOINTS)?
+            .iter()
+            .any(|it| it.settings["index"]["number_of_replicas"] == "0")
+        {
+            (wishes["number_of_replicas"], wishes["auto_expand_replicas"]) =
+                (json!(0), json!("0-1"));
+        }
+        self.create_index(&name, body, &wishes)?;
+        self.fence.attach(&mut self.http, &name)
     }
 
-    fn all_mappings(&mut self, pattern: &str) -> Result<BTreeMap<String, IndexInfo>, Error> {
-        let found = self
-            .http
-            .json(Method::GET, &format!("/{pattern}/_mapping"), &Value::Null);
-        found.map(Option::unwrap_or_default)
-    }
-
-    /// Copies each document to the index `to`, or else deletes it.
-    fn scan(&mut self, name: &str, to: Option<&str>) -> Result<(), Error> {
-        self.bulk.flush(self.http)?;
-        let index = escaped(name);
-        let refreshed =
-            self.http
-                .json(Method::POST, &format!("/{index}/_refresh"), &Value::Null)?;
-        // A search that misses a shard would leave its documents behind.
-        refreshed
-            .filter(|it: &Refreshed| it.shards.failed == 0)
-            .ok_or_else(garbled)?;
-        let size = if to.is_some() { 50 } else { 5000 };
-        let mut path = format!("/{index}/_search?scroll=5m");
-        let mut query = json!({"size": size, "_source": to.is_some(), "sort": ["_doc"]});
-        loop {
-            let page = self.http.json(Method::POST, &path, &query)?;
-            let page: SearchPage = page
-                .filter(|page: &SearchPage| {
-                    !page.timed_out && page.shards.successful == page.shards.total
-                })
-                .ok_or_else(garbled)?;
-            path = "/_search/scroll".to_owned();
-            if page.hits.hits.is_empty() {
-                let query = json!({"scroll_id": page.scroll_id});
-                self.http.json::<Value>(Method::DELETE, &path, &query)?;
-                return self.bulk.flush(self.http);
+    fn create_index(&mut self, name: &str, body: Value, wishes: &Value) -> Result<(), Error> {
+        match self.http.create_index(name, body.clone(), wishes) {
+            Err(error) if lacks_unsigned(&error) => {
+                self.http.create_index(name, without_unsigned(body), wishes)
             }
-            for hit in page.hits.hits {
-                let document = to
-                    .map(|_| hit.source.as_ref().ok_or_else(garbled))
-                    .transpose()?;
-                let document = document.map(|source| source.get().as_bytes());
+            result => result,
+        }
+    }
+
+    /// Adds the fields that the index lacks, and makes it the table's.
+    pub fn extend(
+        &mut self,
+        table: &TableName,
+        fields: &Map<String, Value>,
+        found: &FoundIndex,
+    ) -> Result<String, Error> {
+        let alias = self.fence.attach(&mut self.http, &found.name)?;
+        let mappings = found.mappings_with(table, fields, &[]);
+        if count_fields(&mappings) > found.field_limit() {
+            self.put(
+                &alias,
+                "_settings",
+                &json!({FIELD_LIMIT: count_fields(&mappings)}),
+            )?;
+        }
+        if mappings != found.mappings {
+            let known = found.fields();
+            let added: Map<_, _> = fields
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| !known.contains_key(name))
+                .collect();
+            let body = json!({"_meta": mappings["_meta"], "properties": added});
+            match self.put(&alias, "_mapping", &body) {
+                Err(error) if lacks_unsigned(&error) => {
+                    self.put(&alias, "_mapping", &without_unsigned(body))?
+                }
+                result => result?,
+            }
+        }
+        Ok(alias)
+    }
+
+    fn put(&mut self, alias: &str, part: &str, body: &Value) -> Result<(), Error> {
+        self.http
+            .request(
+                Method::PUT,
+                &format!("/{}/{part}", escaped(alias)),
+                body.to_string().into(),
+            )?
+            .parse::<Value>()
+            .map(drop)
+    }
+
+    fn rebuilt_prefix(&self, table: &TableName) -> String {
+        let name = index_name(&self.source_name, table);
+        format!("{}.r-", &name[..name.floor_char_boundary(230)])
+    }
+
+    /// A field's type cannot change, so a new index takes the old one's documents, settings and aliases, and then
+    /// its name as one more alias. The documents lack the outdated fields until they come again.
+    fn rebuild(
+        &mut self,
+        table: &TableName,
+        fields: &Map<String, Value>,
+        old: &FoundIndex,
+    ) -> Result<String, Error> {
+        let (prefix, outdated) = (self.rebuilt_prefix(table), old.outdated(fields));
+        let unfinished = self
+            .get(&format!("{}*/_mapping", escaped(&prefix)))?
+            .into_iter()
+            .filter(|it| it.name != old.name && it.owner().as_ref() == Some(table));
+        self.fence.change(
+            &mut self.http,
+            unfinished
+                .map(|it| json!({"remove_index": {"index": it.name}}))
+                .collect(),
+        )?;
+        self.bulk.version += 1;
+        let name = format!("{prefix}{:x}", self.bulk.version);
+        let mut settings = old.settings["index"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        settings.retain(|setting, _| !OWN_SETTINGS.contains(&&**setting));
+        let mut body = json!({"settings": {"index": settings}, "mappings": old.mappings_with(table, fields, &outdated)});
+        if count_fields(&body["mappings"]) > old.field_limit() {
+            body["settings"]["index"]["mapping"]["total_fields"]["limit"] =
+                json!(count_fields(&body["mappings"]));
+        }
+        self.create_index(&name, body, &Value::Null)?;
+        let [from, to] = [
+            self.fence.attach(&mut self.http, &old.name)?,
+            self.fence.attach(&mut self.http, &name)?,
+        ];
+        self.copy_documents(&from, &to, &outdated)?;
+        let mut aliases = old.aliases.clone();
+        aliases.retain(|alias, _| !Fence::is_writers(alias));
+        aliases
+            .entry(index_name(&self.source_name, table))
+            .or_insert(json!({}));
+        let moved = aliases.into_iter().map(|(alias, mut action)| {
+            (action["index"], action["alias"]) = (json!(name), json!(alias));
+            json!({"add": action})
+        });
+        self.fence.change(
+            &mut self.http,
+            [json!({"remove_index": {"index": old.name}})]
+                .into_iter()
+                .chain(moved)
+                .collect(),
+        )?;
+        Ok(to)
+    }
+
+    pub fn copy_documents(
+        &mut self,
+        from: &str,
+        to: &str,
+        without: &[&String],
+    ) -> Result<(), Error> {
+        let mut scroll = Scroll::start(self, from, json!({"match_all": {}}), true)?;
+        while let Some(hits) = scroll.next_page(&mut self.http)? {
+            for hit in hits {
+                let mut document = hit.source()?.to_owned();
+                if !without.is_empty() {
+                    let mut fields = hit.fields()?;
+                    fields.retain(|name, _| !without.contains(&name));
+                    document = document_of(&fields);
+                }
                 self.bulk
-                    .add(self.http, to.unwrap_or(name), &hit.id, document)?;
+                    .add(&mut self.http, to, &hit.id, Some(document.as_bytes()))?;
             }
-            query = json!({"scroll": "5m", "scroll_id": page.scroll_id});
         }
+        self.bulk.flush(&mut self.http)
     }
+
+    /// Deletes the documents that were last written with this version or an earlier one.
+    pub fn sweep(&mut self, alias: &str, version: u64) -> Result<(), Error> {
+        let mut scroll = Scroll::start(self, alias, json!({"match_all": {}}), false)?;
+        while let Some(hits) = scroll.next_page(&mut self.http)? {
+            for hit in hits.iter().filter(|it| it.version <= version) {
+                self.bulk.add(&mut self.http, alias, &hit.id, None)?;
+            }
+        }
+        self.bulk.flush(&mut self.http)
+    }
+
+    /// `None` if the table has no index.
+    pub fn alias(&mut self, table: &TableName) -> Result<Option<String>, Error> {
+        self.find(table)?
+            .map(|found| self.fence.attach(&mut self.http, &found.name))
+            .transpose()
+    }
+
+    pub fn remove(&mut self, table: &TableName) -> Result<(), Error> {
+        self.bulk.flush(&mut self.http)?;
+        let found = self.find(table)?;
+        self.fence.change(
+            &mut self.http,
+            found
+                .iter()
+                .map(|it| json!({"remove_index": {"index": it.name}}))
+                .collect(),
+        )
+    }
+}
+
+fn count_fields(mappings: &Value) -> usize {
+    mappings["properties"].as_object().map_or(0, Map::len)
+}
+
+/// OpenSearch has had that type only since 2.8.
+fn lacks_unsigned(error: &Error) -> bool {
+    error.cause.contains("unsigned_long")
+}
+
+fn without_unsigned(body: Value) -> Value {
+    let text = body
+        .to_string()
+        .replace(r#"{"type":"unsigned_long"}"#, r#"{"type":"keyword"}"#);
+    text.parse().unwrap_or(body)
 }

@@ -7,8 +7,12 @@ use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use super::scroll::Fields;
+
 const LONGEST_ID: usize = 512;
 const LONGEST_NAME: usize = 255;
+const RESERVED: &str = "data_stream_timestamp doc_count feature field_names id ignored ignored_source index index_mode \
+    inference_fields nested_path primary_term routing seq_no size source tier tsid ts_routing_hash type uid version";
 
 /// Two tables can get one name, so an index also says in its mapping whose it is.
 pub fn index_name(source_name: &str, table: &TableName) -> String {
@@ -25,8 +29,36 @@ pub fn properties(layout: &TableLayout) -> Map<String, Value> {
         .iter()
         .filter(|it| it.presence == Presence::Shown);
     shown
-        .map(|column| (column.name.clone(), field(column)))
+        .map(|column| (field_name(&column.name).into_owned(), field(column)))
         .collect()
+}
+
+/// A column that has the name of one of the cluster's own fields gets a `_` after it.
+pub fn field_name(column: &str) -> Cow<'_, str> {
+    let is_reserved = RESERVED
+        .split(' ')
+        .any(|it| Some(it) == column.strip_prefix('_'));
+    if is_reserved {
+        format!("{column}_").into()
+    } else {
+        column.into()
+    }
+}
+
+/// A row's JSON under the names of its fields.
+pub fn with_field_names(row: &[u8]) -> Vec<u8> {
+    let fields: Fields = serde_json::from_slice(row).expect("the encoder writes JSON");
+    document_of(
+        &fields
+            .into_iter()
+            .map(|(name, value)| (field_name(&name).into_owned(), value))
+            .collect(),
+    )
+    .into()
+}
+
+pub fn document_of(fields: &Fields) -> String {
+    serde_json::to_string(fields).expect("names and JSON are always JSON")
 }
 
 fn field(column: &ColumnLayout) -> Value {
@@ -50,6 +82,11 @@ fn field(column: &ColumnLayout) -> Value {
         Is::Geometry { .. } => return json!({"type": "object", "enabled": false}),
         Is::Json { .. } => "text",
         _ if column.special == Some(Special::JsonText) => "text",
+        // A short one may be an id, which has to be searchable.
+        Is::Char { max_bytes: ..=255 }
+        | Is::VarChar {
+            max_bytes: ..=255, ..
+        } if is_bytes => "keyword",
         Is::Char { .. } | Is::VarChar { .. } | Is::Blob { .. } if is_bytes => "binary",
         Is::Blob { .. } => "text",
         Is::Char { .. }

@@ -1,15 +1,20 @@
 //! The `elasticsearch://` sink, for OpenSearch too.
 
 mod bulk;
+mod cascades;
 pub mod client;
+mod fence;
 mod http;
 mod indexes;
 mod mapping;
+mod scroll;
 mod sink;
+mod statements;
 pub mod transport;
 
 use binspool_delivery::Sink;
 use binspool_io::network::Protocol;
+use binspool_io::password::Password;
 use binspool_io::tls::SslMode;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
@@ -21,6 +26,7 @@ use crate::spec::{Connector, RunOptions, SinkSpec};
 
 struct SearchConnector {
     url: ServerUrl,
+    api_key: Option<Password>,
     source_name: String,
 }
 
@@ -41,7 +47,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
         port: 9200,
         ssl_mode: has_tls.then_some("verify_identity"),
     };
-    let (url, parameters) = ServerUrl::parse(&scheme, rest)?;
+    let (url, mut parameters) = ServerUrl::parse(&scheme, rest)?;
     let is_plain = matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen);
     if url.ssl.mode == SslMode::Preferred
         || has_tls == is_plain
@@ -53,12 +59,20 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
         ));
     }
     url.ssl.load()?;
+    let api_key = parameters
+        .take_path("api-key-file")?
+        .map(|path| Password::from_file("api-key-file", &path))
+        .transpose()?;
+    if api_key.is_some() && !url.user.is_empty() {
+        return Err(parameters.invalid("has both a user and api-key-file", "Give only one"));
+    }
     let name = SinkSpec::server_name(scheme.name, &url.hosts);
     SinkSpec::copy(
         name,
         parameters,
         SearchConnector {
             url,
+            api_key,
             source_name: run.format.name.clone(),
         },
     )
@@ -68,7 +82,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
 impl Connector for SearchConnector {
     fn sink(&self) -> Box<dyn Sink> {
         Box::new(SearchSink::new(
-            Box::new(SearchClient::new(&self.url)),
+            Box::new(SearchClient::new(&self.url, self.api_key.clone())),
             self.source_name.clone(),
         ))
     }

@@ -4,27 +4,29 @@
 //! changes since then are sent again. Each takeover jumps to higher versions than any that an earlier
 //! writer can have used, so whatever that one still sends is ignored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Takeover};
 use binspool_formats::{DocumentEncoder, KeyedDocument};
 use binspool_log::read::Entry;
 use binspool_types::bytes::bit;
-use binspool_types::change::{Content, Statement, StatementKind};
+use binspool_types::change::Content;
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::{Presence, RowOp, RowsHead, TableLayout, TableName};
+use binspool_types::value::{ParentChange, Rows};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::bulk::Bulk;
+use super::cascades::{ChildIndex, is_plain};
+use super::fence::{CHECKPOINTS, Fence};
 use super::http::{Http, escaped};
 use super::indexes::Indexes;
-use super::mapping::{document_id, properties};
+use super::mapping::{document_id, field_name, index_name, properties, with_field_names};
 use super::transport::{Method, SearchTransport};
 
-const CHECKPOINTS: &str = "/binspool-checkpoints";
 /// More than a writer uses between two checkpoints, and less than the clock gains between retries.
 const VERSION_JUMP: u64 = 1 << 31;
 /// Versions also keep up with the clock, so that they rise even where the checkpoint was removed.
@@ -37,18 +39,22 @@ pub struct SearchSink {
     source_name: String,
 }
 
-struct SearchSession {
-    source_name: String,
+pub struct SearchSession {
+    pub indexes: Indexes,
+    pub children: BTreeMap<TableName, ChildIndex>,
+    /// An earlier release has counted the steps of a rename in its own way.
+    pub has_unfinished_rename: bool,
     documents: DocumentEncoder,
-    http: Http,
-    bulk: Bulk,
+    /// The changes that cascade, among the rows that were prepared.
+    parents: Vec<ParentChange<String>>,
+    has_claimed: bool,
     /// That of the checkpoint.
     path: String,
     /// Makes the checkpoint's next write fail if another writer has come between.
     condition: String,
     stored: Option<CheckpointDocument>,
-    /// The layout that each table's index is ready for, and that index's name.
-    tables: BTreeMap<TableName, (TableLayout, String)>,
+    /// The layout that each table's index is ready for, and the alias to write to.
+    pub tables: BTreeMap<TableName, (TableLayout, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,7 +62,10 @@ struct CheckpointDocument {
     #[serde(flatten)]
     checkpoint: Checkpoint,
     document_version: u64,
-    /// How many steps of the rename at the checkpoint are done.
+    /// How many steps of the change at the checkpoint are done.
+    #[serde(default)]
+    steps: usize,
+    #[serde(default, skip_serializing)]
     rename_steps: usize,
 }
 
@@ -81,17 +90,28 @@ impl SearchSink {
     /// Reads the checkpoint, and writes nothing.
     fn connect(&self) -> Result<SearchSession, Error> {
         let mut session = SearchSession {
-            source_name: self.source_name.clone(),
+            indexes: Indexes {
+                http: Http {
+                    connection: self.transport.connect()?,
+                    is_broken: false,
+                },
+                bulk: Bulk::default(),
+                fence: Fence::default(),
+                source_name: self.source_name.clone(),
+            },
+            children: BTreeMap::new(),
+            has_unfinished_rename: false,
             documents: DocumentEncoder::default(),
-            http: Http(self.transport.connect()?),
-            bulk: Bulk::default(),
-            path: format!("{CHECKPOINTS}/_doc/{}", escaped(&self.source_name)),
+            parents: Vec::new(),
+            has_claimed: false,
+            path: format!("/{CHECKPOINTS}/_doc/{}", escaped(&self.source_name)),
             condition: "op_type=create".to_owned(),
             stored: None,
             tables: BTreeMap::new(),
         };
         if let Some(document) =
             session
+                .indexes
                 .http
                 .json::<Versioned>(Method::GET, &session.path, &Value::Null)?
         {
@@ -111,28 +131,33 @@ impl Sink for SearchSink {
         Ok(self.connect()?.stored.map(|it| it.checkpoint))
     }
 
-    /// The condition on the claim that follows does the fencing.
+    /// The condition on the claim that follows decides who writes.
     fn take_over(&mut self) -> Result<Takeover, Error> {
         let mut session = self.connect()?;
         if session.stored.is_none() {
-            let index = json!({
-                "settings": {"number_of_shards": 1, "auto_expand_replicas": "0-1"},
-                "mappings": {"enabled": false},
-            });
-            let response =
-                session
-                    .http
-                    .request(Method::PUT, CHECKPOINTS, index.to_string().into())?;
-            if !String::from_utf8_lossy(&response.body).contains("resource_already_exists") {
-                response.parse::<Value>()?;
+            let wishes = json!({"number_of_shards": 1, "auto_expand_replicas": "0-1"});
+            match session.indexes.http.create_index(
+                CHECKPOINTS,
+                json!({"mappings": {"enabled": false}}),
+                &wishes,
+            ) {
+                Err(error) if error.cause.contains("resource_already_exists") => {}
+                result => result?,
             }
         }
+        session.has_unfinished_rename = session
+            .stored
+            .as_ref()
+            .is_some_and(|it| it.rename_steps > 0);
         let last = session.stored.as_ref().map_or(0, |it| it.document_version);
         let by_clock = self
             .transport
             .wall_clock()
             .saturating_mul(VERSIONS_A_SECOND);
-        session.bulk.version = last.saturating_add(VERSION_JUMP).max(by_clock);
+        let indexes = &mut session.indexes;
+        indexes.bulk.version = last.saturating_add(VERSION_JUMP).max(by_clock);
+        indexes.fence = Fence::new(&self.source_name, indexes.bulk.version);
+        indexes.fence.raise(&mut indexes.http)?;
         Ok(Takeover {
             checkpoint: session.stored.as_ref().map(|it| it.checkpoint.clone()),
             session: Box::new(session),
@@ -149,27 +174,156 @@ impl SinkSession for SearchSession {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
         let rows = match &mut entry.changes.content {
-            Content::Statement(statement) => return Ok(self.statement(statement)?),
+            Content::Statement(statement) => {
+                return Ok(self.prepare_statement(statement, fills).map(|()| true)?);
+            }
             Content::Rows(rows) => rows,
         };
         let layout = &rows.table.layout;
-        require_whole_rows(layout, rows.head)?;
-        self.stored.iter_mut().for_each(|it| it.rename_steps = 0);
-        if self
-            .tables
+        if !layout.is_hidden() && !self.is_ready_for(layout) {
+            let is_whole = entry
+                .state
+                .state()
+                .is_some_and(|it| it.copies.done.contains(&layout.name));
+            let lack = match self.indexes.find(&layout.name)? {
+                None => Some("its index is missing"),
+                Some(found) if found.owner().is_none() && is_whole => {
+                    Some("its index was made anew")
+                }
+                Some(found) => (!found.outdated(&properties(layout)).is_empty())
+                    .then_some("a column has a type that its field cannot take"),
+            };
+            lack.iter()
+                .try_for_each(|why| fills.want(&layout.name, entry.state, why))?;
+        }
+        let may_cascade = layout
+            .cascades
+            .as_ref()
+            .is_some_and(|it| it.may_be_set_off(rows.head.op));
+        self.parents = if may_cascade {
+            self.documents.parent_changes(rows)?
+        } else {
+            Vec::new()
+        };
+        Ok(!self.parents.is_empty())
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
+        let rows = match &mut entry.changes.content {
+            Content::Statement(statement) => return Ok(self.write_statement(statement, fills)?),
+            Content::Rows(rows) => rows,
+        };
+        let layout = &rows.table.layout;
+        if !layout.is_hidden() {
+            self.write_documents(rows)?;
+        }
+        let parents = std::mem::take(&mut self.parents);
+        Ok(layout
+            .cascades
+            .iter()
+            .try_for_each(|cascades| self.cascade(&parents, cascades, entry.state, fills))?)
+    }
+
+    fn missing_tables(&mut self, whole: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        let names = if whole.is_empty() {
+            BTreeSet::new()
+        } else {
+            self.indexes.names()?
+        };
+        Ok(whole
+            .iter()
+            .filter(|it| !names.contains(&index_name(&self.indexes.source_name, it)))
+            .cloned()
+            .collect())
+    }
+
+    fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
+        Ok(self.indexes.tables(None)?.into_iter().collect())
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
+        let has_moved = self.stored.as_ref().is_some_and(|it| {
+            checkpoint.is_past(&it.checkpoint)
+                || !self.has_claimed && it.checkpoint.is_given_up_for(checkpoint)
+        });
+        self.store(
+            checkpoint.clone(),
+            if has_moved { 0 } else { self.steps_done() },
+        )?;
+        if !std::mem::replace(&mut self.has_claimed, true) {
+            self.indexes
+                .fence
+                .shut_out_earlier(&mut self.indexes.http)?;
+        }
+        Ok(())
+    }
+
+    /// What is left behind does no harm, and the next writer removes it.
+    fn close(&mut self) -> Result<(), Error> {
+        if self.has_claimed && !self.indexes.http.is_broken {
+            let _ = self.indexes.fence.lower(&mut self.indexes.http);
+        }
+        Ok(())
+    }
+}
+
+impl SearchSession {
+    pub fn steps_done(&self) -> usize {
+        self.stored.as_ref().map_or(0, |it| it.steps)
+    }
+
+    pub fn store_steps(&mut self, steps: usize) -> Result<(), Error> {
+        self.stored
+            .clone()
+            .map_or(Ok(()), |it| self.store(it.checkpoint, steps))
+    }
+
+    fn store(&mut self, checkpoint: Checkpoint, steps: usize) -> Result<(), Error> {
+        let Indexes { http, bulk, .. } = &mut self.indexes;
+        bulk.flush(http)?;
+        let stored = self.stored.insert(CheckpointDocument {
+            checkpoint,
+            document_version: bulk.version,
+            steps,
+            rename_steps: 0,
+        });
+        let reply = http.request(
+            Method::PUT,
+            &format!("{}?{}", self.path, self.condition),
+            json!(stored).to_string().into(),
+        )?;
+        self.condition = reply.parse::<Versioned>()?.condition();
+        Ok(())
+    }
+
+    fn is_ready_for(&self, layout: &TableLayout) -> bool {
+        self.tables
             .get(&layout.name)
-            .is_none_or(|(known, _)| known != layout)
-        {
-            let index = self.indexes().prepare(&layout.name, properties(layout))?;
+            .is_some_and(|(known, _)| known == layout)
+    }
+
+    fn write_documents(&mut self, rows: &mut Rows<'_>) -> Result<(), ChangeError> {
+        let layout = &rows.table.layout;
+        require_whole_rows(layout, rows.head)?;
+        if !self.is_ready_for(layout) {
+            let alias = self
+                .indexes
+                .provide(&layout.name, &properties(layout), None)?;
             if self.tables.len() >= MOST_TABLES {
                 self.tables.clear();
             }
+            self.children.remove(&layout.name);
             self.tables
-                .insert(layout.name.clone(), (layout.clone(), index));
+                .insert(layout.name.clone(), (layout.clone(), alias));
         }
-        let (_, index) = &self.tables[&layout.name];
+        let (_, alias) = &self.tables[&layout.name];
+        let has_reserved_names = layout
+            .columns
+            .iter()
+            .any(|it| it.name.starts_with('_') && field_name(&it.name) != it.name);
+        let mut child = self.children.get_mut(&layout.name);
         self.documents
             .encode(rows, &mut |KeyedDocument { id, body }| {
                 let id = id.ok_or_else(|| {
@@ -178,81 +332,21 @@ impl SinkSession for SearchSession {
                         format!("Give it a primary key, and until then {LEAVE_OUT}"),
                     )
                 })?;
-                self.bulk.add(&mut self.http, index, &document_id(id), body)
+                // A new document may change what is known of the index's texts.
+                if let Some(child) = child
+                    .as_mut()
+                    .filter(|it| !it.plain.is_empty() && !body.is_none_or(is_plain))
+                {
+                    child.plain.clear();
+                }
+                let renamed = body.filter(|_| has_reserved_names).map(with_field_names);
+                self.indexes.bulk.add(
+                    &mut self.indexes.http,
+                    alias,
+                    &document_id(id),
+                    renamed.as_deref().or(body),
+                )
             })
-    }
-
-    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
-        let rename_steps = self.stored.as_ref().map_or(0, |it| it.rename_steps);
-        self.store(checkpoint.clone(), rename_steps)
-    }
-}
-
-impl SearchSession {
-    fn indexes(&mut self) -> Indexes<'_> {
-        Indexes {
-            http: &mut self.http,
-            bulk: &mut self.bulk,
-            source_name: &self.source_name,
-        }
-    }
-
-    fn store(&mut self, checkpoint: Checkpoint, rename_steps: usize) -> Result<(), Error> {
-        self.bulk.flush(&mut self.http)?;
-        let stored = self.stored.insert(CheckpointDocument {
-            checkpoint,
-            document_version: self.bulk.version,
-            rename_steps,
-        });
-        let path = format!("{}?{}", self.path, self.condition);
-        let reply = self
-            .http
-            .request(Method::PUT, &path, json!(stored).to_string().into())?;
-        self.condition = reply.parse::<Versioned>()?.condition();
-        Ok(())
-    }
-
-    fn statement(&mut self, statement: &Statement) -> Result<(), Error> {
-        self.tables.clear();
-        let (mut indexes, mut tables) = (self.indexes(), statement.tables.iter());
-        match statement.kind {
-            StatementKind::Truncate | StatementKind::CopyBegin => {
-                tables.try_for_each(|table| indexes.empty(table))?;
-            }
-            StatementKind::DropTable => tables.try_for_each(|table| indexes.remove(table))?,
-            StatementKind::DropDatabase => indexes.remove_database(&statement.db)?,
-            StatementKind::CreateTable if statement.schema.replaces => {
-                tables.try_for_each(|table| indexes.remove(table))?;
-            }
-            StatementKind::CreateDatabase if statement.schema.replaces => {
-                indexes.remove_database(&statement.db)?;
-            }
-            _ => self.rename(statement)?,
-        }
-        self.stored.iter_mut().for_each(|it| it.rename_steps = 0);
-        Ok(())
-    }
-
-    /// Each step can be repeated, but not after the next has begun, so the checkpoint counts them.
-    fn rename(&mut self, statement: &Statement) -> Result<(), Error> {
-        let stored = self
-            .stored
-            .clone()
-            .expect("the driver has claimed the target");
-        let renames = statement.schema.renames();
-        let pairs: Vec<_> = renames
-            .filter(|pair| pair.iter().any(|name| statement.tables.contains(name)))
-            .collect();
-        for step in stored.rename_steps..pairs.len() * 2 {
-            let ([from, to], mut indexes) = (pairs[step / 2], self.indexes());
-            match step % 2 {
-                0 if statement.tables.contains(to) => indexes.copy(from, to)?,
-                0 => {}
-                _ => indexes.remove(from)?,
-            }
-            self.store(stored.checkpoint.clone(), step + 1)?;
-        }
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@
 use std::io;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, START_OVER, SinkSession, Takeover};
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, START_OVER, SinkSession, Takeover};
 use binspool_formats::{Destination, Encoder};
 use binspool_log::disk::{self, Disk};
 use binspool_log::read::Entry;
@@ -173,6 +173,11 @@ impl LineFiles {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        // A handle would go on writing to a file that is deleted, or past the end of one that is emptied.
+        self.disk.close_files();
+        if self.end.length > 0 && self.disk.size(&self.end.name())? < self.end.length {
+            return Err(io::Error::other("its last file was cut short"));
+        }
         if self.leftover > self.end.length && !self.buffer.is_empty() {
             self.compare_leftover()?;
         }
@@ -272,7 +277,7 @@ impl SinkSession for FileSession {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn write(&mut self, entry: &mut Entry<'_>, _: &mut Fills) -> Result<(), ChangeError> {
         Output::in_pieces(
             &mut self.pieces,
             |piece| self.files.append(piece),

@@ -1,5 +1,8 @@
 //! The sink's URL, and the client that it leads to.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use binspool_delivery::Sink;
 use binspool_formats::EncoderOptions;
 use binspool_io::host::Host;
@@ -9,7 +12,7 @@ use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
-use super::client::{Brokers, KafkaClient};
+use super::client::{Brokers, FIRST_BATCH_SIZE, KafkaClient, check_setting};
 use super::sink::KafkaSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
@@ -23,6 +26,7 @@ const SCHEME: UrlScheme = UrlScheme {
 struct KafkaConnector {
     brokers: Brokers,
     format: EncoderOptions,
+    dir: PathBuf,
 }
 
 /// Reads what follows `kafka`.
@@ -64,9 +68,24 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
         keyed: true,
         ..run.format_for(&mut parameters)?
     };
+    let settings = parameters.take_prefixed("producer.NAME")?;
+    for (name, value) in &settings {
+        check_setting(name, value).map_err(|why| {
+            parameters.invalid(
+                &format!("sets producer.{name}, {why}"),
+                "Give a setting of librdkafka's, such as producer.compression.type=zstd",
+            )
+        })?;
+    }
     let name = SinkSpec::server_name(SCHEME.name, &url.hosts);
     let connector = KafkaConnector {
-        brokers: Brokers { url, mode, sasl },
+        brokers: Brokers {
+            url,
+            mode,
+            sasl,
+            settings,
+        },
+        dir: run.dir.clone(),
         format: format.clone(),
     };
     SinkSpec::feed(name, &format, run, parameters, connector)
@@ -76,9 +95,17 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
 impl Connector for KafkaConnector {
     fn sink(&self) -> Box<dyn Sink> {
         Box::new(KafkaSink::new(
-            Box::new(KafkaClient(self.brokers.clone())),
+            Box::new(KafkaClient {
+                brokers: self.brokers.clone(),
+                spill_dir: self.dir.clone(),
+                batch_size: Arc::new(FIRST_BATCH_SIZE.into()),
+            }),
             self.format.clone(),
         ))
+    }
+
+    fn keeps_topics(&self) -> bool {
+        true
     }
 
     fn server(&self) -> Option<(&ServerUrl, Protocol)> {

@@ -4,7 +4,10 @@
 pub mod client;
 #[cfg(feature = "kafka")]
 mod connector;
+mod sender;
 mod sink;
+mod sweep;
+mod topics;
 pub mod transport;
 
 #[cfg(feature = "kafka")]

@@ -2,21 +2,31 @@
 //! record of a compacted topic with one partition.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
-use binspool_formats::{Destination, Encoder, EncoderOptions, Record, encoder, topic_name};
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, OpenCopy, Sink, SinkSession, Takeover};
+use binspool_formats::{
+    Destination, Encoder, EncoderOptions, Record, encoder, table_topic, topic_name,
+};
 use binspool_log::read::Entry;
+use binspool_types::change::{Content, Statement, StatementKind, TableChange};
 use binspool_types::error::{ChangeError, Error};
+use binspool_types::row::TableName;
+use binspool_types::simulation::{self, RareStep};
 
-use super::transport::{KafkaTransport, PartitionReader, Producer};
+use super::sender::{COPY_HEADER, RecordSender};
+use super::sweep::{KeyState, KeyStates};
+use super::topics::Topics;
+use super::transport::{KafkaTransport, PartitionReader};
 
-const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
-/// Topics have no order among them, so this header tells which records came before an `undo`.
-const UNDOS_HEADER: &str = "binspool-undos";
+/// Confluent Cloud allows no smaller segments.
+const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
+/// So many tombstones fit into a transaction before it times out.
+const TOMBSTONES_PER_COMMIT: u64 = 10_000;
 
 pub struct KafkaSink {
-    transport: Box<dyn KafkaTransport>,
+    transport: Rc<dyn KafkaTransport>,
     format: EncoderOptions,
     /// Also the transactional id.
     checkpoint_topic: String,
@@ -27,23 +37,17 @@ pub struct KafkaSink {
 struct KafkaSession {
     sender: RecordSender,
     encoder: Box<dyn Encoder>,
-    checkpoint_topic: String,
-}
-
-struct RecordSender {
-    producer: Box<dyn Producer>,
-    /// The topics that are known to exist.
-    topics: BTreeSet<String>,
-    is_in_transaction: bool,
-    /// How many `undo` markers are committed, if any.
-    undos: Option<String>,
+    transport: Rc<dyn KafkaTransport>,
+    reader: Box<dyn PartitionReader>,
+    committed: Checkpoint,
+    source_name: String,
 }
 
 impl KafkaSink {
     /// `format` must be keyed.
     pub fn new(transport: Box<dyn KafkaTransport>, format: EncoderOptions) -> Self {
         Self {
-            transport,
+            transport: transport.into(),
             checkpoint_topic: format!("_binspool.{}", topic_name(&format.name)),
             format,
             reader: None,
@@ -78,15 +82,26 @@ impl Sink for KafkaSink {
         } else {
             last_checkpoint(&mut *reader)?
         };
+        let mut topics = Topics::read(
+            &mut *reader,
+            checkpoint.as_ref().map(|_| &**topic),
+            &self.format.name,
+        )?;
+        topics.existing.insert(topic.clone());
         let session = KafkaSession {
+            transport: Rc::clone(&self.transport),
+            reader,
+            committed: Checkpoint::default(),
+            source_name: self.format.name.clone(),
             sender: RecordSender {
                 producer,
-                topics: BTreeSet::from([topic.clone()]),
+                topics,
+                checkpoint_topic: topic.clone(),
                 is_in_transaction: false,
+                created: BTreeSet::new(),
                 undos: None,
             },
             encoder: encoder(&self.format),
-            checkpoint_topic: topic.clone(),
         };
         Ok(Takeover {
             session: Box::new(session),
@@ -118,11 +133,91 @@ impl SinkSession for KafkaSession {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
+        let statement = match &entry.changes.content {
+            Content::Statement(statement) => statement,
+            Content::Rows(rows) => {
+                let table = &rows.table.layout.name;
+                self.sender
+                    .topics
+                    .lack(table)
+                    .iter()
+                    .try_for_each(|why| fills.want(table, entry.state, why))?;
+                return Ok(false);
+            }
+        };
+        // Topics without keys cannot be read as tables.
+        let has_key = |change: &TableChange| {
+            change
+                .after
+                .as_ref()
+                .is_none_or(|it| !it.unpack().defined_key().is_empty())
+        };
+        if statement.schema.tables.iter().any(has_key) {
+            fills.want_reshaped(statement)?;
+        }
+        for step in statement
+            .schema
+            .moves()
+            .iter()
+            .filter(|it| !it.last.is_copied_again && has_key(it.last))
+        {
+            fills.want_after_ddl(
+                step.to,
+                &format!("its rows are in the topic of {}", step.from),
+            )?;
+        }
+        Ok(!self.emptied(statement, fills).is_empty() || swept_copy(statement, fills).is_some())
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
+        let table = match &entry.changes.content {
+            Content::Rows(rows) => &rows.table.layout.name,
+            Content::Statement(statement) => {
+                self.sweep_for(statement, entry.changes.transaction.txn, fills)?;
+                if !self.encoder.statements().contains(statement.kind) {
+                    return Ok(());
+                }
+                return self.encoder.encode(
+                    &mut entry.changes,
+                    Destination::Records(&mut |record| self.sender.send(&record, None)),
+                );
+            }
+        };
+        let (usual, topic) = (
+            table_topic(&self.source_name, table),
+            self.sender.use_topic(table, false)?,
+        );
+        let mark = fills
+            .copy
+            .as_ref()
+            .filter(|it| it.table == *table && it.mark != 0)
+            .map(|it| it.mark.to_string());
         self.encoder.encode(
             &mut entry.changes,
-            Destination::Records(&mut |record| self.sender.send(&record, None)),
+            Destination::Records(&mut |record| match record.topic == usual {
+                true => self.sender.send(
+                    &Record {
+                        topic: &topic,
+                        ..record
+                    },
+                    mark.as_deref(),
+                ),
+                false => self.sender.send(&record, None),
+            }),
         )
+    }
+
+    fn missing_tables(&mut self, _: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        let topics = &mut self.sender.topics;
+        topics.existing = self.reader.topics()?;
+        // A broker may not have heard yet of a topic that was just made.
+        topics.existing.append(&mut self.sender.created);
+        Ok(topics
+            .tables()
+            .filter(|it| topics.lack(it).is_some())
+            .cloned()
+            .collect())
     }
 
     fn skip(&mut self, entry: &Entry<'_>) {
@@ -137,45 +232,142 @@ impl SinkSession for KafkaSession {
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
-        let (sender, json) = (&mut self.sender, checkpoint.encode());
-        let record = Record {
-            topic: &self.checkpoint_topic,
-            key: Some(b"checkpoint"),
-            value: Some(json.as_bytes()),
+        self.committed.clone_from(checkpoint);
+        self.sender.commit(checkpoint)
+    }
+}
+
+/// The copy that ends with this statement, if its topic had records before it.
+fn swept_copy(statement: &Statement, fills: &Fills) -> Option<OpenCopy> {
+    fills.copy.clone().filter(|it| {
+        statement.kind.ends_copy() && it.mark != 0 && statement.tables.contains(&it.table)
+    })
+}
+
+impl KafkaSession {
+    /// The tables with a topic that have no rows after the statement, and whether each is gone.
+    fn emptied(&self, statement: &Statement, fills: &Fills) -> Vec<(TableName, bool)> {
+        let (topics, schema) = (&self.sender.topics, &statement.schema);
+        let mut emptied: Vec<_> = match statement.kind {
+            StatementKind::Truncate => statement
+                .tables
+                .iter()
+                .map(|it| (it.clone(), false))
+                .collect(),
+            StatementKind::CreateTable if schema.replaces => statement
+                .tables
+                .iter()
+                .map(|it| (it.clone(), false))
+                .collect(),
+            StatementKind::CreateDatabase if !schema.replaces => Vec::new(),
+            StatementKind::DropDatabase | StatementKind::CreateDatabase => topics
+                .tables()
+                .filter(|it| it.db == statement.db)
+                .map(|it| (it.clone(), true))
+                .collect(),
+            _ => {
+                let moves = schema.moves();
+                let vacated = moves
+                    .iter()
+                    .map(|it| it.from)
+                    .filter(|from| moves.iter().all(|it| it.to != *from));
+                let dropped = schema
+                    .tables
+                    .iter()
+                    .filter(|it| it.new_name.is_none())
+                    .filter_map(|it| it.old_name.as_ref());
+                vacated
+                    .chain(dropped)
+                    .map(|it| (it.clone(), true))
+                    .collect()
+            }
         };
-        sender.send(&record, Some(0))?;
-        sender.producer.flush()?;
-        sender.is_in_transaction = false;
-        sender.undos = (checkpoint.undos > 0).then(|| checkpoint.undos.to_string());
-        sender.producer.commit()
+        emptied.retain(|(table, _)| {
+            fills.delivers(table)
+                && (topics.get(table).is_some() || topics.existing.contains(&topics.name(table)))
+        });
+        emptied
     }
-}
 
-impl Drop for RecordSender {
-    /// An open transaction would hold consumers up until it times out.
-    fn drop(&mut self) {
-        if self.is_in_transaction {
-            self.producer.abort();
+    fn sweep_for(
+        &mut self,
+        statement: &Statement,
+        txn: u64,
+        fills: &mut Fills,
+    ) -> Result<(), Error> {
+        for (table, is_dropped) in self.emptied(statement, fills) {
+            // A tombstone cannot be undone, so for an uncommitted statement a copy takes its place.
+            if self.committed.ahead.is_some() {
+                fills.want_after_ddl(&table, "it was replaced")?;
+                continue;
+            }
+            self.sweep(&table, None)?;
+            self.sender.use_topic(&table, is_dropped)?;
         }
+        if let Some(copy) = swept_copy(statement, fills) {
+            self.sweep(&copy.table, Some(copy.mark))?;
+        }
+        if let Some(table) = statement
+            .tables
+            .first()
+            .filter(|_| statement.kind.begins_copy())
+        {
+            let topics = &self.sender.topics;
+            let has_records = topics.existing.contains(&topics.name(table));
+            fills.copy = Some(OpenCopy {
+                table: table.clone(),
+                mark: if has_records { txn } else { 0 },
+            });
+            // A topic that was deleted comes back even if its table is empty.
+            if topics.lack(table).is_some() {
+                self.sender.use_topic(table, false)?;
+            }
+        }
+        Ok(())
     }
-}
 
-impl RecordSender {
-    fn send(&mut self, record: &Record<'_>, partition: Option<i32>) -> Result<(), Error> {
-        if !self.topics.contains(record.topic) {
-            self.producer.create_topic(record.topic, None, &[])?;
-            self.topics.insert(record.topic.to_owned());
+    /// Sends a tombstone for each key that has a value, unless the copy with this mark has sent one. A repeat
+    /// finds only the keys that are left.
+    fn sweep(&mut self, table: &TableName, mark: Option<u64>) -> Result<(), Error> {
+        let topic = self.sender.topics.name(table);
+        if !self.sender.topics.existing.contains(&topic) {
+            return Ok(());
         }
-        if !self.is_in_transaction {
-            self.producer.begin()?;
-            self.is_in_transaction = true;
-        }
-        // Only within one partition do records without a key keep their order.
-        let partition = partition.or(record.key.is_none().then_some(0));
-        self.producer.send(
-            record,
-            partition,
-            self.undos.as_deref().map(|count| (UNDOS_HEADER, count)),
-        )
+        // A commit returns before readers can see it, but the next one waits for that.
+        self.sender.commit(&self.committed)?;
+        let (new_file, mark) = (
+            || self.transport.spill_file(),
+            mark.map(|it| it.to_string()),
+        );
+        let mut states = KeyStates::new(&new_file);
+        self.reader.scan(&topic, COPY_HEADER, &mut |record| {
+            let state = match record.value {
+                _ if mark.is_some() && record.header == mark.as_deref().map(str::as_bytes) => {
+                    KeyState::Named
+                }
+                Some(_) => KeyState::Stale,
+                None => KeyState::Deleted,
+            };
+            record.key.map_or(Ok(()), |key| states.note(key, state))
+        })?;
+        let mut count = 0_u64;
+        states.for_each_stale(&mut |key| {
+            self.sender.send(
+                &Record {
+                    topic: &topic,
+                    key: Some(key),
+                    value: None,
+                },
+                None,
+            )?;
+            count += 1;
+            if count.is_multiple_of(TOMBSTONES_PER_COMMIT)
+                || simulation::takes(RareStep::SinkCommit)
+            {
+                self.sender.commit(&self.committed)
+            } else {
+                Ok(())
+            }
+        })
     }
 }

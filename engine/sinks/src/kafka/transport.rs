@@ -1,5 +1,7 @@
 //! What the Kafka sink needs of a cluster.
 
+use std::collections::BTreeSet;
+use std::io::{self, Read, Seek, Write};
 use std::ops::Range;
 
 use binspool_formats::Record;
@@ -10,9 +12,23 @@ pub trait KafkaTransport {
 
     /// Fences earlier producers with this id, and waits until their last transaction is committed or aborted.
     fn producer(&self, transactional_id: &str) -> Result<Box<dyn Producer>, Error>;
+
+    /// An empty file that is gone once it is dropped.
+    fn spill_file(&self) -> io::Result<Box<dyn SpillFile>>;
 }
 
-/// Reads the committed records of a topic's partition 0.
+pub trait SpillFile: Read + Write + Seek {}
+
+impl<T: Read + Write + Seek> SpillFile for T {}
+
+/// A committed record, with the value of the header that was asked for.
+pub struct ScannedRecord<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub header: Option<&'a [u8]>,
+}
+
+/// Reads committed records, and unless it says otherwise those of partition 0 of the checkpoint's topic.
 pub trait PartitionReader {
     fn has_topic(&mut self) -> Result<bool, Error>;
 
@@ -21,6 +37,17 @@ pub trait PartitionReader {
 
     /// The value of the last record at `start` or after it.
     fn last_value(&mut self, start: i64) -> Result<Option<Vec<u8>>, Error>;
+
+    /// The names of all topics.
+    fn topics(&mut self) -> Result<BTreeSet<String>, Error>;
+
+    /// Reads every partition of a topic, each in its order.
+    fn scan(
+        &mut self,
+        topic: &str,
+        header: &str,
+        each: &mut dyn FnMut(ScannedRecord<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error>;
 }
 
 pub trait Producer {
@@ -39,7 +66,7 @@ pub trait Producer {
         &mut self,
         record: &Record<'_>,
         partition: Option<i32>,
-        header: Option<(&str, &str)>,
+        headers: &[(&str, &str)],
     ) -> Result<(), Error>;
 
     /// Waits until the brokers have every record that was sent.

@@ -2,28 +2,32 @@
 //! statements, the next is made.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, SinkSession};
-use binspool_log::read::Entry;
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, SinkSession};
+use binspool_log::read::{Entry, ReplayState};
 use binspool_mysql::literal::LiteralWriter;
-use binspool_types::change::Content;
-use binspool_types::error::{ChangeError, Error};
-use binspool_types::filter::Filter;
-use binspool_types::row::TableLayout;
+use binspool_mysql::sql::quote_table;
+use binspool_types::change::{Content, Statement};
+use binspool_types::error::{ChangeError, Error, Severity};
+use binspool_types::row::{RowOp, RowsHead, TableLayout, TableName};
 use binspool_types::server::ServerError;
 
 use super::catalog::TargetCatalog;
-use super::ddl_runner::DdlRunner;
+use super::copies::HAS_SEEN_TABLE;
+use super::ddl::DdlRunner;
+use super::keyless::KeylessChanges;
 use super::session::{SqlSession, is_transient, refusal};
-use super::sql::{ApplyMode, ChangeId, Renames, SentStatement, StatementBatch};
+use super::sql::{ApplyMode, ChangeId, Renames, SentStatement, StatementBatch, TargetTable};
 use super::store::{CheckpointStore, DATABASE};
 
 const PACKET_SIZE: usize = 192 << 10;
 const DUPLICATE_KEY: u16 = 1062;
-const MEND_DRIFT: &str = "Mend that row there. Or add on-drift=overwrite to the sink, and have the table copied with `binspool resnapshot`";
+pub const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
+pub const MEND_DRIFT: &str = "Mend that row there. Or add on-drift=overwrite to the sink, and have the table copied with `binspool resnapshot`";
 
 #[derive(Clone, Default)]
 pub struct ApplyOptions {
@@ -32,8 +36,6 @@ pub struct ApplyOptions {
     pub renames: Renames,
     /// `on-drift=overwrite`.
     pub overwrites: bool,
-    /// The tables that `--snapshot` copies.
-    pub snapshot: Option<Filter>,
 }
 
 /// What a session that fails tells the next one.
@@ -54,6 +56,7 @@ pub struct Applier {
     pub catalog: TargetCatalog,
     /// What the checkpoint's row holds.
     pub stored: Option<Checkpoint>,
+    pub has_claimed: bool,
     /// The row's note on the statement at the checkpoint, until that statement is passed.
     pub ddl: String,
     pub batch: StatementBatch,
@@ -61,6 +64,16 @@ pub struct Applier {
     /// The statements whose results have not been read.
     pub in_flight: Vec<SentStatement>,
     pub max_packet: usize,
+    /// The table that takes the keys which the open copy has named, for the table that it was made from.
+    pub seen: Option<(Rc<TargetTable>, Rc<TargetTable>)>,
+    /// The open transaction's changes of tables without a key, by the source's names.
+    pub keyless: BTreeMap<TableName, KeylessChanges>,
+    /// A `txn`, and the tables that its cascades have reached.
+    pub cascaded: (u64, BTreeSet<TableName>),
+    /// Tables of binspool's own that can go once the open transaction has committed.
+    pub spent: Vec<TableName>,
+    /// The table that the open transaction has swept.
+    pub swept: Option<TableName>,
 }
 
 /// Why a statement has not done its job.
@@ -76,6 +89,111 @@ impl Applier {
     /// that a full socket is taken for dead, or answer so much that both sides block.
     fn can_queue(&self) -> bool {
         matches!(&self.in_flight[..], [_, insert, _] if insert.has_events)
+    }
+
+    /// Waits until the target has run all that was added.
+    pub fn drain(&mut self) -> Result<(), Error> {
+        self.send()?;
+        self.confirm()
+    }
+
+    pub fn send_if_full(&mut self) -> Result<(), Error> {
+        if self.batch.size() >= PACKET_SIZE {
+            self.send()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn ddl_runner<'a>(
+        &'a mut self,
+        statement: &'a Statement,
+        state: &ReplayState,
+        fills: &'a mut Fills,
+    ) -> DdlRunner<'a> {
+        DdlRunner {
+            awaits_copy: statement.kind.begins_copy()
+                || matches!(&statement.tables[..], [only] if fills.awaits(only, state)),
+            session: &mut self.session,
+            catalog: &mut self.catalog,
+            earlier: &self.ddl,
+            store: &self.store,
+            statement,
+            fills,
+        }
+    }
+
+    /// `None` if the table does not fit its rows, and a copy is about to bring it in line.
+    fn table(
+        &mut self,
+        layout: &TableLayout,
+        state: &ReplayState,
+        fills: &mut Fills,
+    ) -> Result<Option<Rc<TargetTable>>, Error> {
+        if let Some(table) = self.catalog.known(layout) {
+            return Ok(Some(table));
+        }
+        match self.catalog.load(layout) {
+            Ok((table, lacks_rows)) => {
+                if lacks_rows {
+                    fills.want(&layout.name, state, "the target has lacked it")?;
+                }
+                Ok(Some(table))
+            }
+            Err(error)
+                if error.severity != Severity::Transient && fills.awaits(&layout.name, state) =>
+            {
+                Ok(None)
+            }
+            Err(error) => {
+                self.hints.borrow_mut().awaited = Some(layout.clone());
+                Err(error)
+            }
+        }
+    }
+
+    fn write_rows(
+        &mut self,
+        entry: &mut Entry<'_>,
+        layout: &TableLayout,
+        head: &RowsHead<'_>,
+        fills: &mut Fills,
+    ) -> Result<(), ChangeError> {
+        let Some(table) = self.table(layout, entry.state, fills)? else {
+            return Ok(());
+        };
+        let id = (entry.changes.transaction.txn, entry.changes.index());
+        if head.op == RowOp::Insert && table.misses_default(head.first_columns) {
+            fills.want(
+                &layout.name,
+                entry.state,
+                "an insert has left a column to a default that the target lacks",
+            )?;
+        }
+        // One statement can delete a parent and its children, and the binlog then has the children too.
+        let may_be_gone = head.op == RowOp::Delete
+            && self.cascaded.0 == id.0
+            && self.cascaded.1.contains(&layout.name);
+        let may_differ =
+            self.options.overwrites || may_be_gone || fills.is_filling(&layout.name, entry.state);
+        let mode = if may_differ {
+            ApplyMode::Overwrite
+        } else {
+            ApplyMode::Exact
+        };
+        if !table.has_key() {
+            return self.write_keyless(&mut entry.changes, head, &table, mode);
+        }
+        self.batch
+            .add(&mut entry.changes, &table, mode, &mut self.literals)?;
+        if fills
+            .copy
+            .as_ref()
+            .is_some_and(|it| it.mark == HAS_SEEN_TABLE && it.table == layout.name)
+        {
+            self.note_seen(&mut entry.changes, &table)?;
+        }
+        Ok(())
     }
 
     fn send(&mut self) -> Result<(), Error> {
@@ -125,7 +243,7 @@ impl Applier {
 
     /// A statement of many rows is first tried again row by row.
     fn blame(&mut self, sent: &SentStatement, failure: StatementFailure) -> Error {
-        let (table, (txn, index)) = (&sent.table.name, sent.ids.start());
+        let (table, (txn, index)) = (&sent.table, sent.ids.start());
         if sent.has_events {
             self.hints.borrow_mut().has_refused_events = true;
             return Error::transient(
@@ -152,6 +270,13 @@ impl Applier {
                 format!("the target has drifted: {row} is missing there, or has other values"),
                 MEND_DRIFT,
             ),
+            // The next session makes the table, and asks for its rows.
+            StatementFailure::Refused(error) if NO_SUCH_TABLE.contains(&error.code) => {
+                return Error::transient(
+                    format!("{table} is gone from the target"),
+                    "It is filled again",
+                );
+            }
             StatementFailure::Refused(error) if error.code == DUPLICATE_KEY => (
                 format!("the target has drifted: {row} meets {error}"),
                 MEND_DRIFT,
@@ -178,57 +303,79 @@ impl SinkSession for Applier {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
-        let renames = &self.options.renames;
-        let layout = match &entry.changes.content {
+    fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
+        if let Content::Statement(statement) = entry.changes.content
+            && statement.db != DATABASE
+        {
+            self.ddl_runner(statement, entry.state, fills).prepare()?;
+        }
+        Ok(false)
+    }
+
+    fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
+        let (table, head) = match &entry.changes.content {
             // The source may be the target of another binspool.
             Content::Statement(statement) if statement.db == DATABASE => return Ok(()),
             Content::Rows(rows) if rows.table.layout.name.db == DATABASE => return Ok(()),
-            Content::Statement(statement) => {
-                let runner = DdlRunner {
-                    session: &mut self.session,
-                    catalog: &mut self.catalog,
-                    earlier: std::mem::take(&mut self.ddl),
-                    store: &self.store,
-                    renames,
-                    statement,
-                };
-                return Ok(runner.run()?);
+            Content::Statement(statement) if statement.kind.begins_copy() => {
+                self.begin_copy(statement, entry.state, fills)?;
+                return Ok(self
+                    .ddl_runner(statement, entry.state, fills)
+                    .note_definitions()?);
             }
-            Content::Rows(rows) => &rows.table.layout,
+            Content::Statement(statement) if statement.kind.ends_copy() => {
+                return Ok(self.end_copy(statement, fills)?);
+            }
+            Content::Statement(statement) => {
+                let ran = self.ddl_runner(statement, entry.state, fills).run();
+                self.ddl.clear();
+                return Ok(ran?);
+            }
+            Content::Rows(rows) => (rows.table, rows.head),
         };
-        let table = match self.catalog.known(layout) {
-            Some(table) => table,
-            None => self
-                .catalog
-                .load(layout, renames.table(&layout.name))
-                .inspect_err(|_| self.hints.borrow_mut().awaited = Some(layout.clone()))?,
-        };
-        let may_differ = self.options.overwrites
-            || entry
-                .state
-                .may_lack_rows(&layout.name, self.options.snapshot.as_ref());
-        let mode = if may_differ {
-            ApplyMode::Overwrite
-        } else {
-            ApplyMode::Exact
-        };
-        self.batch
-            .add(&mut entry.changes, &table, mode, &mut self.literals)?;
-        if self.batch.size() >= PACKET_SIZE {
-            self.send()?;
+        if !table.layout.is_hidden() {
+            self.write_rows(entry, &table.layout, head, fills)?;
         }
-        Ok(())
+        if let Some(cascades) = table
+            .layout
+            .cascades
+            .as_ref()
+            .filter(|it| it.may_be_set_off(head.op))
+        {
+            self.cascade(entry, cascades, fills)?;
+        }
+        Ok(self.send_if_full()?)
+    }
+
+    fn missing_tables(&mut self, whole: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        let missing = self.catalog.missing(whole)?;
+        missing.iter().for_each(|table| self.catalog.forget(table));
+        Ok(missing)
+    }
+
+    fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
+        self.catalog.owners.held(&mut self.catalog.session)
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
-        self.send()?;
-        self.confirm()?;
+        self.finish_keyless()?;
+        self.drain()?;
         // The note is about the statement at the checkpoint, which may be left out by now.
         let earlier = self.stored.replace(checkpoint.clone());
-        if earlier.is_some_and(|earlier| checkpoint.is_past(&earlier)) {
+        let is_claim = !std::mem::replace(&mut self.has_claimed, true);
+        if earlier
+            .is_some_and(|it| checkpoint.is_past(&it) || is_claim && it.is_given_up_for(checkpoint))
+        {
             self.ddl.clear();
         }
-        self.store.commit(&mut self.session, checkpoint, &self.ddl)
+        self.store
+            .commit(&mut self.session, checkpoint, &self.ddl)?;
+        for name in std::mem::take(&mut self.spent) {
+            self.session
+                .execute(&format!("DROP TABLE IF EXISTS {}", quote_table(&name)))?;
+        }
+        self.swept
+            .take()
+            .map_or(Ok(()), |name| self.restore_unique_keys(&name))
     }
 }

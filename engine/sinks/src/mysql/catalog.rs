@@ -1,38 +1,76 @@
 //! The target's tables. It has a session of its own, since creating one would commit the open transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::sql::{DescribedColumn, DescribedTable, TargetTable, create_table};
+use super::owners::Owners;
+use super::sql::{
+    ChildTable, ChildTables, DescribedColumn, DescribedTable, Fidelity, LACKS_DEFAULT, Renames,
+    TableSql, TargetTable, definition_of,
+};
+use super::store::DATABASE;
 use binspool_mysql::literal::quote_text;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::charset::Charset;
 use binspool_types::error::Error;
 use binspool_types::row::{TableLayout, TableName};
 
-use super::session::{SqlSession, is_transient, refusal};
+use super::session::{SqlSession, refusal};
 
 const NO_SUCH_DATABASE: u16 = 1049;
 const NO_SUCH_TABLE: u16 = 1146;
 /// How many tables are remembered before all are forgotten.
 const MOST_TABLES: usize = 2048;
 
+/// The comment of a table that was made for rows that came. The first copy of it makes it anew.
+pub const PROVISIONAL: &str = "binspool has yet to fill this table";
+/// The comment of a table whose rows DDL has left wrong.
+pub const STALE: &str = "binspool has yet to copy this table again";
+
 pub struct TargetCatalog {
-    session: SqlSession,
+    pub session: SqlSession,
+    pub owners: Owners,
+    pub renames: Renames,
     /// By the source's name.
     tables: BTreeMap<TableName, Rc<TargetTable>>,
+    pub children: ChildTables,
 }
 
 impl TargetCatalog {
-    pub fn new(mut session: SqlSession) -> Result<Self, Error> {
+    pub fn new(
+        mut session: SqlSession,
+        renames: Renames,
+        source_name: &str,
+    ) -> Result<Self, Error> {
         // A parent cannot be created while the open transaction has written to its children.
-        session.execute("SET lock_wait_timeout = 3")?;
-        let tables = BTreeMap::new();
-        Ok(Self { session, tables })
+        session.execute("SET lock_wait_timeout = 3, foreign_key_checks = 0")?;
+        session.relax()?;
+        Ok(Self {
+            owners: Owners::open(&mut session, source_name)?,
+            session,
+            renames,
+            tables: BTreeMap::new(),
+            children: ChildTables::new(),
+        })
     }
 
-    pub fn forget(&mut self) {
+    /// Takes the source's name.
+    pub fn forget(&mut self, table: &TableName) {
+        self.tables.remove(table);
+        self.children.remove(table);
+    }
+
+    pub fn forget_all(&mut self) {
         self.tables.clear();
+        self.children.clear();
+    }
+
+    /// Makes the table this source's. Returns its name on the target.
+    pub fn claim(&mut self, table: &TableName) -> Result<TableName, Error> {
+        let name = self.renames.table(table);
+        self.owners
+            .claim(&mut self.session, &name, &table.db)
+            .map(|()| name)
     }
 
     pub fn known(&self, layout: &TableLayout) -> Option<Rc<TargetTable>> {
@@ -40,41 +78,112 @@ impl TargetCatalog {
         table.filter(|table| table.layout == *layout).cloned()
     }
 
-    /// Creates the table if it is missing.
-    pub fn load(
-        &mut self,
-        layout: &TableLayout,
-        name: TableName,
-    ) -> Result<Rc<TargetTable>, Error> {
+    /// Creates the table if it is missing. Returns its name on the target.
+    pub fn provide(&mut self, layout: &TableLayout) -> Result<TableName, Error> {
+        let name = self.claim(&layout.name)?;
         if !self.has_table(&name)? {
             self.require_database(&name.db)?;
-            let sql = create_table(layout, &name, self.session.version);
-            match self.session.attempt(&sql)? {
-                Ok(_) => self
-                    .session
-                    .connection
-                    .report(&format!("created {name} on the target")),
-                Err(error) if is_transient(&error) => return Err(refusal(&error)),
-                Err(error) => {
-                    return Err(Error::needs_person(
-                        format!("the target lacks {name}, and creating it failed with {error}"),
-                        "Create it there",
-                    ));
-                }
+            let table = TableSql {
+                table: &definition_of(layout),
+                source: self.session.version,
+                target: self.session.dialect(),
+                fidelity: Fidelity::Bare,
+            };
+            if let Some(error) = self
+                .session
+                .try_execute(&format!("{} COMMENT='{PROVISIONAL}'", table.create(&name)))?
+            {
+                return Err(Error::needs_person(
+                    format!("the target lacks {name}, and creating it failed with {error}"),
+                    "Create it there",
+                ));
             }
         }
+        Ok(name)
+    }
+
+    /// Also says whether the table is known not to be whole.
+    pub fn load(&mut self, layout: &TableLayout) -> Result<(Rc<TargetTable>, bool), Error> {
+        let name = self.provide(layout)?;
         self.require_plain(&name)?;
-        let described = self.describe(&name)?;
+        let mut described = self.describe(&name)?;
+        if layout.cascades.as_ref().is_some_and(|it| it.is_unknown) {
+            self.describe_references(&name, &mut described)?;
+        }
         let table = Rc::new(TargetTable::new(layout, name, &described)?);
         if self.tables.len() >= MOST_TABLES {
-            self.forget();
+            self.tables.clear();
         }
         self.tables.insert(layout.name.clone(), Rc::clone(&table));
-        Ok(table)
+        Ok((table, [PROVISIONAL, STALE].contains(&&*described.comment)))
+    }
+
+    /// Adds the table to `children`, unless the target lacks it.
+    pub fn load_child(&mut self, table: &TableName) -> Result<(), Error> {
+        if self.children.contains_key(table) {
+            return Ok(());
+        }
+        let name = self.claim(table)?;
+        let DescribedTable { columns, .. } = self.describe(&name)?;
+        let names = |is_meant: fn(&DescribedColumn) -> bool| {
+            columns
+                .iter()
+                .filter(|it| is_meant(it))
+                .map(|it| it.name.clone())
+                .collect()
+        };
+        if !columns.is_empty() {
+            self.require_plain(&name)?;
+            let child = ChildTable {
+                name: Rc::new(name),
+                self_setting: names(|it| it.sets_itself),
+                case_sensitive: names(|it| {
+                    it.collation.as_ref().is_some_and(|it| !it.ends_with("_ci"))
+                }),
+            };
+            self.children.insert(table.clone(), Rc::new(child));
+        }
+        Ok(())
+    }
+
+    /// Those of the source's tables that the target lacks.
+    pub fn missing(&mut self, tables: &BTreeSet<TableName>) -> Result<Vec<TableName>, Error> {
+        let (mut missing, mut listed) = (Vec::new(), (None, BTreeSet::new()));
+        for table in tables.iter().filter(|it| it.db != DATABASE) {
+            let name = self.renames.table(table);
+            if listed.0 != Some(&table.db) {
+                let sql = format!(
+                    "SELECT table_name FROM information_schema.tables WHERE table_schema = {}",
+                    quote_text(&name.db)
+                );
+                listed = (
+                    Some(&table.db),
+                    self.session
+                        .execute(&sql)?
+                        .rows
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .collect(),
+                );
+            }
+            // The target may keep the name in another case.
+            if !listed.1.contains(&name.table) && !self.has_table(&name)? {
+                missing.push(table.clone());
+            }
+        }
+        Ok(missing)
     }
 
     pub fn has_table(&mut self, name: &TableName) -> Result<bool, Error> {
         Ok(self.table_definition(name)?.is_some())
+    }
+
+    pub fn has_rows(&mut self, name: &TableName) -> Result<bool, Error> {
+        Ok(self
+            .session
+            .value(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)))?
+            .is_some())
     }
 
     pub fn require_database(&mut self, db: &str) -> Result<(), Error> {
@@ -158,13 +267,21 @@ impl TargetCatalog {
         }
     }
 
-    fn describe(&mut self, name: &TableName) -> Result<DescribedTable, Error> {
+    pub fn describe(&mut self, name: &TableName) -> Result<DescribedTable, Error> {
         let mut described = DescribedTable::default();
         let sql = "SELECT column_name, column_type, COALESCE(datetime_precision, numeric_scale),
-                   LOWER(extra), ordinal_position - 1, IFNULL(character_set_name, 'binary'), is_nullable
-                   FROM information_schema.columns WHERE";
-        for [name, declared, digits, extra, index, charset, nullable] in
-            self.select(sql, OWN, name)?
+                   LOWER(extra), ordinal_position - 1, IFNULL(character_set_name, 'binary'), is_nullable, collation_name, column_comment FROM information_schema.columns WHERE";
+        for [
+            name,
+            declared,
+            digits,
+            extra,
+            index,
+            charset,
+            nullable,
+            collation,
+            comment,
+        ] in self.select(sql, OWN, name)?
         {
             let [name, declared, extra, index, charset, nullable] =
                 [name, declared, extra, index, charset, nullable].map(Option::unwrap_or_default);
@@ -178,12 +295,16 @@ impl TargetCatalog {
                 is_generated: extra.contains("virtual generated")
                     || extra.contains("stored generated"),
                 sets_itself: extra.contains("on update"),
+                collation,
+                lacks_default: comment.as_deref() == Some(LACKS_DEFAULT),
             });
         }
-        let sql =
-            "SELECT index_name, column_name, non_unique FROM information_schema.statistics WHERE";
+        let sql = "SELECT index_name, column_name, non_unique, cardinality FROM information_schema.statistics WHERE";
         let (mut keys, mut has_expression) = (BTreeMap::<_, Vec<_>>::new(), false);
-        for [index, column, non_unique] in self.select(sql, OWN, name)? {
+        for [index, column, non_unique, cardinality] in self.select(sql, OWN, name)? {
+            described.cardinality = described
+                .cardinality
+                .max(cardinality.and_then(|it| it.parse().ok()).unwrap_or(0));
             has_expression |= column.is_none();
             if non_unique.as_deref() == Some("0") {
                 keys.entry(index)
@@ -191,11 +312,22 @@ impl TargetCatalog {
                     .push(column.unwrap_or_default());
             }
         }
-        let sql = "SELECT engine FROM information_schema.tables WHERE";
-        let is_innodb = self.select(sql, OWN, name)? == [[Some("InnoDB".to_owned())]];
+        let sql = "SELECT engine, table_comment FROM information_schema.tables WHERE";
+        let [engine, comment] = self.select(sql, OWN, name)?.pop().unwrap_or_default();
+        let is_innodb = engine.as_deref() == Some("InnoDB");
+        described.comment = comment.unwrap_or_default();
         described.suits_events =
             is_innodb && keys.contains_key(&Some("PRIMARY".to_owned())) && !has_expression;
         described.unique_keys = keys.into_values().collect();
+        Ok(described)
+    }
+
+    /// This reads the definition of every table on the target.
+    fn describe_references(
+        &mut self,
+        name: &TableName,
+        described: &mut DescribedTable,
+    ) -> Result<(), Error> {
         let sql = "SELECT k.referenced_column_name, r.update_rule, r.delete_rule
                    FROM information_schema.referential_constraints r
                    JOIN information_schema.key_column_usage k ON k.table_schema = r.constraint_schema
@@ -207,7 +339,7 @@ impl TargetCatalog {
             described.referenced.push((column, cascades(&on_update)));
             described.deletes_cascade |= cascades(&on_delete);
         }
-        Ok(described)
+        Ok(())
     }
 }
 

@@ -1,9 +1,13 @@
 //! The `mysql://` sink, for MariaDB too.
 
 mod applier;
+mod cascades;
 mod catalog;
 pub mod client;
-mod ddl_runner;
+mod copies;
+mod ddl;
+mod keyless;
+mod owners;
 mod session;
 mod sink;
 mod sql;
@@ -59,7 +63,6 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
         source_name: run.format.name.clone(),
         renames,
         overwrites: overwrites.unwrap_or(false),
-        snapshot: run.snapshot.clone(),
     };
     SinkSpec::copy(name, parameters, MySqlConnector { url, options })
 }

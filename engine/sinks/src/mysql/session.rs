@@ -1,8 +1,9 @@
 //! A session on the target, and what its refusals mean.
 
 use binspool_mysql::wire::QueryResult;
+use binspool_types::definition::Dialect;
 use binspool_types::error::Error;
-use binspool_types::server::{ServerError, ServerVersion};
+use binspool_types::server::{Flavor, ServerError, ServerVersion};
 
 use super::transport::{SqlConnection, SqlTransport};
 
@@ -28,6 +29,43 @@ impl SqlSession {
             "SET wait_timeout = 2147483, net_write_timeout = 3600, lock_wait_timeout = DEFAULT",
         )?;
         Ok(session)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        Dialect {
+            version: self.version,
+            lower_case_table_names: 0,
+        }
+    }
+
+    /// Lets the session store what a lax source has. A server may lack each of these settings, or reserve it.
+    pub fn relax(&mut self) -> Result<(), Error> {
+        let own: &[&str] = match self.version.flavor {
+            Flavor::MariaDb => &["check_constraint_checks = 0"],
+            Flavor::MySql => &[
+                "sql_generate_invisible_primary_key = 0",
+                "sql_require_primary_key = 0",
+                "restrict_fk_on_non_standard_key = 0",
+            ],
+        };
+        for setting in [
+            "innodb_strict_mode = 0",
+            "explicit_defaults_for_timestamp = 1",
+        ]
+        .iter()
+        .chain(own)
+        {
+            self.try_execute(&format!("SET {setting}"))?;
+        }
+        Ok(())
+    }
+
+    /// Gives the refusal, unless it may pass.
+    pub fn try_execute(&mut self, sql: &str) -> Result<Option<ServerError>, Error> {
+        match self.attempt(sql)? {
+            Err(error) if is_transient(&error) => Err(refusal(&error)),
+            result => Ok(result.err()),
+        }
     }
 
     pub fn allow_several_statements(&mut self, allow: bool) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! Takes a MySQL target over, and prepares the sessions that apply changes.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use binspool_delivery::{Checkpoint, Sink, Takeover};
@@ -84,10 +85,19 @@ impl Sink for MySqlSink {
         session.allow_several_statements(true)?;
         let mut hints = self.hints.borrow_mut();
         let sends_events = !hints.has_refused_events && prepare_for_events(&mut session)?;
-        session.execute(&format!("{}, autocommit = 0", StatementBatch::SETUP))?;
-        let mut catalog = TargetCatalog::new(self.open()?)?;
+        session.relax()?;
+        // A statement that names its tables by aliases needs a default database.
+        session.execute(&format!(
+            "USE `{DATABASE}`; {}, autocommit = 0",
+            StatementBatch::SETUP
+        ))?;
+        let mut catalog = TargetCatalog::new(
+            self.open()?,
+            self.options.renames.clone(),
+            &self.options.source_name,
+        )?;
         if let Some(layout) = hints.awaited.take() {
-            catalog.load(&layout, self.options.renames.table(&layout.name))?;
+            catalog.provide(&layout)?;
         }
         let (checkpoint, ddl) = stored.map(|it| (it.checkpoint, it.ddl)).unzip();
         let applier = Applier {
@@ -97,10 +107,16 @@ impl Sink for MySqlSink {
             session,
             catalog,
             stored: checkpoint.clone(),
+            has_claimed: false,
             ddl: ddl.unwrap_or_default(),
             batch: StatementBatch::new(hints.suspects.clone(), sends_events),
             literals: LiteralWriter::default(),
             in_flight: Vec::new(),
+            seen: None,
+            keyless: BTreeMap::new(),
+            cascaded: (0, BTreeSet::new()),
+            spent: Vec::new(),
+            swept: None,
             max_packet: max_packet.unwrap_or(1_usize << 20).saturating_sub(16),
         };
         Ok(Takeover {

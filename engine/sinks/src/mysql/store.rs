@@ -3,6 +3,7 @@
 use binspool_delivery::Checkpoint;
 use binspool_mysql::literal::quote_text;
 use binspool_types::error::Error;
+use binspool_types::row::TableName;
 
 use super::session::{SqlSession, refusal};
 
@@ -96,6 +97,11 @@ impl CheckpointStore {
             self.name
         );
         session.execute(&sql).map(drop)
+    }
+
+    /// A name for a table of binspool's own, which no other source uses.
+    pub fn scratch_name(&self, word: &str) -> TableName {
+        TableName::new(DATABASE, &format!("{word}_{}", self.tag))
     }
 
     pub fn setting_ddl(&self, ddl: &str) -> String {

@@ -6,7 +6,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, Sink, SinkSession, Takeover};
+use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Takeover};
 use binspool_io::stdout::unwritable;
 use binspool_log::read::Entry;
 use binspool_types::error::{ChangeError, Error};
@@ -84,7 +84,7 @@ impl SinkSession for StdoutSink {
         }
     }
 
-    fn write(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+    fn write(&mut self, entry: &mut Entry<'_>, _: &mut Fills) -> Result<(), ChangeError> {
         let state = &mut *self.0.borrow_mut();
         state.has_written = true;
         state.pipe.write(entry).map_err(|error| state.note(error))?;

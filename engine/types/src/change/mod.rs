@@ -3,7 +3,7 @@
 mod schema;
 mod statement;
 
-pub use self::schema::{ColumnOrigin, SchemaChange, TableChange, Unlogged};
+pub use self::schema::{ColumnOrigin, Move, OnUnlogged, SchemaChange, TableChange, Unlogged};
 pub use self::statement::{DdlSession, Statement, StatementKind, StatementKinds};
 use crate::gtid::Gtid;
 use crate::value::Rows;

@@ -1,10 +1,14 @@
 //! What DDL did, as data, so that no consumer has to read SQL. The log stores it as JSON.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::definition::{Literal, PackedTable};
+use crate::charset::Collation;
+use crate::definition::{Literal, PackedTable, Table};
 use crate::row::TableName;
 use crate::serde_util::is_default;
+use crate::server::ServerVersion;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +19,12 @@ pub struct SchemaChange {
     /// MariaDB's `CREATE OR REPLACE`, which first drops the table or the database that it names.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces: bool,
+    /// The server whose dialect the definitions are in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server: Option<ServerVersion>,
+    /// For a statement about a database, its default collation afterwards.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collation: Option<Collation>,
 }
 
 /// What one statement did to one table.
@@ -39,6 +49,12 @@ pub struct TableChange {
     /// Each way in which the table's rows may have changed without row events. Sorted.
     #[serde(skip_serializing_if = "is_default")]
     pub unlogged: Vec<Unlogged>,
+    /// A copy of the table follows, for every reader.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_copied_again: bool,
+    /// In the marker that begins a copy: the table has no rows at this point.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_empty: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,17 +89,94 @@ pub enum Unlogged {
     Unknown,
 }
 
+/// What to do when a table's rows change without row events, or a sink lacks some.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnUnlogged {
+    #[default]
+    Copy,
+    Stop,
+    Skip,
+}
+
+impl Unlogged {
+    /// A clause about the table.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::ComputedColumn => "the server worked out a column's value for each row",
+            Self::ConvertedColumn => "a column's values were converted to another type",
+            Self::IgnoredRows => "ALTER IGNORE may have deleted rows",
+            Self::RemovedPartition => "a partition's rows were removed",
+            Self::ExchangedPartition => "a partition was exchanged",
+            Self::ImportedRows => "rows came in from another table",
+            Self::Unknown => "binspool cannot tell what its DDL did to the rows",
+        }
+    }
+}
+
 impl TableChange {
+    /// Whether the rows that the table had now have other columns, or another key, than when they
+    /// were delivered. A new column of NULLs does not count.
+    pub fn reshapes_rows(&self) -> bool {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else {
+            return false;
+        };
+        let (before, after) = (before.unpack(), after.unpack());
+        let (mut kept, mut columns) = (0, self.columns.iter().zip(&after.columns));
+        let is_alike = columns.all(|(origin, column)| match *origin {
+            ColumnOrigin::Kept(index) => {
+                kept += 1;
+                before
+                    .columns
+                    .get(index)
+                    .is_some_and(|old| old.name == column.name)
+            }
+            _ => *origin == ColumnOrigin::Null,
+        });
+        let key = |table: &Table| Vec::from_iter(table.key_columns().map(|it| it.name.clone()));
+        !self.columns.is_empty()
+            && (!is_alike || kept < before.columns.len() || key(&before) != key(&after))
+    }
+
     /// The old and the new name, if they differ.
     pub fn rename(&self) -> Option<[&TableName; 2]> {
         Some([self.old_name.as_ref()?, self.new_name.as_ref()?]).filter(|[old, new]| old != new)
     }
 }
 
+/// Where a table was before a statement, and where it is afterwards.
+pub struct Move<'a> {
+    pub from: &'a TableName,
+    pub to: &'a TableName,
+    pub first: &'a TableChange,
+    pub last: &'a TableChange,
+}
+
 impl SchemaChange {
     /// The old and the new name of each table that it renames, in order.
     pub fn renames(&self) -> impl Iterator<Item = [&TableName; 2]> {
         self.tables.iter().filter_map(TableChange::rename)
+    }
+
+    /// For each table that ends up under another name, its first and its last step.
+    pub fn moves(&self) -> Vec<Move<'_>> {
+        let mut moves = BTreeMap::<&TableName, Move<'_>>::new();
+        for step in &self.tables {
+            if let Some([from, to]) = step.rename() {
+                let (from, first) = moves
+                    .remove(from)
+                    .map_or((from, step), |it| (it.from, it.first));
+                moves.insert(
+                    to,
+                    Move {
+                        from,
+                        to,
+                        first,
+                        last: step,
+                    },
+                );
+            }
+        }
+        moves.into_values().filter(|it| it.from != it.to).collect()
     }
 
     /// Leaves out what concerns only other tables than these. Of a rename, the names stay.

@@ -20,7 +20,7 @@ pub struct Statement {
     /// `None` for a marker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<DdlSession>,
-    /// Empty for a `TRUNCATE` and for a marker.
+    /// Empty for a `TRUNCATE`. The marker that begins a copy has the table's definition here.
     #[serde(default)]
     pub schema: SchemaChange,
     /// Where the event starts in its binlog file.
@@ -55,14 +55,25 @@ pub enum StatementKind {
     CreateIndex,
     DropIndex,
     Truncate,
-    /// These two enclose a `resnapshot`. They have no SQL.
+    /// These two enclose a copy that takes the place of what a reader has. They have no SQL.
     CopyBegin,
     CopyEnd,
+    /// These two enclose a table's first copy. Only sinks that hold tables are shown them.
+    SnapshotBegin,
+    SnapshotEnd,
 }
 
 impl StatementKind {
     pub fn is_marker(self) -> bool {
-        matches!(self, Self::CopyBegin | Self::CopyEnd)
+        self.begins_copy() || self.ends_copy()
+    }
+
+    pub fn begins_copy(self) -> bool {
+        matches!(self, Self::CopyBegin | Self::SnapshotBegin)
+    }
+
+    pub fn ends_copy(self) -> bool {
+        matches!(self, Self::CopyEnd | Self::SnapshotEnd)
     }
 }
 
@@ -71,7 +82,11 @@ impl StatementKind {
 pub struct StatementKinds(u16);
 
 impl StatementKinds {
-    pub const ALL: Self = Self(u16::MAX);
+    pub const FOR_COPIES: Self = Self(u16::MAX);
+    /// All that a feed can show.
+    pub const ALL: Self = Self::FOR_COPIES
+        .without(StatementKind::SnapshotBegin)
+        .without(StatementKind::SnapshotEnd);
     pub const NONE: Self = Self(0);
     /// DDL and `TRUNCATE`: all but the markers of a snapshot.
     pub const FROM_SOURCE: Self = Self::ALL

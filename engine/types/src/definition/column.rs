@@ -189,6 +189,11 @@ pub struct Column {
     /// The column has `ON UPDATE CURRENT_TIMESTAMP`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub updates_itself: bool,
+    /// What a generated column is, with its parentheses. `None` if that text may not mean the same elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expression: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_stored: bool,
 }
 
 impl Column {
@@ -212,6 +217,8 @@ impl Column {
             collation: None,
             default: None,
             updates_itself: false,
+            expression: None,
+            is_stored: false,
         }
     }
 

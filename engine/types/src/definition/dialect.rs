@@ -1,7 +1,7 @@
 //! How a server reads SQL and compares names.
 
-use crate::row::TableName;
 use crate::server::{Flavor, ServerVersion};
+use crate::table_name::TableName;
 
 /// The `sql_mode` bits that reverse each flavor's default.
 const MYSQL_TRUNCATES_FRACTIONS: u64 = 1 << 32;

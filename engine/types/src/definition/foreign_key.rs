@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::row::TableName;
 use crate::serde_util::is_default;
+use crate::table_name::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ForeignKey {

@@ -54,6 +54,7 @@ type RareParts = (
     Option<Generated>,
     Option<Vec<String>>,
     Option<DefaultValue>,
+    Option<Box<str>>,
 );
 
 impl PackedTable {
@@ -110,6 +111,11 @@ impl PackedTable {
         self.0.first() != Some(&0)
     }
 
+    /// See [`Table::is_detailed`], which is the last byte.
+    pub fn is_detailed(&self) -> bool {
+        self.0.last() == Some(&1)
+    }
+
     /// False if `name` is nowhere in the definition. It unpacks nothing.
     pub fn may_name(&self, name: &str) -> bool {
         memchr::memmem::find(&self.0, name.as_bytes()).is_some()
@@ -141,6 +147,8 @@ fn flatten(column: Column) -> FlatColumn {
         collation,
         default,
         updates_itself,
+        expression,
+        is_stored,
     } = column;
     let flags = [
         unsigned,
@@ -150,11 +158,14 @@ fn flatten(column: Column) -> FlatColumn {
         invisible,
         json,
         updates_itself,
+        is_stored,
     ];
     let bits = flags
         .into_iter()
         .rfold(0, |bits, flag| bits << 1 | u8::from(flag));
-    let rare = (scale, labels, doubts, generated, inputs, default);
+    let rare = (
+        scale, labels, doubts, generated, inputs, default, expression,
+    );
     (
         (
             name,
@@ -170,7 +181,7 @@ fn flatten(column: Column) -> FlatColumn {
 fn unflatten(flat: FlatColumn) -> Column {
     let ((name, kind, length, text), rare, bits) = flat;
     let (charset, collation) = text.unwrap_or_default();
-    let (scale, labels, doubts, generated, inputs, default) =
+    let (scale, labels, doubts, generated, inputs, default, expression) =
         rare.map(|rare| *rare).unwrap_or_default();
     let [
         unsigned,
@@ -180,6 +191,7 @@ fn unflatten(flat: FlatColumn) -> Column {
         invisible,
         json,
         updates_itself,
+        is_stored,
     ] = std::array::from_fn(|bit| bits >> bit & 1 == 1);
     Column {
         name,
@@ -200,6 +212,8 @@ fn unflatten(flat: FlatColumn) -> Column {
         collation,
         default,
         updates_itself,
+        expression,
+        is_stored,
     }
 }
 

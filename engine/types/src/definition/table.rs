@@ -137,6 +137,7 @@ impl Table {
     pub fn without_details(mut self) -> Self {
         for column in &mut self.columns {
             (column.collation, column.default, column.updates_itself) = (None, None, false);
+            (column.expression, column.is_stored) = (None, false);
         }
         for index in &mut self.indexes {
             index.search = None;
@@ -213,6 +214,13 @@ impl Table {
     /// The key, going by the definition alone.
     pub fn defined_key(&self) -> Vec<usize> {
         self.key(|at| self.columns.get(at).is_none_or(|column| !column.not_null))
+    }
+
+    /// The declared columns of that key.
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.defined_key()
+            .into_iter()
+            .filter_map(|at| self.columns.get(at))
     }
 
     /// Whether MariaDB enforces `index` through a hidden column, where keys may have `limit` bytes.

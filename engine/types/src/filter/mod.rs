@@ -5,6 +5,8 @@ mod working_copy;
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use self::pattern::Glob;
 pub use self::pattern::Pattern;
 pub use self::working_copy::originals;
@@ -31,7 +33,36 @@ pub struct Filter {
     user_tables_of_mysql: bool,
 }
 
+/// A filter's patterns as the user wrote them, for a log to remember.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FilterTexts {
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub exclude_columns: Vec<String>,
+}
+
 impl Filter {
+    pub fn texts(&self) -> FilterTexts {
+        let [include, exclude, exclude_columns] =
+            [&self.include, &self.exclude, &self.exclude_columns]
+                .map(|patterns| patterns.iter().map(|it| it.text().to_owned()).collect());
+        FilterTexts {
+            include,
+            exclude,
+            exclude_columns,
+        }
+    }
+
+    /// Whether it lets anything of this table through that `earlier` kept out.
+    pub fn is_wider_for(&self, name: &TableName, earlier: &Self) -> bool {
+        let is_lifted = |(_, old): (usize, &Pattern)| {
+            self.exclude_columns.iter().all(|it| it.key() != old.key())
+        };
+        self.captures(name)
+            && (!earlier.captures(name) || earlier.column_patterns_of(name).any(is_lifted))
+    }
+
     pub fn new(
         include: &[String],
         exclude: &[String],

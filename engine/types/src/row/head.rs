@@ -10,7 +10,7 @@ pub struct RowsHead<'a> {
     pub first_columns: &'a [u8],
     /// The same for an update's after image; otherwise empty.
     pub second_columns: &'a [u8],
-    /// The rows were updated or deleted under `foreign_key_checks=0`, so no other rows went with them.
+    /// No unlogged rows changed with these: `foreign_key_checks` was off, or the server logs its cascades.
     pub skips_cascades: bool,
     /// Capture has let JSON edits without their document pass, for sinks that apply them. No format may leave them out.
     pub needs_edits: bool,

@@ -1,38 +1,19 @@
 //! All that is needed to read a table's rows.
 
 use std::borrow::Cow;
-use std::fmt;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Cascades, TableName};
 use crate::bytes::set_bits;
 use crate::charset::Charset;
+use crate::definition::same_name;
 use crate::error::Malformed;
 
 pub const UNKNOWN_MEMBER: Malformed =
     Malformed("an ENUM or a SET holds a member that its definition lacks");
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TableName {
-    pub db: String,
-    pub table: String,
-}
-
-impl TableName {
-    pub fn new(db: &str, table: &str) -> Self {
-        Self {
-            db: db.to_owned(),
-            table: table.to_owned(),
-        }
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.db, self.table)
-    }
-}
 
 /// A table map joined with the table's definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +23,9 @@ pub struct TableLayout {
     pub columns: Arc<[ColumnLayout]>,
     /// Indexes into `columns`: the primary key, else the first unique key without a nullable column.
     pub key: Vec<usize>,
+    /// `None` if no foreign key passes its changes on.
+    #[serde(skip, default = "TableLayout::unknown_cascades")]
+    pub cascades: Option<Arc<Cascades>>,
 }
 
 /// The part of a layout that it takes to step over rows. It is small enough to keep for every table.
@@ -52,6 +36,35 @@ pub struct Outline<'a> {
 }
 
 impl TableLayout {
+    pub fn unknown_cascades() -> Option<Arc<Cascades>> {
+        Some(Arc::new(Cascades {
+            is_unknown: true,
+            ..Cascades::default()
+        }))
+    }
+
+    /// See [`Cascades::is_hidden`].
+    pub fn is_hidden(&self) -> bool {
+        self.cascades.as_ref().is_some_and(|it| it.is_hidden)
+    }
+
+    pub fn position(&self, column: &str) -> Option<usize> {
+        self.columns
+            .iter()
+            .position(|it| same_name(&it.name, column))
+    }
+
+    /// The column that says when a row's version ended, under MariaDB's system versioning.
+    pub fn row_end(&self) -> Option<usize> {
+        let index = self
+            .key
+            .last()
+            .copied()
+            .or_else(|| self.position("row_end"))?;
+        let column = self.columns.get(index)?;
+        (column.generated && column.encoding == Encoding::Timestamp { digits: 6 }).then_some(index)
+    }
+
     pub fn outline(&self) -> Outline<'_> {
         Outline {
             columns: self

@@ -1,22 +1,11 @@
 //! Finds where rows end without decoding them, and drops the cells of excluded columns.
 
-use super::{Encoding, Outline, Presence, TableLayout, Width};
+use super::{Encoding, Outline, Presence, RowOp, TableLayout, Width};
 use crate::bytes::{bit, fill, little_endian, take_up_to};
 use crate::error::Malformed;
 
 /// The value option that says a bitmap of partial JSON columns follows.
 const PARTIAL_JSON: u8 = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RowOp {
-    Insert,
-    Update,
-    /// An update whose after image starts with value options, and may hold JSON diffs.
-    PartialUpdate,
-    Delete,
-    /// A row that a snapshot copied.
-    Read,
-}
 
 /// The cells that each row of one event holds.
 #[derive(Debug, Default)]

@@ -7,6 +7,7 @@ mod inflate;
 pub mod json;
 mod padding;
 pub mod pages;
+mod parent;
 mod rows;
 pub mod source;
 mod table;
@@ -14,6 +15,7 @@ pub mod temporal;
 
 pub use self::cells::Cell;
 pub use self::decode::{Binary, Document, StoredForm, Text, Value, ValueType};
+pub use self::parent::{ParentChange, Referring};
 pub use self::rows::{Row, RowBuffers, RowBytes, RowCursor, RowData, Rows, Side};
 pub use self::table::{ColumnDecoders, Memo, TableDecoder};
 use crate::error::{ChangeError, Error, Malformed};

@@ -51,6 +51,7 @@ impl TableDecoder {
             name,
             columns: Arc::clone(&self.layout.columns),
             key: self.layout.key.clone(),
+            cascades: self.layout.cascades.clone(),
         };
         Self {
             layout,

@@ -53,6 +53,7 @@ impl Event {
             },
         };
         let layout = TableLayout {
+            cascades: None,
             name: TableName {
                 db: String::new(),
                 table: String::new(),

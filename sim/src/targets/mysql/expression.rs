@@ -21,6 +21,8 @@ pub enum Condition {
     /// The first equals one of the others.
     In(Vec<Expression>),
     Between([Expression; 3]),
+    /// Not all of them hold.
+    Not(Vec<Self>),
 }
 
 pub fn integer(cell: &Cell) -> i128 {
@@ -124,7 +126,12 @@ impl Condition {
     /// The conditions of a `WHERE`, all of which must hold.
     pub fn parse_all(sql: &mut Tokens, columns: &[&str]) -> Parsed<Vec<Self>> {
         let mut conditions = Vec::new();
-        while sql.eat("WHERE") || sql.eat("AND") {
+        while sql.eat("WHERE") || sql.eat("AND") || conditions.is_empty() && sql.eat("(") {
+            if sql.eat("NOT") {
+                conditions.push(Self::Not(Self::parse_all(sql, columns)?));
+                sql.expect(")");
+                continue;
+            }
             let subject = Expression::parse(sql, columns)?;
             conditions.push(match sql.name() {
                 "=" | "<=>" => Self::In(vec![subject, Expression::parse(sql, columns)?]),
@@ -151,6 +158,7 @@ impl Condition {
                 let subject = parts[0].evaluate(row);
                 parts[1..].iter().any(|it| it.evaluate(row) == subject)
             }
+            Self::Not(all) => !all.iter().all(|it| it.holds(row)),
             Self::Between(parts) => {
                 let [subject, low, high] = parts.each_ref().map(|it| integer(&it.evaluate(row)));
                 (low..=high).contains(&subject)

@@ -8,12 +8,13 @@ mod tokens;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use binspool_delivery::Checkpoint;
 use binspool_mysql::wire::QueryResult;
 use binspool_sinks::mysql::transport::{SqlConnection, SqlTransport};
 use binspool_types::error::Error;
 use binspool_types::server::{ServerError, ServerVersion};
 
-pub use self::expression::Cell;
+pub use self::expression::{Cell, integer};
 pub use self::table::{Table, without_width};
 use self::tokens::{Token, Tokens, tokenize};
 use super::Routed;
@@ -21,7 +22,7 @@ use super::route::broken;
 use crate::model::Flavor;
 use crate::model::contents::{Contents, Database};
 use crate::model::kind::Kind;
-use crate::model::table::CAPTURED_DB;
+use crate::model::table::{CAPTURED_DB, STOCK};
 use crate::model::value::Value;
 use crate::reach::Path;
 use crate::story::{reached, tell};
@@ -89,6 +90,53 @@ impl Server {
             );
         }
         self.apply(id, Request::Close);
+    }
+
+    /// What is committed, and whether its row has a note on DDL.
+    pub fn checkpoint(&self) -> (Checkpoint, bool) {
+        let row = self.own_rows("checkpoints").next();
+        let json = row.and_then(|row| Checkpoint::decode(row[1].as_deref()?).ok());
+        (
+            json.unwrap_or_default(),
+            row.is_some_and(|row| row[2].as_deref() != Some(b"")),
+        )
+    }
+
+    /// Those that the sink has written to.
+    pub fn owned_tables(&self) -> Vec<(Name, Rc<Table>)> {
+        let text =
+            |cell: &Cell| String::from_utf8_lossy(cell.as_deref().unwrap_or_default()).into_owned();
+        let names = self
+            .own_rows("owners")
+            .map(|row| [text(&row[0]), text(&row[1])]);
+        names
+            .filter_map(|name| Some((name.clone(), self.tables.get(&name)?.clone())))
+            .collect()
+    }
+
+    fn own_rows(&self, table: &str) -> impl Iterator<Item = &Vec<Cell>> {
+        self.tables
+            .get(&["_binspool", table].map(String::from))
+            .into_iter()
+            .flat_map(|it| it.rows.values())
+    }
+
+    pub fn delete_stock(&mut self) -> bool {
+        let Some([db, name]) = self
+            .tables
+            .keys()
+            .find(|[_, name]| name.starts_with(STOCK))
+            .cloned()
+        else {
+            return false;
+        };
+        let id = self.open();
+        let answers = self.apply(
+            id,
+            Request::Query(format!("DROP TABLE `{db}`.`{name}`").into()),
+        );
+        self.apply(id, Request::Close);
+        answers.is_some_and(|it| it[0].is_ok())
     }
 
     pub fn deliver_late(&mut self) -> bool {

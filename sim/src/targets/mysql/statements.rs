@@ -43,6 +43,11 @@ impl Server {
                 let mut table = self.lock(id, &name)?;
                 let changed = Rc::make_mut(&mut table);
                 result.completion.count = match verb {
+                    "DELETE" if sql.eat("WHERE NOT EXISTS ( SELECT 1 FROM") => {
+                        let seen = self.name(id, &mut sql);
+                        sql.0 = &[];
+                        changed.keep_keys_of(&*self.table(id, &seen)?)?
+                    }
                     "UPDATE" => changed.update(&mut sql)?,
                     "DELETE" => changed.delete(&mut sql)?.len() as u64,
                     _ => changed.insert(&mut sql, verb == "REPLACE")?,
@@ -80,7 +85,7 @@ impl Server {
                 ("CREATE", Err(_)) => self.create(name, Rc::new(Table::parse(sql)))?,
                 (_, Err(refusal)) => return Err(refusal),
                 ("DROP", _) => drop(self.tables.remove(&name)),
-                ("RENAME" | "ALTER", Ok(table)) if sql.eat("TO") || sql.eat("RENAME TO") => {
+                ("RENAME", Ok(table)) if sql.eat("TO") => {
                     self.tables.remove(&name);
                     let new = self.name(id, sql);
                     self.create(new, table)?;
@@ -91,7 +96,13 @@ impl Server {
                         _ => Rc::make_mut(&mut table).rows.clear(),
                     }
                     count(Path::TargetAltered);
-                    self.tables.insert(name, table);
+                    self.tables.remove(&name);
+                    let name = if sql.eat("RENAME TO") {
+                        self.name(id, sql)
+                    } else {
+                        name
+                    };
+                    self.create(name, table)?;
                 }
                 _ => panic!("the target cannot follow {verb} {:?}", sql.0),
             }
@@ -114,7 +125,10 @@ impl Server {
             Ok(vec![row([&name, &name])])
         } else if sql.eat("CREATE TABLE") {
             let name = self.name(id, sql);
-            Ok(vec![row([&name[1], &self.table(id, &name)?.definition()])])
+            Ok(vec![row([
+                &name[1],
+                &self.table(id, &name)?.printed(&name[1]),
+            ])])
         } else {
             sql.expect("VARIABLES");
             Ok(Vec::new())
@@ -122,7 +136,15 @@ impl Server {
     }
 
     fn select(&mut self, id: u64, sql: &mut Tokens) -> Result<Vec<Row>, Refusal> {
-        if sql.has("information_schema") {
+        if sql.eat("table_name FROM information_schema") {
+            let db = sql.texts().concat();
+            return Ok(self
+                .tables
+                .keys()
+                .filter(|[own, _]| *own == db)
+                .map(|[_, name]| row([name]))
+                .collect());
+        } else if sql.has("information_schema") {
             let name = Name::clone(sql.texts().last_chunk().expect("it names a table"));
             return Ok(self
                 .tables
@@ -145,7 +167,10 @@ impl Server {
         } else {
             self.table(id, &name)?
         };
-        let found = Table::clone(&table).delete(sql)?;
+        let mut found = Table::clone(&table).delete(sql)?;
+        if sql.eat("LIMIT 1") {
+            found.truncate(1);
+        }
         let cell = |row: &[super::Cell], name: &str| match table.position(name) {
             Ok(at) => row[at]
                 .as_ref()
@@ -205,12 +230,12 @@ fn describe(table: &Table, sql: &Tokens) -> Vec<Row> {
     if sql.has("engines") {
         vec![row(["BASE TABLE", "InnoDB", "YES"])]
     } else if sql.has("tables") {
-        vec![row(["InnoDB"])]
+        vec![row(["InnoDB", &table.comment])]
     } else if sql.has("statistics") {
         table
             .key
             .iter()
-            .map(|name| row(["PRIMARY", name, "0"]))
+            .map(|name| row(["PRIMARY", name, "0", "0"]))
             .collect()
     } else if sql.has("columns") {
         let describe = |(at, column): (usize, &Column)| {
@@ -223,7 +248,10 @@ fn describe(table: &Table, sql: &Tokens) -> Vec<Row> {
                 &at.to_string(),
                 &column.charset,
                 nullable,
+                "",
+                &column.comment,
             ]);
+            row[7] = None;
             row[2] = digits(&column.declared).map(String::from);
             row
         };

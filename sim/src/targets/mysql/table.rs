@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use super::expression::{Cell, Condition, Expression, integer};
 use super::tokens::{Token, Tokens};
+use crate::model::table::Partitions;
+use crate::reach::Path;
+use crate::story::count;
 
 /// The number of the server's error.
 pub type Refusal = u16;
@@ -20,6 +23,7 @@ pub struct Column {
     pub declared: String,
     pub charset: String,
     pub is_nullable: bool,
+    pub comment: String,
     default: Cell,
 }
 
@@ -27,6 +31,7 @@ pub struct Column {
 pub struct Table {
     pub columns: Vec<Column>,
     pub key: Vec<String>,
+    pub comment: String,
     /// How many there are. The first of two has the negative ids.
     pub partitions: usize,
     pub rows: BTreeMap<Vec<Cell>, Vec<Cell>>,
@@ -63,11 +68,17 @@ impl Column {
             .eat("DEFAULT")
             .then(|| Expression::parse(sql, &[])?.evaluate(&[]))
             .flatten();
+        let comment = if sql.eat("COMMENT") {
+            sql.text()
+        } else {
+            String::new()
+        };
         Self {
             name,
             declared,
             charset,
             is_nullable,
+            comment,
             default,
         }
     }
@@ -98,21 +109,58 @@ impl Table {
                 (table.key, column.is_nullable) = (vec![column.name.clone()], false);
             }
         });
+        let comment = if sql.has("COMMENT") {
+            sql.texts().concat()
+        } else {
+            String::new()
+        };
         Self {
             partitions: count_partitions(sql),
+            comment,
             ..table
         }
     }
 
-    /// It changes when what `SHOW CREATE TABLE` prints does.
-    pub fn definition(&self) -> String {
-        let columns = self
-            .columns
+    /// As `SHOW CREATE TABLE` has it, but for the collations.
+    pub fn printed(&self, name: &str) -> String {
+        let column = |it: &Column| {
+            let charset = if it.charset == "binary" {
+                String::new()
+            } else {
+                format!(" CHARACTER SET {}", it.charset)
+            };
+            let null = if it.is_nullable { "NULL" } else { "NOT NULL" };
+            format!(
+                "`{}` {}{charset} {null},\n",
+                it.name,
+                without_width(&it.declared)
+            )
+        };
+        let partitions =
+            [Partitions::None, Partitions::OnlySecond, Partitions::Both][self.partitions].sql();
+        let (columns, key, comment) = (
+            self.columns.iter().map(column).collect::<String>(),
+            self.key.join("`,`"),
+            &self.comment,
+        );
+        format!(
+            "CREATE TABLE `{name}` (\n{columns}PRIMARY KEY (`{key}`)\n) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COMMENT='{comment}'{partitions}"
+        )
+    }
+
+    /// Returns how many rows it has deleted.
+    pub fn keep_keys_of(&mut self, seen: &Self) -> Result<u64, Refusal> {
+        let key = seen
+            .key
             .iter()
-            .flat_map(|it| [it.name.clone(), without_width(&it.declared)]);
-        columns
-            .chain(self.key.iter().cloned())
-            .fold(self.partitions.to_string(), |text, word| text + " " + &word)
+            .map(|name| self.position(name))
+            .collect::<Result<Vec<_>, _>>()?;
+        let gone = self.rows.extract_if(.., |_, row| {
+            !seen
+                .rows
+                .contains_key(&Vec::from_iter(key.iter().map(|&at| row[at].clone())))
+        });
+        Ok(gone.inspect(|_| count(Path::TableSwept)).count() as u64)
     }
 
     pub fn position(&self, name: &str) -> Result<usize, Refusal> {
@@ -124,12 +172,13 @@ impl Table {
 
     pub fn alter(&mut self, sql: &mut Tokens) -> Result<(), Refusal> {
         let mut rows: Vec<_> = std::mem::take(&mut self.rows).into_values().collect();
-        loop {
+        while !Tokens(sql.0).eat("RENAME TO") {
             self.alter_once(sql, &mut rows)?;
             if !sql.eat(",") {
-                return rows.into_iter().try_for_each(|row| self.put(row, false));
+                break;
             }
         }
+        rows.into_iter().try_for_each(|row| self.put(row, false))
     }
 
     fn alter_once(&mut self, sql: &mut Tokens, rows: &mut Vec<Vec<Cell>>) -> Result<(), Refusal> {
@@ -137,14 +186,23 @@ impl Table {
             let column = Column::parse(sql);
             let at = if sql.eat("AFTER") {
                 self.position(sql.name())? + 1
+            } else if sql.eat("FIRST") {
+                0
             } else {
                 self.columns.len()
             };
             if self.position(&column.name).is_ok() {
                 return Err(DUPLICATE_COLUMN);
             }
-            rows.iter_mut()
-                .for_each(|row| row.insert(at, column.default.clone()));
+            rows.iter_mut().for_each(|row| {
+                row.insert(
+                    at,
+                    column
+                        .default
+                        .clone()
+                        .or((!column.is_nullable).then(|| b"0"[..].into())),
+                )
+            });
             self.columns.insert(at, column);
         } else if sql.eat("DROP COLUMN") {
             let at = self.position(sql.name()).or(Err(CANNOT_DROP))?;
@@ -154,10 +212,10 @@ impl Table {
             let at = self.position(sql.name())?;
             sql.expect("TO");
             self.columns[at].name = sql.name().into();
-        } else if sql.eat("MODIFY") {
-            let column = Column::parse(sql);
-            let at = self.position(&column.name)?;
-            self.columns[at] = column;
+        } else if let Some(at) = self.changed_column(sql)? {
+            self.columns[at] = Column::parse(sql);
+        } else if sql.eat("COMMENT =") {
+            self.comment = sql.text();
         } else if sql.eat("ADD PRIMARY KEY") {
             self.key = parse_key(sql);
         } else if sql.eat("PARTITION BY") || sql.eat("REMOVE PARTITIONING") {
@@ -176,6 +234,16 @@ impl Table {
             rows.retain(|row| integer(&row[0]) >= 0);
         }
         Ok(())
+    }
+
+    /// The column that a `CHANGE` or a `MODIFY` defines anew.
+    fn changed_column(&self, sql: &mut Tokens) -> Result<Option<usize>, Refusal> {
+        let name = match () {
+            () if sql.eat("CHANGE") => sql.name(),
+            () if sql.eat("MODIFY") => Tokens(sql.0).name(),
+            () => return Ok(None),
+        };
+        self.position(name).map(Some)
     }
 
     /// Returns how many rows it was given.

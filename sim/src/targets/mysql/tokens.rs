@@ -102,6 +102,10 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    pub fn text(&mut self) -> String {
+        Tokens(std::slice::from_ref(self.take())).texts().concat()
+    }
+
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> T) -> Vec<T> {
         let mut items = vec![item(self)];
         while self.eat(",") {

@@ -4,7 +4,7 @@ use binspool_formats::Record;
 use binspool_io::tls::SslMode;
 use binspool_sim::targets::kafka::{Answer, CHECKPOINT_TOPIC, Cluster, Request};
 use binspool_sim::targets::{Target, TargetKind};
-use binspool_sinks::kafka::client::{Brokers, KafkaClient};
+use binspool_sinks::kafka::client::{Brokers, FIRST_BATCH_SIZE, KafkaClient};
 use binspool_sinks::kafka::transport::KafkaTransport;
 use binspool_tests::{Broker, wait_until};
 
@@ -13,11 +13,16 @@ use super::{filled, server_url};
 #[test]
 fn the_model_answers_as_kafka_does() {
     let broker = Broker::start(&[]);
-    let client = KafkaClient(Brokers {
-        url: server_url(&broker.url()),
-        mode: SslMode::Disabled,
-        sasl: None,
-    });
+    let client = KafkaClient {
+        spill_dir: "unused".into(),
+        batch_size: std::sync::Arc::new(FIRST_BATCH_SIZE.into()),
+        brokers: Brokers {
+            settings: Vec::new(),
+            url: server_url(&broker.url()),
+            mode: SslMode::Disabled,
+            sasl: None,
+        },
+    };
     let clusters =
         filled(TargetKind::Kafka, |plan| plan.sinks[0].has_rivals).filter_map(|(seed, target)| {
             let Target::Kafka(cluster) = target else {
@@ -89,6 +94,34 @@ fn replay(client: &KafkaClient, cluster: &Cluster, prefix: &str) {
                 });
                 continue;
             }
+            Request::Topics => {
+                wait_until(&context, || {
+                    let all = reader.topics().unwrap();
+                    Answer::Names(
+                        all.iter()
+                            .filter_map(|it| Some(it.strip_prefix(prefix)?.to_owned()))
+                            .collect(),
+                    ) == *wanted
+                });
+                continue;
+            }
+            Request::Scan(topic) => {
+                let Answer::Records(messages) = wanted else {
+                    unreachable!()
+                };
+                wait_until(&context, || {
+                    let mut found = Vec::new();
+                    let scanned = reader.scan(&[prefix, topic].concat(), "", &mut |it| {
+                        found.push([it.key, it.value].map(|bytes| bytes.map(<[u8]>::to_vec)));
+                        Ok(())
+                    });
+                    scanned.is_ok()
+                        && found
+                            .into_iter()
+                            .eq(messages.iter().map(|it| [it.key.clone(), it.value.clone()]))
+                });
+                continue;
+            }
             Request::CreateTopic(name) => {
                 let is_new = admin.create_topic(&[prefix, name].concat(), Some(1), &[]);
                 assert_eq!(is_new.map(Answer::Is).as_ref(), Ok(wanted), "{context}");
@@ -114,7 +147,7 @@ fn replay(client: &KafkaClient, cluster: &Cluster, prefix: &str) {
                         key: it.key.as_deref(),
                         value: it.value.as_deref(),
                     };
-                    producer.send(&record, Some(0), None)
+                    producer.send(&record, Some(0), &[])
                 });
                 begun.is_ok() && records.all(|sent| sent.is_ok()) && producer.flush().is_ok()
             }

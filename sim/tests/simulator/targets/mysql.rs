@@ -98,6 +98,8 @@ impl Replay {
         for wanted in expected {
             let found = self.sessions.get_mut(&id).unwrap().receive().unwrap();
             let is_same = match (wanted, &found) {
+                // The sink only wishes for these settings.
+                (Ok(_), Err(found)) if text.starts_with("SET ") && found.code == 1227 => true,
                 (Ok(wanted), Ok(found)) => self.is_same(&text, wanted, found),
                 // The servers differ in which of the two they name for a missing database.
                 (Err(wanted), Err(found)) => {
@@ -131,6 +133,12 @@ impl Replay {
                 .iter()
                 .map(|row| row.iter().map(cell).collect())
                 .collect();
+            // The model knows no collations and no cardinalities.
+            for (word, at) in [("collation_name", 7), ("cardinality", 3)] {
+                rows.iter_mut()
+                    .filter(|_| sql.contains(word))
+                    .for_each(|row| row[at] = None);
+            }
             rows.sort();
             rows
         };
@@ -179,7 +187,7 @@ fn compare_rows(model: &model::Server, admin: &mut Sql, seed: u64) {
             wanted,
             found,
             "seed {seed}, {db}.{name}: {}",
-            table.definition()
+            table.printed(name)
         );
     }
 }

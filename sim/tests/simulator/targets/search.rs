@@ -4,6 +4,7 @@ use binspool_sim::targets::{Target, TargetKind};
 use binspool_sinks::elasticsearch::client::SearchClient;
 use binspool_sinks::elasticsearch::transport::SearchTransport;
 use binspool_tests::OpenSearch;
+use binspool_tests::SearchNode;
 use serde_json::{Value, json};
 
 use super::{filled, server_url};
@@ -11,7 +12,7 @@ use super::{filled, server_url};
 #[test]
 fn the_model_answers_as_opensearch_does() {
     let real = OpenSearch::start();
-    let mut connection = SearchClient::new(&server_url(&real.url()))
+    let mut connection = SearchClient::new(&server_url(&real.url()), None)
         .connect()
         .unwrap();
     for (seed, target) in filled(TargetKind::Search, |plan| plan.mix.ddl != 0).take(8) {
@@ -49,7 +50,11 @@ fn the_model_answers_as_opensearch_does() {
         let found: BTreeMap<_, _> = hits
             .map(|hit| {
                 (
-                    json!([hit["_index"], hit["_id"]]).to_string(),
+                    json!([
+                        hit["_index"].as_str().unwrap().split(".r-").next(),
+                        hit["_id"]
+                    ])
+                    .to_string(),
                     hit["_source"].clone(),
                 )
             })

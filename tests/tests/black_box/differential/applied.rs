@@ -23,8 +23,6 @@ fn applying_the_log_to_another_server_equals_select() {
         for seed in seeds().step_by(2) {
             let target = Server::start_target(version, &[]);
             let mut author = Author::new(&source, seed);
-            // The sink refuses a table without transactions.
-            author.uses_myisam = false;
             // The binlog does not say what `utf8` meant, so the sink may stop at a later row.
             author.uses_old_mode = false;
             author.clear_server(&source);

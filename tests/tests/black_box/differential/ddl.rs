@@ -88,7 +88,7 @@ impl Author {
         }
         let options = match self.rng.u8(..8) {
             0..=2 => format!("DEFAULT CHARSET = {}", self.charset()),
-            3 if self.uses_myisam => "ENGINE = MyISAM".into(),
+            3 => "ENGINE = MyISAM".into(),
             4 => "/*!50100 PARTITION BY HASH (id) PARTITIONS 2 */".into(),
             _ => String::new(),
         };

@@ -145,7 +145,6 @@ struct Author {
     sql: Sql,
     version: Version,
     charsets: Vec<String>,
-    uses_myisam: bool,
     uses_old_mode: bool,
     /// `CONVERT TO` has read labels' bytes in another charset, so a row that used such a label would stop.
     has_spoilt_labels: bool,
@@ -168,7 +167,6 @@ impl Author {
             ),
             sql,
             version: server.version(),
-            uses_myisam: true,
             uses_old_mode: server.version() >= Version::Mariadb1011,
             has_spoilt_labels: false,
             needs_session_ages: false,

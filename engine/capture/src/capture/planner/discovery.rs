@@ -27,7 +27,15 @@ impl ConnectionPlanner {
         assembler: &mut Assembler,
     ) -> Result<Option<SessionTask>, StreamError> {
         take_schema_file(cursor, facts, config, assembler)?;
-        if assembler.source().is_none() {
+        let is_first = !std::mem::replace(&mut self.has_sought_details, true);
+        let lacks_details = is_first
+            && assembler
+                .spool()
+                .log
+                .state
+                .catalog
+                .lacks_details(&config.filter);
+        if assembler.source().is_none() || lacks_details {
             self.discovery.get_or_insert(SchemaDiscovery::Wanted);
         }
         let new_queries =

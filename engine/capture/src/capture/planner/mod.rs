@@ -70,6 +70,8 @@ pub(super) struct ConnectionPlanner {
     discovery: Option<SchemaDiscovery>,
     /// Where the last discovery began that rows of an unknown table had asked for.
     discovered_at: Option<Position>,
+    /// Whether this process has looked for definitions that lack their foreign keys.
+    has_sought_details: bool,
     patterns: Patterns,
     /// Those of the server that the patterns were judged on.
     database_filters: DatabaseFilters,
@@ -221,7 +223,7 @@ impl ConnectionPlanner {
             }
             // A position that GTIDs have found has no last event that the dump could compare.
             ResumeMethod::ByPosition if history::lacks_last_event(&cursor, facts) => {
-                history::check_gtids(&history::gtids_for(&cursor, facts)?, facts)?;
+                history::check_gtids_in_place(&cursor, facts)?;
                 if let Some(task) = self.compare(&cursor, facts, config) {
                     return Ok(task);
                 }
@@ -251,6 +253,7 @@ impl ConnectionPlanner {
             .catalog
             .note_new_session(facts.session);
         assembler.note(sessions.into_iter().collect());
+        assembler.snapshot_context().note_filter()?;
 
         self.compared = None;
         let (follow, offset) = Follow::new(

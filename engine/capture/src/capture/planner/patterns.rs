@@ -41,6 +41,8 @@ impl Patterns {
             Self::Read(today) => Some(today),
             Self::Unjudged => None,
         };
+        let state = &assembler.spool().log.state;
+        let is_successor = state.last_txn > 0 && state.total_changes == 0;
         let (mut notes, mut notices) = (Vec::new(), Vec::new());
         for pattern in patterns {
             match (
@@ -55,6 +57,13 @@ impl Patterns {
                         CatalogQueries::new(facts.dialect).with_system_schemas_of(&config.filter);
                     *self = Self::Reading(Box::new(queries.for_patterns()));
                     return Ok(false);
+                }
+                // The log has yet to see the table made, perhaps with that column. Its first row decides.
+                (Match::Nothing, Some(Match::Mistake(_)))
+                    if state.source.is_some() && !is_successor => {}
+                // The log goes on from sinks that have had changes under this pattern, so the server has changed.
+                (_, Some(Match::Mistake(error))) | (Match::Mistake(error), _) if is_successor => {
+                    return Err(Error::needs_person(error.cause, error.remedy));
                 }
                 (_, Some(Match::Mistake(error))) | (Match::Mistake(error), _) => return Err(error),
                 _ => notices.push(Notice::Unmatched(pattern.to_string())),

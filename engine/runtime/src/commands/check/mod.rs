@@ -21,8 +21,9 @@ use self::findings::Findings;
 use self::grants::Account;
 use self::variables::Variables;
 use super::run::{Plan, RunArgs};
+use crate::monitor::{self, SinkState};
 use crate::settings::Settings;
-use crate::{first_contact, monitor, signals};
+use crate::{first_contact, signals};
 
 pub fn run(options: RunArgs, settings: &Settings) -> Result<(), Error> {
     let plan = options.plan(settings)?;
@@ -54,6 +55,20 @@ async fn check(plan: &Plan) -> Result<(), Error> {
         if let Err(error) = first_contact::verify(sink.server().into_iter()).await {
             findings.error("sink", &error);
             continue;
+        }
+        let said = monitor::read_status_file(&plan.dir)
+            .1
+            .into_iter()
+            .flat_map(|it| it.sinks);
+        if let Some(error) = said
+            .filter(|it| it.name == sink.name && it.state == SinkState::Stopped)
+            .find_map(|it| it.last_error)
+        {
+            findings.warn(
+                "last run",
+                &format!("the sink stopped: {}", error.message),
+                &["Unless that is mended, it stops again"],
+            );
         }
         let sink = Arc::clone(sink);
         let checked = tokio::task::spawn_blocking(move || sink.check()).await;
@@ -108,6 +123,20 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
     patterns::judge(&mut connection, variables.dialect(), plan, findings).await?;
     for tables in plan.sinks.others.iter().filter_map(|sink| sink.documents()) {
         search::judge(&mut connection, [&plan.config.filter, tables], findings).await?;
+    }
+    for sink in plan
+        .sinks
+        .others
+        .iter()
+        .filter(|sink| sink.connector.keeps_topics())
+    {
+        search::judge_topics(
+            &mut connection,
+            [&plan.config.filter, sink.filter()],
+            &plan.source_name,
+            findings,
+        )
+        .await?;
     }
     account
         .try_replication(connection, variables.has_readable_binlog(), findings)

@@ -1,10 +1,12 @@
-//! What an index needs of the source in order to converge.
+//! What an index or a topic needs of the source in order to equal its table.
 
+use binspool_formats::table_topic;
 use binspool_io::mysql::Connection;
 use binspool_mysql::sql::quote_table;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
+use binspool_types::server::Flavor;
 
 use super::findings::Findings;
 
@@ -33,25 +35,7 @@ pub async fn judge(
             &["SET GLOBAL binlog_row_image = 'FULL';"],
         );
     }
-    let tables = |rows: Vec<Vec<String>>| {
-        let names = rows.into_iter().flat_map(<[String; 2]>::try_from);
-        let names = names.map(|[db, table]| TableName { db, table });
-        names.filter(|name| filters.iter().all(|filter| filter.captures(name)))
-    };
-    let list = |names: Vec<TableName>| {
-        let first: Vec<_> = names
-            .iter()
-            .take(MOST_NAMED)
-            .map(TableName::to_string)
-            .collect();
-        first.join(", ")
-            + if names.len() > MOST_NAMED {
-                " and more"
-            } else {
-                ""
-            }
-    };
-    let keyless: Vec<_> = tables(connection.rows(KEYLESS).await?).collect();
+    let keyless: Vec<_> = tables(connection.rows(KEYLESS).await?, filters).collect();
     if !keyless.is_empty() {
         let remedy = "Give each a primary key, or leave it out with exclude= in the sink";
         findings.fail(
@@ -60,11 +44,29 @@ pub async fn judge(
             &[remedy],
         );
     }
+    Ok(())
+}
+
+/// Names the topics that keep a row's last record after a cascade has changed or deleted the row.
+pub async fn judge_topics(
+    connection: &mut Connection,
+    filters: [&Filter; 2],
+    source_name: &str,
+    findings: &mut Findings,
+) -> Result<(), Error> {
+    let version = connection.version();
+    let native = connection
+        .rows("SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'")
+        .await?
+        .concat();
+    if version.flavor == Flavor::MySql && native.get(1).is_some_and(|it| it == "OFF") {
+        return Ok(());
+    }
     // `referential_constraints` needs more than SELECT on some servers.
     let mut cascaded = Vec::new();
     let sql = "SELECT DISTINCT table_schema, table_name FROM information_schema.key_column_usage
                WHERE referenced_table_name IS NOT NULL";
-    for table in tables(connection.rows(sql).await?) {
+    for table in tables(connection.rows(sql).await?, filters) {
         let sql = format!("SHOW CREATE TABLE {}", quote_table(&table));
         let definition = connection
             .query(&sql)
@@ -79,15 +81,36 @@ pub async fn judge(
             "UPDATE SET NULL",
         ];
         if rules.iter().any(|rule| definition.contains(rule)) {
-            cascaded.push(table);
+            cascaded.push(table_topic(source_name, &table));
         }
     }
     if !cascaded.is_empty() {
         findings.warn(
             "cascades",
-            &format!("foreign keys change rows of {}, which only MySQL 9.6 and later log", list(cascaded)),
-            &["Let the application make those changes, or run `binspool resnapshot` from time to time"],
-        );
+            &format!("foreign keys change rows without a record, so by key these topics go stale: {}", list(cascaded)),
+&["Apply the `cascades` field of the parents' json records, or run `binspool resnapshot` from time to time"], );
     }
     Ok(())
+}
+
+fn tables(rows: Vec<Vec<String>>, filters: [&Filter; 2]) -> impl Iterator<Item = TableName> {
+    let names = rows
+        .into_iter()
+        .flat_map(<[String; 2]>::try_from)
+        .map(|[db, table]| TableName { db, table });
+    names.filter(move |name| filters.iter().all(|filter| filter.captures(name)))
+}
+
+fn list(names: Vec<impl ToString>) -> String {
+    let first: Vec<_> = names
+        .iter()
+        .take(MOST_NAMED)
+        .map(ToString::to_string)
+        .collect();
+    first.join(", ")
+        + if names.len() > MOST_NAMED {
+            " and more"
+        } else {
+            ""
+        }
 }

@@ -11,10 +11,44 @@ pub struct Brokers {
     /// The URL's, or what takes the place of none.
     pub mode: SslMode,
     pub sasl: Option<String>,
+    /// The user's settings for the producer.
+    pub settings: Vec<(String, String)>,
+}
+
+/// Delivering exactly once rests on the first of these, and the URL has the others in ways of its own.
+const RESERVED: [&str; 12] = [
+    "transactional.id",
+    "enable.idempotence",
+    "acks",
+    "request.required.acks",
+    "partitioner",
+    "delivery.report",
+    "bootstrap",
+    "metadata.broker",
+    "security",
+    "sasl",
+    "ssl",
+    "plugin",
+];
+
+/// The error never holds the value.
+pub fn check_setting(name: &str, value: &str) -> Result<(), &'static str> {
+    if RESERVED.iter().any(|it| name.starts_with(it)) {
+        return Err("which binspool has to choose itself");
+    }
+    ClientConfig::new()
+        .set(name, value)
+        .create_native_config()
+        .map(drop)
+        .map_err(|_| "which librdkafka does not know, or not with that value")
 }
 
 /// How to reach the cluster, for every kind of client, with the password as it is now.
-pub fn config(Brokers { url, mode, sasl }: &Brokers) -> ClientConfig {
+pub fn config(
+    Brokers {
+        url, mode, sasl, ..
+    }: &Brokers,
+) -> ClientConfig {
     let (mut config, ssl) = (ClientConfig::new(), &url.ssl);
     let hosts: Vec<_> = url.hosts.iter().map(Host::to_string).collect();
     let protocol = match (sasl, mode) {

@@ -1,18 +1,20 @@
-//! Reads the topic of the checkpoint.
+//! Reads the checkpoint, and the topics that are swept.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use binspool_types::error::Error;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::config::{Brokers, config};
 use super::reports::{Reports, TIMEOUT, unconfigurable};
-use crate::kafka::transport::PartitionReader;
+use crate::kafka::transport::{PartitionReader, ScannedRecord};
 
-const DOING: &str = "read the checkpoint";
+const DOING: &str = "read from the brokers";
 
 pub struct RealReader {
     consumer: BaseConsumer<Reports>,
@@ -29,7 +31,10 @@ impl RealReader {
             .set("isolation.level", "read_committed")
             .set("auto.offset.reset", "earliest")
             .set("fetch.wait.max.ms", "10")
-            .set("queued.max.messages.kbytes", "1024")
+            .set("queued.max.messages.kbytes", "4096")
+            .set("fetch.max.bytes", "4194304")
+            .set("fetch.queue.backoff.ms", "5")
+            .set("receive.message.max.bytes", "2147483647")
             .create_with_context(Reports::default())
             .map_err(unconfigurable)?;
         Ok(Self {
@@ -91,6 +96,72 @@ impl PartitionReader for RealReader {
             }
         }
         Err(self.explain(&KafkaError::MessageConsumption(Code::RequestTimedOut)))
+    }
+
+    fn topics(&mut self) -> Result<BTreeSet<String>, Error> {
+        let metadata = self
+            .consumer
+            .fetch_metadata(None, TIMEOUT)
+            .map_err(|error| self.explain(&error))?;
+        Ok(metadata
+            .topics()
+            .iter()
+            .map(|it| it.name().to_owned())
+            .collect())
+    }
+
+    fn scan(
+        &mut self,
+        topic: &str,
+        header: &str,
+        each: &mut dyn FnMut(ScannedRecord<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let metadata = self
+            .consumer
+            .fetch_metadata(Some(topic), TIMEOUT)
+            .map_err(|error| self.explain(&error))?;
+        let mut unread: BTreeSet<_> = metadata
+            .topics()
+            .iter()
+            .flat_map(|it| it.partitions())
+            .map(|it| it.id())
+            .collect();
+        if unread.is_empty() {
+            return Err(self.explain(&KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)));
+        }
+        let mut partitions = TopicPartitionList::new();
+        unread
+            .iter()
+            .try_for_each(|&id| partitions.add_partition_offset(topic, id, Offset::Beginning))
+            .and_then(|()| self.consumer.assign(&partitions))
+            .map_err(|error| self.explain(&error))?;
+        let mut last_heard = Instant::now();
+        while !unread.is_empty() {
+            match self.consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(record)) => {
+                    let header = record
+                        .headers()
+                        .and_then(|all| all.iter().find(|it| it.key == header)?.value);
+                    each(ScannedRecord {
+                        key: record.key(),
+                        value: record.payload(),
+                        header,
+                    })?;
+                }
+                Some(Err(KafkaError::PartitionEOF(id))) => drop(unread.remove(&id)),
+                Some(Err(error)) => return Err(self.explain(&error)),
+                None if last_heard.elapsed() < TIMEOUT * 6 => continue,
+                None => {
+                    return Err(
+                        self.explain(&KafkaError::MessageConsumption(Code::RequestTimedOut))
+                    );
+                }
+            }
+            last_heard = Instant::now();
+        }
+        self.consumer
+            .unassign()
+            .map_err(|error| self.explain(&error))
     }
 
     fn offsets(&mut self) -> Result<Range<i64>, Error> {

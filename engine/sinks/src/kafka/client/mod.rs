@@ -11,22 +11,40 @@ mod consumer;
 mod producer;
 mod reports;
 
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use binspool_types::error::Error;
 
-pub use self::config::Brokers;
+pub use self::config::{Brokers, check_setting};
+pub use self::reports::FIRST_BATCH_SIZE;
 use super::transport::{KafkaTransport, PartitionReader, Producer};
+use crate::kafka::transport::SpillFile;
 
-pub struct KafkaClient(pub Brokers);
+pub struct KafkaClient {
+    pub brokers: Brokers,
+    /// Where keys go that do not fit in memory.
+    pub spill_dir: PathBuf,
+    /// The largest batch, which shrinks whenever a topic refuses one.
+    pub batch_size: Arc<AtomicUsize>,
+}
 
 impl KafkaTransport for KafkaClient {
     fn reader(&self, topic: &str) -> Result<Box<dyn PartitionReader>, Error> {
-        Ok(Box::new(consumer::RealReader::open(&self.0, topic)?))
+        Ok(Box::new(consumer::RealReader::open(&self.brokers, topic)?))
     }
 
     fn producer(&self, transactional_id: &str) -> Result<Box<dyn Producer>, Error> {
         Ok(Box::new(producer::RealProducer::open(
-            &self.0,
+            &self.brokers,
             transactional_id,
+            &self.batch_size,
         )?))
+    }
+
+    fn spill_file(&self) -> io::Result<Box<dyn SpillFile>> {
+        Ok(Box::new(tempfile::tempfile_in(&self.spill_dir)?))
     }
 }

@@ -1,6 +1,7 @@
 //! A transactional producer that bounds what is in flight.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use binspool_formats::Record;
@@ -20,6 +21,8 @@ const MOST_IN_FLIGHT: usize = 12 << 20;
 const OVERHEAD: usize = 300;
 /// A transaction is committed each second. The first that the brokers allow is used.
 const TRANSACTION_TIMEOUTS_MS: [u32; 4] = [60_000, 15_000, 5000, 2000];
+/// By default a broker hangs up on a request of over 100 MiB, and says nothing.
+const LARGEST_RECORD: usize = (100 << 20) - (64 << 10);
 /// Leaves the choice to the brokers.
 const BROKERS_DEFAULT: i32 = -1;
 
@@ -30,18 +33,26 @@ pub struct RealProducer {
 }
 
 impl RealProducer {
-    pub fn open(brokers: &Brokers, transactional_id: &str) -> Result<Self, Error> {
+    pub fn open(
+        brokers: &Brokers,
+        transactional_id: &str,
+        batch_size: &Arc<AtomicUsize>,
+    ) -> Result<Self, Error> {
         let mut timeouts = TRANSACTION_TIMEOUTS_MS.iter().peekable();
         loop {
             let timeout = timeouts.next().expect("the last one returns");
-            let producer = config(brokers)
+            let mut config = config(brokers);
+            config
                 .set("transactional.id", transactional_id)
                 .set("transaction.timeout.ms", timeout.to_string())
                 .set("partitioner", "murmur2_random")
-                // The brokers decide what is too large, and `MOST_IN_FLIGHT` what may wait.
-                .set("message.max.bytes", "1000000000")
-                .set("queue.buffering.max.kbytes", "2097151")
-                .create_with_context(Reports::default())
+                .set("message.max.bytes", LARGEST_RECORD.to_string())
+                .set("batch.size", batch_size.load(Ordering::Relaxed).to_string())
+                // `MOST_IN_FLIGHT` decides what may wait.
+                .set("queue.buffering.max.kbytes", "2097151");
+            config.extend(brokers.settings.iter().cloned());
+            let producer = config
+                .create_with_context(Reports::of_producer(batch_size))
                 .map_err(unconfigurable)?;
             let opened = Self {
                 brokers: brokers.clone(),
@@ -156,18 +167,22 @@ impl Producer for RealProducer {
         &mut self,
         record: &Record<'_>,
         partition: Option<i32>,
-        header: Option<(&str, &str)>,
+        headers: &[(&str, &str)],
     ) -> Result<(), Error> {
         let size = record.value.map_or(0, <[u8]>::len);
         let weight = size + record.key.map_or(0, <[u8]>::len) + OVERHEAD;
         self.drain_to(MOST_IN_FLIGHT.saturating_sub(weight))?;
         let mut message = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, weight);
         (message.key, message.payload) = (record.key, record.value);
-        message.headers = header.map(|(key, value)| {
-            OwnedHeaders::new_with_capacity(1).insert(Header {
-                key,
-                value: Some(value),
-            })
+        message.headers = (!headers.is_empty()).then(|| {
+            headers
+                .iter()
+                .fold(OwnedHeaders::new(), |all, &(key, value)| {
+                    all.insert(Header {
+                        key,
+                        value: Some(value),
+                    })
+                })
         });
         message.partition = partition;
         if let Err((error, _)) = self.producer.send(message) {

@@ -1,7 +1,7 @@
 //! What librdkafka reports through its callbacks, and what its errors mean to a user.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use binspool_types::error::{Error, Severity};
@@ -13,6 +13,8 @@ use rdkafka::{ClientContext, Message};
 /// For each request.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
+pub const FIRST_BATCH_SIZE: usize = 1_000_000;
+
 #[derive(Default)]
 pub struct Reports {
     /// The weight of the records that are sent and not yet answered.
@@ -21,9 +23,18 @@ pub struct Reports {
     undelivered: Mutex<Option<Error>>,
     /// Why the last connection failed. A request that it fails only times out.
     complaint: Mutex<String>,
+    /// What this producer's batches may take, and what the next one's may.
+    batch_size: (usize, Arc<AtomicUsize>),
 }
 
 impl Reports {
+    pub fn of_producer(batch_size: &Arc<AtomicUsize>) -> Self {
+        Self {
+            batch_size: (batch_size.load(Ordering::Relaxed), Arc::clone(batch_size)),
+            ..Self::default()
+        }
+    }
+
     pub fn undelivered(&self) -> Result<(), Error> {
         lock(&self.undelivered).take().map_or(Ok(()), Err)
     }
@@ -79,7 +90,7 @@ pub fn code(error: &KafkaError) -> Option<Code> {
 pub fn judge(cause: String, code: Option<Code>) -> Error {
     let remedy = match code {
         Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
-            "Raise the topic's max.message.bytes and the brokers' socket.request.max.bytes, or leave the table out with exclude= in the sink"
+            "Raise the topic's max.message.bytes and beyond 100 MiB the brokers' socket.request.max.bytes and producer.message.max.bytes in the sink, or leave the table out with exclude= in the sink"
         }
         Some(
             Code::TopicAuthorizationFailed
@@ -90,7 +101,7 @@ pub fn judge(cause: String, code: Option<Code>) -> Error {
             "Allow the account to use the topics, the transactional id and the group that the manual lists"
         }
         Some(Code::InvalidTopic) => {
-            "Kafka refuses a name of over 249 characters, or one that differs from another topic's only in . and _. Leave the table out with exclude= in the sink"
+            "Kafka refuses a name that differs from another topic's only in . and _. Leave the table out with exclude= in the sink"
         }
         Some(Code::PolicyViolation | Code::InvalidRecord) => {
             "Create or configure the topic so that it can take this, or leave the table out with exclude= in the sink"
@@ -139,7 +150,21 @@ impl ProducerContext for Reports {
                 .as_ref()
                 .is_none_or(|it| it.severity == Severity::Transient)
             {
-                let error = refused_record(record.topic(), record.key(), size, error);
+                let (own, next) = &self.batch_size;
+                let is_too_large = matches!(
+                    code(error),
+                    Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+                );
+                // A record is at fault only if it was alone in its batch.
+                let error = if is_too_large && size < *own && *own > 1 {
+                    next.store((own / 4).max(1), Ordering::Relaxed);
+                    Error::transient(
+                        format!("{} refuses a batch of up to {own} bytes", record.topic()),
+                        "Batches are smaller from now on",
+                    )
+                } else {
+                    refused_record(record.topic(), record.key(), size, error)
+                };
                 if first.is_none() || error.severity != Severity::Transient {
                     *first = Some(error);
                 }

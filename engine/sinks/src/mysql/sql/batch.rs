@@ -7,12 +7,13 @@ use binspool_mysql::literal::LiteralWriter;
 use binspool_types::bytes::bit;
 use binspool_types::change::{Changes, Content};
 use binspool_types::error::ChangeError;
-use binspool_types::row::{Encoding, RowOp};
+use binspool_types::row::{Encoding, RowOp, TableName};
 use binspool_types::value::{Result, Rows, Side};
 
 use super::events::{AFTER_EVENTS, BEFORE_EVENTS};
 use super::group::{RowGroup, StatementShape, Verb, write_condition};
 use super::row::SqlRow;
+use super::row::put;
 use super::table::TargetTable;
 
 const LONGEST_KEY: usize = 300;
@@ -29,6 +30,10 @@ pub enum ApplyMode {
     Exact,
     /// The target may lack rows or hold stale ones, as during a snapshot.
     Overwrite,
+    /// The table gets each row as it is after its change. Deletes leave nothing.
+    NewImages,
+    /// The table gets each row as it was before its change.
+    OldImages,
 }
 
 #[derive(Default)]
@@ -40,7 +45,7 @@ pub struct QueryPacket {
 
 pub struct SentStatement {
     pub range: Range<usize>,
-    pub table: Rc<TargetTable>,
+    pub table: Rc<TableName>,
     pub ids: RangeInclusive<ChangeId>,
     /// How many rows it must find.
     pub expected: Option<u64>,
@@ -58,7 +63,7 @@ struct Inserts {
 /// The session's settings that rows depend on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct SessionFlags {
-    /// The source has checked foreign keys already. They are on only for cascades, which no binlog holds.
+    /// The source has checked foreign keys already. They are on only where the log does not know what cascades.
     cascades: bool,
     /// Strict mode refuses the empty value that a lax source stores for an invalid `ENUM`.
     is_strict: bool,
@@ -129,6 +134,21 @@ impl StatementBatch {
         }
     }
 
+    /// Adds a statement that may find any number of rows. A refusal names `subject` as the row.
+    pub fn add_statement(
+        &mut self,
+        sql: &[u8],
+        table: &Rc<TableName>,
+        id: ChangeId,
+        subject: &str,
+    ) {
+        self.set(SessionFlags::USUAL, table, id);
+        self.close();
+        let start = self.packet.sql.len();
+        self.packet.sql.extend_from_slice(sql);
+        self.packet.end(start, Rc::clone(table), id..=id).key = Some(subject.to_owned());
+    }
+
     /// `changes` are rows of `table`.
     pub fn add(
         &mut self,
@@ -143,11 +163,16 @@ impl StatementBatch {
             return Ok(());
         };
         let head = rows.head;
-        if head.op == RowOp::Insert && mode == ApplyMode::Exact && self.add_events(rows, ids, table)
+        if head.op == RowOp::Insert
+            && mode == ApplyMode::Exact
+            && table.row_end.is_none()
+            && self.add_events(rows, ids, table)
         {
             return Ok(());
         }
-        if matches!(head.op, RowOp::Update | RowOp::PartialUpdate) {
+        if matches!(head.op, RowOp::Update | RowOp::PartialUpdate)
+            && matches!(mode, ApplyMode::Exact | ApplyMode::Overwrite)
+        {
             table.check_generated(head.second_columns)?;
         }
         let mut cursor = rows.cursor();
@@ -161,11 +186,21 @@ impl StatementBatch {
                 id: (txn, index),
                 is_exact: mode == ApplyMode::Exact,
             };
-            match head.op {
-                RowOp::Insert if change.is_exact => change.insert(Verb::Insert, Side::First),
-                RowOp::Insert | RowOp::Read => change.insert(Verb::Replace, Side::First),
-                RowOp::Update | RowOp::PartialUpdate => change.update(!head.skips_cascades),
-                RowOp::Delete => change.delete(table.deletes_cascade && !head.skips_cascades),
+            let Some(op) = change.current_op(head.op)? else {
+                continue;
+            };
+            let is_update = matches!(op, RowOp::Update | RowOp::PartialUpdate);
+            match (mode, op) {
+                (ApplyMode::NewImages, RowOp::Delete) => Ok(()),
+                (ApplyMode::NewImages, _) if is_update => {
+                    change.insert(Verb::Replace, Side::Merged)
+                }
+                (ApplyMode::Exact, RowOp::Insert) => change.insert(Verb::Insert, Side::First),
+                (ApplyMode::OldImages, _) | (_, RowOp::Insert | RowOp::Read) => {
+                    change.insert(Verb::Replace, Side::First)
+                }
+                (_, RowOp::Update | RowOp::PartialUpdate) => change.update(!head.skips_cascades),
+                (_, RowOp::Delete) => change.delete(table.deletes_cascade && !head.skips_cascades),
             }?;
         }
         Ok(())
@@ -207,25 +242,25 @@ impl StatementBatch {
         if let Some(Inserts { table, ids }) = self.inserts.take() {
             let format = table.events.as_ref().expect("the rows were taken for it");
             self.packet
-                .add(BEFORE_EVENTS, Rc::clone(&table), ids.clone());
+                .add(BEFORE_EVENTS, Rc::clone(&table.name), ids.clone());
             let start = self.packet.sql.len();
             format.write_insert(&mut self.events, &mut self.packet.sql);
             self.events.clear();
             self.packet
-                .end(start, Rc::clone(&table), ids.clone())
+                .end(start, Rc::clone(&table.name), ids.clone())
                 .has_events = true;
-            self.packet.add(AFTER_EVENTS, table, ids);
+            self.packet.add(AFTER_EVENTS, Rc::clone(&table.name), ids);
         }
         if let Some((group, ids, key)) = self.open.take() {
             let start = self.packet.sql.len();
             group.write(&mut self.packet.sql);
-            let sent = self.packet.end(start, group.table, ids);
+            let sent = self.packet.end(start, Rc::clone(&group.table.name), ids);
             sent.expected = group.shape.is_counted.then_some(group.rows as u64);
             sent.key = key;
         }
     }
 
-    fn set(&mut self, settings: SessionFlags, table: &Rc<TargetTable>, id: ChangeId) {
+    fn set(&mut self, settings: SessionFlags, table: &Rc<TableName>, id: ChangeId) {
         if std::mem::replace(&mut self.settings, settings) != settings {
             self.close();
             let strict = if settings.is_strict {
@@ -250,7 +285,7 @@ impl SessionFlags {
 }
 
 impl QueryPacket {
-    fn add(&mut self, sql: &str, table: Rc<TargetTable>, ids: RangeInclusive<ChangeId>) {
+    fn add(&mut self, sql: &str, table: Rc<TableName>, ids: RangeInclusive<ChangeId>) {
         let start = self.sql.len();
         self.sql.extend_from_slice(sql.as_bytes());
         self.end(start, table, ids);
@@ -260,7 +295,7 @@ impl QueryPacket {
     fn end(
         &mut self,
         start: usize,
-        table: Rc<TargetTable>,
+        table: Rc<TableName>,
         ids: RangeInclusive<ChangeId>,
     ) -> &mut SentStatement {
         let range = start..self.sql.len();
@@ -295,10 +330,30 @@ impl RowStatement<'_, '_, '_> {
         shape
     }
 
+    /// What the change does to the row's current version. `None` if it is about an earlier one.
+    fn current_op(&mut self, op: RowOp) -> Result<Option<RowOp>> {
+        let Some(end) = self.table.row_end else {
+            return Ok(Some(op));
+        };
+        if self.row.row.is_history(Side::First, end)? {
+            return Ok(None);
+        }
+        Ok(Some(
+            if op == RowOp::Update && self.row.row.is_history(Side::Merged, end)? {
+                RowOp::Delete
+            } else {
+                op
+            },
+        ))
+    }
+
     fn insert(&mut self, verb: Verb, side: Side) -> Result {
         self.start(verb, side);
         for (nth, column) in self.table.columns.iter().enumerate() {
-            if !column.is_generated && self.row.has(side, column.index) {
+            if !column.is_generated
+                && self.row.has(side, column.index)
+                && !self.row.is_empty_geometry(side, column)?
+            {
                 self.batch.shape.assigned.push(nth);
             }
         }
@@ -328,16 +383,13 @@ impl RowStatement<'_, '_, '_> {
                 }
             }
         }
+        if !self.is_exact && !is_whole && table.has_key() {
+            self.make_room()?;
+        }
         if self.is_exact || !is_whole {
             return self.push(cascades);
         }
         if cascades {
-            let shape = StatementShape {
-                verb: Verb::UpdateIgnore,
-                ..shape.clone()
-            };
-            self.restore()?;
-            self.batch.shape = shape;
             self.push(true)?;
         }
         if moves {
@@ -346,20 +398,34 @@ impl RowStatement<'_, '_, '_> {
         self.insert(Verb::Replace, Side::Merged)
     }
 
-    /// A row that the target lacks would cascade to nothing, so the old one is put there first.
-    fn restore(&mut self) -> Result {
-        let mut columns = self.table.columns.iter();
-        let is_whole = columns.all(|it| it.is_generated || self.row.has(Side::First, it.index));
-        if is_whole && !self.table.key.is_empty() {
-            self.insert(Verb::Replace, Side::First)?;
+    /// A partial image cannot replace a row, so this deletes the stale ones that have the update's unique values.
+    fn make_room(&mut self) -> Result {
+        let table = self.table;
+        for unique in &table.unique_keys {
+            let columns = || unique.iter().map(|&nth| &table.columns[nth]);
+            if !unique
+                .iter()
+                .any(|nth| self.batch.shape.assigned.contains(nth))
+                || !columns().all(|it| self.row.has(Side::Merged, it.index))
+            {
+                continue;
+            }
+            let mut sql = format!("DELETE FROM {} WHERE ", table.quoted).into_bytes();
+            for column in columns() {
+                put(&mut sql, [&column.quoted, "="]);
+                self.row.write(Side::Merged, column.index, &mut sql)?;
+                put(&mut sql, [" AND "]);
+            }
+            put(&mut sql, ["NOT ("]);
+            write_condition(table, self.row, Side::First, &mut sql)?;
+            sql.push(b')');
+            self.batch
+                .add_statement(&sql, &table.name, self.id, "the new values of a unique key");
         }
         Ok(())
     }
 
     fn delete(&mut self, cascades: bool) -> Result {
-        if cascades && !self.is_exact {
-            self.restore()?;
-        }
         let (is_counted, is_alone) = (self.is_exact, cascades || !self.table.has_plain_key);
         let shape = self.start(Verb::Delete, Side::First);
         (shape.is_counted, shape.is_alone) = (is_counted, is_alone);
@@ -369,18 +435,27 @@ impl RowStatement<'_, '_, '_> {
     /// Adds the row in the batch's shape.
     fn push(&mut self, cascades: bool) -> Result {
         let (batch, table, id) = (&mut *self.batch, self.table, self.id);
-        let mut is_strict = true;
-        for column in batch.shape.assigned.iter().map(|&nth| &table.columns[nth]) {
-            if let Encoding::Enum { .. } = column.encoding {
-                is_strict &= !self.row.is_invalid_enum(batch.shape.side, column.index)?;
-            }
+        let mut is_strict = !table.is_lax;
+        for (nth, column) in table.columns.iter().enumerate().filter(|(_, it)| {
+            matches!(
+                it.encoding,
+                Encoding::Enum { .. } | Encoding::Geometry { .. }
+            )
+        }) {
+            let side = batch.shape.side;
+            is_strict &= match batch.shape.verb {
+                Verb::Insert | Verb::Replace if self.row.is_empty_geometry(side, column)? => false,
+                _ => {
+                    !(batch.shape.assigned.contains(&nth) && self.row.lacks_label(side, column)?)
+                }
+            };
         }
         batch.set(
             SessionFlags {
                 cascades,
                 is_strict,
             },
-            table,
+            &table.name,
             id,
         );
         let is_suspect = batch.suspects.as_ref().is_some_and(|it| it.contains(&id));

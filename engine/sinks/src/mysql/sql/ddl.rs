@@ -1,6 +1,6 @@
-//! What the target must run for a statement of the source.
+//! What the target must run for a statement of which the log has only the text.
 
-use binspool_mysql::sql::{Parser, SqlContext, TokenKind, quote_name, quote_table};
+use binspool_mysql::sql::{Parser, SqlContext, TokenKind, quote_name};
 use binspool_types::change::{Statement, StatementKind, Unlogged};
 use binspool_types::definition::{Dialect, fold_case};
 use binspool_types::error::Error;
@@ -12,15 +12,12 @@ use super::renames::Renames;
 /// All names are the target's.
 #[derive(Debug, PartialEq, Eq)]
 pub enum DdlPlan {
-    /// Running it twice does no harm.
-    Repeatable(String),
     /// Running it changes the definitions of what it names, or else running it again does no harm.
     Once(String),
     /// The statement leaves no trace in any definition, and running it again would undo it.
     Traceless(String),
     Rename(Vec<[TableName; 2]>),
-    /// The table starts to be copied again.
-    Empty(TableName),
+
     Nothing,
 }
 
@@ -44,24 +41,11 @@ impl DdlPlan {
             (Kind::CreateDatabase | Kind::AlterDatabase | Kind::CreateTable, _) => {
                 Self::Once(text())
             }
-            (Kind::DropDatabase, _) => {
-                let name = quote_name(renames.database(&statement.db));
-                Self::Repeatable(format!("DROP DATABASE IF EXISTS {name}"))
-            }
-            (Kind::CopyEnd, _) | (_, None) => Self::Nothing,
-            // The source's statement may also name tables that are not captured.
-            (Kind::DropTable, _) => {
-                let names: Vec<_> = tables.iter().map(quote_table).collect();
-                Self::Repeatable(format!("DROP TABLE IF EXISTS {}", names.join(", ")))
-            }
+            (_, None) => Self::Nothing,
             (Kind::RenameTable, _) => rename(statement, renames, &session, exists)?,
             (_, Some(table)) if !exists(table)? => Self::Nothing,
-            (Kind::Truncate, Some(table)) => {
-                Self::Repeatable(format!("TRUNCATE TABLE {}", quote_table(table)))
-            }
-            (Kind::CopyBegin, Some(table)) => Self::Empty(table.clone()),
             _ if statement.schema.has(Unlogged::ExchangedPartition) => Self::Traceless(text()),
-            (Kind::AlterTable | Kind::CreateIndex | Kind::DropIndex, _) => Self::Once(text()),
+            _ => Self::Once(text()),
         })
     }
 }
@@ -234,10 +218,6 @@ mod tests {
                 steps.into()
             ),
             DdlPlan::Rename(pairs.map(|pair| pair.map(name)).into())
-        );
-        assert_eq!(
-            plan(StatementKind::DropTable, &["a.t"], "DROP TABLE t, other.x"),
-            DdlPlan::Repeatable("DROP TABLE IF EXISTS `z``1`.`t`".into())
         );
         let sql = "ALTER TABLE gone ADD c INT";
         assert_eq!(

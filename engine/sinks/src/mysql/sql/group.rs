@@ -21,8 +21,7 @@ pub enum Verb {
     Insert,
     Replace,
     Update,
-    /// An update that may collide with a stale row, which a `Replace` then mends.
-    UpdateIgnore,
+
     Delete,
 }
 
@@ -77,7 +76,7 @@ impl RowGroup {
         let most = match shape.verb {
             _ if shape.is_alone => 1,
             Verb::Insert | Verb::Replace => usize::MAX,
-            Verb::Update | Verb::UpdateIgnore => MOST_IN_STRETCH,
+            Verb::Update => MOST_IN_STRETCH,
             Verb::Delete => MOST_DELETES,
         };
         if self.rows == most {
@@ -87,7 +86,7 @@ impl RowGroup {
         if let Verb::Insert | Verb::Replace = shape.verb {
             text.extend_from_slice(if self.rows == 0 { b"(" } else { b",(" });
             for column in assigned {
-                row.write(shape.side, column.index, text)?;
+                row.write_stored(shape.side, column, text)?;
                 text.push(b',');
             }
             text.pop_if(|byte| *byte == b',');
@@ -123,7 +122,7 @@ impl RowGroup {
         };
         end_piece(text);
         for column in assigned {
-            row.write_assigned(column.index, &column.quoted, text)?;
+            row.write_assigned(column, text)?;
             end_piece(text);
         }
         for &nth in &shape.compared {
@@ -141,7 +140,7 @@ impl RowGroup {
             Verb::Insert => "INSERT INTO ",
             Verb::Replace => "REPLACE INTO ",
             Verb::Update => "UPDATE ",
-            Verb::UpdateIgnore => "UPDATE IGNORE ",
+
             Verb::Delete => "DELETE FROM ",
         };
         put(sql, [verb, &table.quoted]);

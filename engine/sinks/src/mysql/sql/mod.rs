@@ -1,8 +1,11 @@
 //! The SQL that applies the log to another MySQL or MariaDB server.
 
+mod alter;
 mod batch;
+mod cascade;
 mod choice;
 mod ddl;
+mod definition;
 mod events;
 mod group;
 mod renames;
@@ -10,9 +13,12 @@ mod row;
 mod settings;
 mod table;
 
+pub use alter::{Alteration, DEFERRED, origins_by_name};
 pub use batch::{ApplyMode, ChangeId, SentStatement, StatementBatch};
+pub use cascade::{CascadeWriter, ChildTable, ChildTables};
 pub use ddl::DdlPlan;
+pub use definition::{Fidelity, LACKS_DEFAULT, TableSql, definition_of, foreign_key, text_type};
 pub use events::event_setup;
 pub use renames::Renames;
 pub use settings::{required_settings, wished_settings};
-pub use table::{DescribedColumn, DescribedTable, TargetTable, create_table};
+pub use table::{DescribedColumn, DescribedTable, TargetTable};

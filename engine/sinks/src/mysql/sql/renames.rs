@@ -16,6 +16,9 @@ impl Renames {
             let (from, to) = names
                 .filter(|(from, to)| !from.is_empty() && !to.is_empty())
                 .ok_or("lacks a name")?;
+            if pair.contains('*') {
+                return Err("has a *, but takes only whole names");
+            }
             let is_taken = renames.values().any(|other| other == to);
             if renames.insert(from.to_owned(), to.to_owned()).is_some() || is_taken {
                 return Err("names a database twice");

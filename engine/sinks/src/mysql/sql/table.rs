@@ -1,13 +1,18 @@
 //! A table of the log, matched with what the target says of its own.
 
+use std::rc::Rc;
+
 use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::bytes::bit;
 use binspool_types::charset::Charset;
 use binspool_types::definition::same_name;
 use binspool_types::error::Error;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
-use binspool_types::server::{Flavor, ServerVersion};
 
 use super::events::EventTable;
+
+/// About what a scan that hashes each row costs, in scans that only compare.
+const SEARCHES_PER_SCAN: u64 = 32;
 
 /// From the target's `information_schema`.
 #[derive(Debug, Default)]
@@ -15,12 +20,15 @@ pub struct DescribedTable {
     pub columns: Vec<DescribedColumn>,
     /// The columns of each unique key. An expression has an empty name.
     pub unique_keys: Vec<Vec<String>>,
-    /// The columns that foreign keys point to, and whether a change there changes other rows.
+    /// Only for rows without [`TableLayout::cascades`]: the columns that foreign keys point to, and whether a change there changes other rows.
     pub referenced: Vec<(String, bool)>,
     pub deletes_cascade: bool,
     /// The table is InnoDB, which reports a duplicate in an event. With a primary key and no index on an
     /// expression, it has no hidden column either.
     pub suits_events: bool,
+    pub comment: String,
+    /// How many values the most selective index is thought to have.
+    pub cardinality: u64,
 }
 
 #[derive(Debug)]
@@ -37,18 +45,22 @@ pub struct DescribedColumn {
     pub is_generated: bool,
     /// The column has `ON UPDATE CURRENT_TIMESTAMP`.
     pub sets_itself: bool,
+    pub collation: Option<String>,
+    pub lacks_default: bool,
 }
 
 #[derive(Debug)]
 pub struct TargetTable {
     pub layout: TableLayout,
     /// The table's name on the target.
-    pub name: TableName,
+    pub name: Rc<TableName>,
     pub(super) quoted: String,
     /// The columns that the output names.
     pub(super) columns: Vec<TargetColumn>,
     /// Indexes into `columns`.
     pub(super) key: Vec<usize>,
+    /// Likewise, for each of the target's unique keys whose columns are all among those.
+    pub(super) unique_keys: Vec<Vec<usize>>,
     /// Whether one `CASE` or `IN` can tell its rows apart.
     pub(super) has_plain_key: bool,
     /// Whether that key is an integer, here and on the target.
@@ -56,9 +68,15 @@ pub struct TargetTable {
     pub(super) deletes_cascade: bool,
     /// Set if the target stores each row exactly as the source does.
     pub(super) events: Option<EventTable>,
+    /// Set if the source keeps each row's earlier versions, and the target does not.
+    pub(super) row_end: Option<usize>,
+    /// The target computes columns, which may fail where a lax source only warned. It cannot lose any other value.
+    pub(super) is_lax: bool,
+    /// From this many changes on, two scans of a table without a key cost less than a search for each.
+    pub bulk_size: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct TargetColumn {
     /// The column's index in the layout.
     pub index: usize,
@@ -73,6 +91,9 @@ pub(super) struct TargetColumn {
     /// Changes of it can collide, so their order matters.
     pub is_constrained: bool,
     pub cascades: bool,
+    pub lacks_default: bool,
+    /// Its type on the target, for another table that is to hold its values.
+    pub declared: String,
 }
 
 impl TargetTable {
@@ -107,8 +128,29 @@ impl TargetTable {
         let mut unique = target.unique_keys.iter().flatten();
         // Any column may feed an expression.
         let is_any_unique = unique.any(|name| described(name).is_none_or(|it| it.is_generated));
+        let is_unique_on = |index: usize| {
+            target
+                .unique_keys
+                .iter()
+                .flatten()
+                .any(|it| same_name(it, &layout.columns[index].name))
+        };
+        let row_end = layout.row_end().filter(|&index| {
+            if layout.key.is_empty() {
+                described("row_end").is_none()
+            } else {
+                !is_unique_on(index)
+            }
+        });
+        let is_period = |column: &ColumnLayout| {
+            row_end.is_some()
+                && column.generated
+                && ["row_start", "row_end"].contains(&&*column.name)
+        };
         let mut columns = Vec::new();
-        for (index, column) in shown(layout) {
+        for (index, column) in
+            shown(layout).filter(|(_, it)| !is_period(it) || described(&it.name).is_some())
+        {
             let own = described(&column.name)
                 .ok_or_else(|| differs(format!("it lacks the column {}", column.name)))?;
             if !holds(own, column) {
@@ -131,6 +173,8 @@ impl TargetTable {
                 is_parsed: own.declared == "json",
                 is_generated: own.is_generated,
                 sets_itself: own.sets_itself,
+                lacks_default: own.lacks_default,
+                declared: own.full_type(),
                 is_constrained: is_any_unique
                     || references.clone().next().is_some()
                     || target.unique_keys.iter().flatten().any(is_named),
@@ -138,7 +182,12 @@ impl TargetTable {
             });
         }
         let position = |&index: &usize| columns.iter().position(|column| column.index == index);
-        let key: Vec<_> = layout.key.iter().filter_map(position).collect();
+        let key: Vec<_> = layout
+            .key
+            .iter()
+            .filter(|&&index| Some(index) != row_end)
+            .filter_map(position)
+            .collect();
         let key_name = |&nth: &usize| layout.columns[columns[nth].index].name.as_str();
         let is_in_key = |name: &String| key.iter().any(|nth| same_name(key_name(nth), name));
         let mut unique_keys = target.unique_keys.iter();
@@ -149,6 +198,43 @@ impl TargetTable {
                 names.join(", ")
             )));
         }
+        // A row that a copy replaces takes every row with it that one of these keys confuses it with.
+        let is_constant = |name: &&String| {
+            described(name).is_some_and(|it| !it.is_nullable && !it.is_generated)
+                && layout
+                    .position(name)
+                    .is_some_and(|at| layout.columns[at].presence == Presence::Excluded)
+        };
+        let lacks_key = |unique: &&Vec<String>| {
+            key.is_empty()
+                || !key
+                    .iter()
+                    .all(|nth| unique.iter().any(|it| same_name(it, key_name(nth))))
+        };
+        if let Some(name) = target
+            .unique_keys
+            .iter()
+            .filter(lacks_key)
+            .flatten()
+            .find(is_constant)
+        {
+            return Err(differs(format!(
+                "it has a unique key on {name}, which is excluded and NOT NULL"
+            )));
+        }
+        let is_alike = |it: &TargetColumn| {
+            described(&layout.columns[it.index].name)
+                .is_some_and(|own| own.is_generated || stores_alike(own, &layout.columns[it.index]))
+        };
+        let is_lax = columns.iter().any(|it| it.is_generated) && columns.iter().all(is_alike);
+        let has_only_logged = target
+            .columns
+            .iter()
+            .all(|it| layout.position(&it.name).is_some() && !it.is_generated);
+        let suits_bulk = key.is_empty()
+            && target.unique_keys.is_empty()
+            && has_only_logged
+            && layout.row_end().is_none();
         let has_plain_key = matches!(key[..], [only] if {
             let column = &layout.columns[columns[only].index];
             is_plain(column.encoding) && column.special.is_none()
@@ -164,17 +250,106 @@ impl TargetTable {
                 described(&column.name)
                     .is_some_and(|own| own.index == index && stores_alike(own, column))
             });
+        let nth_of = |name: &String| {
+            columns
+                .iter()
+                .position(|it| same_name(&layout.columns[it.index].name, name))
+        };
         Ok(Self {
+            unique_keys: target
+                .unique_keys
+                .iter()
+                .filter_map(|names| names.iter().map(nth_of).collect())
+                .collect(),
             events: EventTable::new(layout, &name).filter(|_| is_twin),
             has_integer_key,
+            row_end,
+            is_lax,
+            bulk_size: suits_bulk
+                .then(|| target.cardinality.max(1).saturating_mul(SEARCHES_PER_SCAN)),
             layout: layout.clone(),
             quoted: quote_table(&name),
-            name,
+            name: Rc::new(name),
             columns,
             key,
             has_plain_key,
             deletes_cascade: target.deletes_cascade,
         })
+    }
+
+    /// A table of binspool's own that takes these rows, or with `only_key` their keys.
+    pub fn scratch(&self, name: TableName, only_key: bool) -> Self {
+        let kept = self
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(nth, _)| !only_key || self.key.contains(nth));
+        Self {
+            layout: self.layout.clone(),
+            quoted: quote_table(&name),
+            name: Rc::new(name),
+            columns: kept
+                .map(|(_, it)| TargetColumn {
+                    is_generated: false,
+                    ..it.clone()
+                })
+                .collect(),
+            key: Vec::new(),
+            unique_keys: Vec::new(),
+            has_plain_key: false,
+            has_integer_key: false,
+            deletes_cascade: false,
+            events: None,
+            row_end: self.row_end,
+            is_lax: false,
+            bulk_size: None,
+        }
+    }
+
+    pub fn has_key(&self) -> bool {
+        !self.key.is_empty()
+    }
+
+    /// Each column's quoted name and its type.
+    pub fn column_types(&self) -> impl Iterator<Item = [&str; 2]> {
+        self.columns.iter().map(|it| [&*it.quoted, &it.declared])
+    }
+
+    /// An expression that is the same for two rows of `alias` only if all their values are.
+    pub fn row_digest(&self, alias: &str) -> String {
+        let cell = |column: &TargetColumn| {
+            let name = format!("{alias}.{}", column.quoted);
+            let value = match column.encoding {
+                // As text, these have fewer digits, or labels that can be empty.
+                Encoding::Float | Encoding::Enum { .. } => format!("{name}+0e0"),
+                // A decimal in a document may have arrived as a double.
+                _ if column.is_parsed => format!("CAST(CONVERT({name} USING utf8mb4) AS JSON)"),
+                _ => name,
+            };
+            format!("IFNULL(SHA2(CAST({value} AS BINARY),256),'')")
+        };
+        format!(
+            "UNHEX(SHA2(CONCAT_WS(',',{}),256))",
+            self.columns.iter().map(cell).collect::<Vec<_>>().join(",")
+        )
+    }
+
+    pub fn has_whole_image(&self, present: &[u8]) -> bool {
+        self.columns.iter().all(|it| bit(present, it.index))
+    }
+
+    /// Whether an insert leaves a column to a default that the target does not have.
+    pub fn misses_default(&self, present: &[u8]) -> bool {
+        self.columns
+            .iter()
+            .any(|it| it.lacks_default && !bit(present, it.index))
+    }
+}
+
+impl DescribedColumn {
+    pub fn full_type(&self) -> String {
+        let collate = self.collation.as_ref().map(|it| format!(" COLLATE {it}"));
+        format!("{}{}", self.declared, collate.unwrap_or_default())
     }
 }
 
@@ -257,52 +432,5 @@ fn holds(own: &DescribedColumn, source: &ColumnLayout) -> bool {
             own.declared.as_bytes().get(..length) == source.declared.as_bytes().get(..length)
         }
         _ => true,
-    }
-}
-
-/// A table that can hold the rows. The log knows no defaults, collations or other indexes, so a
-/// key compares bytes: two rows that the source tells apart then never collide.
-pub fn create_table(layout: &TableLayout, name: &TableName, target: ServerVersion) -> String {
-    let definition = |(index, column): (usize, &ColumnLayout)| {
-        let mut sql = format!("{} {}", quote_name(&column.name), column.declared);
-        let is_text = column.charset != Charset::Binary && column.declared != "json";
-        if is_text && column.special.is_none() {
-            let charset = column.charset.sql_name();
-            sql += &format!(" CHARACTER SET {charset}");
-            if layout.key.contains(&index) {
-                sql += &format!(" COLLATE {charset}_{}", exact_collation(column, target));
-            }
-        }
-        sql + if column.nullable {
-            " NULL"
-        } else {
-            " NOT NULL"
-        }
-    };
-    let mut parts: Vec<_> = shown(layout).map(definition).collect();
-    let key = layout
-        .key
-        .iter()
-        .filter_map(|&index| layout.columns.get(index));
-    let key: Vec<_> = key.map(|column| quote_name(&column.name)).collect();
-    if !key.is_empty() {
-        parts.push(format!("PRIMARY KEY ({})", key.join(", ")));
-    }
-    format!(
-        "CREATE TABLE IF NOT EXISTS {} ({}) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4",
-        quote_table(name),
-        parts.join(", ")
-    )
-}
-
-/// Plain `bin` takes `'a'` for `'a '`, which MySQL 8's default collation tells apart.
-fn exact_collation(column: &ColumnLayout, target: ServerVersion) -> &'static str {
-    match target.flavor {
-        _ if !matches!(column.encoding, Encoding::VarChar { .. }) => "bin",
-        Flavor::MariaDb if target.number >= 100_202 => "nopad_bin",
-        Flavor::MySql if target.number >= 80_017 && column.charset == Charset::Utf8mb4 => {
-            "0900_bin"
-        }
-        _ => "bin",
     }
 }

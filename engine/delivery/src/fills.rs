@@ -1,0 +1,411 @@
+//! Which of a sink's tables are not whole, and which it has to ask the log for.
+//!
+//! A wish goes into the checkpoint first and to capture afterwards, so no crash can lose it. It stays
+//! there until the sink reads the commit that took it in.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use binspool_log::read::{ReadOptions, ReplayState};
+use binspool_log::storage::{Copies, LogState, Wanted};
+use binspool_types::change::StatementKind;
+use binspool_types::change::{OnUnlogged, Statement, TableChange};
+use binspool_types::definition::same_name;
+use binspool_types::error::Error;
+use binspool_types::filter::Filter;
+use binspool_types::row::{Cascades, Holding, Reference, TableName};
+
+use crate::{Checkpoint, OpenCopy};
+
+/// A checkpoint names no more of the tables that wait.
+const MOST_LISTED: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct FillOptions {
+    /// The tables that `--snapshot` copies.
+    pub snapshot: Option<Filter>,
+    /// The sink holds tables, so new copies can make up for numbers that have changed.
+    pub is_copy: bool,
+    /// `--snapshot` covers all that is captured, so for such a sink it can make up for a gap too.
+    pub copies_all: bool,
+    pub on_unlogged: OnUnlogged,
+}
+
+#[derive(Default)]
+pub struct Fills {
+    /// `None` for a sink that cannot ask.
+    sink: Option<String>,
+    filter: Filter,
+    options: FillOptions,
+    /// The wishes that a checkpoint has, oldest first.
+    stored: Vec<Wanted>,
+    /// What none has yet.
+    fresh: Wanted,
+    /// Those of the wishes' patterns.
+    patterns: Vec<Filter>,
+    /// The tables that the checkpoint had as unfinished, and this log has not been seen to.
+    unconfirmed: Vec<TableName>,
+    /// The tables that the log is to fill, for when retention has deleted the records that tell.
+    expected: BTreeSet<TableName>,
+    /// Makes the ids of wishes differ from those of other sessions.
+    last_id: u64,
+    pub copy: Option<OpenCopy>,
+    /// For the person on call.
+    pub(crate) reports: Vec<String>,
+    skipped: BTreeSet<TableName>,
+}
+
+impl Fills {
+    /// `is_current` says whether the checkpoint counts in this log's numbers.
+    pub(crate) fn new(
+        stored: &Checkpoint,
+        is_current: bool,
+        read: &ReadOptions,
+        options: &FillOptions,
+        seed: u64,
+    ) -> Self {
+        let mut fills = Self {
+            sink: read.sink.clone(),
+            filter: read.filter.clone(),
+            options: options.clone(),
+            stored: stored.wanted.clone(),
+            unconfirmed: stored.copying.clone(),
+            expected: stored.copying.iter().cloned().collect(),
+            last_id: seed,
+            copy: stored.copy.clone().filter(|_| is_current),
+            ..Self::default()
+        };
+        fills.compile_patterns();
+        fills
+    }
+
+    /// Asks for what the target lacks for another reason than a change: the sink's filter was wider, or
+    /// the log that was to fill its tables is gone.
+    pub(crate) fn want_missed(
+        &mut self,
+        stored: &Checkpoint,
+        is_current: bool,
+    ) -> Result<(), Error> {
+        let excluded = self.filter.texts().exclude;
+        let lifted = stored
+            .excluded
+            .iter()
+            .filter(|old| !excluded.iter().any(|it| same_name(it, old)));
+        let unlisted = (stored.is_copying_more && !is_current).then(|| "*.*".to_owned());
+        for pattern in lifted.cloned().chain(unlisted) {
+            if self.may_ask(&pattern, "it has missed changes")? {
+                self.fresh.patterns.insert(pattern);
+            }
+        }
+        self.compile_patterns();
+        Ok(())
+    }
+
+    /// The target is new, and the log no longer has its first copies.
+    pub(crate) fn want_snapshot(&mut self) {
+        self.fresh.snapshot = self.options.snapshot.is_some();
+        self.compile_patterns();
+    }
+
+    /// Asks for a copy of a table that rows come for, unless one has yet to begin anyway. `why` is a clause about it.
+    pub fn want(&mut self, table: &TableName, state: &ReplayState, why: &str) -> Result<(), Error> {
+        if self.awaits(table, state) {
+            Ok(())
+        } else {
+            self.want_after_ddl(table, why)
+        }
+    }
+
+    /// The same for a table that a statement names. What the log knew of that name before does not count.
+    pub fn want_after_ddl(&mut self, table: &TableName, why: &str) -> Result<(), Error> {
+        let is_new = self.sink.is_some()
+            && self.filter.captures(table)
+            && !self.fresh.tables.contains(table)
+            && !self.skipped.contains(table);
+        if is_new {
+            let tables = if self.may_ask(table, why)? {
+                &mut self.fresh.tables
+            } else {
+                &mut self.skipped
+            };
+            tables.insert(table.clone());
+        }
+        Ok(())
+    }
+
+    /// For a sink that keeps each row as it was sent: asks for the tables whose old rows no longer fit.
+    pub fn want_reshaped(&mut self, statement: &Statement) -> Result<(), Error> {
+        for change in statement
+            .schema
+            .tables
+            .iter()
+            .filter(|it| !it.is_copied_again)
+        {
+            // Capture once made no copies of its own accord.
+            let was_passed_over = statement.schema.server.is_none() && !change.unlogged.is_empty();
+            if let Some(table) = change
+                .new_name
+                .as_ref()
+                .filter(|_| change.reshapes_rows() || was_passed_over)
+            {
+                self.want_after_ddl(table, "DDL has changed the columns or the key of its rows")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn may_ask(&mut self, tables: &dyn Display, why: &str) -> Result<bool, Error> {
+        let what = format!("its copy of {tables} is not whole: {why}");
+        self.reports.push(match self.options.on_unlogged {
+            OnUnlogged::Copy => format!("{what}, so it is filled again"),
+            OnUnlogged::Skip => format!("{what}, and --on-unlogged skip leaves it so"),
+            OnUnlogged::Stop => {
+                return Err(Error::needs_person(
+                    what,
+                    "Pass --on-unlogged copy to have it filled, or skip to go on without",
+                ));
+            }
+        });
+        Ok(self.options.on_unlogged == OnUnlogged::Copy)
+    }
+
+    pub fn delivers(&self, table: &TableName) -> bool {
+        self.filter.captures(table)
+    }
+
+    /// Whether a copy of the table has yet to begin.
+    pub fn awaits(&self, table: &TableName, state: &ReplayState) -> bool {
+        self.is_wanted(table)
+            || state.state().is_some_and(|LogState { copies, .. }| {
+                let is_under_way = copies
+                    .current
+                    .as_ref()
+                    .is_some_and(|it| it.table == *table && it.audience.is_empty());
+                copies.awaits(table, self.sink.as_deref())
+                    || self.is_snapshot_of(table) && !copies.done.contains(table) && !is_under_way
+            })
+    }
+
+    /// Whether the target may lack rows of the table, or hold stale ones.
+    pub fn is_filling(&self, table: &TableName, state: &ReplayState) -> bool {
+        let Some(LogState { copies, .. }) = state.state() else {
+            return true;
+        };
+        let current = copies
+            .current
+            .as_ref()
+            .filter(|it| it.is_for(self.sink.as_deref()));
+        // An unmarked copy is that of a `--snapshot`, which an earlier run may have had.
+        current
+            .is_some_and(|it| it.table == *table || !it.is_marked && !copies.done.contains(table))
+            || self.awaits(table, state)
+    }
+
+    /// How far a cascade can be followed through the child of `reference`.
+    pub fn holding(&self, reference: &Reference, state: &ReplayState) -> Holding {
+        let child = &reference.child;
+        let is_under_way = self.copy.as_ref().is_some_and(|it| it.table == *child);
+        match self.delivers(child) {
+            false => Holding::Unsearchable,
+            true if is_under_way || self.awaits(child, state) => Holding::Part,
+            true => Holding::Whole,
+        }
+    }
+
+    /// Asks for the tables that a cascade has changed in ways that the sink cannot work out.
+    pub fn want_stale<'a>(
+        &mut self,
+        stale: impl IntoIterator<Item = &'a TableName>,
+        cascades: &Cascades,
+        state: &ReplayState,
+    ) -> Result<(), Error> {
+        let is_captured = |table: &&TableName| {
+            cascades
+                .references
+                .iter()
+                .any(|it| it.is_captured && it.child == **table)
+        };
+        let why = format!("a cascade from {} cannot be followed there", cascades.root);
+        stale
+            .into_iter()
+            .filter(is_captured)
+            .try_for_each(|table| self.want(table, state, &why))
+    }
+
+    fn is_snapshot_of(&self, table: &TableName) -> bool {
+        self.options
+            .snapshot
+            .as_ref()
+            .is_some_and(|it| it.captures(table))
+    }
+
+    /// Whether the sink itself has asked for the table.
+    pub fn is_wanted(&self, table: &TableName) -> bool {
+        self.wishes().any(|it| it.tables.contains(table))
+            || self.patterns.iter().any(|it| it.captures(table))
+    }
+
+    fn wishes(&self) -> impl Iterator<Item = &Wanted> {
+        self.stored.iter().chain([&self.fresh])
+    }
+
+    fn compile_patterns(&mut self) {
+        let texts = self.wishes().flat_map(|it| &it.patterns);
+        let snapshot = self
+            .options
+            .snapshot
+            .clone()
+            .filter(|_| self.wishes().any(|it| it.snapshot));
+        self.patterns = texts
+            .flat_map(|it| Filter::only("exclude", it))
+            .chain(snapshot)
+            .collect();
+    }
+
+    pub(crate) fn stored_count(&self) -> usize {
+        self.stored.len()
+    }
+
+    /// Whether something is wanted that no checkpoint has.
+    pub(crate) fn has_news(&self) -> bool {
+        self.fresh != Wanted::default()
+    }
+
+    /// To be called after each of the reader's steps before the checkpoint's place.
+    pub(crate) fn confirm(&mut self, state: &ReplayState, stored_txn: u64) {
+        if let Some(state) = state.state().filter(|it| it.next_txn() >= stored_txn) {
+            let sink = self.sink.as_deref();
+            self.unconfirmed
+                .retain(|table| !state.copies.unfinished(sink).any(|it| it == table));
+        }
+    }
+
+    /// The reader has passed what the target holds. A restored or a new log may not know of its unfinished copies.
+    pub(crate) fn resume(&mut self, state: &ReplayState, is_current: bool) -> Result<(), Error> {
+        for table in std::mem::take(&mut self.unconfirmed) {
+            if !is_current || state.state().is_some() {
+                self.want(&table, state, "the log no longer has the rest of it")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what the log has taken over.
+    #[inline]
+    pub(crate) fn follow(&mut self, state: &ReplayState) {
+        if let (false, Some(sink)) = (self.stored.is_empty(), &self.sink)
+            && let Some(last) = self
+                .stored
+                .iter()
+                .position(|it| Some(it.id) == state.answered(sink))
+        {
+            self.expected
+                .extend(self.stored.drain(..=last).flat_map(|it| it.tables));
+            self.compile_patterns();
+        }
+    }
+
+    /// Before the sink gets a statement.
+    pub(crate) fn prepare(&mut self, statement: &Statement) -> Result<(), Error> {
+        for step in statement
+            .schema
+            .moves()
+            .iter()
+            .filter(|it| !it.last.is_copied_again)
+        {
+            // Capture takes a wish in later, by the names that tables have then.
+            if self.is_wanted(step.from) || !self.delivers(step.from) {
+                self.want_after_ddl(step.to, &format!("it was {}", step.from))?;
+            }
+        }
+        if let Some(table) = statement
+            .tables
+            .first()
+            .filter(|_| statement.kind.begins_copy())
+        {
+            self.fresh.tables.remove(table);
+        }
+        Ok(())
+    }
+
+    /// After the sink has had it. The sink itself opens a copy, with its mark.
+    pub(crate) fn pass(&mut self, statement: &Statement) {
+        let moves = statement.schema.moves();
+        let moved: Vec<_> = moves
+            .iter()
+            .filter(|it| self.expected.remove(it.from))
+            .map(|it| it.to)
+            .collect();
+        let owed = statement
+            .schema
+            .tables
+            .iter()
+            .filter(|it| it.is_copied_again)
+            .flat_map(|it| &it.new_name);
+        let begun = statement
+            .tables
+            .iter()
+            .filter(|_| statement.kind.begins_copy());
+        self.expected
+            .extend(moved.into_iter().chain(owed).chain(begun).cloned());
+        if statement.kind.ends_copy() || statement.kind == StatementKind::DropTable {
+            for table in &statement.tables {
+                self.expected.remove(table);
+            }
+        }
+
+        let Some(copy) = self.copy.as_mut().filter(|_| !statement.kind.begins_copy()) else {
+            return;
+        };
+        let is_void = |it: &TableChange| {
+            it.old_name.as_ref() == Some(&copy.table)
+                && (it.new_name.is_none() || it.is_copied_again)
+        };
+        if statement.kind.ends_copy() || statement.schema.tables.iter().any(is_void) {
+            self.copy = None;
+        } else if let Some(step) = moves.iter().find(|it| *it.from == copy.table) {
+            copy.table = step.to.clone();
+        }
+    }
+
+    /// Forgets a copy that capture has given up, which gets no closing marker.
+    #[inline]
+    pub(crate) fn check_copy(&mut self, state: &ReplayState) {
+        if self.copy.is_some()
+            && state.state().is_some_and(|it| {
+                it.copies
+                    .current
+                    .as_ref()
+                    .is_none_or(|it| !it.is_for(self.sink.as_deref()))
+            })
+        {
+            self.copy = None;
+        }
+    }
+
+    /// Adds what the next session has to know.
+    pub(crate) fn store_in(&mut self, checkpoint: &mut Checkpoint) {
+        if self.has_news() {
+            self.last_id = self.last_id.wrapping_add(1);
+            self.stored.push(Wanted {
+                id: self.last_id,
+                ..std::mem::take(&mut self.fresh)
+            });
+        }
+        (checkpoint.wanted, checkpoint.copy) = (self.stored.clone(), self.copy.clone());
+        checkpoint.excluded = self.filter.texts().exclude;
+    }
+
+    /// The first of the tables that the log is to fill, and whether there are more.
+    pub(crate) fn unfinished(&self, copies: Option<&Copies>) -> (Vec<TableName>, bool) {
+        let known = copies
+            .into_iter()
+            .flat_map(|it| it.unfinished(self.sink.as_deref()));
+        let expected = self.expected.iter().take_while(|_| copies.is_none());
+        let mut tables = known.chain(expected).filter(|it| self.delivers(it));
+        (
+            tables.by_ref().take(MOST_LISTED).cloned().collect(),
+            tables.next().is_some(),
+        )
+    }
+}

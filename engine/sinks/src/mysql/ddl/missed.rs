@@ -1,0 +1,99 @@
+//! Makes up for DDL that the sink never got, as while it left a table out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use binspool_types::change::StatementKind;
+use binspool_types::definition::{PackedTable, Table};
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
+
+use super::DdlRunner;
+use crate::mysql::sql::origins_by_name;
+
+impl DdlRunner<'_> {
+    /// Brings the statement's tables to the definitions that it starts from.
+    pub(super) fn make_up_for_missed_ddl(&mut self) -> Result<(), Error> {
+        let (statement, mut named) = (self.statement, BTreeSet::new());
+        for change in statement
+            .schema
+            .tables
+            .iter()
+            .filter(|_| statement.kind != StatementKind::DropTable)
+        {
+            // A name that an earlier step has had means another table by now.
+            let first = change
+                .old_name
+                .as_ref()
+                .filter(|it| statement.tables.contains(it) && !named.contains(it));
+            if let Some((table, before)) = first.zip(change.before.as_ref()) {
+                self.bring_to(table, before)?;
+            }
+            named.extend(change.old_name.iter().chain(&change.new_name));
+        }
+        Ok(())
+    }
+
+    /// Alters what differs from the definition that the table was last brought to. A repeat does no harm.
+    pub(super) fn bring_to(
+        &mut self,
+        table: &TableName,
+        definition: &PackedTable,
+    ) -> Result<(), Error> {
+        let (name, dialect) = (self.catalog.renames.table(table), self.session.dialect());
+        let Some(last) = self
+            .catalog
+            .owners
+            .definition(&mut self.catalog.session, &name)?
+        else {
+            return Ok(());
+        };
+        let outline = |table: &Table| {
+            let columns = table
+                .columns
+                .iter()
+                .map(|it| (it.name.clone(), it.declared(dialect), it.charset));
+            (
+                columns.collect::<Vec<_>>(),
+                Vec::from_iter(table.key_columns().map(|it| it.name.clone())),
+            )
+        };
+        let (last, now) = (last.unpack(), definition.unpack());
+        if outline(&last) != outline(&now) {
+            self.catalog.forget(table);
+            self.alter(
+                [table; 2],
+                [&last, &now],
+                &origins_by_name(&last, &now),
+                false,
+                false,
+            )?;
+            self.catalog
+                .owners
+                .note_definition(self.session, &name, Some(definition))?;
+            self.session.execute("COMMIT")?;
+        }
+        Ok(())
+    }
+
+    /// They commit with the checkpoint that follows the statement.
+    pub fn note_definitions(&mut self) -> Result<(), Error> {
+        let statement = self.statement;
+        let last: BTreeMap<_, _> = statement
+            .schema
+            .tables
+            .iter()
+            .filter_map(|it| Some((it.new_name.as_ref()?, it.after.as_ref())))
+            .collect();
+        for (table, definition) in last
+            .into_iter()
+            .filter(|(table, _)| statement.tables.contains(table))
+        {
+            self.catalog.owners.note_definition(
+                self.session,
+                &self.catalog.renames.table(table),
+                definition,
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! Brings the target's tables through a statement, once, though DDL cannot share a transaction with the checkpoint.
+//!
+//! Most steps can be repeated. Before one that cannot, the checkpoint's row gets a digest of the
+//! definitions that it changes. If they differ after a crash, it has run.
+
+use binspool_delivery::Fills;
+use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_types::change::{Statement, StatementKind, TableChange};
+use binspool_types::charset::Charset;
+use binspool_types::definition::PackedTable;
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
+use binspool_types::server::{ServerError, ServerVersion};
+
+use crate::mysql::applier::NO_SUCH_TABLE;
+use crate::mysql::catalog::TargetCatalog;
+use crate::mysql::copies::HAS_SEEN_TABLE;
+use crate::mysql::session::SqlSession;
+use crate::mysql::sql::{StatementBatch, text_type};
+use crate::mysql::store::CheckpointStore;
+
+mod missed;
+mod moves;
+mod tables;
+mod text;
+
+/// What a person puts in place of the digest to pass over a statement.
+const SKIP: &str = "skip";
+
+pub struct DdlRunner<'a> {
+    pub session: &'a mut SqlSession,
+    pub catalog: &'a mut TargetCatalog,
+    /// What the checkpoint's row holds beside the checkpoint: a digest, `skip` or nothing.
+    pub earlier: &'a str,
+    pub store: &'a CheckpointStore,
+    pub statement: &'a Statement,
+    pub fills: &'a mut Fills,
+    /// A copy of one of the statement's tables has yet to begin, so its rows can be given up.
+    pub awaits_copy: bool,
+}
+
+impl DdlRunner<'_> {
+    /// Asks for the tables that the statement will not leave whole.
+    pub fn prepare(&mut self) -> Result<(), Error> {
+        let statement = self.statement;
+        for change in statement
+            .schema
+            .tables
+            .iter()
+            .filter(|it| !it.is_copied_again)
+        {
+            let Some(table) = &change.new_name else {
+                continue;
+            };
+            // The keys that a copy has named so far would no longer find their rows.
+            let key = |it: &Option<PackedTable>| {
+                it.as_ref()
+                    .map(|it| it.unpack().key_columns().cloned().collect::<Vec<_>>())
+            };
+            if let Some(copy) = self.fills.copy.as_mut().filter(|it| {
+                it.mark == HAS_SEEN_TABLE && Some(&it.table) == change.old_name.as_ref()
+            }) && key(&change.before) != key(&change.after)
+            {
+                copy.mark = 0;
+                self.fills
+                    .want_after_ddl(table, "its key has changed during its copy")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn run(mut self) -> Result<(), Error> {
+        if self.earlier.is_empty() {
+            self.make_up_for_missed_ddl()?;
+        }
+        if self.earlier != SKIP {
+            self.apply()?;
+        }
+        self.note_definitions()
+    }
+
+    fn apply(&mut self) -> Result<(), Error> {
+        let statement = self.statement;
+        match statement.tables.is_empty() {
+            true => self.catalog.forget_all(),
+            false => statement
+                .tables
+                .iter()
+                .for_each(|table| self.catalog.forget(table)),
+        }
+        let lacks_definitions = |it: &TableChange| it.after.is_none() && !it.unlogged.is_empty();
+        match statement.kind {
+            StatementKind::Truncate => statement
+                .tables
+                .iter()
+                .try_for_each(|table| self.truncate(table)),
+            StatementKind::DropTable => statement
+                .tables
+                .iter()
+                .try_for_each(|table| self.drop_table(table)),
+            StatementKind::DropDatabase => self.drop_database(),
+            _ if statement.schema.server.is_none()
+                || statement.schema.tables.iter().any(lacks_definitions) =>
+            {
+                self.run_text()
+            }
+            StatementKind::CreateDatabase | StatementKind::AlterDatabase => self.define_database(),
+            StatementKind::RenameTable => self.move_tables(),
+            _ => statement
+                .schema
+                .tables
+                .iter()
+                .try_for_each(|change| self.change_table(change)),
+        }
+    }
+
+    fn truncate(&mut self, table: &TableName) -> Result<(), Error> {
+        let sql = format!(
+            "TRUNCATE TABLE {}",
+            quote_table(&self.catalog.claim(table)?)
+        );
+        match self.session.try_execute(&sql)? {
+            Some(error) if !NO_SUCH_TABLE.contains(&error.code) => Err(self.refused(&error, &sql)),
+            _ => Ok(()),
+        }
+    }
+
+    fn drop_table(&mut self, table: &TableName) -> Result<(), Error> {
+        let name = self.catalog.claim(table)?;
+        self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(&name)))?;
+        self.catalog
+            .owners
+            .release(&mut self.catalog.session, &name.db, Some(&name))
+    }
+
+    fn drop_database(&mut self) -> Result<(), Error> {
+        let db = self.catalog.renames.database(&self.statement.db).to_owned();
+        match self
+            .catalog
+            .owners
+            .own_part_of(&mut self.catalog.session, &db)?
+        {
+            Some(own) => own.iter().try_for_each(|name| {
+                self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name)))
+            })?,
+            None => self.execute(&format!("DROP DATABASE IF EXISTS {}", quote_name(&db)))?,
+        }
+        self.catalog
+            .owners
+            .release(&mut self.catalog.session, &db, None)
+    }
+
+    fn define_database(&mut self) -> Result<(), Error> {
+        if self.statement.schema.replaces {
+            self.drop_database()?;
+        }
+        let db = self.catalog.renames.database(&self.statement.db).to_owned();
+        self.provide_database(&db)?;
+        match self
+            .database_options()
+            .filter(|_| self.statement.kind == StatementKind::AlterDatabase)
+        {
+            Some(options) => self.execute(&format!("ALTER DATABASE {}{options}", quote_name(&db))),
+            None => Ok(()),
+        }
+    }
+
+    fn provide_database(&mut self, db: &str) -> Result<(), Error> {
+        match self.database_options() {
+            Some(options) if self.catalog.database_definition(db)?.is_none() => self.execute(
+                &format!("CREATE DATABASE IF NOT EXISTS {}{options}", quote_name(db)),
+            ),
+            _ => self.catalog.require_database(db),
+        }
+    }
+
+    fn database_options(&self) -> Option<String> {
+        let collation = self.statement.schema.collation?;
+        let charset = Charset::from_name(collation.name().split('_').next()?)?;
+        Some(text_type(
+            charset,
+            Some(collation),
+            self.source(),
+            self.session.dialect(),
+        ))
+    }
+
+    fn source(&self) -> ServerVersion {
+        self.statement.schema.server.unwrap_or(self.session.version)
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<(), Error> {
+        self.attempt(sql)?
+            .map_or(Ok(()), |error| Err(self.refused(&error, sql)))
+    }
+
+    /// Gives the refusal. The source has converted its values already, or a copy will bring them.
+    fn attempt(&mut self, sql: &str) -> Result<Option<ServerError>, Error> {
+        self.session
+            .execute("SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'")?;
+        // A definition may hold an expression in the source's words.
+        self.session.allow_several_statements(false)?;
+        let refusal = self.session.try_execute(sql)?;
+        self.session.allow_several_statements(true)?;
+        self.session.execute(StatementBatch::SETUP).map(|_| refusal)
+    }
+
+    fn refused(&mut self, error: &ServerError, sql: &str) -> Error {
+        self.note("").err().unwrap_or_else(|| Error::needs_person(
+            format!("the target refused with {error} the statement: {sql:.300}"),
+            format!("Mend what it names. Or make the change there yourself, and pass over it with: {}", self.store.setting_ddl(SKIP)),
+        ))
+    }
+
+    /// A swap of two like tables leaves no trace, so a table of binspool's is renamed with them.
+    fn witness_names(&self) -> [TableName; 2] {
+        ["renaming", "renamed"].map(|word| self.store.scratch_name(word))
+    }
+
+    fn prepare_witness(&mut self) -> Result<(), Error> {
+        if self.earlier.is_empty() {
+            let [witness, renamed] = self.witness_names().map(|it| quote_table(&it));
+            self.session
+                .execute(&format!("DROP TABLE IF EXISTS {renamed}"))?;
+            self.session.execute(&format!(
+                "CREATE TABLE IF NOT EXISTS {witness} (a INT PRIMARY KEY)"
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// Whether the step that changes these tables has yet to run. If so, a crash from here on leaves a note.
+    fn is_due(&mut self, tables: &[TableName]) -> Result<bool, Error> {
+        let digest = self.digest(tables)?;
+        let is_due = self.earlier.is_empty() || self.earlier == digest;
+        if is_due {
+            self.note(&digest)?;
+        }
+        Ok(is_due)
+    }
+
+    fn digest(&mut self, tables: &[TableName]) -> Result<String, Error> {
+        let (catalog, mut hasher) = (&mut *self.catalog, crc32fast::Hasher::new());
+        if tables.is_empty() {
+            let db = catalog.renames.database(&self.statement.db).to_owned();
+            let definition = catalog.database_definition(&db)?;
+            hasher.update(definition.unwrap_or_default().as_bytes());
+        }
+        for table in tables {
+            let definition = catalog.table_definition(table)?.unwrap_or_default();
+            // A restart can change the counter.
+            let words = definition
+                .split(' ')
+                .filter(|word| !word.starts_with("AUTO_INCREMENT="));
+            for word in words.chain(["\0"]) {
+                hasher.update(word.as_bytes());
+                hasher.update(b" ");
+            }
+        }
+        Ok(format!("{:08x}", hasher.finalize()))
+    }
+
+    fn note(&mut self, ddl: &str) -> Result<(), Error> {
+        let sql = format!("{}; COMMIT", self.store.setting_ddl(ddl));
+        self.session.execute(&sql).map(drop)
+    }
+}

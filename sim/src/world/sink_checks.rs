@@ -1,0 +1,141 @@
+//! What is checked of a sink while it runs.
+
+use super::sink::RunningSink;
+use crate::disk::{Directory, FaultyDisk};
+use crate::model::table::CAPTURED_DB;
+use crate::oracle::tables::{self, Digests};
+use crate::reach::Path;
+use crate::story::{self, count};
+use crate::targets::Target;
+use crate::verdict::{Invariant, Verdict};
+use binspool_capture::capture::Config;
+use binspool_delivery::DriverStep;
+use binspool_log::storage::CursorOwner;
+use binspool_mysql::position::Position;
+
+impl RunningSink {
+    /// A process that has finished must have left a checkpoint at the end of the log, between transactions.
+    pub fn check_finished(&self, next_txn: u64, source: Option<Position>) -> Verdict {
+        let process = self
+            .process
+            .as_ref()
+            .filter(|it| it.driver.next_txn().is_some());
+        let Some(stored) = process.and_then(|it| it.probe.stored.borrow().clone()) else {
+            return Ok(());
+        };
+        let position = stored.source.as_ref().map(|it| &it.position);
+        let is_at_end = (stored.txn.max(1), stored.index, stored.ahead) == (next_txn, 0, None)
+            && position
+                .zip(source.as_ref())
+                .is_none_or(|(own, end)| own == end);
+        match is_at_end || self.terms.has_changed_logs {
+            true => Ok(()),
+            false => Err(Invariant::Delivery.broken(format!(
+                "the log ends before txn {next_txn}, at {source:?}, and a sink has finished with {stored:?}"
+            ))),
+        }
+    }
+
+    /// Replaces the idle process, which then fails on what its successor has done. It must name the successor.
+    pub fn check_replacement(&mut self, config: &Config, disk: &mut FaultyDisk) -> Verdict {
+        let Some(mut old) = self.process.take_if(|_| self.plan.has_rivals) else {
+            return Ok(());
+        };
+        self.start(config, false);
+        let has_claimed = matches!(self.turn(disk)?, Some(Ok(DriverStep::Worked)));
+        old.probe.is_surprised.set(true);
+        match self.drive(&mut old, &mut disk.directory)? {
+            Err(error) if has_claimed && !error.cause.contains("another binspool has taken") => {
+                Err(Invariant::Refusal.broken(format!("a writer that was replaced says: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A MySQL copy never shows a part of a transaction, and never goes back, but for the tables that it says are not whole.
+    pub fn check_moment(&mut self, digests: &[Digests]) -> Verdict {
+        let Target::MySql(server) = &self.target else {
+            return Ok(());
+        };
+        let (server, (group, commits)) = (server.borrow(), self.copy_at);
+        if commits == server.commits || self.grounds.has_lost_table {
+            return Ok(());
+        }
+        let own = tables::digests_of_target(&server);
+        let (checkpoint, is_in_ddl) = server.checkpoint();
+        let filling = checkpoint.filling();
+        let is_whole = |(name, _): &&(String, u64)| {
+            !filling
+                .iter()
+                .any(|it| it == "*.*" || it.split_once('.') == Some((CAPTURED_DB, name)))
+        };
+        let later = digests[group..]
+            .iter()
+            .position(|it| it.iter().filter(is_whole).eq(own.iter().filter(is_whole)));
+        // The table that is not whole may have its new name already.
+        let later = later.or(((is_in_ddl || checkpoint.index > 0) && !filling.is_empty()).then_some(0)).ok_or_else(|| {
+        Invariant::Wholeness.broken(format!("the source has never had the copy's rows, from group {group} on, and only {filling:?} are being filled"))
+    })?;
+        if digests[group + later] != own {
+            count(Path::TableFilling);
+        }
+        self.copy_at = (group + later, server.commits);
+        Ok(())
+    }
+
+    /// The same log under another `--name` must leave this sink's tables as they are.
+    pub fn check_other_source(&mut self, config: &Config, log: &mut Directory) -> Verdict {
+        let (Target::MySql(server), false) = (&self.target, self.plan.keeps_journal) else {
+            return Ok(());
+        };
+        let (server, name) = (
+            server.clone(),
+            std::mem::replace(&mut self.format.name, "other".into()),
+        );
+        let before = server.borrow().owned_tables();
+        log.delete(&CursorOwner::Sink(self.name()).file());
+        let mut process = self.new_process(config, false);
+        self.format.name = name;
+        let mut turns = (0..10_000).map(|_| {
+            process
+                .driver
+                .turn(story::wall_clock(), log, &mut *process.sink)
+        });
+        if let Some(Err(error)) = turns.find(|step| *step != Ok(DriverStep::Worked))
+            && error.cause.contains("holds the rows of")
+        {
+            count(Path::OtherSourceRefused);
+        }
+        match before.iter().find(|(name, table)| {
+            server
+                .borrow()
+                .tables
+                .get(name)
+                .is_none_or(|now| now.rows != table.rows)
+        }) {
+            Some((name, _)) => {
+                Err(Invariant::Ownership.broken(format!("a second source has changed {name:?}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A program that follows the files never sees a line taken back, unless another log has other lines past the checkpoint.
+    pub fn check_followed(&mut self) -> Verdict {
+        let (Target::Files(folder), Some(followed)) = (&self.target, &mut self.followed) else {
+            return Ok(());
+        };
+        let mut lines = folder
+            .borrow_mut()
+            .lines()
+            .map_err(|why| Invariant::Delivery.broken(why))?;
+        if !lines.starts_with(followed) && !self.terms.has_changed_logs {
+            return Err(
+                Invariant::Delivery.broken("a line is gone that a follower of the files has seen")
+            );
+        }
+        lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
+        *followed = lines;
+        Ok(())
+    }
+}
