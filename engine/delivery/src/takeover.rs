@@ -109,6 +109,14 @@ impl TargetWriter {
             seed,
         );
         fills.want_missed(&stored, matcher.is_current())?;
+        // A pattern finds only the tables that still exist, so these are asked for by name.
+        if fills.has_news() {
+            for table in session.held_tables()? {
+                if fills.is_wanted(&table) {
+                    fills.want_after_ddl(&table, "it was left out")?;
+                }
+            }
+        }
         if starts_anew && Mark::read(log)?.is_some_and(|it| it.first_segment > 1) {
             fills.want_snapshot();
         }

@@ -150,9 +150,16 @@ pub fn latest_by_key(broker: &Broker, topics: &str) -> BTreeMap<String, BTreeMap
         let rows = latest
             .entry(record["topic"].as_str().unwrap().to_owned())
             .or_default();
+        // Kafka compares a key's bytes, so the order of its fields counts.
+        let (key, _) = line
+            .split_once(",\"key\":")
+            .unwrap()
+            .1
+            .split_once(",\"value\":")
+            .unwrap();
         match &record["value"] {
-            Value::Null => rows.remove(&record["key"].to_string()),
-            value => rows.insert(record["key"].to_string(), value["after"].clone()),
+            Value::Null => rows.remove(key),
+            value => rows.insert(key.to_owned(), value["after"].clone()),
         };
     }
     latest

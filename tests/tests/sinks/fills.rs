@@ -16,6 +16,19 @@ fn pair(version: Version) -> (SharedServer, SharedServer) {
     (source, Server::shared_target(version))
 }
 
+fn capture_one_table(source: &Server, target: &Server) -> Capture {
+    Capture::begin(
+        source,
+        &[
+            "--include",
+            "d.t",
+            "--snapshot",
+            "--sink",
+            &target.sink_url(),
+        ],
+    )
+}
+
 fn copied_rows(capture: &Capture) -> usize {
     capture
         .read(&[])
@@ -75,16 +88,7 @@ fn a_table_that_was_dropped_on_the_target_is_filled_again() {
 #[test]
 fn status_names_the_tables_that_are_not_whole_and_a_copy_never_stands_empty() {
     let (source, target) = pair(any_version());
-    let capture = Capture::begin(
-        &source,
-        &[
-            "--include",
-            "d.t",
-            "--snapshot",
-            "--sink",
-            &target.sink_url(),
-        ],
-    );
+    let capture = capture_one_table(&source, &target);
     source.execute("USE d; CREATE TABLE new LIKE t; INSERT INTO new SELECT * FROM t WHERE id > 1; RENAME TABLE t TO old, new TO t");
     let mut lock = source.session();
     lock.execute("LOCK TABLES d.t WRITE");
@@ -177,16 +181,7 @@ fn a_table_that_was_left_out_during_ddl_gets_that_too_and_keeps_its_own_columns(
 #[test]
 fn on_unlogged_stops_or_skips() {
     let (source, target) = pair(any_version());
-    let capture = Capture::begin(
-        &source,
-        &[
-            "--include",
-            "d.t",
-            "--snapshot",
-            "--sink",
-            &target.sink_url(),
-        ],
-    );
+    let capture = capture_one_table(&source, &target);
     source.execute("USE d; CREATE TABLE new LIKE t; RENAME TABLE t TO old, new TO t");
     capture
         .run_to_end(&["--on-unlogged", "stop"])
@@ -302,4 +297,30 @@ fn a_file_that_is_deleted_or_emptied_while_it_is_written_costs_no_later_line() {
         };
         run.wait_for("the later line", || lines().is_some_and(has_line));
     }
+}
+
+#[test]
+fn check_tells_of_a_sink_that_has_stopped_and_run_of_one_that_is_gone() {
+    let (source, target) = pair(any_version());
+    let (capture, sink) = (Capture::begin(&source, &["--snapshot"]), target.sink_url());
+    capture.run_to_end(&["--sink", &sink]).success();
+    target.execute("DELETE FROM d.t");
+    source.execute("UPDATE d.t SET v = 0");
+    capture
+        .run_to_end(&["--sink", &sink])
+        .failure(3, &["drifted"]);
+    let found = capture
+        .spawn("check", &["--source", &source.url(), "--sink", &sink])
+        .finish()
+        .stdout;
+    assert!(
+        found.contains("the sink stopped") && found.contains("drifted"),
+        "{found}"
+    );
+    let said = capture.catch_up().stderr;
+    assert!(
+        said.contains(&format!("127.0.0.1:{}", target.port()))
+            && said.contains("consumers --remove"),
+        "{said}"
+    );
 }

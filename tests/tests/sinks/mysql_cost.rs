@@ -22,6 +22,7 @@ fn cost(counter: &str, set_up: &str, job: impl FnOnce(&Server, &Capture)) -> u64
             .sum::<u64>()
     };
     job(&source, &capture);
+    target.execute("FLUSH TABLES");
     let before = count();
     capture.catch_up();
     let cost = count() - before;
@@ -92,4 +93,21 @@ fn ddl_on_one_table_has_no_other_described_again() {
     };
     let extra = |tables| queries(tables, "TRUNCATE d.other") - queries(tables, "DO 0");
     assert!(extra(20) <= extra(2) + 10);
+}
+
+#[test]
+fn the_first_row_of_a_table_opens_no_other_on_the_target() {
+    let opened = |others: usize| {
+        let tables: String = (0..others)
+            .map(|n| format!("CREATE TABLE t{n} (id INT PRIMARY KEY);"))
+            .collect();
+        cost(
+            "Opened_table%",
+            &(tables + "CREATE TABLE own (id INT PRIMARY KEY)"),
+            |source, _| {
+                source.execute("INSERT INTO d.own VALUES (1)");
+            },
+        )
+    };
+    assert!(opened(100) < opened(1) + 20);
 }

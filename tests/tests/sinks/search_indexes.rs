@@ -98,6 +98,11 @@ fn follow_tables(node: &dyn SearchNode, sink: &str) {
         "USE d; CREATE TABLE wide (id INT PRIMARY KEY{columns}); INSERT INTO wide (id) VALUES (1), (2); RENAME TABLE wide TO wider"
     ));
     assert_eq!(ids("ix.d.wider"), ["1", "2"]);
+    // A replica would have no place on one node, and halve the number of tables that it takes.
+    assert_eq!(
+        node.request("GET /ix.d.wider/_settings", "")["ix.d.wider"]["settings"]["index"]["number_of_replicas"],
+        "0"
+    );
     if any_version().is_mariadb() && any_version().has_row_metadata() {
         after("RENAME TABLE IF EXISTS d.gone TO d.wider");
         assert_eq!(ids("ix.d.wider"), ["1", "2"]);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use binspool_mysql::sql::quote_table;
 use binspool_types::change::StatementKind;
 use binspool_types::definition::{PackedTable, Table};
 use binspool_types::error::Error;
@@ -73,6 +74,18 @@ impl DdlRunner<'_> {
             self.session.execute("COMMIT")?;
         }
         Ok(())
+    }
+
+    /// Before a table gets this name on the target. The source had none there, so the sink has missed its `DROP`.
+    pub(super) fn drop_leftover(&mut self, name: &TableName) -> Result<(), Error> {
+        match self
+            .catalog
+            .owners
+            .definition(&mut self.catalog.session, name)?
+        {
+            Some(_) => self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name))),
+            None => Ok(()),
+        }
     }
 
     /// They commit with the checkpoint that follows the statement.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use binspool_mysql::sql::quote_table;
 use binspool_types::change::Move;
 use binspool_types::definition::PackedTable;
+use binspool_types::definition::same_name;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
@@ -88,7 +89,15 @@ impl DdlRunner<'_> {
                     first.push([from, aside.clone()]);
                     last.push([aside, to]);
                 }
-                false => first.push([from, to]),
+                false => {
+                    if !vacated
+                        .iter()
+                        .any(|it| same_name(&it.to_string(), &to.to_string()))
+                    {
+                        self.drop_leftover(&to)?;
+                    }
+                    first.push([from, to]);
+                }
             }
         }
         let all = first.into_iter().chain(last).chain([witness]);

@@ -3,6 +3,7 @@
 use binspool_mysql::schema::parse_printed;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::change::{ColumnOrigin, StatementKind, TableChange};
+use binspool_types::definition::same_name;
 use binspool_types::definition::{ForeignKey, PackedTable, Table};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
@@ -149,6 +150,10 @@ impl DdlRunner<'_> {
         is_noted: bool,
     ) -> Result<(), Error> {
         let names = [self.catalog.claim(old)?, self.catalog.claim(new)?];
+        // A target that ignores case takes the two names for one table.
+        if !same_name(&names[0].to_string(), &names[1].to_string()) && self.earlier.is_empty() {
+            self.drop_leftover(&names[1])?;
+        }
         let renamed = |key: &ForeignKey| {
             let name = |old: &String| {
                 before
