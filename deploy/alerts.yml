@@ -16,8 +16,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Capture on {{ $labels.instance }} does not advance"
-          description: "It is paused for lack of space, or cannot reach its source. `binspool status` says which."
+          summary: "binspool on {{ $labels.instance }} does not advance"
+          description: "It lacks space, cannot reach its source, or has a sink that has stopped. `binspool status` says which."
       - alert: BinspoolBehind
         expr: binspool_lag_seconds > 300
         for: 10m

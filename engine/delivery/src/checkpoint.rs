@@ -42,6 +42,12 @@ pub struct Checkpoint {
     pub copying: Vec<TableName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_copying_more: bool,
+    /// The digest of the `--snapshot` filter whose tables the target has all had, or are listed here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot_done: Option<u32>,
+    /// It has had them from another log, so this log's first copies are passed over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherits_snapshot: bool,
     /// The copy between whose markers the target stands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub copy: Option<OpenCopy>,

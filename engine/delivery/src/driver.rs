@@ -1,6 +1,7 @@
 //! The one loop that moves the log into a sink. The sink's checkpoint is the truth: after any failure
 //! the driver asks for it again, so it never needs to know whether a commit took effect.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
@@ -8,16 +9,18 @@ use binspool_log::read::{Delivery, Eager, EagerStep, ReadOptions, ReadStep, Read
 use binspool_log::storage::Mark;
 use binspool_log::storage::Wanted;
 use binspool_types::backoff::Backoff;
-use binspool_types::change::Content;
+use binspool_types::change::{ChangeId, Content};
 use binspool_types::error::{Error, Severity};
 
 use crate::Fills;
 use crate::checkpoint::Checkpoint;
+use crate::lease::LeaseStore;
+use crate::refusal::{Refusals, SearchStep};
 use crate::sink::{Sink, Takeover};
-use crate::takeover::{TargetWriter, WriterIdentity, undo_earlier};
+use crate::standby::{Standby, StandbyStep};
+use crate::takeover::{TargetWriter, WriterIdentity, replaced, undo_earlier};
 use crate::transfer::{IDLE_TIME, Transfer, explain};
 
-const CURSOR_TIME: Duration = Duration::from_secs(1);
 const BACKOFF: Backoff = Backoff {
     shortest: Duration::from_millis(100),
     longest: Duration::from_secs(5),
@@ -49,6 +52,8 @@ pub enum DriverStep {
     Worked,
     /// There is nothing to do until the log grows or this time has passed.
     Idle(Duration),
+    /// Another process has yet to deliver some of the log. The next turn is due after this time.
+    Waiting(Duration),
     /// The next turn is due after this time.
     Failed(Error, Duration),
 }
@@ -57,7 +62,10 @@ pub struct SinkDriver {
     config: DriverConfig,
     /// `None` under [`Tracking::ByNumber`].
     writer: Option<TargetWriter>,
-    cursor_saved_at: Duration,
+    standby: Option<Standby>,
+    /// `None` unless the caller wants to know which change was refused. A session has it meanwhile.
+    refusals: Option<Refusals>,
+    refused: Option<ChangeId>,
     connection: Option<Connected>,
     goal: DriverGoal,
     /// Consecutive failures, which set the backoff.
@@ -69,6 +77,7 @@ struct Connected {
     reader: Reader,
     eager: Eager,
     transfer: Transfer,
+    has_delivered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,11 +101,44 @@ impl SinkDriver {
         Self {
             config,
             writer,
-            cursor_saved_at: Duration::ZERO,
+            standby: None,
+            refusals: None,
+            refused: None,
             connection: None,
             goal: DriverGoal::Follow,
             failures: 0,
         }
+    }
+
+    /// The sink is taken over only once its writer has been silent for `lease`, and left to a successor without a failure.
+    pub fn stand_by(&mut self, store: Box<dyn LeaseStore>, lease: Duration) {
+        self.standby = Some(Standby::new(store, lease));
+    }
+
+    /// A standby takes over only while this holds.
+    pub fn set_capturing(&mut self, is_capturing: bool) {
+        self.standby
+            .iter_mut()
+            .for_each(|it| it.is_capturing = is_capturing);
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.standby.is_some() && !self.is_writer()
+    }
+
+    /// Whether the target has taken this process as its writer, and is not known to have another since.
+    pub fn is_writer(&self) -> bool {
+        self.writer.as_ref().is_some_and(TargetWriter::has_claimed)
+    }
+
+    /// Later sessions pass over these changes, and work out which one the target refuses, if it does.
+    pub fn skip(&mut self, changes: BTreeSet<ChangeId>) {
+        self.refusals.get_or_insert_default().skipped = changes;
+    }
+
+    /// The change that has stopped the sink in the last turn.
+    pub fn refused(&self) -> Option<ChangeId> {
+        self.refused
     }
 
     /// From now on, [`DriverStep::Idle`] means that the sink has committed all that the log holds.
@@ -112,6 +154,11 @@ impl SinkDriver {
     /// Whether the sink has taken changes, or has had them all, since the last failure.
     pub fn is_healthy(&self) -> bool {
         self.connection.is_some() && self.failures == 0
+    }
+
+    /// The same, but in this session.
+    pub fn has_delivered(&self) -> bool {
+        self.connection.as_ref().is_some_and(|it| it.has_delivered)
     }
 
     /// The number of the next transaction that it reads, while it is connected.
@@ -141,40 +188,64 @@ impl SinkDriver {
             .unwrap_or_default()
     }
 
-    /// An error stops the sink for good. `now` is the time since 1970.
+    /// An error stops the sink. A later turn starts it again. `now` is the time since 1970.
     pub fn turn(
         &mut self,
         now: Duration,
         log: &mut dyn Disk,
         sink: &mut dyn Sink,
     ) -> Result<DriverStep, Error> {
-        self.work(now, log, sink).or_else(|error| {
-            let was_connected = self.connection.is_some();
-            let has_other_numbers = self
-                .connection
-                .as_ref()
-                .is_some_and(|it| it.transfer.has_other_numbers());
-            let error = match has_other_numbers
+        self.refused = None;
+        self.work(now, log, sink)
+            .or_else(|error| self.fail(error, log, sink))
+    }
+
+    fn fail(
+        &mut self,
+        mut error: Error,
+        log: &mut dyn Disk,
+        sink: &mut dyn Sink,
+    ) -> Result<DriverStep, Error> {
+        let mut search = None;
+        if let Some(Connected { transfer, .. }) = &mut self.connection {
+            if transfer.has_other_numbers()
                 && self
                     .writer
                     .as_mut()
                     .is_some_and(TargetWriter::distrust_numbers)
             {
-                true => Error::transient(error.cause, "Its tables are filled again"),
-                false => error,
-            };
-            // The first failure is the one that explains.
-            let _ = self.close(log);
-            if error.severity != Severity::Transient {
-                return Err(match &self.writer {
-                    Some(writer) if was_connected => writer.true_cause(error, sink),
-                    _ => error,
-                });
+                error = Error::transient(error.cause, "Its tables are filled again");
             }
+            search = Some(match error.severity {
+                Severity::NeedsPerson if self.refusals.is_some() => transfer.search_refused(),
+                _ => SearchStep::Failed,
+            });
+        }
+        // The first failure is the one that explains.
+        let _ = self.close(log);
+        if error.severity == Severity::Transient {
             let backoff = BACKOFF.after(self.failures);
             self.failures = self.failures.saturating_add(1);
-            Ok(DriverStep::Failed(error, backoff))
-        })
+            return Ok(DriverStep::Failed(error, backoff));
+        }
+        let Some(writer) = &mut self.writer else {
+            return Err(error);
+        };
+        if search.is_some() {
+            error = writer.true_cause(error, sink);
+        }
+        match search {
+            _ if error == replaced() && self.standby.is_some() => {
+                writer.step_down();
+                return Ok(DriverStep::Worked);
+            }
+            _ if error == replaced() => {}
+            Some(SearchStep::Narrowed) => return Ok(DriverStep::Worked),
+            Some(SearchStep::Found(change)) => self.refused = Some(change),
+            Some(SearchStep::Failed) | None => {}
+        }
+        writer.release_cursor();
+        Err(error)
     }
 
     /// Like [`close`](Self::close), but not after a failure: a sink that goes by number first learns how
@@ -194,10 +265,16 @@ impl SinkDriver {
 
     /// Ends the sink's session. A later turn starts another.
     pub fn close(&mut self, log: &mut dyn Disk) -> Result<(), Error> {
-        self.save_cursor(log);
-        self.connection
-            .take()
-            .map_or(Ok(()), |it| it.transfer.close())
+        let Some(Connected { mut transfer, .. }) = self.connection.take() else {
+            return Ok(());
+        };
+        if let Some(writer) = &mut self.writer {
+            writer.save_cursor(log, transfer.committed_txn());
+        }
+        if let Some(refusals) = &mut self.refusals {
+            *refusals = std::mem::take(&mut transfer.refusals);
+        }
+        transfer.close()
     }
 
     fn work(
@@ -207,6 +284,9 @@ impl SinkDriver {
         sink: &mut dyn Sink,
     ) -> Result<DriverStep, Error> {
         let Some(connection) = &mut self.connection else {
+            if let Some(step) = self.watch_writer(now, log)? {
+                return Ok(step);
+            }
             self.connection = self.connect(now, log, sink)?;
             return Ok(if self.connection.is_some() {
                 DriverStep::Worked
@@ -227,12 +307,44 @@ impl SinkDriver {
             }
         };
         if connection.transfer.is_healthy(turn != DriverStep::Worked) {
-            self.failures = 0;
+            (self.failures, connection.has_delivered) = (0, true);
         }
-        if now >= self.cursor_saved_at + CURSOR_TIME && self.save_cursor(log) {
-            self.cursor_saved_at = now;
+        if let Some(writer) = &mut self.writer {
+            writer.advance_cursor(log, connection.transfer.committed_txn(), now);
         }
         Ok(turn)
+    }
+
+    /// `None` if this process is to be the writer.
+    fn watch_writer(
+        &mut self,
+        now: Duration,
+        log: &mut dyn Disk,
+    ) -> Result<Option<DriverStep>, Error> {
+        let (Some(standby), Some(writer)) = (
+            &mut self.standby,
+            self.writer.as_mut().filter(|it| !it.has_claimed()),
+        ) else {
+            return Ok(None);
+        };
+        writer.predecessor = None;
+        let step = match standby.turn(now, log, &self.config.read, writer)? {
+            StandbyStep::TakeOver(silent) => {
+                writer.predecessor = Some(silent);
+                return Ok(None);
+            }
+            StandbyStep::Worked => DriverStep::Worked,
+            StandbyStep::Wait {
+                time,
+                has_all: false,
+            } => DriverStep::Waiting(time),
+            StandbyStep::Wait {
+                time,
+                has_all: true,
+            } => DriverStep::Idle(time),
+        };
+        self.failures = 0;
+        Ok(Some(step))
     }
 
     fn connect(
@@ -271,17 +383,15 @@ impl SinkDriver {
                 ))
             }
         };
-        Ok(connected.map(|(reader, transfer)| Connected {
-            reader,
-            eager: Eager::new(options),
-            transfer,
+        Ok(connected.map(|(reader, mut transfer)| {
+            transfer.refusals = self.refusals.clone().unwrap_or_default();
+            Connected {
+                reader,
+                eager: Eager::new(options),
+                transfer,
+                has_delivered: false,
+            }
         }))
-    }
-
-    /// Says whether there was anything to save.
-    fn save_cursor(&mut self, log: &mut dyn Disk) -> bool {
-        let pair = self.writer.as_mut().zip(self.connection.as_ref());
-        pair.is_some_and(|(writer, connection)| writer.save_cursor(log, &connection.transfer))
     }
 }
 
@@ -298,6 +408,7 @@ impl Connected {
             reader,
             eager,
             transfer,
+            ..
         } = self;
         let mut handled = 0_u64;
         while handled < config.turn_size {
@@ -310,6 +421,7 @@ impl Connected {
             }
             let may_lead = config.delivery == Delivery::Eager
                 && goal == DriverGoal::Follow
+                && !transfer.refusals.is_searching()
                 && transfer.has_resumed();
             let step = eager.visit(reader, log, may_lead, &mut |entry| {
                 handled = handled.saturating_add(match &entry.changes.content {

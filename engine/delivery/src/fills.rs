@@ -6,10 +6,9 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use binspool_log::read::{ReadOptions, ReplayState};
+use binspool_log::read::{Entry, ReadOptions, ReplayState};
 use binspool_log::storage::{Copies, LogState, Wanted};
-use binspool_types::change::StatementKind;
-use binspool_types::change::{OnUnlogged, Statement, TableChange};
+use binspool_types::change::{Content, OnUnlogged, Statement, StatementKind, TableChange};
 use binspool_types::definition::same_name;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
@@ -53,6 +52,14 @@ pub struct Fills {
     /// For the person on call.
     pub(crate) reports: Vec<String>,
     skipped: BTreeSet<TableName>,
+    /// The digest of the `--snapshot` filter.
+    snapshot_digest: Option<u32>,
+    /// The target has had the snapshot from another log.
+    inherits: bool,
+    /// The checkpoint is another process's, whose log ran beside this one.
+    is_from_peer: bool,
+    /// The `txn` of a marker that removes rows, and its table. Only after it does the log know of their copy.
+    row_repair: Option<(u64, TableName)>,
 }
 
 impl Fills {
@@ -72,6 +79,7 @@ impl Fills {
             unconfirmed: stored.copying.clone(),
             expected: stored.copying.iter().cloned().collect(),
             last_id: seed,
+            snapshot_digest: options.snapshot.as_ref().map(Filter::digest),
             copy: stored.copy.clone().filter(|_| is_current),
             ..Self::default()
         };
@@ -99,6 +107,68 @@ impl Fills {
         }
         self.compile_patterns();
         Ok(())
+    }
+
+    /// Works out whether the target needs this log's snapshot. `is_standby` says that another log may have run beside it.
+    pub(crate) fn inherit(&mut self, stored: &Checkpoint, is_same_log: bool, is_standby: bool) {
+        self.is_from_peer = is_standby && !is_same_log;
+        self.inherits = self.snapshot_digest.is_some()
+            && stored.snapshot_done == self.snapshot_digest
+            && (self.is_from_peer || is_same_log && stored.inherits_snapshot);
+    }
+
+    pub(crate) fn is_from_peer(&self) -> bool {
+        self.is_from_peer
+    }
+
+    /// Whether the target is ahead of this log's snapshot.
+    fn inherits(&self, copies: Option<&Copies>) -> bool {
+        self.inherits && copies.is_none_or(|it| it.snapshot_done != self.snapshot_digest)
+    }
+
+    /// A checkpoint's `snapshot_done` and `inherits_snapshot`.
+    pub(crate) fn snapshot_state(
+        &self,
+        copies: Option<&Copies>,
+        committed: &Checkpoint,
+    ) -> (Option<u32>, bool) {
+        match self.inherits(copies) {
+            true => (self.snapshot_digest, true),
+            false => (
+                copies.map_or(committed.snapshot_done, |it| it.snapshot_done),
+                false,
+            ),
+        }
+    }
+
+    /// Whether these changes belong to a first copy of a table that the target has had from another log.
+    #[inline]
+    pub(crate) fn has_inherited(&self, entry: &Entry<'_>) -> bool {
+        let is_candidate =
+            self.inherits && entry.changes.transaction.is_copy && self.copy.is_none();
+        let Some(LogState { copies, .. }) = entry
+            .state
+            .state()
+            .filter(|it| is_candidate && self.inherits(Some(&it.copies)))
+        else {
+            return false;
+        };
+        match entry.changes.content {
+            Content::Statement(marker) if marker.kind.begins_copy() => {
+                marker.tables.iter().all(|table| {
+                    let is_asked_for =
+                        copies.requested.contains(table) || copies.owed_to(table).next().is_some();
+                    !is_asked_for
+                        && !copies.done.contains(table)
+                        && copies
+                            .current
+                            .as_ref()
+                            .is_none_or(|it| it.table != *table || it.is_first)
+                })
+            }
+            Content::Statement(marker) if !marker.kind.ends_copy() => false,
+            _ => copies.current.as_ref().is_some_and(|it| it.is_first),
+        }
     }
 
     /// The target is new, and the log no longer has its first copies.
@@ -182,7 +252,10 @@ impl Fills {
                     .as_ref()
                     .is_some_and(|it| it.table == *table && it.audience.is_empty());
                 copies.awaits(table, self.sink.as_deref())
-                    || self.is_snapshot_of(table) && !copies.done.contains(table) && !is_under_way
+                    || self.is_snapshot_of(table)
+                        && !self.inherits(Some(copies))
+                        && !copies.done.contains(table)
+                        && !is_under_way
             })
     }
 
@@ -282,6 +355,14 @@ impl Fills {
 
     /// The reader has passed what the target holds. A restored or a new log may not know of its unfinished copies.
     pub(crate) fn resume(&mut self, state: &ReplayState, is_current: bool) -> Result<(), Error> {
+        // This log may have copied tables, before the checkpoint, that the other had not come to.
+        let has_copied = |it: &LogState| it.copies.current.is_some() || !it.copies.done.is_empty();
+        if std::mem::take(&mut self.is_from_peer)
+            && !self.inherits
+            && state.state().is_none_or(has_copied)
+        {
+            self.want_snapshot();
+        }
         for table in std::mem::take(&mut self.unconfirmed) {
             if !is_current || state.state().is_some() {
                 self.want(&table, state, "the log no longer has the rest of it")?;
@@ -293,6 +374,8 @@ impl Fills {
     /// Drops what the log has taken over.
     #[inline]
     pub(crate) fn follow(&mut self, state: &ReplayState) {
+        self.row_repair
+            .take_if(|(txn, _)| state.state().is_some_and(|it| it.last_txn >= *txn));
         if let (false, Some(sink)) = (self.stored.is_empty(), &self.sink)
             && let Some(last) = self
                 .stored
@@ -306,7 +389,15 @@ impl Fills {
     }
 
     /// Before the sink gets a statement.
-    pub(crate) fn prepare(&mut self, statement: &Statement) -> Result<(), Error> {
+    pub(crate) fn prepare(&mut self, txn: u64, statement: &Statement) -> Result<(), Error> {
+        if statement
+            .schema
+            .tables
+            .iter()
+            .any(|it| !it.extra_rows.is_empty())
+        {
+            self.row_repair = statement.tables.first().map(|table| (txn, table.clone()));
+        }
         for step in statement
             .schema
             .moves()
@@ -398,11 +489,17 @@ impl Fills {
 
     /// The first of the tables that the log is to fill, and whether there are more.
     pub(crate) fn unfinished(&self, copies: Option<&Copies>) -> (Vec<TableName>, bool) {
-        let known = copies
-            .into_iter()
-            .flat_map(|it| it.unfinished(self.sink.as_deref()));
+        let known = copies.into_iter().flat_map(|it| {
+            let is_inherited =
+                self.inherits(copies) && it.current.as_ref().is_some_and(|it| it.is_first);
+            it.unfinished(self.sink.as_deref())
+                .skip(is_inherited.into())
+        });
         let expected = self.expected.iter().take_while(|_| copies.is_none());
-        let mut tables = known.chain(expected).filter(|it| self.delivers(it));
+        let mut tables = known
+            .chain(expected)
+            .chain(self.row_repair.iter().map(|(_, table)| table))
+            .filter(|it| self.delivers(it));
         (
             tables.by_ref().take(MOST_LISTED).cloned().collect(),
             tables.next().is_some(),

@@ -3,17 +3,24 @@
 //! This crate is internal: anything in it may change in any release.
 
 mod checkpoint;
+pub mod diff;
 mod driver;
 mod fills;
+mod grouping;
+mod lease;
+mod refusal;
 mod resume_matcher;
 mod resumption;
 mod sink;
+mod standby;
 mod takeover;
 mod transfer;
 
 pub use self::checkpoint::{Checkpoint, OpenCopy, START_OVER, SourcePoint};
 pub use self::driver::{DriverConfig, DriverStep, SinkDriver, Tracking};
 pub use self::fills::{FillOptions, Fills};
+pub use self::grouping::{Groups, Merge, NewSpillFile, SpillFile};
+pub use self::lease::{LeaseHolder, LeaseStore, Renewal};
 pub use self::resumption::Resumption;
 pub use self::sink::{CommitPolicy, Sink, SinkSession, Takeover};
-pub use self::takeover::WriterIdentity;
+pub use self::takeover::{WriterIdentity, passing_reader};

@@ -22,6 +22,8 @@ pub(super) struct ResumeMatcher {
     goes_by_source: bool,
     /// They have failed with no repair, as in a directory that was restored.
     pub has_other_numbers: bool,
+    /// The checkpoint's log has run beside this one.
+    pub is_from_peer: bool,
 }
 
 impl ResumeMatcher {
@@ -35,6 +37,7 @@ impl ResumeMatcher {
             digest: None,
             goes_by_source: !is_same_log,
             has_other_numbers: false,
+            is_from_peer: false,
             stored,
         }
     }
@@ -74,8 +77,18 @@ impl ResumeMatcher {
         }
         if self.goes_by_source {
             let (held, here) = self.points(replay)?;
+            // No copy of this log's may come before the rest of a transaction, or of DDL that the other writer has begun.
+            let may_be_in_source_txn = self.is_from_peer
+                || self
+                    .stored
+                    .open
+                    .as_deref()
+                    .is_some_and(|it| !names_copy(it));
             let (is_held, is_next) = match (&held.gtids, &transaction.gtid) {
-                _ if transaction.is_copy => (!here.covers(held), true),
+                _ if transaction.is_copy => (
+                    !here.covers(held) || may_be_in_source_txn && held.covers(&here),
+                    true,
+                ),
                 (Some(gtids), Some(gtid)) => (gtids.contains(gtid), here.covers(held)),
                 _ if held.server == here.server => {
                     let (file, offset) = (&here.position.file, transaction.commit_position);

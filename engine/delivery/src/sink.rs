@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use binspool_log::read::Entry;
+use binspool_types::change::ChangeId;
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::TableName;
 
@@ -67,6 +68,16 @@ pub trait SinkSession {
     /// Writes the `undo` marker for `txn`. Only a sink that takes eager delivery is ever asked to.
     fn write_undo(&mut self, _txn: u64) -> Result<(), ChangeError> {
         Err(Checkpoint::unreadable().into())
+    }
+
+    /// Waits until the target has accepted or refused all that was written.
+    fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// After a refusal: a change that is not later than the one at fault, if the session knows one.
+    fn first_suspect(&self) -> Option<ChangeId> {
+        None
     }
 
     /// Makes what was written durable, together with `checkpoint`.

@@ -1,12 +1,15 @@
 //! Becomes the writer of a target that keeps its own checkpoint, and holds the log's history for it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
 use binspool_log::read::{ReadOptions, ReadStep, Reader, SeekFailure};
 use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
 use binspool_types::change::OnUnlogged;
+use binspool_types::change::StatementKinds;
 use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 use binspool_types::simulation::{self, Window};
 
 use crate::checkpoint::{self, Checkpoint, START_OVER, SourcePoint, hex};
@@ -14,6 +17,8 @@ use crate::resume_matcher::{ResumeMatcher, require_overlap};
 use crate::sink::{Sink, SinkSession, Takeover};
 use crate::transfer::{Transfer, explain};
 use crate::{FillOptions, Fills};
+
+const CURSOR_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct WriterIdentity {
@@ -35,6 +40,9 @@ pub struct TargetWriter {
     sessions: u64,
     /// The next claim takes the checkpoint for that of another log.
     distrusts_numbers: bool,
+    /// For a standby, the silent writer whose place it is about to take, or has taken.
+    pub predecessor: Option<String>,
+    cursor_saved_at: Duration,
 }
 
 impl TargetWriter {
@@ -45,7 +53,40 @@ impl TargetWriter {
             has_claimed: false,
             sessions: 0,
             distrusts_numbers: false,
+            predecessor: None,
+            cursor_saved_at: Duration::ZERO,
         }
+    }
+
+    /// Returns the cursor's next transaction.
+    pub fn open_cursor(&mut self, log: &mut dyn Disk, mark: &Mark) -> Result<u64, Error> {
+        let owner = CursorOwner::Sink(self.identity.name.clone());
+        Ok(match &mut self.cursor {
+            Some(cursor) => cursor.next_txn,
+            cursor => {
+                cursor
+                    .insert(Cursor::open(log, mark.log_id, owner)?)
+                    .next_txn
+            }
+        })
+    }
+
+    /// A person may remove it before the next session.
+    pub fn release_cursor(&mut self) {
+        self.cursor = None;
+    }
+
+    pub fn has_claimed(&self) -> bool {
+        self.has_claimed
+    }
+
+    pub fn is_named(&self, writer: &str) -> bool {
+        writer == hex(self.identity.process)
+    }
+
+    /// Becomes a standby again.
+    pub fn step_down(&mut self) {
+        (self.has_claimed, self.predecessor) = (false, None);
     }
 
     /// `None` while the log has not begun.
@@ -58,15 +99,7 @@ impl TargetWriter {
         sink: &mut dyn Sink,
     ) -> Result<Option<(Reader, Transfer)>, Error> {
         // The cursor comes before the target is asked, so that one which is down holds its history too.
-        let owner = CursorOwner::Sink(self.identity.name.clone());
-        let cursor_txn = match &mut self.cursor {
-            Some(cursor) => cursor.next_txn,
-            cursor => {
-                cursor
-                    .insert(Cursor::open(log, mark.log_id, owner)?)
-                    .next_txn
-            }
-        };
+        let cursor_txn = self.open_cursor(log, mark)?;
         if mark.visible.segment == 0
             || mark.first_segment == 1 && log_start(log, options)?.is_none()
         {
@@ -88,19 +121,23 @@ impl TargetWriter {
             checkpoint,
         } = sink.take_over()?;
         let earlier_log = checkpoint.as_ref().map(|it| it.log.clone());
-        let stored = self.accept(checkpoint, &template, cursor_txn, log, options)?;
+        let (stored, first_txn) = self.accept(checkpoint, &template, cursor_txn, log, options)?;
         let starts_anew = earlier_log.as_ref() != Some(&stored.log);
 
-        let matcher = ResumeMatcher::new(stored.clone(), mark, template.filters);
-        let from_txn = matcher.first_txn();
+        let mut matcher = ResumeMatcher::new(stored.clone(), mark, template.filters);
+        let from_txn = matcher.first_txn().max(first_txn);
         // A target that has gone back needs its history held before it is read.
         if let Some(cursor) = self.cursor.as_mut().filter(|_| from_txn < cursor_txn) {
             cursor.save(log, from_txn).map_err(LogFailure::from)?;
         }
         let reader = reader(log, options, from_txn)?;
         self.sessions += 1;
-        let seed =
-            (u128::from_le_bytes(self.identity.process) as u64).wrapping_add(self.sessions << 32);
+        // A sink that is started anew in the same process must not repeat the ids of its wishes.
+        let seed = BuildHasherDefault::<DefaultHasher>::new().hash_one((
+            self.identity.process,
+            self.sessions,
+            now,
+        ));
         let mut fills = Fills::new(
             &stored,
             matcher.is_current(),
@@ -108,6 +145,12 @@ impl TargetWriter {
             &self.identity.fills,
             seed,
         );
+        fills.inherit(
+            &stored,
+            stored.log == template.log,
+            self.predecessor.is_some(),
+        );
+        matcher.is_from_peer = fills.is_from_peer();
         fills.want_missed(&stored, matcher.is_current())?;
         // A pattern finds only the tables that still exist, so these are asked for by name.
         if fills.has_news() {
@@ -129,7 +172,10 @@ impl TargetWriter {
             writer: template.writer.clone(),
             ..stored
         };
+        // The claim still counts in its own log, whose process may go on with the copy.
+        let copy = claim.copy.take();
         fills.store_in(&mut claim);
+        claim.copy = copy;
         session.commit(&claim, now)?;
         (self.has_claimed, self.distrusts_numbers) = (true, false);
         undo_earlier(&mut *session, &mut claim, now)?;
@@ -143,13 +189,16 @@ impl TargetWriter {
         )))
     }
 
-    /// Moves the cursor up to the target's checkpoint. Says whether there was anything to save.
-    pub fn save_cursor(&mut self, log: &mut dyn Disk, transfer: &Transfer) -> bool {
-        let txn = transfer.committed().txn;
-        let behind = self
-            .cursor
-            .as_mut()
-            .filter(|it| txn > it.next_txn && transfer.is_in_this_log());
+    /// Moves the cursor up to `txn`, unless it has just moved.
+    pub fn advance_cursor(&mut self, log: &mut dyn Disk, txn: u64, now: Duration) {
+        if now >= self.cursor_saved_at + CURSOR_TIME && self.save_cursor(log, txn) {
+            self.cursor_saved_at = now;
+        }
+    }
+
+    /// Says whether there was anything to save.
+    pub fn save_cursor(&mut self, log: &mut dyn Disk, txn: u64) -> bool {
+        let behind = self.cursor.as_mut().filter(|it| txn > it.next_txn);
         // An old cursor only holds history for longer, and the next save tries again.
         behind.map(|cursor| cursor.save(log, txn)).is_some()
     }
@@ -170,11 +219,36 @@ impl TargetWriter {
     }
 
     fn is_replaced_in(&self, stored: &Checkpoint) -> bool {
-        self.has_claimed && stored.writer != hex(self.identity.process)
+        let is_unexpected = self
+            .predecessor
+            .as_ref()
+            .is_some_and(|it| *it != stored.writer);
+        (self.has_claimed || is_unexpected) && !self.is_named(&stored.writer)
     }
 
-    /// The checkpoint to go on from, if this writer and this log may.
+    /// The checkpoint to go on from, if this writer and this log may, and a `txn` before which it holds all.
     fn accept(
+        &self,
+        stored: Option<Checkpoint>,
+        template: &Checkpoint,
+        cursor_txn: u64,
+        log: &mut dyn Disk,
+        options: &ReadOptions,
+    ) -> Result<(Checkpoint, u64), Error> {
+        // A standby's cursor has followed the checkpoint, which spares it the search through the whole log.
+        if let Some(stored) = stored.as_ref().filter(|it| {
+            self.predecessor.is_some() && it.log != template.log && !self.is_replaced_in(it)
+        }) && cursor_txn > 0
+            && let Some((txn, point)) = first_known_point(log, options, cursor_txn)?
+            && stored.source.as_ref().is_some_and(|it| it.covers(&point))
+        {
+            return Ok((stored.clone(), txn));
+        }
+        self.accept_from_start(stored, template, cursor_txn, log, options)
+            .map(|stored| (stored, 0))
+    }
+
+    fn accept_from_start(
         &self,
         stored: Option<Checkpoint>,
         template: &Checkpoint,
@@ -252,7 +326,7 @@ fn is_later_on(stored: &Checkpoint, start: Option<&SourcePoint>) -> bool {
         })
 }
 
-fn replaced() -> Error {
+pub fn replaced() -> Error {
     Error::needs_person(
         "another binspool has taken the target over, or it was restored from a backup",
         "Let one binspool write to it under each --name, and start that one again",
@@ -286,6 +360,47 @@ fn log_start(log: &mut dyn Disk, options: &ReadOptions) -> Result<Option<SourceP
         }
     }
     Ok(reader.replay_state().source().map(SourcePoint::from))
+}
+
+/// The first `txn` from this one on before which the log says where the source stood.
+fn first_known_point(
+    log: &mut dyn Disk,
+    options: &ReadOptions,
+    from_txn: u64,
+) -> Result<Option<(u64, SourcePoint)>, Error> {
+    let mut reader = passing_reader(log, options, from_txn)?;
+    loop {
+        if let Some(state) = reader
+            .replay_state()
+            .state()
+            .filter(|it| it.next_txn() >= from_txn)
+            && let Some(source) = &state.source
+        {
+            return Ok(Some((state.next_txn(), source.into())));
+        }
+        if reader.visit(log, &mut |_| Ok(())).map_err(explain)? != ReadStep::Worked {
+            return Ok(None);
+        }
+    }
+}
+
+/// A reader that keeps the replay state, and hands nothing over.
+pub fn passing_reader(
+    log: &mut dyn Disk,
+    options: &ReadOptions,
+    from_txn: u64,
+) -> Result<Reader, Error> {
+    let filter = Filter::everything().without("exclude", &["*.*".to_owned()])?;
+    reader(
+        log,
+        &ReadOptions {
+            filter,
+            statements: StatementKinds::NONE,
+            hidden_parents: false,
+            ..options.clone()
+        },
+        from_txn,
+    )
 }
 
 fn reader(log: &mut dyn Disk, options: &ReadOptions, from_txn: u64) -> Result<Reader, Error> {

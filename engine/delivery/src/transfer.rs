@@ -1,16 +1,17 @@
 //! One session's writes, and when they are committed.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use binspool_log::read::{Entry, Reader, ReplayState};
-use binspool_types::change::StatementKind;
-use binspool_types::change::{Content, Transaction};
+use binspool_types::change::{ChangeId, Content, StatementKind, Transaction};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::invariant;
 use binspool_types::simulation::{self, RareStep, Window};
 
 use crate::Fills;
 use crate::checkpoint::{Checkpoint, SourcePoint, identity};
+use crate::refusal::{Part, Refusals, SearchStep};
 use crate::resume_matcher::ResumeMatcher;
 use crate::sink::{CommitPolicy, SinkSession};
 
@@ -41,6 +42,11 @@ pub struct Transfer {
     pub fills: Fills,
     /// When the target was last searched for missing tables, and whether the sink was finishing then.
     audited: Option<(Duration, bool)>,
+    pub refusals: Refusals,
+    /// The changes that the target has yet to accept, and how many they are.
+    in_flight: Option<(RangeInclusive<ChangeId>, u64)>,
+    /// The session has failed, where otherwise the log or the driver has.
+    has_failed: bool,
 }
 
 impl Transfer {
@@ -65,6 +71,9 @@ impl Transfer {
             has_advanced: false,
             fills,
             audited: None,
+            refusals: Refusals::default(),
+            in_flight: None,
+            has_failed: false,
         }
     }
 
@@ -72,9 +81,24 @@ impl Transfer {
         &self.committed
     }
 
-    /// Whether the committed checkpoint counts in this log's numbers.
-    pub fn is_in_this_log(&self) -> bool {
-        self.committed.log == self.template.log
+    /// The target holds all of this log before that transaction.
+    pub fn committed_txn(&self) -> u64 {
+        if self.committed.log == self.template.log {
+            self.committed.txn
+        } else {
+            0
+        }
+    }
+
+    /// To be called after a failure that trying again does not mend.
+    pub fn search_refused(&mut self) -> SearchStep {
+        let in_flight = self
+            .in_flight
+            .take()
+            .filter(|_| self.has_failed)
+            .map(|(ids, _)| ids);
+        self.refusals
+            .narrow(in_flight, self.session.first_suspect())
     }
 
     /// Whether the reader has passed all that the target held.
@@ -169,15 +193,17 @@ impl Transfer {
         // No checkpoint counts uncommitted changes, since they may be taken back.
         if self.template.ahead.is_some() {
             self.written_at.get_or_insert(now);
-            self.session.prepare(entry, &mut self.fills)?;
-            return self.session.write(entry, &mut self.fills);
+            self.prepare(entry)?;
+            return self.send(entry);
         }
         let txn = entry.changes.transaction.txn;
         if let Some(matcher) = &mut self.matcher {
             let Some(index) = matcher.first_lacking(entry)? else {
                 // The target may be the reason for a copy that it passes over.
                 if let Content::Statement(statement) = entry.changes.content
-                    && statement.kind == StatementKind::CopyBegin
+                    && (statement.kind == StatementKind::CopyBegin
+                        || statement.kind.begins_copy() && self.committed.snapshot_done.is_none())
+                    && !self.fills.is_from_peer()
                 {
                     statement.tables.iter().try_for_each(|it| {
                         self.fills
@@ -198,13 +224,44 @@ impl Transfer {
             return Ok(());
         }
         self.fills.check_copy(entry.state);
+        if self.fills.has_inherited(entry) {
+            return Ok(());
+        }
+        let (end_index, is_last) = (entry.changes.end_index(), entry.changes.ordinal.last);
+        let mut index = entry.changes.index();
+        while index < end_index {
+            let part = self.refusals.part((txn, index), end_index);
+            entry.changes.skip_to(index);
+            entry.changes.end_before(part.end_index);
+            entry.changes.ordinal.last = is_last && part.end_index == end_index;
+            self.write_part(entry, &part, now)?;
+            index = part.end_index;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_part(
+        &mut self,
+        entry: &mut Entry<'_>,
+        part: &Part,
+        now: Duration,
+    ) -> Result<(), ChangeError> {
         let statement = match entry.changes.content {
             Content::Statement(statement) => Some(statement),
             Content::Rows(_) => None,
         };
-        statement.iter().try_for_each(|it| self.fills.prepare(it))?;
-        let is_isolated = self.session.prepare(entry, &mut self.fills)?
-            || self.policy.isolates_statements && statement.is_some();
+        statement
+            .iter()
+            .try_for_each(|it| self.fills.prepare(entry.changes.transaction.txn, it))?;
+        if part.is_skipped {
+            self.written_at.get_or_insert(now);
+            statement.iter().for_each(|it| self.fills.pass(it));
+            return Ok(());
+        }
+        self.flush_beyond(part.stride)?;
+        let is_isolated =
+            self.prepare(entry)? || self.policy.isolates_statements && statement.is_some();
         let index = entry.changes.index();
         if is_isolated
             || (self.policy.splits_transactions || index == 0)
@@ -216,13 +273,64 @@ impl Transfer {
             simulation::enter(Window::SinkStatement);
         }
         self.written_at.get_or_insert(now);
-        self.session.write(entry, &mut self.fills)?;
+        self.send(entry)?;
+        self.flush_beyond(part.stride)?;
         statement.iter().for_each(|it| self.fills.pass(it));
         if is_isolated {
             simulation::enter(Window::SinkStatementDone);
             self.commit_within(entry, entry.changes.end_index(), now)?;
             // This gives the transaction's end a checkpoint too.
             self.written_at = Some(now);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn prepare(&mut self, entry: &mut Entry<'_>) -> Result<bool, ChangeError> {
+        self.session
+            .prepare(entry, &mut self.fills)
+            .inspect_err(|_| {
+                self.note_in_flight(entry);
+                self.has_failed = true;
+            })
+    }
+
+    #[inline]
+    fn send(&mut self, entry: &mut Entry<'_>) -> Result<(), ChangeError> {
+        self.note_in_flight(entry);
+        self.session
+            .write(entry, &mut self.fills)
+            .inspect_err(|_| self.has_failed = true)
+    }
+
+    #[inline]
+    fn note_in_flight(&mut self, entry: &Entry<'_>) {
+        let (txn, index, end_index) = (
+            entry.changes.transaction.txn,
+            entry.changes.index(),
+            entry.changes.end_index(),
+        );
+        let (first, count) = self
+            .in_flight
+            .as_ref()
+            .map_or(((txn, index), 0), |(ids, count)| (*ids.start(), *count));
+        self.in_flight = Some((
+            first..=(txn, end_index.saturating_sub(1)),
+            count.saturating_add(end_index.saturating_sub(index)),
+        ));
+    }
+
+    /// Waits for the target if `stride` changes are in flight, or more.
+    #[inline]
+    fn flush_beyond(&mut self, stride: Option<u64>) -> Result<(), Error> {
+        if stride
+            .zip(self.in_flight.as_ref())
+            .is_some_and(|(stride, (_, count))| *count >= stride)
+        {
+            self.session
+                .flush()
+                .inspect_err(|_| self.has_failed = true)?;
+            self.in_flight = None;
         }
         Ok(())
     }
@@ -256,8 +364,9 @@ impl Transfer {
         }
         self.audit(replay, is_finishing, now)?;
         self.session.caught_up()?;
-        let has_wishes =
-            self.fills.has_news() || self.fills.stored_count() != self.committed.wanted.len();
+        let has_wishes = self.fills.has_news()
+            || self.fills.stored_count() != self.committed.wanted.len()
+            || self.snapshot_state(replay).0 != self.committed.snapshot_done;
         let has_news =
             self.written_at.is_some() || reader.next_txn() != self.committed.txn || has_wishes;
         let pause = if is_finishing || self.session.wants_commit(now) {
@@ -318,10 +427,16 @@ impl Transfer {
         }
     }
 
+    fn snapshot_state(&self, replay: &ReplayState) -> (Option<u32>, bool) {
+        self.fills
+            .snapshot_state(replay.state().map(|it| &it.copies), &self.committed)
+    }
+
     fn before(&self, txn: u64, replay: &ReplayState) -> Checkpoint {
         let restart = replay.restart().map(SourcePoint::from);
         let copies = replay.state().map(|state| &state.copies);
         let (copying, is_copying_more) = self.fills.unfinished(copies);
+        let (snapshot_done, inherits_snapshot) = self.snapshot_state(replay);
         Checkpoint {
             txn,
             digest: replay.numbering().map(|(_, digest)| digest),
@@ -331,6 +446,8 @@ impl Transfer {
             copied: copies.map_or(0, |copies| copies.done.len() as u64),
             copying,
             is_copying_more,
+            snapshot_done,
+            inherits_snapshot,
             ..self.template.clone()
         }
     }
@@ -342,7 +459,13 @@ impl Transfer {
             "a checkpoint never moves back"
         );
         simulation::enter(Window::SinkCommit);
-        self.session.commit(&checkpoint, now)?;
+        self.session
+            .commit(&checkpoint, now)
+            .inspect_err(|_| self.has_failed = true)?;
+        self.in_flight = None;
+        if checkpoint.ahead.is_none() {
+            self.refusals.pass((checkpoint.txn, checkpoint.index));
+        }
         self.has_advanced |= self.written_at.take().is_some();
         (self.committed, self.committed_at) = (checkpoint, now);
         Ok(())

@@ -7,7 +7,7 @@ use binspool_mysql::position::FIRST_EVENT;
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{
     Client, Completion, DumpRequest, DumpStart, END_TRANSACTION, Packet, QueryResult, Reply,
-    SESSION_SETTINGS,
+    ResultColumn, ResultRow, RowsStep, SESSION_SETTINGS,
 };
 use binspool_types::error::Error;
 use binspool_types::server::{Flavor, ServerError, ServerVersion};
@@ -21,9 +21,16 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_RESULT: usize = 64 << 20;
 const CELL_OVERHEAD: usize = 48;
 const LARGEST_COPIED: usize = 1 << 20;
+const READ_SIZE: usize = 32 << 10;
 
 /// For showing and comparing settings: NULL is the empty text.
 pub type TextRows = Vec<Vec<String>>;
+
+pub enum SelectStep<'a> {
+    Columns(&'a [ResultColumn]),
+    Bytes(&'a [u8]),
+    RowEnd,
+}
 
 pub struct Connection {
     channel: Channel,
@@ -34,6 +41,8 @@ struct Channel {
     stream: NetStream,
     client: Client,
     unread: Vec<u8>,
+    /// How much of `unread` has been read after all.
+    consumed: usize,
     unsent: Vec<u8>,
 }
 
@@ -65,6 +74,7 @@ impl Connection {
             stream,
             client,
             unread: Vec::new(),
+            consumed: 0,
             unsent: Vec::new(),
         };
         loop {
@@ -139,6 +149,51 @@ impl Connection {
             }
         }
         Err(io::Error::other("a result is larger than 64 MiB"))
+    }
+
+    /// Like [`receive`](Self::receive), for a result of any size.
+    pub async fn receive_each(
+        &mut self,
+        each: &mut dyn FnMut(ResultRow) -> Result<(), Error>,
+    ) -> io::Result<Result<(), ServerError>> {
+        loop {
+            match self.channel.reply().await? {
+                Reply::Row(row) => each(row).map_err(io::Error::other)?,
+                Reply::Completed(_) => return Ok(Ok(())),
+                Reply::Done(result) => return Ok(result),
+                _ => return Err(unexpected()),
+            }
+        }
+    }
+
+    /// Runs a prepared select, and hands over its columns and then its rows in pieces.
+    pub async fn select(
+        &mut self,
+        sql: &str,
+        each: &mut dyn FnMut(SelectStep<'_>) -> Result<(), Error>,
+    ) -> io::Result<Result<(), ServerError>> {
+        let channel = &mut self.channel;
+        channel.client.select(sql, &mut channel.unsent);
+        match channel.reply().await? {
+            Reply::Columns(columns) => {
+                each(SelectStep::Columns(&columns)).map_err(io::Error::other)?
+            }
+            Reply::Done(Err(error)) => return Ok(Err(error)),
+            _ => return Err(unexpected()),
+        }
+        loop {
+            let mut input = &channel.unread[channel.consumed..];
+            let step = channel.client.next_rows(&mut input).map_err(failure)?;
+            channel.consumed = channel.unread.len() - input.len();
+            match step {
+                RowsStep::Bytes(bytes) => {
+                    each(SelectStep::Bytes(bytes)).map_err(io::Error::other)?
+                }
+                RowsStep::RowEnd => each(SelectStep::RowEnd).map_err(io::Error::other)?,
+                RowsStep::NeedMore => channel.read().await?,
+                RowsStep::Over => return Ok(self.receive().await?.map(drop)),
+            }
+        }
     }
 
     pub async fn allow_several_statements(
@@ -216,21 +271,32 @@ impl Channel {
 
     async fn reply(&mut self) -> io::Result<Reply> {
         loop {
-            let mut input = &self.unread[..];
+            let mut input = &self.unread[self.consumed..];
             let reply = self.client.receive(&mut input, &mut self.unsent);
-            self.unread.drain(..self.unread.len() - input.len());
-            match reply {
-                Ok(Some(reply)) => return Ok(reply),
-                Ok(None) => self.send().await?,
-                Err(StreamError::Fatal(error)) => return Err(io::Error::other(error)),
-                Err(StreamError::Connection(why)) => return Err(io::Error::other(why)),
-                Err(_) => return Err(unexpected()),
+            self.consumed = self.unread.len() - input.len();
+            match reply.map_err(failure)? {
+                Some(reply) => return Ok(reply),
+                None => self.send().await?,
             }
-            self.unread.reserve(4096);
-            if self.stream.read_buf(&mut self.unread).await? == 0 {
-                return Err(io::Error::other("the server closed the connection"));
-            }
+            self.read().await?;
         }
+    }
+
+    async fn read(&mut self) -> io::Result<()> {
+        self.unread.drain(..std::mem::take(&mut self.consumed));
+        self.unread.reserve(READ_SIZE);
+        match self.stream.read_buf(&mut self.unread).await? {
+            0 => Err(io::Error::other("the server closed the connection")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn failure(error: StreamError) -> io::Error {
+    match error {
+        StreamError::Fatal(error) => io::Error::other(error),
+        StreamError::Connection(why) => io::Error::other(why),
+        _ => unexpected(),
     }
 }
 

@@ -3,6 +3,8 @@
 use binspool_types::bytes::bit;
 use binspool_types::error::Malformed;
 use binspool_types::row::{ColumnLayout, RowOp, RowShape, RowWalker, TableLayout, Visitor};
+use binspool_types::value::source::RowSource;
+use binspool_types::value::{Cell, Row, Side};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -22,6 +24,41 @@ pub struct Key(String);
 pub struct KeyId(pub [u8; 16]);
 
 impl Key {
+    /// Each must come from [`literal`]. `None` if one is.
+    pub fn of_literals(literals: impl Iterator<Item = Option<String>>) -> Option<Self> {
+        Some(Self(
+            literals
+                .collect::<Option<Vec<_>>>()?
+                .join(&SEPARATOR.to_string()),
+        ))
+    }
+
+    /// Takes what [`text`](Self::text) gave.
+    pub fn from_text(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
+    /// The key in these columns of a row. `None` if the image lacks one, or it is too long.
+    pub fn of_row(row: &mut Row<impl RowSource>, side: Side, columns: &[usize]) -> Option<Self> {
+        Self::of_literals(columns.iter().map(|&index| {
+            let Cell::Value(span) = row.cell(side, index) else {
+                return None;
+            };
+            let (cell, mut text) = (
+                (span.len <= MAX_CELL as u64)
+                    .then(|| row.source.to_vec(span))?
+                    .ok()?,
+                String::new(),
+            );
+            literal::write(&row.table.layout.columns[index], &cell, &mut text).ok()?;
+            Some(text)
+        }))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
     pub fn literals(&self) -> impl Iterator<Item = &str> {
         self.0.split(SEPARATOR)
     }

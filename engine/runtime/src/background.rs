@@ -1,7 +1,7 @@
 //! Blocking work on other threads, and how it is told to stop.
 
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use binspool_io::flag::Flag;
 use binspool_types::error::Error;
@@ -41,9 +41,14 @@ impl Worker {
         (&mut self.result).await.expect("a worker has panicked")
     }
 
-    pub async fn stop(mut self) -> Result<(), Error> {
+    /// Does not wait for the work to end.
+    pub fn ask_to_stop(&self) {
         self.stop.set();
         self.thread.unpark();
+    }
+
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.ask_to_stop();
         tokio::time::timeout(GRACE, self.ended())
             .await
             .unwrap_or(Ok(()))
@@ -55,5 +60,15 @@ impl Worker {
             result = self.ended() => result,
             () = stop => self.stop().await,
         }
+    }
+}
+
+/// Sleeps until the time is over or `is_due` holds. An unpark only has that looked at, as has each fifth of a second.
+pub fn wait_out(time: Duration, is_due: impl Fn() -> bool) {
+    let end = Instant::now() + time;
+    while !is_due()
+        && let Some(left) = end.checked_duration_since(Instant::now())
+    {
+        thread::park_timeout(left.min(Duration::from_millis(200)));
     }
 }

@@ -11,7 +11,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{
-    ack, check, consumers, decode, manual, read, repair, resnapshot, run, status, verify,
+    ack, check, consumers, decode, diff, manual, read, repair, resnapshot, run, skip, status,
+    verify,
 };
 use crate::settings::{self, Settings};
 
@@ -89,6 +90,17 @@ Examples:
   binspool check --source mysql://capture@db1 --password-file pw
   binspool check --config /etc/binspool/binspool.toml")]
     Check(Box<run::RunArgs>),
+    /// Compare each copy with the source while both are written, and print the rows that differ
+    #[command(after_help = "\
+Examples:
+  binspool diff --config /etc/binspool/binspool.toml
+  binspool diff --config /etc/binspool/binspool.toml shop.orders --repair")]
+    Diff(Box<diff::DiffArgs>),
+    /// Pass over the one change at which a sink has stopped, and keep it in the data directory
+    #[command(after_help = "\
+Examples:
+  binspool skip --dir /var/lib/binspool mysql://replica:3306")]
+    Skip(skip::SkipArgs),
     /// Check every frame of the log, and change nothing
     #[command(after_help = "\
 Examples:
@@ -158,12 +170,16 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(chosen: CliCommand, settings: &Settings) -> Result<(), Error> {
-    if let CliCommand::Run(options) = &chosen {
-        report::set_format(options.log_format);
+    match &chosen {
+        CliCommand::Run(options) => report::set_format(options.log_format),
+        CliCommand::Diff(options) => report::set_format(options.run.log_format),
+        _ => {}
     }
     warn(settings);
     match chosen {
-        CliCommand::Run(options) => run::run(*options, settings),
+        CliCommand::Run(options) => run::run(*options, settings, read_again),
+        CliCommand::Diff(options) => diff::run(*options, settings),
+        CliCommand::Skip(options) => skip::run(options),
         CliCommand::Read(options) => read::run(options),
         CliCommand::Ack(options) => ack::run(options),
         CliCommand::Decode(options) => decode::run(options),
@@ -175,6 +191,25 @@ fn execute(chosen: CliCommand, settings: &Settings) -> Result<(), Error> {
         CliCommand::Consumers(options) => consumers::run(options),
         CliCommand::Completions { shell } => manual::completions(shell, command()),
         CliCommand::Man => manual::man(command()),
+    }
+}
+
+/// The options of `run`, with the file as it is now.
+fn read_again() -> Result<(run::RunArgs, Settings), Error> {
+    let mut arguments = env::args_os().collect();
+    let settings = Settings::gather(&command(), &mut arguments, env::vars_os())?;
+    match command()
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(Cli {
+            command: CliCommand::Run(options),
+        }) => Ok((*options, settings)),
+        // Each value has been checked by itself, and clap's words might repeat a password.
+        _ => Err(Error::usage(
+            "the file lacks a key that `run` needs, such as source",
+            "Run `binspool check` on it",
+        )),
     }
 }
 

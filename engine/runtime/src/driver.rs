@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
 use binspool_capture::notice::Notice;
-use binspool_capture::snapshot::{Request, Wishes};
+use binspool_capture::snapshot::{Request, RowRepair, Wishes};
 use binspool_io::network::Network;
 use binspool_log::storage::{DiskJob, Mark};
 use binspool_types::error::Error;
@@ -37,6 +37,16 @@ pub trait Observer {
 
     /// Likewise, all that the sinks want copied.
     fn wishes(&mut self) -> Option<Wishes> {
+        None
+    }
+
+    /// Likewise, what `diff --repair` has last asked for.
+    fn row_repair(&mut self) -> Option<RowRepair> {
+        None
+    }
+
+    /// Likewise, a configuration with other sinks.
+    fn sinks(&mut self) -> Option<Config> {
         None
     }
 
@@ -102,6 +112,12 @@ pub async fn drive(
             status_at = now + STATUS_INTERVAL;
             if let Some(requests) = observer.requests() {
                 capture.handle_requests(requests);
+            }
+            if let Some(config) = observer.sinks() {
+                capture.set_sinks(config);
+            }
+            if let Some(repair) = observer.row_repair() {
+                capture.handle_row_repair(repair);
             }
             if let Some(wishes) = observer.wishes() {
                 capture.handle_wishes(wishes);

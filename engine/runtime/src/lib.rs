@@ -48,6 +48,7 @@ mod requests;
 mod settings;
 mod signals;
 mod sink;
+mod skips;
 mod watchdog;
 
 pub use self::api::change::{Change, Effect, Operation, Row, Statement, Transaction};

@@ -1,35 +1,74 @@
-//! The file `resnapshot`, by which that command reaches `run`: one line of JSON for each request.
+//! The files by which `resnapshot` and `diff --repair` reach `run`: one line of JSON for each request.
 //!
-//! The file only grows. The log remembers the last number that it took in, so a crash repeats nothing.
+//! The log remembers the last request of each kind that it took in, so a crash repeats nothing.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::{Request, RowRepair};
 use binspool_io::directory::{Access, Directory};
 use binspool_io::report;
 use binspool_log::disk::Disk;
+use binspool_types::error::Error;
 use binspool_types::row::TableName;
+use serde::de::DeserializeOwned;
 
+/// It only grows.
 const NAME: &str = "resnapshot";
+/// It holds one request.
+const ROW_REPAIR: &str = "row-repair";
 
-/// `last_taken` keeps the numbers rising even if the file was removed.
-pub fn add(dir: &Path, tables: Vec<TableName>, last_taken: u64) -> io::Result<()> {
+/// Opens a file of requests, and waits until no other command has it.
+fn open_locked(dir: &Path, name: &str) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).append(true).create(true).mode(0o600);
-    let mut file = options.open(dir.join(NAME))?;
+    let file = options.open(dir.join(name))?;
     file.lock()?;
     // Root may ask it of a service that runs as another user.
     let owner = dir.metadata()?.uid();
     if file.metadata()?.uid() != owner && file.metadata()?.uid() == 0 {
         fchown(&file, Some(owner), None)?;
     }
+    Ok(file)
+}
+
+pub fn unwritable(dir: &Path, error: &io::Error) -> Error {
+    Error::transient(
+        format!("cannot leave the request in {}: {error}", dir.display()),
+        "Check that this user may write there, and that there is space",
+    )
+}
+
+/// Keeps other requests out until it is dropped, which withdraws it.
+pub struct PostedRepair(File);
+
+impl PostedRepair {
+    pub fn new(dir: &Path, repair: &RowRepair) -> io::Result<Self> {
+        let mut file = open_locked(dir, ROW_REPAIR)?;
+        file.set_len(0)?;
+        file.write_all(&serde_json::to_vec(repair)?)
+            .map(|()| Self(file))
+    }
+}
+
+impl Drop for PostedRepair {
+    fn drop(&mut self) {
+        // One that stays is at worst carried out again.
+        let _ = self.0.set_len(0);
+    }
+}
+
+/// `last_taken` keeps the numbers rising even if the file was removed.
+pub fn add(dir: &Path, tables: Vec<TableName>, last_taken: u64) -> io::Result<()> {
+    let mut file = open_locked(dir, NAME)?;
     let mut earlier = Vec::new();
     file.read_to_end(&mut earlier)?;
-    let numbers = parse(&earlier).into_iter().map(|request| request.number);
+    let numbers = parse::<Request>(&earlier)
+        .into_iter()
+        .map(|request| request.number);
     let number = numbers.fold(last_taken, u64::max).saturating_add(1);
     // A crash may have left half a line.
     let line = format!(
@@ -41,7 +80,7 @@ pub fn add(dir: &Path, tables: Vec<TableName>, last_taken: u64) -> io::Result<()
     Directory::new(dir, Access::Write).sync_dir()
 }
 
-fn parse(bytes: &[u8]) -> Vec<Request> {
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Vec<T> {
     let lines = bytes.split(|&byte| byte == b'\n');
     lines
         .filter_map(|line| serde_json::from_slice(line).ok())
@@ -61,8 +100,15 @@ impl Requests {
         }
     }
 
+    pub fn of_row_repairs(dir: &Path) -> Self {
+        Self {
+            path: dir.join(ROW_REPAIR),
+            seen: None,
+        }
+    }
+
     /// All of them, if the file has changed since the last look.
-    pub fn look(&mut self) -> Option<Vec<Request>> {
+    pub fn look<T: DeserializeOwned>(&mut self) -> Option<Vec<T>> {
         let metadata = self.path.metadata().ok()?;
         let version = (metadata.len(), metadata.modified().ok()?);
         if self.seen.replace(version) == Some(version) {
@@ -90,7 +136,7 @@ mod tests {
     fn half_a_line_harms_no_other_and_numbers_rise() {
         let dir = tempfile::tempdir().unwrap();
         let mut requests = Requests::new(dir.path());
-        assert_eq!(requests.look(), None);
+        assert_eq!(requests.look::<Request>(), None);
         let tables = vec![TableName {
             db: "a\nb".into(),
             table: "\"".into(),
@@ -102,7 +148,7 @@ mod tests {
             number,
             tables: tables.clone(),
         });
-        assert_eq!(requests.look(), Some(expected.to_vec()));
-        assert_eq!(requests.look(), None);
+        assert_eq!(requests.look::<Request>(), Some(expected.to_vec()));
+        assert_eq!(requests.look::<Request>(), None);
     }
 }

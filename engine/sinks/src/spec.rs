@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use binspool_delivery::Sink;
+use binspool_delivery::diff::CopyReader;
+use binspool_delivery::{LeaseStore, Sink};
 use binspool_formats::{EncoderOptions, Format, encoder};
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
@@ -34,6 +35,16 @@ pub trait Connector: Send + Sync {
     }
 
     fn server(&self) -> Option<(&ServerUrl, Protocol)> {
+        None
+    }
+
+    /// `None` if the target cannot fence a writer that hangs. It does not connect yet.
+    fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
+        None
+    }
+
+    /// `None` if the target holds no tables. Such a sink needs a [`lease_store`](Self::lease_store) too.
+    fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
         None
     }
 

@@ -42,6 +42,8 @@ pub enum RareStep {
     /// The keys of a topic go to files, or those of an index take several pages, although they would fit in memory.
     Spill,
     SinkCommit,
+    /// A sink gets a run of rows one by one, as in the search for a refused change.
+    SingleChanges,
 }
 
 pub struct Hooks {

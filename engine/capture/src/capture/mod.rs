@@ -45,8 +45,7 @@ use self::session::{SessionContext, SessionStatus, SourceSession};
 pub use self::status::{Activity, Risks, Status};
 use self::storage::{Storage, StorageEvent};
 use crate::notice::Notice;
-use crate::snapshot::Wishes;
-use crate::snapshot::{Request, Snapshotter};
+use crate::snapshot::{Request, RowRepair, Snapshotter, Wishes};
 use crate::transaction::Assembler;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +94,7 @@ pub struct Capture {
     snapshotter: Snapshotter,
     requests: Vec<Request>,
     wishes: Wishes,
+    row_repair: Option<RowRepair>,
 
     storage: Storage,
     /// Only its counters and its last error are kept current.
@@ -124,6 +124,7 @@ impl Capture {
             snapshotter: Snapshotter::default(),
             requests: Vec::new(),
             wishes: Wishes::new(),
+            row_repair: None,
             storage: Storage::new(now),
             counters: Status::default(),
             last_advanced: now,
@@ -182,6 +183,21 @@ impl Capture {
     /// Sets the login for the connections that open from now on.
     pub fn set_login(&mut self, credentials: Credentials, tls: Tls) {
         (self.config.credentials, self.config.tls) = (credentials, tls);
+    }
+
+    /// Takes what `config` says of the sinks, and nothing else.
+    pub fn set_sinks(&mut self, config: Config) {
+        let own = &mut self.config;
+        (own.sinks, own.sinks_apply_edits, own.retention.sinks) = (
+            config.sinks,
+            config.sinks_apply_edits,
+            config.retention.sinks,
+        );
+        if let Some(spool) = self.storage.assembler.as_mut().map(Assembler::spool_mut) {
+            spool.policy.sinks.clone_from(&own.sinks);
+            (spool.policy.sinks_apply_edits, spool.log.retention) =
+                (own.sinks_apply_edits, own.retention);
+        }
     }
 
     pub fn handle_connected(&mut self, now: Duration, lane: Lane) {
@@ -278,6 +294,9 @@ impl Capture {
                 self.handle_requests(requests);
                 let wishes = std::mem::take(&mut self.wishes);
                 self.handle_wishes(wishes);
+                if let Some(repair) = self.row_repair.take() {
+                    self.handle_row_repair(repair);
+                }
                 self.commands.push_back(Command::Notice(notice));
             }
             Ok(StorageEvent::Lost(notice)) => {

@@ -7,7 +7,7 @@ use binspool_mysql::stream_error::StreamError;
 use super::config::Config;
 use super::inspect::refusal;
 use super::{Capture, Command, Lane, SourceSession};
-use crate::snapshot::{ConnectionAction, Request, SnapshotSettings, Wishes};
+use crate::snapshot::{ConnectionAction, Request, RowRepair, SnapshotSettings, Wishes};
 use crate::transaction::Assembler;
 
 impl Capture {
@@ -25,6 +25,14 @@ impl Capture {
             assembler.snapshot_context().add_wishes(&wishes);
         }
         self.wishes = wishes;
+    }
+
+    /// Takes the latest request of `diff --repair`.
+    pub fn handle_row_repair(&mut self, repair: RowRepair) {
+        if let Some(assembler) = &mut self.storage.assembler {
+            assembler.snapshot_context().add_row_repair(&repair);
+        }
+        self.row_repair = Some(repair);
     }
 
     fn is_following(&self) -> bool {

@@ -1,6 +1,5 @@
 //! One chunk's SELECT: passes its rows to the log, and decides which of them become visible.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use binspool_log::storage::Copying;
@@ -10,7 +9,7 @@ use binspool_mysql::schema::CopyPlan;
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Client, ResultColumn, RowsStep};
 use binspool_types::error::{Error, Malformed};
-use binspool_types::row::{Encoding, RowOp};
+use binspool_types::row::RowOp;
 
 use super::context::SnapshotContext;
 use super::pin::PinMethod;
@@ -59,10 +58,7 @@ pub enum ReadFlow {
 
 impl ChunkRead {
     pub fn new(plan: CopyPlan, range: ChunkRange, most_bytes: u64) -> Self {
-        let mut present = vec![0; plan.layout.columns.len().div_ceil(8)];
-        for selected in range.columns(&plan) {
-            present[selected.index / 8] |= 1 << (selected.index % 8);
-        }
+        let present = range.present(&plan);
         Self {
             plan,
             range,
@@ -112,19 +108,10 @@ impl ChunkRead {
     pub fn start(&mut self, columns: &[ResultColumn]) -> bool {
         let indexes: Vec<_> = self.range.columns(&self.plan).map(|it| it.index).collect();
         let layout = &mut self.plan.layout;
-        let encodings: Vec<_> = indexes
-            .iter()
-            .map(|&at| layout.columns[at].encoding)
-            .collect();
-        for (&at, sent) in indexes.iter().zip(columns) {
-            // Whether a TIMESTAMP is nullable depends on a setting that no DDL shows.
-            if matches!(layout.columns[at].encoding, Encoding::Timestamp { .. }) {
-                Arc::make_mut(&mut layout.columns)[at].nullable = sent.nullable;
-            }
-        }
+        let transcoder = RowTranscoder::for_layout(layout, &indexes, columns);
         self.keys
             .start(layout, &layout.key, RowOp::Read, [&self.present, &[]]);
-        match RowTranscoder::new(&encodings, columns) {
+        match transcoder {
             Ok(transcoder) => self.transcoder = Some(transcoder),
             Err(nth) => {
                 let name = indexes.get(nth).map_or("", |&at| &layout.columns[at].name);

@@ -4,20 +4,12 @@ use std::time::Duration;
 
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{
-    Client, Credentials, END_TRANSACTION, Packet, Reply, ResultRow, SESSION_SETTINGS, Tls,
+    CHUNK_SET_UP, Client, Credentials, END_TRANSACTION, Packet, Reply, ResultRow, Tls,
 };
 use binspool_types::error::Malformed;
 use binspool_types::server::Flavor;
 
 use crate::spool::Spool;
-
-/// Values come as they are stored, and no setting of the server's cuts a result's order short.
-const SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL, \
-    max_sort_length = 65536, sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 4194304) AS UNSIGNED), \
-    lock_wait_timeout = 5, innodb_lock_wait_timeout = 1, net_write_timeout = 600";
-/// The server's default isolation level may read uncommitted rows, or lock gaps.
-const ISOLATION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-const SET_UP: [&str; 4] = [END_TRANSACTION, SESSION_SETTINGS, SETTINGS, ISOLATION];
 
 /// What the driver must do with the snapshot's connection.
 #[derive(Debug)]
@@ -43,7 +35,7 @@ pub struct SnapshotConnection {
 enum SetUpPhase {
     Connecting,
     Login,
-    /// This statement of `SET_UP` is under way.
+    /// This statement of `CHUNK_SET_UP` is under way.
     SetUp(usize),
     Identity {
         is_same_server: bool,
@@ -121,9 +113,9 @@ impl SnapshotConnection {
     fn set_up(&mut self, reply: Reply, spool: &Spool) -> Result<(), StreamError> {
         let (phase, query) = match (self.phase, reply) {
             (_, Reply::Done(Err(error))) => return Err(StreamError::Refused(error)),
-            (SetUpPhase::Login, Reply::LoggedIn(_)) => (SetUpPhase::SetUp(0), SET_UP[0]),
-            (SetUpPhase::SetUp(done), Reply::Done(_)) if done + 1 < SET_UP.len() => {
-                (SetUpPhase::SetUp(done + 1), SET_UP[done + 1])
+            (SetUpPhase::Login, Reply::LoggedIn(_)) => (SetUpPhase::SetUp(0), CHUNK_SET_UP[0]),
+            (SetUpPhase::SetUp(done), Reply::Done(_)) if done + 1 < CHUNK_SET_UP.len() => {
+                (SetUpPhase::SetUp(done + 1), CHUNK_SET_UP[done + 1])
             }
             (SetUpPhase::SetUp(_), Reply::Done(_)) => (
                 SetUpPhase::Identity {

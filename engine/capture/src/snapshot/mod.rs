@@ -10,12 +10,14 @@ mod chunk_writer;
 mod config;
 mod connection;
 mod context;
+mod intake;
 mod parent_watch;
 mod pin;
 mod queue;
 mod records;
 mod refusals;
-mod requests;
+mod request;
+mod row_repair;
 mod schedule;
 mod task;
 mod tracker;
@@ -29,13 +31,13 @@ use binspool_types::error::Malformed;
 use binspool_types::row::TableName;
 
 use self::chunk_read::ReadFlow;
-use self::chunk_sizer::ChunkSizer;
+pub use self::chunk_sizer::ChunkSizer;
 pub use self::config::{SnapshotConfig, SnapshotSettings};
 pub use self::connection::ConnectionAction;
 use self::connection::SnapshotConnection;
 pub use self::context::SnapshotContext;
 use self::queue::active_copy;
-pub use self::requests::{Request, Wishes};
+pub use self::request::{RepairedRows, Request, RowRepair, Wishes};
 
 use self::task::{SnapshotTask, TaskGoal, TaskStep};
 pub use self::tracker::{SnapshotEffects, SnapshotTracker};
@@ -175,6 +177,9 @@ impl Snapshotter {
             .take_if(|it| it.is_caught_up(context) && context.acquire_tail())
         {
             let concluded = self.conclude(task, now, settings, context);
+            if concluded.is_ok() {
+                context.note_snapshot_done();
+            }
             context.release_tail();
             (context.watch.pin, context.chunk.stop_at) = (None, None);
             if std::mem::take(&mut self.is_pinning)
@@ -194,6 +199,7 @@ impl Snapshotter {
                 self.task = self
                     .plan(settings, context)
                     .map(|goal| SnapshotTask::begin(goal, context));
+                context.note_snapshot_done();
                 // The binlog must not pass a view before its place is known.
                 self.is_pinning = self.task.as_ref().is_some_and(|it| it.pin().is_some());
                 if !self.is_pinning {
@@ -201,6 +207,8 @@ impl Snapshotter {
                 }
             }
             if !context.queue.has_work(context.spool) {
+                // The transaction that the snapshot has waited for may have dropped its table.
+                context.release_tail();
                 self.hang_up();
             }
         }

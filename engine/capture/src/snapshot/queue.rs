@@ -7,8 +7,7 @@ use binspool_mysql::chunk::Scan;
 use binspool_mysql::schema::{CopyPlan, Ddl, TableList};
 use binspool_types::row::TableName;
 
-use super::SnapshotContext;
-use super::requests::Request;
+use super::request::{Request, RowRepair};
 use crate::spool::Spool;
 
 /// All of this follows from the log and the options, so it need not survive a crash.
@@ -22,6 +21,7 @@ pub(super) struct SnapshotQueue {
     pub requests: Vec<Request>,
     /// Likewise what sinks want, each with its sink's name.
     pub wishes: Vec<(String, Wanted)>,
+    pub row_repair: Option<RowRepair>,
     /// How far the server's list of tables has been read.
     pub list: TableList,
     /// The table that is being copied, or is about to be.
@@ -41,6 +41,7 @@ impl SnapshotQueue {
             || !self.waiting.is_empty()
             || !self.requests.is_empty()
             || !self.wishes.is_empty()
+            || self.row_repair.is_some()
             || !spool.log.state.copies.owed.is_empty()
             || !spool.log.state.copies.requested.is_empty()
             || active_copy(spool).is_some()
@@ -86,13 +87,13 @@ pub(super) fn active_copy(spool: &Spool) -> Option<&Copying> {
 }
 
 /// Parents come first, since a copy can follow a cascade only through tables that are whole.
-pub(super) fn next_table(context: &SnapshotContext<'_>) -> Option<TableName> {
-    let (state, waiting) = (&context.spool.log.state, &context.queue.waiting);
+pub(super) fn next_table(queue: &SnapshotQueue, spool: &Spool) -> Option<TableName> {
+    let (state, waiting) = (&spool.log.state, &queue.waiting);
     let copies = &state.copies;
     let is_due = |table: &TableName| {
         copies.requested.contains(table)
             || copies.owed_to(table).next().is_some()
-            || waiting.contains(table) && wants_copy_of(context.spool, table)
+            || waiting.contains(table) && wants_copy_of(spool, table)
     };
     let first = copies
         .owed
@@ -114,6 +115,7 @@ pub(super) fn new_copy(table: &TableName, plan: &CopyPlan, spool: &Spool) -> Opt
     let copies = &spool.log.state.copies;
     let is_for_all = copies.awaits(table, None);
     let is_first = wants_copy_of(spool, table);
+    let is_owed = copies.owed_to(table).next().is_some();
     let sinks = copies
         .owed_to(table)
         .flatten()
@@ -121,12 +123,14 @@ pub(super) fn new_copy(table: &TableName, plan: &CopyPlan, spool: &Spool) -> Opt
     let copying = Copying {
         table: table.clone(),
         is_marked: is_for_all || !is_first,
-        is_owed: copies.owed_to(table).next().is_some(),
+        is_owed,
+        is_first: is_first && !is_for_all && !is_owed,
+        is_row_repair: false,
         audience: sinks.map(str::to_owned).collect(),
         key_columns: plan.key_columns(),
         scan: Scan::default(),
         to_read_again: BTreeSet::new(),
         rows: 0,
     };
-    (is_for_all || is_first || copying.is_owed).then_some(copying)
+    (is_for_all || is_first || is_owed).then_some(copying)
 }

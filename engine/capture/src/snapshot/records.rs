@@ -47,21 +47,8 @@ pub fn mark_begin(
     is_empty: bool,
     server_id: u32,
 ) {
-    let catalog = &spool.log.state.catalog;
-    let after = catalog
-        .packed(&copying.table)
-        .map(|it| catalog.for_copies(&copying.table, it, &spool.policy.filter));
-    let schema = SchemaChange {
-        tables: vec![TableChange {
-            new_name: Some(name.clone()),
-            after,
-            is_empty,
-            ..TableChange::default()
-        }],
-        server: Some(spool.dialect.version),
-        collation: catalog.database_collation(&copying.table.db),
-        replaces: false,
-    };
+    let mut schema = definition(spool, &copying.table, &name);
+    schema.tables[0].is_empty = is_empty;
     let kind = if copying.is_marked {
         StatementKind::CopyBegin
     } else {
@@ -80,8 +67,49 @@ pub fn mark_begin(
     );
 }
 
+pub fn mark_row_repair(
+    spool: &mut Spool,
+    copying: Copying,
+    name: TableName,
+    extra_rows: Vec<String>,
+    taken: CopyChange,
+) {
+    let mut schema = definition(spool, &copying.table, &name);
+    schema.tables[0].extra_rows = extra_rows;
+    let marker = Statement {
+        schema,
+        ..statement(spool, StatementKind::RowRepair, name)
+    };
+    commit_statement(
+        spool,
+        &marker,
+        0,
+        copying.audience.clone(),
+        vec![taken, CopyChange::Began(copying)],
+    );
+}
+
+fn definition(spool: &Spool, table: &TableName, name: &TableName) -> SchemaChange {
+    let catalog = &spool.log.state.catalog;
+    let after = catalog
+        .packed(table)
+        .map(|it| catalog.for_copies(table, it, &spool.policy.filter));
+    SchemaChange {
+        tables: vec![TableChange {
+            new_name: Some(name.clone()),
+            after,
+            ..TableChange::default()
+        }],
+        server: Some(spool.dialect.version),
+        collation: catalog.database_collation(&table.db),
+        replaces: false,
+    }
+}
+
 pub fn mark_end(spool: &mut Spool, copying: Copying, name: TableName, server_id: u32) {
-    let kind = if copying.is_marked {
+    let kind = if copying.is_row_repair {
+        StatementKind::RowRepair
+    } else if copying.is_marked {
         StatementKind::CopyEnd
     } else {
         StatementKind::SnapshotEnd

@@ -49,6 +49,9 @@ impl Snapshotter {
             }
             self.finish(copying, context);
         }
+        if let Some(copying) = context.take_row_repair() {
+            return Some(self.go_on_with(copying, settings, context));
+        }
         while context
             .queue
             .waiting
@@ -57,7 +60,7 @@ impl Snapshotter {
         {
             context.queue.waiting.pop_first();
         }
-        let table = next_table(context)?;
+        let table = next_table(context.queue, context.spool)?;
         context.queue.next = Some(table.clone());
         Some(
             match self
@@ -176,11 +179,12 @@ impl Snapshotter {
             current_table.map_or(copying.table.clone(), |it| it.name),
             copying.rows,
         );
-        records::mark_end(context.appendable(), copying, name.clone(), self.server_id);
-        context
-            .spool
-            .notices
-            .push_back(Notice::Copied { table: name, rows });
+        let notice = (!copying.is_row_repair).then(|| Notice::Copied {
+            table: name.clone(),
+            rows,
+        });
+        records::mark_end(context.appendable(), copying, name, self.server_id);
+        context.spool.notices.extend(notice);
     }
 
     pub(super) fn conclude(
@@ -260,11 +264,13 @@ impl Snapshotter {
             }
         }
         let rows = resumed.unwrap_or(0);
-        context.spool.notices.push_back(Notice::Copying {
-            table: name.clone(),
-            rows,
-            estimate,
-        });
+        if !active_copy(context.spool).is_some_and(|it| it.is_row_repair) {
+            context.spool.notices.push_back(Notice::Copying {
+                table: name.clone(),
+                rows,
+                estimate,
+            });
+        }
         let sizer = ChunkSizer::new(
             context.spool.log.segment_size(),
             context.watch.budget,
@@ -390,8 +396,11 @@ impl Snapshotter {
         // Without a key, only the markers tell a reader which rows the copy replaces.
         copying.is_marked |= copying.key_columns.is_empty();
         // Beginning anew also meets a request that has come meanwhile.
-        copying.is_marked |=
-            copying.audience.is_empty() && context.spool.log.state.copies.awaits(&pin.table, None);
+        let copies = &context.spool.log.state.copies;
+        copying.is_marked |= copying.audience.is_empty() && copies.awaits(&pin.table, None);
+        copying.is_first &=
+            !copies.awaits(&pin.table, None) && copies.owed_to(&pin.table).next().is_none();
+        copying.is_row_repair = false;
         let (name, rows) = (current_table.name.clone(), reading.rows());
         context.watch.forget_prepared();
         records::mark_begin(

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use binspool_mysql::literal::key as literal;
+use binspool_mysql::chunk::find_query;
 use binspool_mysql::position::Position;
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Reply, ResultRow};
-use binspool_types::charset::Charset;
-use binspool_types::definition::Dialect;
 use binspool_types::error::{Error, Malformed};
 use binspool_types::gtid::GtidSet;
 use binspool_types::row::TableName;
@@ -380,25 +378,6 @@ impl SnapshotTask {
         };
         Ok(None)
     }
-}
-
-fn find_query(table: &TableName, dialect: Dialect) -> String {
-    let mut named = String::new();
-    for (column, name) in [("TABLE_SCHEMA", &table.db), ("TABLE_NAME", &table.table)] {
-        named.extend([" AND ", column, " = "]);
-        literal::string(Charset::Utf8mb3, name.as_bytes(), &mut named);
-    }
-    let has_unpadded_chars = match dialect.is_mariadb() {
-        true => format!(
-            "EXISTS (SELECT 1 FROM information_schema.COLUMNS \
-             WHERE DATA_TYPE = 'char' AND COLLATION_NAME LIKE '%nopad%'{named})"
-        ),
-        false => "0".into(),
-    };
-    format!(
-        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_ROWS, {has_unpadded_chars} \
-         FROM information_schema.TABLES WHERE TABLE_TYPE NOT LIKE '%VIEW'{named}"
-    )
 }
 
 fn fail(reading: &mut ChunkRead, error: &ServerError, user: &str) {

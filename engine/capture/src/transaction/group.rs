@@ -159,11 +159,15 @@ impl Group {
         };
         group.change_schema(schema, &mut log.state.catalog);
         group.header.offset = open.offset;
-        group.savepoints.reset_to(savepoint);
         // A transaction that has had no rows yet is signed like a new one.
-        if changes > 0 || signature.is_some() {
-            group.signing.resume(signature);
+        match signature {
+            Some(it) if it.is_of_statement() && savepoint.is_none() => {
+                group.signing.sign_statement(it.time)
+            }
+            None if changes == 0 => {}
+            _ => group.signing.resume(signature),
         }
+        group.savepoints.reset_to(savepoint);
         group
     }
 

@@ -112,7 +112,8 @@ impl Envelope for Canal {
             StatementKind::CopyBegin
             | StatementKind::CopyEnd
             | StatementKind::SnapshotBegin
-            | StatementKind::SnapshotEnd => return Ok(()),
+            | StatementKind::SnapshotEnd
+            | StatementKind::RowRepair => return Ok(()),
         };
         context.notice(records, |out| {
             out.fixed(b"{\"data\":null");

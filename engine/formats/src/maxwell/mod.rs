@@ -108,7 +108,8 @@ impl Envelope for Maxwell {
             StatementKind::CopyBegin
             | StatementKind::CopyEnd
             | StatementKind::SnapshotBegin
-            | StatementKind::SnapshotEnd => return Ok(()),
+            | StatementKind::SnapshotEnd
+            | StatementKind::RowRepair => return Ok(()),
         };
         context.notice(records, |out| {
             heading(&statement.db, first_table(statement), out);

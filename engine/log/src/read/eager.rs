@@ -5,8 +5,9 @@ use std::str::FromStr;
 use binspool_types::error::ChangeError;
 
 use super::entry::Entry;
+use super::options::ReadOptions;
 use super::preview::{Preview, PreviewStep};
-use super::reader::{Pass, ReadOptions, ReadStep, Reader};
+use super::reader::{Pass, ReadStep, Reader};
 use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,7 +7,8 @@ use binspool_types::change::{Ordinal, Transaction};
 use binspool_types::error::ChangeError;
 
 use super::entry::Entry;
-use super::reader::{Pass, ReadOptions, Reader, is_inside_group, read_begin};
+use super::options::ReadOptions;
+use super::reader::{Pass, Reader, is_inside_group, read_begin};
 use crate::disk::Disk;
 use crate::storage::{
     Address, Frame, FrameReader, LogFailure, RecordKind, RowsRecord, Tail, segment_name,

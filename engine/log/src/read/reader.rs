@@ -14,6 +14,7 @@ use super::decoders::DecoderCache;
 use super::entry::{Entry, locate};
 use super::left_out::LeftOut;
 use super::long_row::LogRow;
+use super::options::ReadOptions;
 use super::replay_state::ReplayState;
 use super::seek::{Deleted, SeekFailure, seek};
 use crate::disk::Disk;
@@ -23,34 +24,6 @@ use crate::storage::{
     Address, Begin, Commit, Frame, FrameReader, LogFailure, Mark, RecordKind, RowsRecord,
     SegmentHeader, Tail, is_among,
 };
-
-#[derive(Clone, Debug)]
-pub struct ReadOptions {
-    pub filter: Filter,
-    /// Statements of other kinds are passed over.
-    pub statements: StatementKinds,
-    /// The reader also gets the copies that were made for this sink alone.
-    pub sink: Option<String>,
-    /// It also gets the rows of other tables that cascade into those of `filter`, with a hidden layout.
-    pub hidden_parents: bool,
-    /// Transactions with lower numbers are passed over. Zero is the oldest that is retained.
-    pub from_txn: u64,
-    /// How much is read from the disk at once.
-    pub read_size: usize,
-}
-
-impl Default for ReadOptions {
-    fn default() -> Self {
-        Self {
-            filter: Filter::everything(),
-            statements: StatementKinds::ALL,
-            sink: None,
-            hidden_parents: false,
-            from_txn: 0,
-            read_size: 512 << 10,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadStep {
@@ -83,6 +56,8 @@ pub struct Reader {
     replay: Option<ReplayState>,
     /// The commit of `transaction`, which joins the replay state once that has been handed over.
     commit: Option<Commit>,
+    /// The last segment that the replay state was seen to be known from the start of.
+    checkpoint_segment: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -145,6 +120,7 @@ impl Reader {
             left_out: LeftOut::default(),
             replay: None,
             commit: None,
+            checkpoint_segment: 1,
         }
     }
 
@@ -169,6 +145,11 @@ impl Reader {
 
     pub fn replay_state(&self) -> &ReplayState {
         self.replay.as_ref().unwrap_or(ReplayState::UNKNOWN)
+    }
+
+    /// Whether the segment that it is in is all that a later reader needs to know the replay state here.
+    pub fn is_after_checkpoint(&self) -> bool {
+        self.checkpoint_segment == self.next.segment
     }
 
     /// The transaction that is being handed over, or was last.
@@ -347,6 +328,7 @@ impl Reader {
         } else {
             let (state, end) = self.frames.json(disk, frame)?;
             replay.pass_checkpoint(state);
+            self.checkpoint_segment = frame.address.segment;
             end
         };
         self.next = end.address;

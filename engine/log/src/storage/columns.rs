@@ -8,7 +8,7 @@ use binspool_types::error::Malformed;
 use binspool_types::invariant;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
 
-use super::record::{from_json, put_json};
+use super::record::{from_json, put_json, text};
 
 const UNREADABLE: Malformed = Malformed("a record of columns is not what its kind holds");
 /// A longer type is written out each time, so that a small record cannot decode into a large layout.
@@ -217,10 +217,6 @@ fn encoding_of(tag: u8, max_bytes: u16, detail: u8) -> Option<Encoding> {
 
 fn number<T: TryFrom<u64>>(fields: &mut Fields<'_>) -> Result<T, Malformed> {
     T::try_from(fields.varint()?).map_err(|_| UNREADABLE)
-}
-
-pub(super) fn text<'a>(fields: &mut Fields<'a>) -> Result<&'a str, Malformed> {
-    str::from_utf8(fields.sized()?).map_err(|_| Malformed("a name in a record is not UTF-8"))
 }
 
 #[cfg(test)]

@@ -29,6 +29,12 @@ pub struct Copies {
     /// The filter that capture last ran with.
     #[serde(skip_serializing_if = "is_default")]
     pub filter: FilterTexts,
+    /// The digest of the `--snapshot` filter for which no table was left to copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub snapshot_done: Option<u32>,
+    /// The id of the last request of `diff --repair` that was taken in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_row_repair: u64,
 }
 
 /// Tables that one sink needs a copy of. Its checkpoint holds this until the log has taken it in.
@@ -51,6 +57,12 @@ pub struct Copying {
     /// It meets an entry of [`Copies::owed`], so it may not be given up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_owed: bool,
+    /// Only `--snapshot` has called for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_first: bool,
+    /// It delivers some rows again, and so takes the place of no other copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_row_repair: bool,
     /// The sinks that alone get it. Empty for all readers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub audience: Vec<String>,
@@ -78,6 +90,8 @@ pub enum CopyChange {
         tables: Vec<TableName>,
     },
     Filtered(FilterTexts),
+    SnapshotDone(u32),
+    RowRepairTaken(u64),
     /// A copy begins, which meets any request for its table.
     Began(Copying),
     Advanced(Copying),
@@ -186,7 +200,10 @@ impl Copies {
                     .extend(tables.into_iter().map(|table| (table, Some(sink.clone()))));
                 self.answered.extend(id.map(|id| (sink, id)));
             }
-            CopyChange::Filtered(filter) => self.filter = filter,
+            CopyChange::Filtered(filter) => (self.filter, self.snapshot_done) = (filter, None),
+            CopyChange::SnapshotDone(digest) => self.snapshot_done = Some(digest),
+            CopyChange::RowRepairTaken(id) => self.last_row_repair = id,
+            CopyChange::Began(copying) if copying.is_row_repair => self.current = Some(copying),
             CopyChange::Began(copying) => {
                 if copying.audience.is_empty() {
                     self.requested.remove(&copying.table);

@@ -16,7 +16,6 @@ use binspool_types::xa::XaId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::columns::text;
 use super::{Address, CopyChange};
 
 const UNFIT_JSON: Malformed = Malformed("a record's JSON is not what its kind holds");
@@ -407,4 +406,8 @@ fn read_gtid(fields: &mut Fields<'_>) -> Result<Option<Gtid>, Malformed> {
         }),
         _ => return Err(Malformed("a GTID is of an unknown flavor")),
     })
+}
+
+pub(super) fn text<'a>(fields: &mut Fields<'a>) -> Result<&'a str, Malformed> {
+    str::from_utf8(fields.sized()?).map_err(|_| Malformed("a name in a record is not UTF-8"))
 }

@@ -24,6 +24,8 @@ fn copying(name: &str) -> Copying {
         table: table(name),
         is_marked: true,
         is_owed: false,
+        is_first: false,
+        is_row_repair: false,
         audience: Vec::new(),
         key_columns: vec![["id".to_owned(), "int binary".to_owned()]],
         scan: Scan::default(),

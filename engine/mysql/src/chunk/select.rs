@@ -2,7 +2,7 @@
 
 use binspool_types::charset::Charset;
 use binspool_types::definition::Dialect;
-use binspool_types::row::{ColumnLayout, Encoding};
+use binspool_types::row::{ColumnLayout, Encoding, TableLayout};
 use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
@@ -40,34 +40,26 @@ impl ChunkRange {
             .filter(move |it| wants_all || plan.layout.key.contains(&it.index))
     }
 
+    /// One bit for each of those columns, as a row's head has them.
+    pub fn present(&self, plan: &CopyPlan) -> Vec<u8> {
+        let mut present = vec![0; plan.layout.columns.len().div_ceil(8)];
+        for selected in self.columns(plan) {
+            present[selected.index / 8] |= 1 << (selected.index % 8);
+        }
+        present
+    }
+
     pub fn sql(&self, plan: &CopyPlan, dialect: Dialect, locks: bool) -> String {
-        let key = plan
-            .layout
-            .key
-            .iter()
-            .map(|&at| KeyPart::of(&plan.layout.columns[at], plan));
-        let key: Vec<_> = key.collect();
-        let order =
-            |direction| joined(key.iter().map(|it| it.expression.clone() + direction), ", ");
+        let key = KeyOrder::new(&plan.layout, plan.has_unpadded_chars);
         let rows = match self {
-            Self::Next { scan, limit } => {
-                let after = scan.after.iter().map(|after| beyond(&key, after, ">", ">"));
-                let up_to = scan
-                    .up_to
-                    .iter()
-                    .map(|up_to| beyond(&key, up_to, "<", "<="));
-                let bounds = joined(after.chain(up_to), " AND ");
-                let keyword = if bounds.is_empty() { "" } else { " WHERE " };
-                format!("{keyword}{bounds} ORDER BY {} LIMIT {limit}", order(""))
-            }
+            Self::Next { scan, limit } => format!(
+                "{} ORDER BY {} LIMIT {limit}",
+                key.within(scan),
+                key.listed("")
+            ),
             Self::Whole => String::new(),
-            Self::Last => format!(" ORDER BY {} LIMIT 1", order(" DESC")),
-            Self::Again(keys) => {
-                let each = keys
-                    .iter()
-                    .map(|it| format!("({})", starting_with(&key, it, key.len(), "=")));
-                format!(" WHERE {}", joined(each, " OR "))
-            }
+            Self::Last => format!(" ORDER BY {} LIMIT 1", key.listed(" DESC")),
+            Self::Again(keys) => key.among(keys),
         };
         let when = |is_so, text| if is_so { text } else { "" };
         [
@@ -85,6 +77,55 @@ impl ChunkRange {
     }
 }
 
+/// The SQL that orders a table by its key, and selects rows by it.
+pub struct KeyOrder<'a>(Vec<KeyPart<'a>>);
+
+impl<'a> KeyOrder<'a> {
+    pub fn new(layout: &'a TableLayout, has_unpadded_chars: bool) -> Self {
+        Self(
+            layout
+                .key
+                .iter()
+                .map(|&at| KeyPart::of(&layout.columns[at], has_unpadded_chars))
+                .collect(),
+        )
+    }
+
+    /// What follows `ORDER BY`.
+    pub fn listed(&self, direction: &str) -> String {
+        joined(
+            self.0.iter().map(|it| it.expression.clone() + direction),
+            ", ",
+        )
+    }
+
+    /// A `WHERE` clause with a space in front, or nothing if the scan has no bounds.
+    pub fn within(&self, scan: &Scan) -> String {
+        let after = scan
+            .after
+            .iter()
+            .map(|after| beyond(&self.0, after, ">", ">"));
+        let up_to = scan
+            .up_to
+            .iter()
+            .map(|up_to| beyond(&self.0, up_to, "<", "<="));
+        let bounds = joined(after.chain(up_to), " AND ");
+        if bounds.is_empty() {
+            bounds
+        } else {
+            format!(" WHERE {bounds}")
+        }
+    }
+
+    /// Likewise, for one key or more.
+    pub fn among(&self, keys: &[Key]) -> String {
+        let each = keys
+            .iter()
+            .map(|it| format!("({})", starting_with(&self.0, it, self.0.len(), "=")));
+        format!(" WHERE {}", joined(each, " OR "))
+    }
+}
+
 /// A column of the key, as it is both ordered and compared. If the two disagreed, rows would be lost.
 struct KeyPart<'a> {
     column: &'a ColumnLayout,
@@ -92,15 +133,13 @@ struct KeyPart<'a> {
 }
 
 impl<'a> KeyPart<'a> {
-    fn of(column: &'a ColumnLayout, plan: &CopyPlan) -> Self {
+    fn of(column: &'a ColumnLayout, has_unpadded_chars: bool) -> Self {
         let name = quote_name(&column.name);
         let expression = match column.encoding {
             // Without a cast, these types are compared by their last two digits, and as a signed number.
             Encoding::Year if column.declared == "year(2)" => format!("YEAR({name})"),
             Encoding::Set { .. } => format!("({name} | 0)"),
-            Encoding::Char { .. }
-                if plan.has_unpadded_chars && column.charset != Charset::Binary =>
-            {
+            Encoding::Char { .. } if has_unpadded_chars && column.charset != Charset::Binary => {
                 format!("CONCAT({name})")
             }
             _ => name,

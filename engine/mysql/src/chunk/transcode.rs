@@ -1,9 +1,11 @@
 //! Turns a select's rows into the binlog's encoding as they arrive, so that one decoder serves both.
 
+use std::sync::Arc;
+
 use crate::wire::ResultColumn;
 use binspool_types::bytes::{ENDS_EARLY, Fields, bit, little_endian, take_up_to};
 use binspool_types::error::Malformed;
-use binspool_types::row::{Encoding, Width};
+use binspool_types::row::{Encoding, TableLayout, Width};
 use binspool_types::value::temporal::{Date, DateTime, Time};
 
 use super::encode;
@@ -116,6 +118,24 @@ impl RowTranscoder {
             bytes_to_copy: 0,
             carry: Vec::new(),
         })
+    }
+
+    /// The same for the layout's columns at `indexes`. It corrects the layout by what the server says of them.
+    pub fn for_layout(
+        layout: &mut TableLayout,
+        indexes: &[usize],
+        columns: &[ResultColumn],
+    ) -> Result<Self, usize> {
+        for (&at, sent) in indexes.iter().zip(columns) {
+            // Whether a TIMESTAMP is nullable depends on a setting that no DDL shows.
+            if matches!(layout.columns[at].encoding, Encoding::Timestamp { .. }) {
+                Arc::make_mut(&mut layout.columns)[at].nullable = sent.nullable;
+            }
+        }
+        Self::new(
+            &Vec::from_iter(indexes.iter().map(|&at| layout.columns[at].encoding)),
+            columns,
+        )
     }
 
     /// Takes the next bytes of the current row.

@@ -61,11 +61,20 @@ pub fn string(charset: Charset, bytes: &[u8], out: &mut String) {
     out.push('\'');
 }
 
+pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
+    let pairs = (0..digits.len())
+        .step_by(2)
+        .map(|at| digits.get(at..at + 2));
+    pairs
+        .map(|pair| u8::from_str_radix(pair?, 16).ok())
+        .collect()
+}
+
 fn number(value: impl itoa::Integer, out: &mut String) {
     out.push_str(itoa::Buffer::new().format(value));
 }
 
-fn double(value: f64, out: &mut String) -> Result {
+pub(crate) fn double(value: f64, out: &mut String) -> Result {
     if !value.is_finite() {
         return malformed("a key is not a finite number");
     }

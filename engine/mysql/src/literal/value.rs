@@ -14,6 +14,8 @@ use binspool_types::value::{Binary, Cell, Document, Result, Row, Side, Value, ma
 pub struct LiteralWriter {
     scalar: Output<'static>,
     pieces: Vec<u8>,
+    /// MariaDB has no such charset, so it gets that text in utf8mb4.
+    pub lacks_gb18030: bool,
 }
 
 impl Default for LiteralWriter {
@@ -21,6 +23,7 @@ impl Default for LiteralWriter {
         Self {
             scalar: Output::growing(),
             pieces: Vec::new(),
+            lacks_gb18030: false,
         }
     }
 }
@@ -89,6 +92,15 @@ impl LiteralWriter {
             Value::Inet6(bytes) => out.quoted(b'\'', |out| out.inet6(bytes)),
             Value::Float(number) => return double(number.into(), sql),
             Value::Double(number) => return double(number, sql),
+            Value::Text(text) if text.charset == Charset::Gb18030 && self.lacks_gb18030 => {
+                sql.extend_from_slice(b"_utf8mb4'");
+                row.stream_text(text, &mut |piece| {
+                    escape(piece, sql);
+                    Ok(())
+                })?;
+                sql.push(b'\'');
+                return Ok(());
+            }
             Value::Text(text) => return string(row, text.bytes, text.charset, sql),
             Value::Bytes(bytes) => return string(row, bytes, Charset::Binary, sql),
             Value::Geometry(span) | Value::Vector(span) => {

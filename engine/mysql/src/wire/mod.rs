@@ -13,4 +13,4 @@ pub use dump::{Dump, DumpRequest, DumpStart};
 pub use login::{Credentials, Tls, no_tls_offered};
 pub use packet::{Next, Packet, PacketReader};
 pub use result::QueryResult;
-pub use settings::{END_TRANSACTION, SESSION_SETTINGS};
+pub use settings::{CHUNK_SET_UP, END_TRANSACTION, SESSION_SETTINGS};

@@ -10,3 +10,19 @@ pub const SESSION_SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = 0, time_zone =
     sql_auto_is_null = 0, sql_safe_updates = 0, sql_quote_show_create = 1, max_sort_length = 1024, lock_wait_timeout = 30 \
     /*!50708 , max_execution_time = 0 */ /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */ \
     /*M!100200 , max_statement_time = 0, skip_replication = 0 */";
+
+/// Values come as they are stored, and no setting of the server's cuts a result's order short.
+const CHUNK_SETTINGS: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL, \
+    max_sort_length = 65536, sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 4194304) AS UNSIGNED), \
+    lock_wait_timeout = 5, innodb_lock_wait_timeout = 1, net_write_timeout = 600";
+
+/// The server's default isolation level may read uncommitted rows, or lock gaps.
+const CHUNK_ISOLATION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+/// What a session runs before it reads chunks.
+pub const CHUNK_SET_UP: [&str; 4] = [
+    END_TRANSACTION,
+    SESSION_SETTINGS,
+    CHUNK_SETTINGS,
+    CHUNK_ISOLATION,
+];

@@ -100,7 +100,7 @@ impl<S: Sink + 'static> SinkRunner<S> {
                 .map_err(Error)?
             {
                 DriverStep::Worked => {}
-                DriverStep::Idle(_) => return Ok(()),
+                DriverStep::Idle(_) | DriverStep::Waiting(_) => return Ok(()),
                 DriverStep::Failed(error, _) => return Err(Error(error)),
             }
         }

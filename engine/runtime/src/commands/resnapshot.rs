@@ -35,12 +35,8 @@ pub fn run(ResnapshotArgs { dir, tables }: ResnapshotArgs) -> Result<(), Error> 
     }
 
     let count = named.len();
-    requests::add(&dir, named, summary.copies.last_request).map_err(|error| {
-        Error::transient(
-            format!("cannot leave the request in {}: {error}", dir.display()),
-            "Check that this user may write there, and that there is space",
-        )
-    })?;
+    requests::add(&dir, named, summary.copies.last_request)
+        .map_err(|error| requests::unwritable(&dir, &error))?;
     let (is_running, _) = monitor::read_status_file(&dir);
     let who = if is_running {
         "the running"

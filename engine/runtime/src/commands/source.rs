@@ -2,10 +2,12 @@
 
 use std::env;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use binspool_io::directory::{Access, Directory};
 use binspool_io::password::Password;
 use binspool_io::url::ServerUrl;
+use binspool_log::storage;
 use binspool_types::error::Error;
 use clap::Args;
 
@@ -45,4 +47,14 @@ impl SourceOptions {
         };
         Ok(url)
     }
+}
+
+/// The server that last fed the log. `None` also if that cannot be read.
+pub fn logged_server(dir: &Path) -> Option<String> {
+    Some(
+        storage::summary(&mut Directory::new(dir, Access::Read))
+            .ok()??
+            .source?
+            .server,
+    )
 }

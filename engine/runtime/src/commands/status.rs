@@ -15,9 +15,7 @@ use super::options::DEFAULT_DIR;
 use crate::monitor::{
     self, CaptureState, Incident, OpenTransactionView, ReaderStatus, SnapshotStatus,
 };
-
-/// `run` writes its status several times within this many seconds.
-const STALE_AFTER: u64 = 60;
+use crate::skips::SkipFolder;
 
 #[derive(Args)]
 pub struct StatusArgs {
@@ -111,15 +109,16 @@ impl Report {
             .flat_map(|it| &it.next_tables);
         for reader in &mut report.readers {
             reader.add(sinks, running);
+            if reader.kind == "sink" {
+                reader.skipped = SkipFolder::new(dir, &reader.name).count();
+            }
             reader.add_unfinished(&summary.copies, waiting.clone());
         }
         if let Some(view) = said.filter(|_| running) {
             report.state = view.state;
-            match now.saturating_sub(view.time) {
-                age @ STALE_AFTER.. => {
-                    report.stuck = Some(format!("`run` has not reported for {}", units::time(age)))
-                }
-                _ => {
+            match view.silence(now) {
+                Some(silence) => report.stuck = Some(silence),
+                None => {
                     (report.lag_seconds, report.lag_bytes) = (view.lag_seconds, view.lag_bytes);
                     (report.stuck, report.open_transaction) = (view.stuck, view.open);
                     report.snapshot = view.snapshot;
@@ -192,8 +191,10 @@ impl Report {
                 Some((next_txn, lag)) => format!("at txn {next_txn}, {lag} behind"),
                 None => "its cursor is damaged".to_owned(),
             };
-            let state = reader.state.map(|state| format!(", {state:?}"));
-            let state = state.unwrap_or_default().to_lowercase();
+            let state = reader
+                .state
+                .map(|state| format!(", {}", state.words()))
+                .unwrap_or_default();
             line(
                 reader.kind,
                 Some(format!("{}: {place}{state}", reader.name)),
@@ -201,6 +202,10 @@ impl Report {
             line(
                 "  not whole",
                 (!reader.filling.is_empty()).then(|| reader.filling.join(", ")),
+            );
+            line(
+                "  skipped",
+                (reader.skipped > 0).then(|| reader.skipped.to_string()),
             );
             let error = reader.last_error.as_ref();
             line(

@@ -121,7 +121,7 @@ async fn answer(
             let (page, _) = task::spawn_blocking(move || (metrics::render(&state), permit)).await?;
             (StatusCode::OK, page)
         }
-        "/healthz" => match state.view().stuck {
+        "/healthz" => match state.view().trouble() {
             None => (StatusCode::OK, "ok\n".to_owned()),
             Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
         },

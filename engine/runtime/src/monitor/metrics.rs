@@ -3,8 +3,10 @@
 use binspool_io::directory::{Access, Directory};
 use binspool_log::storage::Mark;
 
+use super::state::lock;
 use super::tracker::{CaptureState, OpenTransactionView};
 use super::{MonitorState, ReaderStatus, SinkState, SinkView, SnapshotStatus, free_bytes, readers};
+use crate::skips::SkipFolder;
 
 pub fn render(state: &MonitorState) -> String {
     let view = state.view();
@@ -35,8 +37,8 @@ pub fn render(state: &MonitorState) -> String {
     );
     page.single(
         "healthy",
-        "0 when capture is stuck, as /healthz says.",
-        Some(view.stuck.is_none().into()),
+        "0 when capture is stuck or a sink has stopped, as /healthz says.",
+        Some(view.trouble().is_none().into()),
     );
     page.single(
         "lag_seconds",
@@ -92,7 +94,7 @@ pub fn render(state: &MonitorState) -> String {
     page.single(
         "log_max_bytes",
         "The value of --max-bytes.",
-        state.max_bytes,
+        *lock(&state.max_bytes),
     );
     page.single(
         "disk_free_bytes",
@@ -152,8 +154,23 @@ pub fn render(state: &MonitorState) -> String {
     };
     page.family(
         "sink_up",
-        "0 while a sink connects or tries again, and once it has stopped.",
-        each(|sink| (sink.state == SinkState::Delivering).into()),
+        "0 while a sink connects or tries again, and while it is stopped.",
+        each(|sink| matches!(sink.state, SinkState::Delivering | SinkState::StandingBy).into()),
+    );
+    page.family(
+        "sink_standing_by",
+        "1 while another process is a sink's writer.",
+        each(|sink| (sink.state == SinkState::StandingBy).into()),
+    );
+    page.family(
+        "sink_skipped_total",
+        "Changes that `binspool skip` has passed over.",
+        view.sinks.iter().map(|sink| {
+            (
+                labels(&[("name", &sink.name)]),
+                SkipFolder::new(&state.dir, &sink.name).count(),
+            )
+        }),
     );
     page.family(
         "sink_failures_total",

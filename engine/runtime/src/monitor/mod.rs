@@ -17,7 +17,7 @@ mod tracker;
 
 use std::convert::Infallible;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,7 +42,7 @@ pub use self::status_file::read as read_status_file;
 use self::time::Now;
 pub use self::time::wall_clock;
 use self::tracker::Tracker;
-pub use self::tracker::{CaptureState, OpenTransactionView};
+pub use self::tracker::{CaptureState, CaptureView, OpenTransactionView};
 use crate::background::Worker;
 
 const REDRAW: Duration = Duration::from_millis(250);
@@ -62,10 +62,11 @@ impl Monitor {
     ) -> Self {
         let state = Arc::new(MonitorState {
             dir: dir.to_owned(),
-            max_bytes: config.retention.max_bytes,
+            max_bytes: Mutex::new(config.retention.max_bytes),
             tracker: Mutex::new(Tracker::new(config.hosts.clone(), Now::read())),
             risks: Mutex::default(),
             finding: Mutex::default(),
+            publisher: OnceLock::new(),
         });
         if let Some(listener) = metrics {
             tokio::spawn(http::serve(listener, Arc::clone(&state)));
@@ -75,6 +76,7 @@ impl Monitor {
             publish(&shared, shows_progress, stop);
             Ok(())
         });
+        state.publisher.get_or_init(|| publisher.thread());
         Self { state, publisher }
     }
 
@@ -87,6 +89,21 @@ impl Monitor {
 
     pub fn sink(&self, name: &str) -> SinkGauge {
         SinkGauge::new(&self.state, name)
+    }
+
+    /// Forgets the other sinks, and returns their names.
+    pub fn keep_sinks(&self, is_kept: impl Fn(&str) -> bool) -> Vec<String> {
+        self.state
+            .tracker()
+            .sinks
+            .extract_if(.., |it| !is_kept(&it.name))
+            .map(|it| it.name)
+            .collect()
+    }
+
+    pub fn reconfigure(&self, config: &Config) {
+        self.state.tracker().hosts.clone_from(&config.hosts);
+        *lock(&self.state.max_bytes) = config.retention.max_bytes;
     }
 
     /// Measures the lag in bytes, for as long as it is polled.
@@ -116,7 +133,9 @@ fn publish(state: &MonitorState, shows_progress: bool, stop: &Flag) {
         if let Some(progress) = &mut progress {
             report::progress(&progress.line(&view, Instant::now()));
         }
-        thread::park_timeout(if shows_progress {
+        thread::park_timeout(if !file.is_open() {
+            REDRAW / 25
+        } else if shows_progress {
             REDRAW
         } else {
             status_file::BUSY_INTERVAL

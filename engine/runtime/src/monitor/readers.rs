@@ -23,6 +23,8 @@ pub struct ReaderStatus {
     pub last_error: Option<Incident>,
     /// The first of the tables that a sink does not have whole yet.
     pub filling: Vec<String>,
+    /// How many changes `binspool skip` has passed over.
+    pub skipped: u64,
 }
 
 impl ReaderStatus {
@@ -73,6 +75,7 @@ pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<ReaderStatus>
             state: None,
             last_error: None,
             filling: Vec::new(),
+            skipped: 0,
         }
     });
     Ok(readers.collect())

@@ -11,6 +11,15 @@ pub enum SinkState {
     Delivering,
     Retrying,
     Stopped,
+    StandingBy,
+}
+
+impl SinkState {
+    pub fn words(self) -> String {
+        format!("{self:?}")
+            .to_lowercase()
+            .replace("standingby", "standing by")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

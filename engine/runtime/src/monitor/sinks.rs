@@ -1,52 +1,73 @@
 //! How a sink reports its state.
 
 use std::sync::Arc;
+use std::thread::Thread;
 
 use binspool_types::error::Error;
 
-use super::{Incident, MonitorState, SinkState, SinkView, wall_clock};
+use super::{CaptureState, Incident, MonitorState, SinkState, SinkView, wall_clock};
 
-/// One sink's entry in the monitor's state.
+/// One sink's entry in the monitor's state, as long as that has one.
+#[derive(Clone)]
 pub struct SinkGauge {
     monitor: Arc<MonitorState>,
-    index: usize,
+    name: String,
 }
 
 impl SinkGauge {
     pub(super) fn new(monitor: &Arc<MonitorState>, name: &str) -> Self {
         let sinks = &mut monitor.tracker().sinks;
-        let index = sinks
-            .iter()
-            .position(|it| it.name == name)
-            .unwrap_or_else(|| {
-                sinks.push(SinkView {
-                    name: name.to_owned(),
-                    state: SinkState::Connecting,
-                    failures: 0,
-                    filling: Vec::new(),
-                    last_error: None,
-                });
-                sinks.len() - 1
+        if sinks.iter().all(|it| it.name != name) {
+            sinks.push(SinkView {
+                name: name.to_owned(),
+                state: SinkState::Connecting,
+                failures: 0,
+                filling: Vec::new(),
+                last_error: None,
             });
+        }
         Self {
             monitor: Arc::clone(monitor),
-            index,
+            name: name.to_owned(),
         }
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut SinkView)) {
+        self.monitor
+            .tracker()
+            .sinks
+            .iter_mut()
+            .find(|it| it.name == self.name)
+            .map(edit);
+    }
+
+    /// Whether the log gets the source's changes, or waits only for its readers.
+    pub fn is_capturing(&self) -> bool {
+        let view = self.monitor.view();
+        view.state == CaptureState::Paused
+            || view.stuck.is_none()
+                && !matches!(view.state, CaptureState::Opening | CaptureState::Connecting)
     }
 
     pub fn set_filling(&self, tables: Vec<String>) {
-        self.monitor.tracker().sinks[self.index].filling = tables;
+        self.edit(|sink| sink.filling = tables);
     }
 
     pub fn set(&self, state: SinkState, error: Option<&Error>) {
-        let sink = &mut self.monitor.tracker().sinks[self.index];
-        sink.state = state;
-        if let Some(error) = error {
-            sink.failures += 1;
-            sink.last_error = Some(Incident {
-                ts_ms: wall_clock().saturating_mul(1000),
-                message: error.to_string(),
-            });
-        }
+        self.edit(|sink| {
+            sink.state = state;
+            if let Some(error) = error {
+                sink.failures += 1;
+                sink.last_error = Some(Incident {
+                    ts_ms: wall_clock().saturating_mul(1000),
+                    message: error.to_string(),
+                });
+            }
+        });
+        self.monitor
+            .publisher
+            .get()
+            .into_iter()
+            .for_each(Thread::unpark);
     }
 }

@@ -1,7 +1,8 @@
 //! What capture has reported, shared with the threads and tasks that show it.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::Thread;
 
 use binspool_capture::capture::Risks;
 
@@ -10,9 +11,11 @@ use super::tracker::{CaptureView, Tracker};
 
 pub struct MonitorState {
     pub dir: PathBuf,
-    pub max_bytes: Option<u64>,
+    pub max_bytes: Mutex<Option<u64>>,
     pub tracker: Mutex<Tracker>,
     pub risks: Mutex<Risks>,
+    /// The thread that writes the status file.
+    pub publisher: OnceLock<Thread>,
     /// Why the server's binlog no longer gets the source's writes, as the probe has found.
     pub finding: Mutex<Option<&'static str>>,
 }

@@ -34,6 +34,11 @@ impl StatusFile {
         }
     }
 
+    /// It is not until the log has its mark.
+    pub fn is_open(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub fn write_if_due(&mut self, view: &CaptureView) {
         let is_due = self.written.as_ref().is_none_or(|(at, written)| {
             // Heartbeats move only these.
@@ -47,7 +52,12 @@ impl StatusFile {
             } else {
                 BUSY_INTERVAL
             };
-            written.state != view.state || at.elapsed() >= interval
+            let has_same_sinks = written
+                .sinks
+                .iter()
+                .map(|it| it.state)
+                .eq(view.sinks.iter().map(|it| it.state));
+            written.state != view.state || !has_same_sinks || at.elapsed() >= interval
         });
         if is_due {
             self.write(view);

@@ -7,7 +7,7 @@ use binspool_io::units;
 use binspool_mysql::position::{Position, compare_files};
 use serde::{Deserialize, Serialize};
 
-use super::{Incident, Now, SinkView, SnapshotStatus};
+use super::{Incident, Now, SinkState, SinkView, SnapshotStatus};
 
 /// Longer than it takes to give up on a silent link and connect again.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -74,6 +74,25 @@ pub struct CaptureView {
     pub sinks: Vec<SinkView>,
 }
 
+/// `run` writes its status several times within this many seconds.
+const STALE_AFTER: u64 = 60;
+
+impl CaptureView {
+    /// Why a person is needed: capture is stuck, or a sink has stopped.
+    pub fn trouble(&self) -> Option<String> {
+        let stopped = self.sinks.iter().find(|it| it.state == SinkState::Stopped);
+        self.stuck
+            .clone()
+            .or(stopped.map(|it| format!("the sink {} has stopped", it.name)))
+    }
+
+    /// Says so if the process that wrote this seems to hang.
+    pub fn silence(&self, now: u64) -> Option<String> {
+        let age = now.saturating_sub(self.time);
+        (age >= STALE_AFTER).then(|| format!("`run` has not reported for {}", units::time(age)))
+    }
+}
+
 /// The transaction that is being received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenTransactionView {
@@ -104,7 +123,7 @@ pub(super) struct Listing {
 }
 
 pub(super) struct Tracker {
-    hosts: Vec<String>,
+    pub hosts: Vec<String>,
     status: Status,
     told_at: Instant,
     /// When a heartbeat last said that nothing was missing, in seconds since 1970.

@@ -4,7 +4,7 @@ mod file;
 mod setting;
 mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -17,10 +17,14 @@ use self::setting::{CONFIG, option};
 
 const DIR: &str = "dir";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     layers: BTreeMap<String, Layer>,
     pub warnings: Vec<String>,
+    /// The `--config` file, if there is one.
+    pub file: Option<PathBuf>,
+    /// The flags that variables and the file have added, by key.
+    flags: BTreeMap<String, Vec<OsString>>,
 }
 
 /// Gives `--config` to each command that has a data directory.
@@ -82,6 +86,7 @@ impl Settings {
         });
         if let Some(path) = config {
             found.extend(file::read(run, &path)?);
+            settings.file = Some(path);
         }
         for setting in found {
             let applies = setting.key == DIR || takes_every_key(command);
@@ -90,11 +95,23 @@ impl Settings {
                 && !settings.layers.contains_key(&setting.key)
             {
                 // After the command's name, where no `--` can come before them.
-                arguments.splice(2..2, setting.flags(option)?);
+                let flags = setting.flags(option)?;
+                arguments.splice(2..2, flags.clone());
+                settings.flags.insert(setting.key.clone(), flags);
                 settings.layers.insert(setting.key, setting.layer);
             }
         }
         Ok(settings)
+    }
+
+    /// The keys that have other values there.
+    pub fn changed_in<'a>(&'a self, later: &'a Self) -> BTreeSet<&'a str> {
+        let keys = self.flags.keys().chain(later.flags.keys());
+        let flags =
+            |settings: &'a Self, key: &str| settings.flags.get(key).filter(|it| !it.is_empty());
+        keys.filter(|key| flags(self, key) != flags(later, key))
+            .map(String::as_str)
+            .collect()
     }
 
     pub fn layer(&self, key: &str) -> Option<Layer> {

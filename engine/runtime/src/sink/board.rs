@@ -13,6 +13,10 @@ impl WishBoard {
         self.lock().insert(sink.to_owned(), wanted.to_vec());
     }
 
+    pub fn withdraw(&self, sink: &str) {
+        self.lock().remove(sink);
+    }
+
     pub fn wishes(&self) -> Wishes {
         self.lock().clone()
     }

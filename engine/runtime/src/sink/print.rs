@@ -163,7 +163,7 @@ impl Printer {
                 .turn(self.clock.at(now), &mut self.log, &mut self.sink)
             {
                 Ok(DriverStep::Worked) => {}
-                Ok(DriverStep::Idle(_)) => return Ok(Printed::Everything),
+                Ok(DriverStep::Idle(_) | DriverStep::Waiting(_)) => return Ok(Printed::Everything),
                 Ok(DriverStep::Failed(error, _)) | Err(error) => return self.explain(error),
             }
         }

@@ -11,17 +11,26 @@ use binspool_log::storage::{self, Cursor, CursorOwner, Mark};
 use binspool_sinks::{SinkSpec, Sinks};
 use binspool_types::error::Error;
 
-/// Does nothing once the log has begun. The caller owns the directory.
-pub async fn resume(sinks: &[Arc<SinkSpec>], dir: &Path, config: &mut Config) -> Result<(), Error> {
-    let mut disk = Directory::new(dir, Access::Write);
-    // Damage is for capture to report.
-    let has_begun = |disk: &mut Directory| match Mark::read(disk) {
+/// A damaged log counts as begun: that is for capture to report.
+pub fn has_begun(dir: &Path) -> bool {
+    let disk = &mut Directory::new(dir, Access::Read);
+    match Mark::read(disk) {
         Ok(Some(mark)) if mark.first_segment == 1 => {
             !storage::summary(disk).is_ok_and(|it| it.is_none_or(|it| it.source.is_none()))
         }
         found => !matches!(found, Ok(None)),
-    };
-    if sinks.is_empty() || has_begun(&mut disk) {
+    }
+}
+
+/// Does nothing once the log has begun. The caller owns the directory.
+pub async fn resume(
+    sinks: &[Arc<SinkSpec>],
+    dir: &Path,
+    config: &mut Config,
+    is_standby: bool,
+) -> Result<(), Error> {
+    let mut disk = Directory::new(dir, Access::Write);
+    if sinks.is_empty() || has_begun(dir) {
         return Ok(());
     }
     let ask = |sink: &Arc<SinkSpec>| {
@@ -48,7 +57,7 @@ pub async fn resume(sinks: &[Arc<SinkSpec>], dir: &Path, config: &mut Config) ->
         "info",
         &"the directory is empty, so the log starts where the sinks' checkpoints say",
     );
-    if found.copies_again {
+    if found.copies_again && !is_standby {
         report::line(
             "warning",
             &"a new log cannot know which tables were copied, so --snapshot copies them all again; leave it out to avoid that",

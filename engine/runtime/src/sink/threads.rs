@@ -2,71 +2,92 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::Thread;
 
 use binspool_capture::capture::Config;
-use binspool_delivery::{DriverConfig, FillOptions, Tracking, WriterIdentity};
+use binspool_delivery::{FillOptions, WriterIdentity};
 use binspool_io::flag::Flag;
-use binspool_sinks::SinkSpec;
+use binspool_sinks::Sinks;
 use binspool_types::error::Error;
 
-use super::WishBoard;
 use super::worker::SinkJob;
+use super::{LeaseOptions, WishBoard};
 use crate::background::Worker;
-use crate::clock::TURN_SIZE;
+
 use crate::monitor::Monitor;
 
-pub struct SinkThreads {
-    workers: Vec<Worker>,
+pub struct SinkThreads<'a> {
+    workers: Vec<(String, Worker)>,
+    /// What the workers were started with.
+    running: Option<(Sinks, LeaseOptions)>,
+    monitor: &'a Monitor,
+    board: WishBoard,
     capture_ended: Flag,
     capture_failed: Flag,
 }
 
-impl SinkThreads {
-    pub fn start(
-        sinks: &[Arc<SinkSpec>],
-        dir: &Path,
-        config: &Config,
-        monitor: &Monitor,
-        board: &WishBoard,
-    ) -> Self {
-        let (capture_ended, capture_failed) = (Flag::default(), Flag::default());
-        let spawn = |sink: &Arc<SinkSpec>| {
-            let job = SinkJob {
-                sink: Arc::clone(sink),
-                dir: dir.to_owned(),
-                config: DriverConfig {
-                    read: sink.read.clone(),
-                    delivery: sink.delivery,
-                    tracking: Tracking::InTarget(WriterIdentity {
-                        name: sink.name.clone(),
-                        filters: config.filter.digest(),
-                        process: config.entropy,
-                        fills: FillOptions {
-                            snapshot: config.snapshot.tables.clone(),
-                            is_copy: sink.is_copy,
-                            copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
-                            on_unlogged: config.on_unlogged,
-                        },
-                    }),
-                    turn_size: TURN_SIZE,
-                },
-                gauge: monitor.sink(&sink.name),
-                board: board.clone(),
-                capture_ended: capture_ended.clone(),
-                capture_failed: capture_failed.clone(),
-            };
-            Worker::spawn(move |stop| job.run(stop))
-        };
+impl<'a> SinkThreads<'a> {
+    pub fn new(monitor: &'a Monitor, board: &WishBoard) -> Self {
         Self {
-            workers: sinks.iter().map(spawn).collect(),
-            capture_ended,
-            capture_failed,
+            workers: Vec::new(),
+            running: None,
+            monitor,
+            board: board.clone(),
+            capture_ended: Flag::default(),
+            capture_failed: Flag::default(),
         }
     }
 
-    pub fn threads(&self) -> impl Iterator<Item = Thread> {
-        self.workers.iter().map(Worker::thread)
+    /// Starts these sinks, and stops all others. One that has not changed goes on.
+    pub fn run(&mut self, sinks: &Sinks, dir: &Path, config: &Config, lease: LeaseOptions) {
+        let earlier = self
+            .running
+            .replace((sinks.clone(), lease))
+            .filter(|it| it.1 == lease);
+        let is_kept = |name: &str| {
+            earlier
+                .as_ref()
+                .is_some_and(|it| it.0.agree_on(sinks, name))
+        };
+        for (_, worker) in self.workers.extract_if(.., |(name, _)| !is_kept(name)) {
+            worker.ask_to_stop();
+        }
+        for name in self
+            .monitor
+            .keep_sinks(|name| sinks.others.iter().any(|it| it.name == name))
+        {
+            self.board.withdraw(&name);
+        }
+        for sink in sinks.others.iter().filter(|it| !is_kept(&it.name)) {
+            let identity = WriterIdentity {
+                name: sink.name.clone(),
+                filters: config.filter.digest(),
+                process: config.entropy,
+                fills: FillOptions {
+                    snapshot: config.snapshot.tables.clone(),
+                    is_copy: sink.is_copy,
+                    copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
+                    on_unlogged: config.on_unlogged,
+                },
+            };
+            let job = SinkJob {
+                sink: Arc::clone(sink),
+                dir: dir.to_owned(),
+                identity,
+                lease,
+                gauge: self.monitor.sink(&sink.name),
+                board: self.board.clone(),
+                capture_ended: self.capture_ended.clone(),
+                capture_failed: self.capture_failed.clone(),
+            };
+            self.workers
+                .push((sink.name.clone(), Worker::spawn(move |stop| job.run(stop))));
+        }
+    }
+
+    pub fn wake(&self) {
+        self.workers
+            .iter()
+            .for_each(|(_, worker)| worker.thread().unpark());
     }
 
     /// Tells the sinks that the log will grow no more.
@@ -75,7 +96,7 @@ impl SinkThreads {
             self.capture_failed.set();
         }
         self.capture_ended.set();
-        self.threads().for_each(|thread| thread.unpark());
+        self.wake();
     }
 
     /// Waits until each has delivered all or has stopped, and returns the first failure.
@@ -83,7 +104,7 @@ impl SinkThreads {
     pub async fn join(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let ended = async {
             let mut result = Ok(());
-            while let Some(worker) = self.workers.first_mut() {
+            while let Some((_, worker)) = self.workers.first_mut() {
                 result = result.and(worker.ended().await);
                 self.workers.remove(0);
             }
@@ -94,7 +115,10 @@ impl SinkThreads {
             () = stop => {}
             result = ended => return result,
         }
-        let stopping = self.workers.into_iter().map(Worker::stop).map(tokio::spawn);
+        let stopping = self
+            .workers
+            .into_iter()
+            .map(|(_, worker)| tokio::spawn(worker.stop()));
         for stopped in stopping.collect::<Vec<_>>() {
             let _ = stopped.await;
         }

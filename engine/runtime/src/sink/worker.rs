@@ -1,50 +1,65 @@
-//! The thread of one sink. It runs the sink's driver.
+//! The thread of one sink. It runs the sink's driver, and starts it again after a stop.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use binspool_delivery::{DriverConfig, DriverStep, SinkDriver, Tracking};
+use binspool_delivery::{
+    DriverConfig, DriverStep, LeaseHolder, SinkDriver, Tracking, WriterIdentity,
+};
 use binspool_io::directory::{Access, Directory};
 use binspool_io::flag::Flag;
 use binspool_io::{data_dir, report};
-use binspool_log::storage::{CursorOwner, MARK_FILE};
+use binspool_log::storage::{CursorOwner, MARK_FILE, Mark};
 use binspool_sinks::SinkSpec;
-use binspool_types::change::OnUnlogged;
+use binspool_types::change::{ChangeId, OnUnlogged};
 use binspool_types::error::{Error, Severity};
 
 use super::WishBoard;
-use crate::clock::Clock;
-use crate::monitor::{SinkGauge, SinkState};
+use super::lease::{LeaseOptions, LeaseThread};
+use crate::background::wait_out;
+use crate::clock::{Clock, TURN_SIZE};
+use crate::monitor::{SinkGauge, SinkState, wall_clock};
+use crate::skips::{Refusal, SkipFolder};
 
 /// How often a failure that goes on is logged again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a sink that has stopped waits before it tries again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct SinkJob {
     pub sink: Arc<SinkSpec>,
     pub dir: PathBuf,
-    pub config: DriverConfig,
+    pub identity: WriterIdentity,
+    pub lease: LeaseOptions,
     pub gauge: SinkGauge,
     pub board: WishBoard,
-    /// Once this is set, the job ends when all is delivered.
+    /// Once this is set, the job ends when all is delivered, or the sink stops.
     pub capture_ended: Flag,
     /// Once this is set, it also ends at a failure, so that the one of capture is not kept waiting.
     pub capture_failed: Flag,
 }
 
+struct RunningJob<'a> {
+    job: &'a SinkJob,
+    stop: &'a Flag,
+    driver: SinkDriver,
+    log: Directory,
+    clock: Clock,
+    lease: LeaseThread,
+    skips: SkipFolder,
+    state: SinkState,
+    /// When a failure was last logged, unless the sink has delivered since.
+    logged_at: Option<Instant>,
+    /// The change that the target has refused, until it is passed.
+    refused: Option<ChangeId>,
+}
+
 impl SinkJob {
     /// Capture unparks it at each commit.
     pub fn run(self, stop: &Flag) -> Result<(), Error> {
-        self.deliver(stop).map_err(|error| {
-            self.gauge.set(SinkState::Stopped, Some(&error));
-            let error = self.sink.blame(error);
-            report::line("warning", &format_args!("{error} This sink has stopped."));
-            error
-        })
-    }
-
-    fn deliver(&self, stop: &Flag) -> Result<(), Error> {
         // A directory with a lock's file and no log would not be taken for binspool's.
         loop {
             let is_final = self.capture_ended.is_set() || stop.is_set();
@@ -54,92 +69,272 @@ impl SinkJob {
                 false => thread::park_timeout(Duration::from_millis(50)),
             }
         }
-        let _lock = data_dir::claim_cursor(&self.dir, &CursorOwner::Sink(self.sink.name.clone()))?;
-        let clock = Clock::start();
-        let password = || {
-            self.sink
-                .server()
-                .map(|(url, _)| url.credentials().password)
-        };
-        let start = || {
-            (
-                password(),
-                SinkDriver::new(self.config.clone()),
-                self.sink.connector.sink(),
-            )
-        };
-        let (mut first_password, mut driver, mut sink) = start();
-        let mut log = Directory::new(&self.dir, Access::Write);
-        let (mut is_healthy, mut logged) = (false, None);
-        while !stop.is_set() {
-            let now = Instant::now();
-            log.refresh(now);
-            let is_finishing = self.capture_ended.is_set();
-            if is_finishing {
-                driver.finish();
-            }
-            let turn = match driver.turn(clock.at(now), &mut log, &mut *sink) {
-                // A client that is open goes on with the password that it was made with.
-                Err(error) if error.severity == Severity::Usage && password() != first_password => {
-                    (first_password, driver, sink) = start();
-                    continue;
-                }
-                turn => turn?,
-            };
-            if !std::mem::replace(&mut is_healthy, driver.is_healthy()) && is_healthy {
-                self.gauge.set(SinkState::Delivering, None);
-                if logged.take().is_some() {
-                    let name = &self.sink.name;
-                    report::line("info", &format_args!("sink {name}: delivering again"));
-                }
-            }
-            for message in driver.take_reports() {
-                let level = if matches!(&self.config.tracking, Tracking::InTarget(it) if it.fills.on_unlogged == OnUnlogged::Skip)
-                {
-                    "warning"
-                } else {
-                    "info"
-                };
-                report::line(level, &format_args!("sink {}: {message}", self.sink.name));
-            }
-            if let Some(wanted) = driver.wishes() {
-                self.board.post(&self.sink.name, wanted);
-            }
-            if let Some(checkpoint) = driver.checkpoint() {
-                self.gauge.set_filling(checkpoint.filling());
-            }
-            match turn {
-                DriverStep::Worked => {}
-                DriverStep::Idle(_) if is_finishing => break,
-                DriverStep::Idle(pause) => thread::park_timeout(pause),
-                DriverStep::Failed(error, pause) => {
-                    self.note_failure(error, &mut logged);
-                    if self.capture_failed.is_set() {
-                        break;
-                    }
-                    wait_out(pause, stop);
-                }
-            }
+        let mut driver = SinkDriver::new(DriverConfig {
+            read: self.sink.read.clone(),
+            delivery: self.sink.delivery,
+            tracking: Tracking::InTarget(self.identity.clone()),
+            turn_size: TURN_SIZE,
+        });
+        if let Some(store) = self
+            .sink
+            .connector
+            .lease_store()
+            .filter(|_| self.lease.is_standby)
+        {
+            driver.stand_by(store, self.lease.time);
         }
-        driver.close(&mut log)
-    }
-
-    fn note_failure(&self, error: Error, logged: &mut Option<Instant>) {
-        self.gauge.set(SinkState::Retrying, Some(&error));
-        if logged.is_none_or(|at| at.elapsed() >= REMINDER_INTERVAL) {
-            let error = self.sink.blame(error);
-            report::line("warning", &format_args!("{error} Trying again."));
-            *logged = Some(Instant::now());
+        let (holder, skips) = (
+            LeaseHolder::new(self.identity.process, self.lease.time),
+            SkipFolder::new(&self.dir, &self.sink.name),
+        );
+        RunningJob {
+            job: &self,
+            stop,
+            driver,
+            log: Directory::new(&self.dir, Access::Write),
+            clock: Clock::start(),
+            lease: LeaseThread::start(
+                Arc::clone(&self.sink),
+                holder,
+                self.gauge.clone(),
+                self.capture_ended.clone(),
+            ),
+            refused: skips.stopped_at().map(|it| (it.txn, it.index)),
+            skips,
+            state: SinkState::Connecting,
+            logged_at: None,
         }
+        .run()
     }
 }
 
-/// Capture's commits do not cut a backoff short.
-fn wait_out(pause: Duration, stop: &Flag) {
-    let end = Instant::now() + pause;
-    while !stop.is_set()
-        && let Some(left) = end.checked_duration_since(Instant::now())
-    {
-        thread::park_timeout(left);
+impl RunningJob<'_> {
+    fn run(mut self) -> Result<(), Error> {
+        let (job, mut last_stop) = (self.job, None);
+        let password = || job.sink.server().map(|(url, _)| url.credentials().password);
+        while !self.stop.is_set() {
+            let first_password = password();
+            let error = match self.deliver() {
+                Ok(()) => break,
+                // A client that is open goes on with the password that it was made with.
+                Err(error) if error.severity == Severity::Usage && password() != first_password => {
+                    continue;
+                }
+                Err(error) => error,
+            };
+            let (error, skipped) = self.note_stop(error);
+            if self.logged_at.replace(Instant::now()).is_none()
+                | (last_stop.replace(error.clone()).as_ref() != Some(&error))
+            {
+                report::line(
+                    "warning",
+                    &format_args!(
+                        "{error} This sink has stopped, and tries again every half minute."
+                    ),
+                );
+            }
+            wait_out(RETRY_INTERVAL, || {
+                self.stop.is_set()
+                    || job.capture_ended.is_set()
+                    || skipped.as_ref().is_some_and(|it| it.exists())
+            });
+            if job.capture_ended.is_set() {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the error as it is reported, and the file that `skip` would make.
+    fn note_stop(&mut self, mut error: Error) -> (Error, Option<PathBuf>) {
+        let sink = &self.job.sink;
+        self.refused = self.driver.refused();
+        let refusal = self.refused.map(|(txn, index)| Refusal {
+            sink: sink.name.clone(),
+            epoch: self.epoch(),
+            txn,
+            index,
+            reason: error.cause.clone(),
+            ts_ms: wall_clock().saturating_mul(1000),
+        });
+        match (self.skips.set_stopped_at(refusal.as_ref()), &refusal) {
+            (Ok(()), Some(Refusal { txn, index, .. })) => {
+                error.remedy += &format!(
+                    ". To pass over this one change (txn {txn}, index {index}), run `binspool skip {}`",
+                    sink.name
+                );
+            }
+            (Ok(()), None) => {}
+            (Err(why), _) => report::line(
+                "warning",
+                &format_args!(
+                    "sink {}: cannot note where it has stopped: {why}",
+                    sink.name
+                ),
+            ),
+        }
+        // Any other writer would be refused the same change.
+        self.lease.set_held(self.refused.is_some());
+        self.set_state(SinkState::Stopped, Some(&error));
+        (
+            sink.blame(error),
+            refusal
+                .map(|it| self.skips.path_of(&it))
+                .filter(|it| !it.exists()),
+        )
+    }
+
+    fn epoch(&self) -> u32 {
+        Mark::read(&mut Directory::new(&self.job.dir, Access::Read))
+            .ok()
+            .flatten()
+            .map_or(0, |it| it.epoch)
+    }
+
+    fn set_state(&mut self, state: SinkState, error: Option<&Error>) {
+        self.state = state;
+        self.job.gauge.set(state, error);
+    }
+
+    /// The thread of the same sink before a reload may still hold it. `None` if this one is to stop.
+    fn claim_cursor(&mut self) -> Result<Option<File>, Error> {
+        let (job, began) = (self.job, Instant::now());
+        while !self.stop.is_set() {
+            match data_dir::claim_cursor(&job.dir, &CursorOwner::Sink(job.sink.name.clone())) {
+                Err(error)
+                    if error.severity == Severity::Transient
+                        && began.elapsed() < RETRY_INTERVAL / 3 =>
+                {
+                    thread::park_timeout(Duration::from_millis(50))
+                }
+                claimed => return claimed.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    fn deliver(&mut self) -> Result<(), Error> {
+        let Some(_lock) = self.claim_cursor()? else {
+            return Ok(());
+        };
+        let (job, mut sink) = (self.job, self.job.sink.connector.sink());
+        self.driver.skip(self.skips.skipped_in(self.epoch()));
+        while !self.stop.is_set() {
+            let now = Instant::now();
+            self.log.refresh(now);
+            let is_finishing = job.capture_ended.is_set();
+            if is_finishing {
+                self.driver.finish();
+            }
+            if self.driver.is_standing_by() {
+                if job.capture_failed.is_set() {
+                    break;
+                }
+                self.driver
+                    .set_capturing(is_finishing || job.gauge.is_capturing());
+            }
+            if self.lease.take_loss() {
+                // The next session finds out what has happened.
+                let _ = self.driver.close(&mut self.log);
+            }
+            let turn = self
+                .driver
+                .turn(self.clock.at(now), &mut self.log, &mut *sink)?;
+            self.publish(&turn);
+            match turn {
+                DriverStep::Worked => {}
+                DriverStep::Idle(_) if is_finishing => break,
+                DriverStep::Idle(pause) | DriverStep::Waiting(pause) => thread::park_timeout(pause),
+                DriverStep::Failed(_, _) if job.capture_failed.is_set() => break,
+                // Capture's commits do not cut a backoff short.
+                DriverStep::Failed(_, pause) => wait_out(pause, || self.stop.is_set()),
+            }
+        }
+        self.driver.close(&mut self.log)
+    }
+
+    /// Tells the monitor, capture, the lease's thread and the person on call what a turn has changed.
+    fn publish(&mut self, turn: &DriverStep) {
+        let (job, name) = (self.job, &self.job.sink.name);
+        let say =
+            |level: &str, text: &str| report::line(level, &format_args!("sink {name}: {text}"));
+        self.lease.set_held(self.driver.is_writer());
+        let place = self.driver.checkpoint().map(|it| (it.txn, it.index));
+        let is_past = |refused: &mut ChangeId| {
+            matches!(turn, DriverStep::Idle(_))
+                || self.driver.is_standing_by()
+                || self.driver.is_healthy() && place > Some(*refused)
+        };
+        if self.refused.take_if(is_past).is_some() {
+            // One that stays names a change that is behind the checkpoint, so `skip` could do no harm.
+            let _ = self.skips.set_stopped_at(None);
+        }
+        match turn {
+            DriverStep::Failed(error, _) => {
+                // A retry after a stop may fail in passing, on its way to the same refusal.
+                self.set_state(
+                    if self.refused.is_some() && self.state == SinkState::Stopped {
+                        SinkState::Stopped
+                    } else {
+                        SinkState::Retrying
+                    },
+                    Some(error),
+                );
+                if self
+                    .logged_at
+                    .is_none_or(|at| at.elapsed() >= REMINDER_INTERVAL)
+                {
+                    report::line(
+                        "warning",
+                        &format_args!("{} Trying again.", job.sink.blame(error.clone())),
+                    );
+                    self.logged_at = Some(Instant::now());
+                }
+            }
+            _ if self.driver.is_standing_by() && self.state != SinkState::StandingBy => {
+                say(
+                    "info",
+                    if self.state == SinkState::Connecting {
+                        "standing by"
+                    } else {
+                        "standing by, since another process may be its writer"
+                    },
+                );
+                self.logged_at = None;
+                self.set_state(SinkState::StandingBy, None);
+                job.board.withdraw(name);
+            }
+            _ if self.state == SinkState::StandingBy && self.driver.is_writer() => {
+                say("info", "taking over, since its writer has been silent");
+                self.set_state(SinkState::Delivering, None);
+            }
+            _ if self.state != SinkState::Delivering
+                && self.driver.is_healthy()
+                && (self.state != SinkState::Stopped
+                    || self.driver.has_delivered() && self.refused.is_none()) =>
+            {
+                if self.logged_at.take().is_some() {
+                    say("info", "delivering again");
+                }
+                self.set_state(SinkState::Delivering, None);
+            }
+            _ => {}
+        }
+        for message in self.driver.take_reports() {
+            say(
+                if job.identity.fills.on_unlogged == OnUnlogged::Skip {
+                    "warning"
+                } else {
+                    "info"
+                },
+                &message,
+            );
+        }
+        if let Some(wanted) = self.driver.wishes().filter(|_| !self.stop.is_set()) {
+            job.board.post(name, wanted);
+        }
+        if let Some(checkpoint) = self.driver.checkpoint() {
+            job.gauge.set_filling(checkpoint.filling());
+        }
     }
 }

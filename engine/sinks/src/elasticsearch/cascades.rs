@@ -7,31 +7,19 @@ use binspool_log::read::ReplayState;
 use binspool_types::error::Error;
 use binspool_types::row::{CascadeStep, Cascades, Effect, Holding, Reference, TableName};
 use binspool_types::value::ParentChange;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
 
+use super::child::{ChildIndex, is_plain};
 use super::indexes::Indexes;
-use super::mapping::{document_id, document_of, field_name};
-use super::scroll::{Fields, Scroll};
+use super::mapping::{Fields, document_id, document_of, field_name};
+
 use super::sink::SearchSession;
 
 /// How many parents one search finds the children of. A query may have 1,024 clauses.
 const MOST_PARENTS: usize = 50;
 /// The types of fields in which a search finds every document that has a value.
 const SEARCHABLE: [&str; 5] = ["long", "unsigned_long", "integer", "keyword", "double"];
-
-/// The index of a table that cascades reach.
-pub struct ChildIndex {
-    alias: String,
-    fields: Map<String, Value>,
-    /// For the fields that were looked at, whether each value is [`is_plain`].
-    pub plain: BTreeMap<String, bool>,
-}
-
-/// Whether a collation can take only texts for this one that differ from it in the case of ASCII letters.
-pub fn is_plain(json: &[u8]) -> bool {
-    json.is_ascii() && memchr::memmem::find(json, b" \"").is_none()
-}
 
 impl SearchSession {
     /// A cascade can be repeated, but not after the next has begun, so the checkpoint counts them.
@@ -120,8 +108,7 @@ impl SearchSession {
             }
             if reference.ignores_case && kind == Some("keyword") && !child.plain.contains_key(&name)
             {
-                let mut odd = Scroll::start(
-                    &mut self.indexes,
+                let mut odd = self.indexes.scroll(
                     &child.alias,
                     json!({"regexp": {&name: ".*[^ -~].*|.* "}}),
                     false,
@@ -171,12 +158,9 @@ impl SearchSession {
         };
         let each: Vec<_> = referring.iter().map(|values| json!({"bool": {"filter": reference.columns.iter().zip(values).map(term).collect::<Vec<_>>()}})).collect();
         let alias = child.alias.clone();
-        let mut scroll = Scroll::start(
-            &mut self.indexes,
-            &alias,
-            json!({"bool": {"should": each}}),
-            true,
-        )?;
+        let mut scroll = self
+            .indexes
+            .scroll(&alias, json!({"bool": {"should": each}}), true)?;
         // A document that the copy has yet to name must keep the version by which it is swept.
         let unnamed_up_to = copy
             .filter(|it| it.table == reference.child && step.effect.is_set())

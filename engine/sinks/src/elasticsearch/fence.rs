@@ -17,7 +17,6 @@ use super::transport::Method;
 pub const CHECKPOINTS: &str = "binspool-checkpoints";
 const ALIAS_MARK: &str = ".W";
 
-#[derive(Default)]
 pub struct Fence {
     /// What the names of this source's indexes start with.
     pub prefix: String,

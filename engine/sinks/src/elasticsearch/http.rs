@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::transport::{Bytes, HttpConnection, Method, Response};
+use super::transport::{Bytes, HttpConnection, Method, Response, SearchTransport};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -21,6 +21,13 @@ pub fn escaped(text: &str) -> String {
 }
 
 impl Http {
+    pub fn open(transport: &dyn SearchTransport) -> Result<Self, Error> {
+        Ok(Self {
+            connection: transport.connect()?,
+            is_broken: false,
+        })
+    }
+
     /// A refused login and a server that is busy or broken are errors. Any other status is the caller's.
     pub fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Response, Error> {
         // A write that failed may have taken effect, so only the checkpoint can say how to go on.

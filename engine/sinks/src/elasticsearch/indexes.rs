@@ -12,7 +12,7 @@ use super::fence::{CHECKPOINTS, Fence};
 use super::http::{Http, escaped};
 use super::mapping::{document_of, index_name};
 use super::scroll::Scroll;
-use super::transport::Method;
+use super::transport::{Method, SearchTransport};
 
 /// In an index's `_meta`: whose it is, and the type that binspool chose for each field.
 const OWNER: &str = "binspool";
@@ -122,6 +122,16 @@ impl FoundIndex {
 }
 
 impl Indexes {
+    /// Until it has a writer's fence, it can only read.
+    pub fn open(transport: &dyn SearchTransport, source_name: &str) -> Result<Self, Error> {
+        Ok(Self {
+            http: Http::open(transport)?,
+            bulk: Bulk::default(),
+            fence: Fence::new(source_name, 0),
+            source_name: source_name.to_owned(),
+        })
+    }
+
     pub fn find(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
         let found = self.find_any(table)?;
         match found.as_ref().and_then(FoundIndex::owner) {
@@ -362,13 +372,24 @@ impl Indexes {
         Ok(to)
     }
 
+    /// Finds what was written up to now.
+    pub fn scroll(
+        &mut self,
+        alias: &str,
+        query: Value,
+        has_sources: bool,
+    ) -> Result<Scroll, Error> {
+        self.bulk.flush(&mut self.http)?;
+        Scroll::start(&mut self.http, alias, query, has_sources)
+    }
+
     pub fn copy_documents(
         &mut self,
         from: &str,
         to: &str,
         without: &[&String],
     ) -> Result<(), Error> {
-        let mut scroll = Scroll::start(self, from, json!({"match_all": {}}), true)?;
+        let mut scroll = self.scroll(from, json!({"match_all": {}}), true)?;
         while let Some(hits) = scroll.next_page(&mut self.http)? {
             for hit in hits {
                 let mut document = hit.source()?.to_owned();
@@ -386,7 +407,7 @@ impl Indexes {
 
     /// Deletes the documents that were last written with this version or an earlier one.
     pub fn sweep(&mut self, alias: &str, version: u64) -> Result<(), Error> {
-        let mut scroll = Scroll::start(self, alias, json!({"match_all": {}}), false)?;
+        let mut scroll = self.scroll(alias, json!({"match_all": {}}), false)?;
         while let Some(hits) = scroll.next_page(&mut self.http)? {
             for hit in hits.iter().filter(|it| it.version <= version) {
                 self.bulk.add(&mut self.http, alias, &hit.id, None)?;

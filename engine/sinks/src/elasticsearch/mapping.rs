@@ -1,18 +1,22 @@
 //! What a table, a column and a key become in an index.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use binspool_types::charset::Charset;
 use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::scroll::Fields;
-
 const LONGEST_ID: usize = 512;
+pub const HASHED_ID: &str = "sha256:";
 const LONGEST_NAME: usize = 255;
 const RESERVED: &str = "data_stream_timestamp doc_count feature field_names id ignored ignored_source index index_mode \
     inference_fields nested_path primary_term routing seq_no size source tier tsid ts_routing_hash type uid version";
+
+/// A document's fields, each as the text that it has.
+pub type Fields = BTreeMap<String, Box<RawValue>>;
 
 /// Two tables can get one name, so an index also says in its mapping whose it is.
 pub fn index_name(source_name: &str, table: &TableName) -> String {
@@ -43,6 +47,13 @@ pub fn field_name(column: &str) -> Cow<'_, str> {
     } else {
         column.into()
     }
+}
+
+pub fn has_reserved_names(layout: &TableLayout) -> bool {
+    layout
+        .columns
+        .iter()
+        .any(|it| it.name.starts_with('_') && field_name(&it.name) != it.name)
 }
 
 /// A row's JSON under the names of its fields.
@@ -108,7 +119,7 @@ pub fn document_id(key: &str) -> Cow<'_, str> {
         .iter()
         .map(|it| format!("{it:02x}"))
         .collect();
-    format!("sha256:{digits}").into()
+    format!("{HASHED_ID}{digits}").into()
 }
 
 #[cfg(test)]

@@ -2,17 +2,21 @@
 
 mod bulk;
 mod cascades;
+mod child;
 pub mod client;
+mod diff;
 mod fence;
 mod http;
 mod indexes;
+mod lease;
 mod mapping;
 mod scroll;
 mod sink;
 mod statements;
 pub mod transport;
 
-use binspool_delivery::Sink;
+use binspool_delivery::diff::CopyReader;
+use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
 use binspool_io::password::Password;
 use binspool_io::tls::SslMode;
@@ -21,6 +25,8 @@ use binspool_types::error::Error;
 use binspool_types::server::Role;
 
 use self::client::SearchClient;
+use self::diff::SearchCopy;
+use self::lease::SearchLease;
 pub use self::sink::SearchSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
@@ -78,13 +84,27 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
     )
 }
 
+impl SearchConnector {
+    fn client(&self) -> Box<SearchClient> {
+        Box::new(SearchClient::new(&self.url, self.api_key.clone()))
+    }
+}
+
 /// This sink has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
 impl Connector for SearchConnector {
     fn sink(&self) -> Box<dyn Sink> {
-        Box::new(SearchSink::new(
-            Box::new(SearchClient::new(&self.url, self.api_key.clone())),
+        Box::new(SearchSink::new(self.client(), self.source_name.clone()))
+    }
+
+    fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
+        Some(Box::new(SearchLease::new(
+            self.client(),
             self.source_name.clone(),
-        ))
+        )))
+    }
+
+    fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
+        Some(SearchCopy::open(&*self.client(), &self.source_name).map(|it| Box::new(it) as _))
     }
 
     fn server(&self) -> Option<(&ServerUrl, Protocol)> {

@@ -1,7 +1,5 @@
 //! Reads the documents of an index page by page.
 
-use std::collections::BTreeMap;
-
 use binspool_types::error::Error;
 use binspool_types::simulation::{self, RareStep};
 use serde::Deserialize;
@@ -9,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::http::{Http, escaped, garbled};
-use super::indexes::Indexes;
+use super::mapping::Fields;
 use super::transport::Method;
 
 #[derive(Deserialize)]
@@ -50,9 +48,6 @@ pub struct Hit {
     source: Option<Box<RawValue>>,
 }
 
-/// A document's fields, each as the text that it has.
-pub type Fields = BTreeMap<String, Box<RawValue>>;
-
 impl Hit {
     pub fn source(&self) -> Result<&str, Error> {
         self.source
@@ -75,19 +70,15 @@ pub struct Scroll {
 }
 
 impl Scroll {
-    /// Finds what was written up to now. With `has_sources` the hits hold their documents.
+    /// Finds what the cluster has been sent. With `has_sources` the hits hold their documents.
     pub fn start(
-        indexes: &mut Indexes,
+        http: &mut Http,
         alias: &str,
         query: Value,
         has_sources: bool,
     ) -> Result<Self, Error> {
-        indexes.bulk.flush(&mut indexes.http)?;
         let index = escaped(alias);
-        let refreshed =
-            indexes
-                .http
-                .json(Method::POST, &format!("/{index}/_refresh"), &Value::Null)?;
+        let refreshed = http.json(Method::POST, &format!("/{index}/_refresh"), &Value::Null)?;
         // A search that misses a shard would leave its documents behind.
         refreshed
             .filter(|it: &Refreshed| it.shards.failed == 0)
@@ -103,6 +94,11 @@ impl Scroll {
             size,
             is_over: false,
         })
+    }
+
+    /// To be called before the first page.
+    pub fn set_page_size(&mut self, size: usize) {
+        (self.size, self.request["size"]) = (size, size.into());
     }
 
     pub fn next_page(&mut self, http: &mut Http) -> Result<Option<Vec<Hit>>, Error> {

@@ -11,7 +11,7 @@ use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Take
 use binspool_formats::{DocumentEncoder, KeyedDocument};
 use binspool_log::read::Entry;
 use binspool_types::bytes::bit;
-use binspool_types::change::Content;
+use binspool_types::change::{Content, StatementKind};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::{Presence, RowOp, RowsHead, TableLayout, TableName};
 use binspool_types::value::{ParentChange, Rows};
@@ -19,12 +19,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::bulk::Bulk;
-use super::cascades::{ChildIndex, is_plain};
+use super::child::{ChildIndex, is_plain};
 use super::fence::{CHECKPOINTS, Fence};
-use super::http::{Http, escaped};
+use super::http::escaped;
 use super::indexes::Indexes;
-use super::mapping::{document_id, field_name, index_name, properties, with_field_names};
+use super::mapping::{document_id, has_reserved_names, index_name, properties, with_field_names};
 use super::transport::{Method, SearchTransport};
 
 /// More than a writer uses between two checkpoints, and less than the clock gains between retries.
@@ -90,15 +89,7 @@ impl SearchSink {
     /// Reads the checkpoint, and writes nothing.
     fn connect(&self) -> Result<SearchSession, Error> {
         let mut session = SearchSession {
-            indexes: Indexes {
-                http: Http {
-                    connection: self.transport.connect()?,
-                    is_broken: false,
-                },
-                bulk: Bulk::default(),
-                fence: Fence::default(),
-                source_name: self.source_name.clone(),
-            },
+            indexes: Indexes::open(&*self.transport, &self.source_name)?,
             children: BTreeMap::new(),
             has_unfinished_rename: false,
             documents: DocumentEncoder::default(),
@@ -176,6 +167,9 @@ impl SinkSession for SearchSession {
 
     fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
         let rows = match &mut entry.changes.content {
+            Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
+                return Ok(false);
+            }
             Content::Statement(statement) => {
                 return Ok(self.prepare_statement(statement, fills).map(|()| true)?);
             }
@@ -241,6 +235,10 @@ impl SinkSession for SearchSession {
 
     fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
         Ok(self.indexes.tables(None)?.into_iter().collect())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        self.indexes.bulk.flush(&mut self.indexes.http)
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
@@ -319,10 +317,7 @@ impl SearchSession {
                 .insert(layout.name.clone(), (layout.clone(), alias));
         }
         let (_, alias) = &self.tables[&layout.name];
-        let has_reserved_names = layout
-            .columns
-            .iter()
-            .any(|it| it.name.starts_with('_') && field_name(&it.name) != it.name);
+        let has_reserved_names = has_reserved_names(layout);
         let mut child = self.children.get_mut(&layout.name);
         self.documents
             .encode(rows, &mut |KeyedDocument { id, body }| {

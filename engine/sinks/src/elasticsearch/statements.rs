@@ -95,6 +95,18 @@ impl SearchSession {
         match statement.kind {
             StatementKind::Truncate => tables.try_for_each(|table| empty(indexes, table)),
             StatementKind::DropTable => tables.try_for_each(|table| indexes.remove(table)),
+            StatementKind::RowRepair => {
+                for (table, change) in tables.zip(&statement.schema.tables) {
+                    let Some(alias) = indexes.alias(table)? else {
+                        continue;
+                    };
+                    change
+                        .extra_rows
+                        .iter()
+                        .try_for_each(|id| indexes.bulk.add(&mut indexes.http, &alias, id, None))?;
+                }
+                Ok(())
+            }
             StatementKind::CreateDatabase if !statement.schema.replaces => Ok(()),
             StatementKind::DropDatabase | StatementKind::CreateDatabase => {
                 let dropped = indexes.tables(Some(&statement.db))?;

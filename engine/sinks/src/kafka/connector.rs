@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use binspool_delivery::Sink;
+use binspool_delivery::diff::CopyReader;
+use binspool_delivery::{LeaseStore, Sink};
 use binspool_formats::EncoderOptions;
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
@@ -12,7 +13,8 @@ use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
-use super::client::{Brokers, FIRST_BATCH_SIZE, KafkaClient, check_setting};
+use super::client::{Brokers, FIRST_BATCH_SIZE, KafkaClient, KafkaLease, check_setting};
+use super::diff::KafkaCopy;
 use super::sink::KafkaSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
@@ -91,17 +93,31 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     SinkSpec::feed(name, &format, run, parameters, connector)
 }
 
+impl KafkaConnector {
+    fn client(&self) -> KafkaClient {
+        KafkaClient {
+            brokers: self.brokers.clone(),
+            spill_dir: self.dir.clone(),
+            batch_size: Arc::new(FIRST_BATCH_SIZE.into()),
+        }
+    }
+}
+
 /// This sink has no `check` of its own: trying a transaction would fence the sink that may be running.
 impl Connector for KafkaConnector {
     fn sink(&self) -> Box<dyn Sink> {
-        Box::new(KafkaSink::new(
-            Box::new(KafkaClient {
-                brokers: self.brokers.clone(),
-                spill_dir: self.dir.clone(),
-                batch_size: Arc::new(FIRST_BATCH_SIZE.into()),
-            }),
-            self.format.clone(),
-        ))
+        Box::new(KafkaSink::new(Box::new(self.client()), self.format.clone()))
+    }
+
+    fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
+        Some(Box::new(KafkaLease::new(
+            self.brokers.clone(),
+            &self.format.name,
+        )))
+    }
+
+    fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
+        Some(KafkaCopy::open(&self.client(), self.format.clone()).map(|it| Box::new(it) as _))
     }
 
     fn keeps_topics(&self) -> bool {

@@ -4,6 +4,8 @@
 pub mod client;
 #[cfg(feature = "kafka")]
 mod connector;
+#[cfg(feature = "kafka")]
+mod diff;
 mod sender;
 mod sink;
 mod sweep;

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use binspool_delivery::{Checkpoint, CommitPolicy, Fills, OpenCopy, Sink, SinkSession, Takeover};
-use binspool_formats::{
-    Destination, Encoder, EncoderOptions, Record, encoder, table_topic, topic_name,
+use binspool_delivery::{
+    Checkpoint, CommitPolicy, Fills, Groups, OpenCopy, Sink, SinkSession, Takeover,
 };
+use binspool_formats::{Destination, Encoder, EncoderOptions, Record, encoder, table_topic};
 use binspool_log::read::Entry;
 use binspool_types::change::{Content, Statement, StatementKind, TableChange};
 use binspool_types::error::{ChangeError, Error};
@@ -16,8 +16,8 @@ use binspool_types::row::TableName;
 use binspool_types::simulation::{self, RareStep};
 
 use super::sender::{COPY_HEADER, RecordSender};
-use super::sweep::{KeyState, KeyStates};
-use super::topics::Topics;
+use super::sweep::KeyState;
+use super::topics::{Topics, checkpoint_topic};
 use super::transport::{KafkaTransport, PartitionReader};
 
 /// Confluent Cloud allows no smaller segments.
@@ -48,7 +48,7 @@ impl KafkaSink {
     pub fn new(transport: Box<dyn KafkaTransport>, format: EncoderOptions) -> Self {
         Self {
             transport: transport.into(),
-            checkpoint_topic: format!("_binspool.{}", topic_name(&format.name)),
+            checkpoint_topic: checkpoint_topic(&format.name),
             format,
             reader: None,
         }
@@ -110,7 +110,7 @@ impl Sink for KafkaSink {
     }
 }
 
-fn last_checkpoint(reader: &mut dyn PartitionReader) -> Result<Option<Checkpoint>, Error> {
+pub fn last_checkpoint(reader: &mut dyn PartitionReader) -> Result<Option<Checkpoint>, Error> {
     let offsets = reader.offsets()?;
     // Markers and aborted records take offsets too, so the search reaches ever further back.
     let mut span = 16_i64;
@@ -135,6 +135,9 @@ impl SinkSession for KafkaSession {
 
     fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
         let statement = match &entry.changes.content {
+            Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
+                return Ok(false);
+            }
             Content::Statement(statement) => statement,
             Content::Rows(rows) => {
                 let table = &rows.table.layout.name;
@@ -173,6 +176,9 @@ impl SinkSession for KafkaSession {
     fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
         let table = match &entry.changes.content {
             Content::Rows(rows) => &rows.table.layout.name,
+            Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
+                return Ok(self.remove_extra_rows(statement)?);
+            }
             Content::Statement(statement) => {
                 self.sweep_for(statement, entry.changes.transaction.txn, fills)?;
                 if !self.encoder.statements().contains(statement.kind) {
@@ -231,6 +237,10 @@ impl SinkSession for KafkaSession {
         )
     }
 
+    fn flush(&mut self) -> Result<(), Error> {
+        self.sender.producer.flush()
+    }
+
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
         self.committed.clone_from(checkpoint);
         self.sender.commit(checkpoint)
@@ -245,6 +255,23 @@ fn swept_copy(statement: &Statement, fills: &Fills) -> Option<OpenCopy> {
 }
 
 impl KafkaSession {
+    fn remove_extra_rows(&mut self, marker: &Statement) -> Result<(), Error> {
+        for (table, change) in marker.tables.iter().zip(&marker.schema.tables) {
+            let topic = self.sender.use_topic(table, false)?;
+            for key in &change.extra_rows {
+                self.sender.send(
+                    &Record {
+                        topic: &topic,
+                        key: Some(key.as_bytes()),
+                        value: None,
+                    },
+                    None,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// The tables with a topic that have no rows after the statement, and whether each is gone.
     fn emptied(&self, statement: &Statement, fills: &Fills) -> Vec<(TableName, bool)> {
         let (topics, schema) = (&self.sender.topics, &statement.schema);
@@ -314,9 +341,11 @@ impl KafkaSession {
         {
             let topics = &self.sender.topics;
             let has_records = topics.existing.contains(&topics.name(table));
+            // Another log may have begun a copy under the same number.
+            let mark = txn ^ u64::from(crc32fast::hash(self.committed.log.as_bytes())) << 32;
             fills.copy = Some(OpenCopy {
                 table: table.clone(),
-                mark: if has_records { txn } else { 0 },
+                mark: if has_records { mark } else { 0 },
             });
             // A topic that was deleted comes back even if its table is empty.
             if topics.lack(table).is_some() {
@@ -339,7 +368,7 @@ impl KafkaSession {
             || self.transport.spill_file(),
             mark.map(|it| it.to_string()),
         );
-        let mut states = KeyStates::new(&new_file);
+        let mut states = Groups::new(&new_file);
         self.reader.scan(&topic, COPY_HEADER, &mut |record| {
             let state = match record.value {
                 _ if mark.is_some() && record.header == mark.as_deref().map(str::as_bytes) => {
@@ -348,10 +377,13 @@ impl KafkaSession {
                 Some(_) => KeyState::Stale,
                 None => KeyState::Deleted,
             };
-            record.key.map_or(Ok(()), |key| states.note(key, state))
+            record.key.map_or(Ok(()), |key| states.add(key, state))
         })?;
         let mut count = 0_u64;
-        states.for_each_stale(&mut |key| {
+        states.drain(&mut |key, state| {
+            if state != KeyState::Stale {
+                return Ok(());
+            }
             self.sender.send(
                 &Record {
                     topic: &topic,

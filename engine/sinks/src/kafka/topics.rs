@@ -33,6 +33,10 @@ pub struct Topics {
     pub existing: BTreeSet<String>,
 }
 
+pub fn checkpoint_topic(source_name: &str) -> String {
+    format!("_binspool.{}", topic_name(source_name))
+}
+
 fn folded(topic: &str) -> String {
     topic.replace('.', "_")
 }

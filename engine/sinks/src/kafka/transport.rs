@@ -1,9 +1,10 @@
 //! What the Kafka sink needs of a cluster.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Seek, Write};
+use std::io;
 use std::ops::Range;
 
+use binspool_delivery::SpillFile;
 use binspool_formats::Record;
 use binspool_types::error::Error;
 
@@ -16,10 +17,6 @@ pub trait KafkaTransport {
     /// An empty file that is gone once it is dropped.
     fn spill_file(&self) -> io::Result<Box<dyn SpillFile>>;
 }
-
-pub trait SpillFile: Read + Write + Seek {}
-
-impl<T: Read + Write + Seek> SpillFile for T {}
 
 /// A committed record, with the value of the header that was asked for.
 pub struct ScannedRecord<'a> {

@@ -11,23 +11,23 @@ use binspool_delivery::{Checkpoint, CommitPolicy, Fills, SinkSession};
 use binspool_log::read::{Entry, ReplayState};
 use binspool_mysql::literal::LiteralWriter;
 use binspool_mysql::sql::quote_table;
-use binspool_types::change::{Content, Statement};
+use binspool_types::change::{ChangeId, Content, Statement, StatementKind};
 use binspool_types::error::{ChangeError, Error, Severity};
 use binspool_types::row::{RowOp, RowsHead, TableLayout, TableName};
 use binspool_types::server::ServerError;
 
 use super::catalog::TargetCatalog;
-use super::copies::HAS_SEEN_TABLE;
+
+use super::collected::KeylessChanges;
 use super::ddl::DdlRunner;
-use super::keyless::KeylessChanges;
 use super::session::{SqlSession, is_transient, refusal};
-use super::sql::{ApplyMode, ChangeId, Renames, SentStatement, StatementBatch, TargetTable};
-use super::store::{CheckpointStore, DATABASE};
+use super::sql::{ApplyMode, Renames, SentStatement, StatementBatch, TargetTable};
+use super::store::{CheckpointStore, DATABASE, HAS_SEEN_TABLE, MISSING};
 
 const PACKET_SIZE: usize = 192 << 10;
 const DUPLICATE_KEY: u16 = 1062;
-pub const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
-pub const MEND_DRIFT: &str = "Mend that row there. Or add on-drift=overwrite to the sink, and have the table copied with `binspool resnapshot`";
+pub const MEND_DRIFT: &str =
+    "Mend that row there. Or add on-drift=overwrite to the sink, and run `binspool diff --repair`";
 
 #[derive(Clone, Default)]
 pub struct ApplyOptions {
@@ -74,6 +74,8 @@ pub struct Applier {
     pub spent: Vec<TableName>,
     /// The table that the open transaction has swept.
     pub swept: Option<TableName>,
+    /// The first change of the statement that the target has refused.
+    pub refused: Option<ChangeId>,
 }
 
 /// Why a statement has not done its job.
@@ -244,6 +246,7 @@ impl Applier {
     /// A statement of many rows is first tried again row by row.
     fn blame(&mut self, sent: &SentStatement, failure: StatementFailure) -> Error {
         let (table, (txn, index)) = (&sent.table, sent.ids.start());
+        self.refused = Some((*txn, *index));
         if sent.has_events {
             self.hints.borrow_mut().has_refused_events = true;
             return Error::transient(
@@ -271,7 +274,7 @@ impl Applier {
                 MEND_DRIFT,
             ),
             // The next session makes the table, and asks for its rows.
-            StatementFailure::Refused(error) if NO_SUCH_TABLE.contains(&error.code) => {
+            StatementFailure::Refused(error) if MISSING.contains(&error.code) => {
                 return Error::transient(
                     format!("{table} is gone from the target"),
                     "It is filled again",
@@ -306,6 +309,7 @@ impl SinkSession for Applier {
     fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
         if let Content::Statement(statement) = entry.changes.content
             && statement.db != DATABASE
+            && statement.kind != StatementKind::RowRepair
         {
             self.ddl_runner(statement, entry.state, fills).prepare()?;
         }
@@ -317,6 +321,9 @@ impl SinkSession for Applier {
             // The source may be the target of another binspool.
             Content::Statement(statement) if statement.db == DATABASE => return Ok(()),
             Content::Rows(rows) if rows.table.layout.name.db == DATABASE => return Ok(()),
+            Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
+                return Ok(self.remove_extra_rows(statement, entry.state, fills)?);
+            }
             Content::Statement(statement) if statement.kind.begins_copy() => {
                 self.begin_copy(statement, entry.state, fills)?;
                 return Ok(self
@@ -357,9 +364,17 @@ impl SinkSession for Applier {
         self.catalog.owners.held(&mut self.catalog.session)
     }
 
-    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
+    fn flush(&mut self) -> Result<(), Error> {
         self.finish_keyless()?;
-        self.drain()?;
+        self.drain()
+    }
+
+    fn first_suspect(&self) -> Option<ChangeId> {
+        self.refused
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
+        self.flush()?;
         // The note is about the statement at the checkpoint, which may be left out by now.
         let earlier = self.stored.replace(checkpoint.clone());
         let is_claim = !std::mem::replace(&mut self.has_claimed, true);

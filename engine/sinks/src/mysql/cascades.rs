@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use binspool_delivery::Fills;
 use binspool_log::read::{Entry, ReplayState};
-use binspool_types::change::Content;
+use binspool_types::change::{ChangeId, Content};
 use binspool_types::definition::same_name;
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::{Cascades, Holding, TableName};
 use binspool_types::value::ParentChange;
 
 use super::applier::Applier;
-use super::sql::{CascadeWriter, ChangeId};
+use super::sql::CascadeWriter;
 
 /// How many parents one statement finds the children of.
 const MOST_PARENTS: usize = 256;

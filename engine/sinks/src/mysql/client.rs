@@ -6,12 +6,14 @@
     reason = "a client does the I/O"
 )]
 
+use binspool_delivery::diff::{EachRow, RowStream};
 use binspool_io::blocking::{EventLoop, keep_alive, unreachable};
-use binspool_io::mysql::Connection;
+use binspool_io::mysql::{Connection, SelectStep};
 use binspool_io::network::Tcp;
 use binspool_io::report;
 use binspool_io::url::ServerUrl;
-use binspool_mysql::wire::QueryResult;
+use binspool_mysql::wire::{CHUNK_SET_UP, QueryResult};
+use binspool_types::definition::Dialect;
 use binspool_types::error::Error;
 use binspool_types::server::{ServerError, ServerVersion};
 
@@ -26,10 +28,95 @@ struct BlockingConnection {
 
 impl SqlTransport for SqlClient {
     fn connect(&self) -> Result<Box<dyn SqlConnection>, Error> {
-        let (events, network) = (EventLoop::new()?, Tcp::new(&self.0)?);
-        let connection = events.run(Connection::open(&network, 0))?;
+        Ok(Box::new(BlockingConnection::open(&self.0, 0)?))
+    }
+}
+
+impl BlockingConnection {
+    fn open(url: &ServerUrl, host: usize) -> Result<Self, Error> {
+        let (events, network) = (EventLoop::new()?, Tcp::new(url)?);
+        let connection = events.run(Connection::open(&network, host))?;
         keep_alive(connection.stream()).map_err(unreachable)?;
-        Ok(Box::new(BlockingConnection { connection, events }))
+        Ok(Self { connection, events })
+    }
+}
+
+/// Reads tables for a comparison, on the source or on a target.
+pub struct ChunkConnection {
+    inner: BlockingConnection,
+    host: String,
+    dialect: Dialect,
+}
+
+impl ChunkConnection {
+    pub fn open(url: &ServerUrl, host: usize) -> Result<Self, Error> {
+        let inner = BlockingConnection::open(url, host)?;
+        let dialect = Dialect {
+            version: inner.version(),
+            lower_case_table_names: 0,
+        };
+        let mut opened = Self {
+            inner,
+            host: url.hosts[host].to_string(),
+            dialect,
+        };
+        for sql in CHUNK_SET_UP
+            .into_iter()
+            .chain(["SET wait_timeout = 2147483"])
+        {
+            opened.query(sql)?;
+        }
+        let setting = opened
+            .texts("SELECT @@lower_case_table_names")?
+            .concat()
+            .concat();
+        opened.dialect.lower_case_table_names = setting.parse().unwrap_or(0);
+        Ok(opened)
+    }
+
+    pub fn select(
+        &mut self,
+        sql: &str,
+        each: &mut dyn FnMut(SelectStep<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let result = self
+            .inner
+            .events
+            .run(self.inner.connection.select(sql, each));
+        result
+            .map_err(unreachable)?
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &ServerError) -> Error {
+        let cause = format!("{} answered with {error}", self.host);
+        match error.is_denial() {
+            true => Error::usage(
+                cause,
+                "Grant the account SELECT on that table, or name the tables to compare",
+            ),
+            false => Error::transient(cause, "Mend what it names, and compare again"),
+        }
+    }
+}
+
+impl RowStream for ChunkConnection {
+    fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    fn send(&mut self, sql: &str) -> Result<(), Error> {
+        self.inner.send(sql.as_bytes(), 1)
+    }
+
+    fn receive(&mut self, each: EachRow<'_>) -> Result<(), Error> {
+        let result = self
+            .inner
+            .events
+            .run(self.inner.connection.receive_each(each));
+        result
+            .map_err(unreachable)?
+            .map_err(|error| self.explain(&error))
     }
 }
 

@@ -5,17 +5,18 @@ use std::rc::Rc;
 
 use binspool_delivery::{Fills, OpenCopy};
 use binspool_log::read::ReplayState;
+use binspool_mysql::chunk::KeyOrder;
+use binspool_mysql::key::Key;
+use binspool_mysql::schema::layout_of;
 use binspool_mysql::sql::{quote_name, quote_table};
-use binspool_types::change::{Changes, Statement};
+use binspool_types::change::{Changes, Statement, TableChange};
 use binspool_types::definition::{Generated, PackedTable, same_name};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::TableName;
 
 use super::applier::Applier;
 use super::sql::{ApplyMode, DEFERRED, DescribedColumn, TargetTable};
-
-/// The mark of a copy that began on a table with rows.
-pub const HAS_SEEN_TABLE: u64 = 1;
+use super::store::HAS_SEEN_TABLE;
 
 impl Applier {
     pub fn begin_copy(
@@ -63,6 +64,38 @@ impl Applier {
             });
         }
         Ok(())
+    }
+
+    /// For the marker that begins a repair.
+    pub fn remove_extra_rows(
+        &mut self,
+        marker: &Statement,
+        state: &ReplayState,
+        fills: &Fills,
+    ) -> Result<(), Error> {
+        let Some(TableChange {
+            new_name: Some(table),
+            after: Some(packed),
+            extra_rows,
+            ..
+        }) = marker.schema.tables.first()
+        else {
+            return Ok(());
+        };
+        let name = self.catalog.claim(table)?;
+        // A table that waits for a copy may not have its key's columns yet.
+        if extra_rows.is_empty() || fills.awaits(table, state) || !self.catalog.has_table(&name)? {
+            return Ok(());
+        }
+        let layout = layout_of(table, &packed.unpack(), marker.schema.server);
+        let keys: Vec<_> = extra_rows.iter().map(|it| Key::from_text(it)).collect();
+        self.session
+            .execute(&format!(
+                "DELETE FROM {}{}",
+                quote_table(&name),
+                KeyOrder::new(&layout, false).among(&keys)
+            ))
+            .map(drop)
     }
 
     fn create_seen(&mut self, name: &TableName, key: &[&str]) -> Result<(), Error> {

@@ -9,22 +9,8 @@ use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::{RowOp, RowsHead, TableName};
 
 use super::applier::{Applier, MEND_DRIFT};
+use super::collected::Collected;
 use super::sql::{ApplyMode, StatementBatch, TargetTable};
-
-#[derive(Default)]
-pub struct KeylessChanges {
-    searches: u64,
-    collected: Option<Collected>,
-}
-
-struct Collected {
-    table: Rc<TargetTable>,
-    /// The table of the old rows, and one that counts them by digest.
-    old: Rc<TargetTable>,
-    counts: TableName,
-    rows: u64,
-    is_exact: bool,
-}
 
 impl Applier {
     pub fn write_keyless(
@@ -53,9 +39,10 @@ impl Applier {
         if matches!(head.op, RowOp::Insert | RowOp::Read) {
             return self.batch.add(changes, table, mode, &mut self.literals);
         }
+        let count = changes.end_index().saturating_sub(id.1);
         let is_whole = head.op != RowOp::PartialUpdate && table.has_whole_image(head.first_columns);
         let own = self.keyless.entry(name.clone()).or_default();
-        own.searches += head.count;
+        own.searches += count;
         let is_due = is_whole && table.bulk_size.is_some_and(|size| own.searches > size);
         if !is_due
             || own
@@ -75,7 +62,7 @@ impl Applier {
         else {
             return self.batch.add(changes, table, mode, &mut self.literals);
         };
-        collected.rows += head.count;
+        collected.rows += count;
         collected.is_exact &= mode == ApplyMode::Exact;
         self.batch.add(
             changes,

@@ -4,9 +4,12 @@ mod applier;
 mod cascades;
 mod catalog;
 pub mod client;
+mod collected;
 mod copies;
 mod ddl;
+mod diff;
 mod keyless;
+mod lease;
 mod owners;
 mod session;
 mod sink;
@@ -14,14 +17,17 @@ mod sql;
 mod store;
 pub mod transport;
 
-use binspool_delivery::Sink;
+use binspool_delivery::diff::CopyReader;
+use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
 pub use self::applier::ApplyOptions;
-use self::client::SqlClient;
+use self::client::{ChunkConnection, SqlClient};
+use self::diff::MySqlCopy;
+use self::lease::MySqlLease;
 pub use self::sink::MySqlSink;
 pub use self::sql::Renames;
 use crate::spec::{Connector, RunOptions, SinkSpec};
@@ -80,6 +86,20 @@ impl Connector for MySqlConnector {
 
     fn check(&self) -> Result<(), Error> {
         self.new_sink().check()
+    }
+
+    fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
+        Some(Box::new(MySqlLease::new(
+            Box::new(SqlClient(self.url.clone())),
+            &self.options.source_name,
+        )))
+    }
+
+    fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
+        Some(
+            ChunkConnection::open(&self.url, 0)
+                .map(|it| Box::new(MySqlCopy::new(Box::new(it), self.options.clone())) as _),
+        )
     }
 
     fn applies_edits(&self) -> bool {

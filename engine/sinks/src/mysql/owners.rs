@@ -23,6 +23,14 @@ fn naming(table: &TableName) -> String {
     )
 }
 
+/// Gives the source's database and the name of each table that this `--name` writes.
+pub fn held_query(name: &str) -> String {
+    format!(
+        "SELECT source_db, tbl FROM {TABLE} WHERE name = {}",
+        quote_text(name)
+    )
+}
+
 impl Owners {
     pub fn open(session: &mut SqlSession, name: &str) -> Result<Self, Error> {
         if session
@@ -83,10 +91,10 @@ impl Owners {
         &self,
         session: &mut SqlSession,
         table: &TableName,
-        definition: Option<&PackedTable>,
+        definition: &PackedTable,
     ) -> Result<(), Error> {
         let json =
-            quote_text(&serde_json::to_string(&definition).expect("a definition is always JSON"));
+            quote_text(&serde_json::to_string(definition).expect("a definition is always JSON"));
         session
             .execute(&format!(
                 "UPDATE {TABLE} SET definition = {json} WHERE {}",
@@ -134,12 +142,7 @@ impl Owners {
 
     /// Under the source's names.
     pub fn held(&self, session: &mut SqlSession) -> Result<Vec<TableName>, Error> {
-        let rows = session
-            .execute(&format!(
-                "SELECT source_db, tbl FROM {TABLE} WHERE name = {}",
-                quote_text(&self.name)
-            ))?
-            .rows;
+        let rows = session.execute(&held_query(&self.name))?.rows;
         Ok(rows
             .iter()
             .filter_map(|row| {

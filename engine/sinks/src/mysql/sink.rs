@@ -91,8 +91,11 @@ impl Sink for MySqlSink {
             "USE `{DATABASE}`; {}, autocommit = 0",
             StatementBatch::SETUP
         ))?;
+        // A replaced writer could otherwise still create a table as it once was.
+        let mut beside = self.open()?;
+        self.store.displace(&mut beside, " catalog")?;
         let mut catalog = TargetCatalog::new(
-            self.open()?,
+            beside,
             self.options.renames.clone(),
             &self.options.source_name,
         )?;
@@ -100,6 +103,8 @@ impl Sink for MySqlSink {
             catalog.provide(&layout)?;
         }
         let (checkpoint, ddl) = stored.map(|it| (it.checkpoint, it.ddl)).unzip();
+        let mut literals = LiteralWriter::default();
+        literals.lacks_gb18030 = session.version.flavor == Flavor::MariaDb;
         let applier = Applier {
             options: self.options.clone(),
             hints: Rc::clone(&self.hints),
@@ -110,13 +115,14 @@ impl Sink for MySqlSink {
             has_claimed: false,
             ddl: ddl.unwrap_or_default(),
             batch: StatementBatch::new(hints.suspects.clone(), sends_events),
-            literals: LiteralWriter::default(),
+            literals,
             in_flight: Vec::new(),
             seen: None,
             keyless: BTreeMap::new(),
             cascaded: (0, BTreeSet::new()),
             spent: Vec::new(),
             swept: None,
+            refused: None,
             max_packet: max_packet.unwrap_or(1_usize << 20).saturating_sub(16),
         };
         Ok(Takeover {

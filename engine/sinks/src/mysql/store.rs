@@ -9,7 +9,8 @@ use super::session::{SqlSession, refusal};
 
 pub const DATABASE: &str = "_binspool";
 const TABLE: &str = "`_binspool`.`checkpoints`";
-const MISSING: [u16; 2] = [1049, 1146];
+/// The errors for a database and for a table that does not exist.
+pub const MISSING: [u16; 2] = [1049, 1146];
 
 #[derive(Clone)]
 pub struct CheckpointStore {
@@ -50,25 +51,31 @@ impl CheckpointStore {
         Ok(Some(CheckpointRow { checkpoint, ddl }))
     }
 
-    /// Ends the session of the last writer, and waits until its work is committed or undone.
-    pub fn take_over(&self, session: &mut SqlSession) -> Result<Option<CheckpointRow>, Error> {
-        let lock = format!("'binspool {}'", self.tag);
+    /// Ends the session that had this role for the last writer, and waits until its work is committed or undone.
+    pub fn displace(&self, session: &mut SqlSession, role: &str) -> Result<(), Error> {
+        let lock = format!("'binspool {}{role}'", self.tag);
         let holder = session.value(&format!("SELECT IS_USED_LOCK({lock})"))?;
         if let Some(id) = holder.as_deref().and_then(|id| id.parse::<u64>().ok()) {
             // The session may have ended by itself, or be another account's. Either way the lock decides.
             let _ = session.attempt(&format!("KILL {id}"))?;
         }
-        if session
+        match session
             .value(&format!("SELECT GET_LOCK({lock}, 10)"))?
             .as_deref()
-            != Some("1")
         {
-            let holder = holder.unwrap_or_default();
-            return Err(Error::transient(
-                format!("the session {holder} of an earlier writer has not ended"),
+            Some("1") => Ok(()),
+            _ => Err(Error::transient(
+                format!(
+                    "the session {} of an earlier writer has not ended",
+                    holder.unwrap_or_default()
+                ),
                 "Wait for its rollback, or KILL it if it is another account's",
-            ));
+            )),
         }
+    }
+
+    pub fn take_over(&self, session: &mut SqlSession) -> Result<Option<CheckpointRow>, Error> {
+        self.displace(session, "")?;
         if self.read(session)?.is_none() {
             session.execute(&format!("CREATE DATABASE IF NOT EXISTS `{DATABASE}`"))?;
             session.execute(&format!(
@@ -111,3 +118,6 @@ impl CheckpointStore {
         )
     }
 }
+
+/// The mark of a copy that began on a table with rows.
+pub const HAS_SEEN_TABLE: u64 = 1;

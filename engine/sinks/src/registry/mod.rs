@@ -1,5 +1,6 @@
 //! Which sink each URL names.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use binspool_formats::EncoderOptions;
@@ -32,11 +33,13 @@ const SCHEMES: &[(&str, Parse)] = &[
     ("mysql", crate::mysql::parse),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sinks {
     /// Kept apart, since its end is the end of the run.
     pub stdout: Option<(EncoderOptions, Delivery)>,
     pub others: Vec<Arc<SinkSpec>>,
+    /// The URL of each of the others, by its name.
+    urls: BTreeMap<String, String>,
 }
 
 impl Sinks {
@@ -63,9 +66,38 @@ impl Sinks {
             if sinks.others.iter().any(|other| other.name == sink.name) {
                 return Err(twice(&sink.name));
             }
+            sinks.urls.insert(sink.name.clone(), url.to_owned());
             sinks.others.push(Arc::new(sink));
         }
         Ok(sinks)
+    }
+
+    /// Whether both have this sink, with the same URL.
+    pub fn agree_on(&self, other: &Self, name: &str) -> bool {
+        self.urls
+            .get(name)
+            .is_some_and(|url| other.urls.get(name) == Some(url))
+    }
+
+    /// Refuses a sink that a standby could not take over safely.
+    pub fn require_fencing(&self) -> Result<(), Error> {
+        let unfenced = self
+            .others
+            .iter()
+            .filter(|it| it.connector.lease_store().is_none())
+            .map(|it| &*it.name);
+        match unfenced
+            .chain(self.stdout.as_ref().map(|_| "stdout"))
+            .next()
+        {
+            None => Ok(()),
+            Some(name) => Err(Error::usage(
+                format!(
+                    "--standby cannot feed the sink {name}, which cannot fence: nothing there would keep a writer that was replaced from going on"
+                ),
+                "Use mysql://, kafka:// or elasticsearch:// sinks, or leave --standby out",
+            )),
+        }
     }
 
     /// Whether every sink can apply JSON edits that come without their document.

@@ -29,6 +29,9 @@ pub struct Transaction {
     pub copy_digest: u32,
 }
 
+/// A change's `txn` and `index`.
+pub type ChangeId = (u64, u64);
+
 /// Where a run of rows, or a statement, stands in its transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ordinal {
@@ -62,9 +65,18 @@ impl Changes<'_> {
     /// The `index` that follows the last change.
     pub fn end_index(&self) -> u64 {
         self.ordinal.index.saturating_add(match &self.content {
-            Content::Rows(rows) => rows.head.count,
+            Content::Rows(rows) => rows.end,
             Content::Statement(_) => 1,
         })
+    }
+
+    /// Leaves out the changes from `index` on, and takes back an earlier limit.
+    pub fn end_before(&mut self, index: u64) {
+        if let Content::Rows(rows) = &mut self.content {
+            rows.end = index
+                .saturating_sub(self.ordinal.index)
+                .min(rows.head.count);
+        }
     }
 
     /// Leaves out the changes before `index`, and says whether any remain.

@@ -55,6 +55,9 @@ pub struct TableChange {
     /// In the marker that begins a copy: the table has no rows at this point.
     #[serde(skip_serializing_if = "is_default")]
     pub is_empty: bool,
+    /// In the marker that begins a repair: the rows to remove, as its sink's target names them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extra_rows: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

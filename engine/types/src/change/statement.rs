@@ -61,11 +61,13 @@ pub enum StatementKind {
     /// These two enclose a table's first copy. Only sinks that hold tables are shown them.
     SnapshotBegin,
     SnapshotEnd,
+    /// One of these stands before the rows that `diff --repair` has delivered again, and one after them.
+    RowRepair,
 }
 
 impl StatementKind {
     pub fn is_marker(self) -> bool {
-        self.begins_copy() || self.ends_copy()
+        self.begins_copy() || self.ends_copy() || self == Self::RowRepair
     }
 
     pub fn begins_copy(self) -> bool {
@@ -86,7 +88,8 @@ impl StatementKinds {
     /// All that a feed can show.
     pub const ALL: Self = Self::FOR_COPIES
         .without(StatementKind::SnapshotBegin)
-        .without(StatementKind::SnapshotEnd);
+        .without(StatementKind::SnapshotEnd)
+        .without(StatementKind::RowRepair);
     pub const NONE: Self = Self(0);
     /// DDL and `TRUNCATE`: all but the markers of a snapshot.
     pub const FROM_SOURCE: Self = Self::ALL

@@ -36,6 +36,8 @@ pub struct RunProgress<'a> {
     rest: Span,
     numbers: Range<u64>,
     first: u64,
+    /// Rows follow the last one that is wanted.
+    is_cut: bool,
 }
 
 #[derive(Default)]
@@ -46,13 +48,13 @@ struct Image {
 }
 
 impl Images {
-    /// Prepares for rows that fill `size` bytes, of which those before the `first` are not wanted.
+    /// Prepares for rows that fill `size` bytes, of which only some are `wanted`.
     pub fn start<'a>(
         &mut self,
         columns: &'a ColumnDecoders,
         head: &RowsHead,
         size: u64,
-        first: u64,
+        wanted: Range<u64>,
     ) -> RunProgress<'a> {
         self.partial = head.op == RowOp::PartialUpdate;
         self.paired = self.partial || head.op == RowOp::Update;
@@ -66,8 +68,9 @@ impl Images {
                 start: 0,
                 len: size,
             },
-            numbers: 0..head.count,
-            first,
+            numbers: 0..wanted.end,
+            first: wanted.start,
+            is_cut: wanted.end < head.count,
         }
     }
 
@@ -80,7 +83,7 @@ impl Images {
     ) -> Result<Option<u64>> {
         while let Some(nth) = run.numbers.next() {
             self.read(run.columns, source, &mut run.rest)?;
-            if run.numbers.is_empty() && run.rest.len > 0 {
+            if run.numbers.is_empty() && run.rest.len > 0 && !run.is_cut {
                 return malformed("bytes remain after the last row");
             }
             if nth >= run.first {

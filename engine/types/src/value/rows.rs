@@ -20,6 +20,8 @@ pub struct Rows<'a> {
     pub data: RowData<'a>,
     /// How many of the first rows a cursor passes over.
     pub skipped: u64,
+    /// The number of the row before which a cursor ends.
+    pub end: u64,
     buffers: &'a mut RowBuffers,
 }
 
@@ -95,14 +97,20 @@ impl<'a> Rows<'a> {
             head,
             data,
             skipped: 0,
+            end: head.count,
             buffers,
         }
+    }
+
+    /// How many rows a cursor gives.
+    pub fn count(&self) -> u64 {
+        self.end.saturating_sub(self.skipped)
     }
 
     /// The rows as the binlog had them, if they are in memory and none is skipped.
     pub fn encoded(&self) -> Option<&'a [u8]> {
         match self.data {
-            RowData::InMemory(bytes) if self.skipped == 0 => Some(bytes),
+            RowData::InMemory(bytes) if self.count() == self.head.count => Some(bytes),
             _ => None,
         }
     }
@@ -120,7 +128,12 @@ impl<'a> Rows<'a> {
         };
         RowCursor {
             table: self.table,
-            progress: images.start(&self.table.columns, self.head, source.size(), self.skipped),
+            progress: images.start(
+                &self.table.columns,
+                self.head,
+                source.size(),
+                self.skipped..self.end,
+            ),
             images,
             inflater,
             source,

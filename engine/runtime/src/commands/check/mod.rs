@@ -9,11 +9,10 @@ mod variables;
 use std::path::Path;
 use std::sync::Arc;
 
-use binspool_io::directory::{self, Directory};
 use binspool_io::mysql::Connection;
 use binspool_io::tls::SslMode;
 use binspool_io::{data_dir, units};
-use binspool_log::storage::{self, Retention};
+use binspool_log::storage::Retention;
 use binspool_types::error::Error;
 use rustix::fs::Access;
 
@@ -21,6 +20,7 @@ use self::findings::Findings;
 use self::grants::Account;
 use self::variables::Variables;
 use super::run::{Plan, RunArgs};
+use super::source::logged_server;
 use crate::monitor::{self, SinkState};
 use crate::settings::Settings;
 use crate::{first_contact, signals};
@@ -56,19 +56,24 @@ async fn check(plan: &Plan) -> Result<(), Error> {
             findings.error("sink", &error);
             continue;
         }
-        let said = monitor::read_status_file(&plan.dir)
-            .1
-            .into_iter()
-            .flat_map(|it| it.sinks);
+        let (is_running, said) = monitor::read_status_file(&plan.dir);
+        let said = said.into_iter().flat_map(|it| it.sinks);
         if let Some(error) = said
             .filter(|it| it.name == sink.name && it.state == SinkState::Stopped)
             .find_map(|it| it.last_error)
         {
-            findings.warn(
-                "last run",
-                &format!("the sink stopped: {}", error.message),
-                &["Unless that is mended, it stops again"],
-            );
+            let fact = format!("the sink stopped: {}", error.message);
+            match is_running {
+                true => findings.error(
+                    "delivery",
+                    &Error::needs_person(fact, "It tries again every half minute"),
+                ),
+                false => findings.warn(
+                    "last run",
+                    &fact,
+                    &["Unless that is mended, it stops again"],
+                ),
+            }
         }
         let sink = Arc::clone(sink);
         let checked = tokio::task::spawn_blocking(move || sink.check()).await;
@@ -108,7 +113,7 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
 
     let variables = Variables::read(&mut connection).await?;
     variables.judge(plan.config.hosts.len() > 1, findings);
-    if let Some(last) = last_source(&plan.dir).filter(|_| plan.config.hosts.len() == 1)
+    if let Some(last) = logged_server(&plan.dir).filter(|_| plan.config.hosts.len() == 1)
         && last != variables.identity()
     {
         findings.warn(
@@ -141,12 +146,6 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
     account
         .try_replication(connection, variables.has_readable_binlog(), findings)
         .await
-}
-
-/// A log that cannot be read is reported with the directory.
-fn last_source(dir: &Path) -> Option<String> {
-    let summary = storage::summary(&mut Directory::new(dir, directory::Access::Read));
-    Some(summary.ok()??.source?.server)
 }
 
 fn check_directory(dir: &Path) -> Result<String, Error> {

@@ -1,15 +1,16 @@
 //! Whether each pattern matches something, and whether the server logs what is to be captured.
 
 use binspool_capture::capture::DatabaseFilters;
-use binspool_io::directory::{Access, Directory};
+
 use binspool_io::mysql::Connection;
-use binspool_log::storage;
-use binspool_mysql::schema::{Catalog, CatalogQueries, Match};
+
+use binspool_mysql::schema::Match;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Error;
 
 use super::findings::Findings;
 use crate::commands::run::Plan;
+use crate::commands::server_patterns;
 
 pub async fn judge(
     connection: &mut Connection,
@@ -17,21 +18,9 @@ pub async fn judge(
     plan: &Plan,
     findings: &mut Findings,
 ) -> Result<(), Error> {
-    let queries = CatalogQueries::new(dialect).with_system_schemas_of(&plan.config.filter);
-    let today = read(connection, queries.for_patterns()).await?;
-    // A log that cannot be read is reported with the directory.
-    let summary = storage::summary(&mut Directory::new(&plan.dir, Access::Read));
-    let logged = summary
-        .ok()
-        .flatten()
-        .map(|it| it.catalog)
-        .unwrap_or_default();
-    for pattern in plan
-        .config
-        .patterns()
-        .filter(|it| logged.judge(it) != Match::Something)
-    {
-        match today.judge(pattern) {
+    let today = server_patterns::read(connection, dialect, &plan.config).await?;
+    for (pattern, verdict) in server_patterns::doubtful(&today, &plan.config, &plan.dir) {
+        match verdict {
             Match::Something => {}
             Match::Nothing => {
                 let remedy = "Check its spelling, unless it is for a table that is still to come";
@@ -68,24 +57,4 @@ pub async fn judge(
         findings.error("binlog filters", &error);
     }
     Ok(())
-}
-
-async fn read(connection: &mut Connection, mut queries: CatalogQueries) -> Result<Catalog, Error> {
-    while let Some(sql) = queries.next_query() {
-        let result = connection.query(&sql).await?;
-        for row in result.iter().flatten() {
-            queries.handle_row(
-                &row.iter()
-                    .map(|cell| Some(cell.as_bytes()))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        queries.handle_end(
-            result
-                .as_ref()
-                .err()
-                .map(|error| (error.code, error.message.as_str())),
-        )?;
-    }
-    Ok(queries.finish())
 }

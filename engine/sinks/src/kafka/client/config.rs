@@ -49,6 +49,8 @@ pub fn config(
         url, mode, sasl, ..
     }: &Brokers,
 ) -> ClientConfig {
+    // OpenSSL would otherwise free its state at the exit, under a client that another thread still uses.
+    openssl_sys::init();
     let (mut config, ssl) = (ClientConfig::new(), &url.ssl);
     let hosts: Vec<_> = url.hosts.iter().map(Host::to_string).collect();
     let protocol = match (sasl, mode) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use binspool_types::error::Error;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -41,6 +41,40 @@ impl RealReader {
             consumer,
             topic: topic.to_owned(),
         })
+    }
+
+    /// An assigned partition is fetched again and again.
+    pub fn unassign(&self) -> Result<(), Error> {
+        self.consumer
+            .unassign()
+            .map_err(|error| self.explain(&error))
+    }
+
+    /// What the group has committed with its offset in the checkpoint's topic.
+    pub fn group_note(&self) -> Result<String, Error> {
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition(&self.topic, 0);
+        let committed = self
+            .consumer
+            .committed_offsets(partitions, TIMEOUT)
+            .map_err(|error| self.explain(&error))?;
+        let elements = committed.elements();
+        Ok(elements
+            .iter()
+            .filter(|it| matches!(it.offset(), Offset::Offset(_)))
+            .map(|it| it.metadata())
+            .collect())
+    }
+
+    pub fn set_group_note(&mut self, note: &str) -> Result<(), Error> {
+        // At the end, the group shows no lag.
+        let (end, mut partitions) = (self.offsets()?.end, TopicPartitionList::new());
+        let mut partition = partitions.add_partition(&self.topic, 0);
+        partition.set_metadata(note);
+        partition
+            .set_offset(Offset::Offset(end))
+            .and_then(|()| self.consumer.commit(&partitions, CommitMode::Sync))
+            .map_err(|error| self.explain(&error))
     }
 
     fn reports(&self) -> &Reports {
@@ -159,9 +193,7 @@ impl PartitionReader for RealReader {
             }
             last_heard = Instant::now();
         }
-        self.consumer
-            .unassign()
-            .map_err(|error| self.explain(&error))
+        self.unassign()
     }
 
     fn offsets(&mut self) -> Result<Range<i64>, Error> {

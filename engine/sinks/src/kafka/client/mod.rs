@@ -8,6 +8,7 @@
 
 mod config;
 mod consumer;
+mod lease;
 mod producer;
 mod reports;
 
@@ -16,12 +17,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use binspool_delivery::SpillFile;
 use binspool_types::error::Error;
 
 pub use self::config::{Brokers, check_setting};
+pub use self::lease::KafkaLease;
 pub use self::reports::FIRST_BATCH_SIZE;
 use super::transport::{KafkaTransport, PartitionReader, Producer};
-use crate::kafka::transport::SpillFile;
 
 pub struct KafkaClient {
     pub brokers: Brokers,

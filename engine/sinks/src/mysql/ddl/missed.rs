@@ -70,7 +70,7 @@ impl DdlRunner<'_> {
             )?;
             self.catalog
                 .owners
-                .note_definition(self.session, &name, Some(definition))?;
+                .note_definition(self.session, &name, definition)?;
             self.session.execute("COMMIT")?;
         }
         Ok(())
@@ -88,14 +88,15 @@ impl DdlRunner<'_> {
         }
     }
 
-    /// They commit with the checkpoint that follows the statement.
+    /// They commit with the checkpoint that follows the statement. Where one is unknown, the last stays, so that the
+    /// table's next copy finds what differs.
     pub fn note_definitions(&mut self) -> Result<(), Error> {
         let statement = self.statement;
         let last: BTreeMap<_, _> = statement
             .schema
             .tables
             .iter()
-            .filter_map(|it| Some((it.new_name.as_ref()?, it.after.as_ref())))
+            .filter_map(|it| Some((it.new_name.as_ref()?, it.after.as_ref()?)))
             .collect();
         for (table, definition) in last
             .into_iter()

@@ -12,12 +12,12 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::{ServerError, ServerVersion};
 
-use crate::mysql::applier::NO_SUCH_TABLE;
 use crate::mysql::catalog::TargetCatalog;
-use crate::mysql::copies::HAS_SEEN_TABLE;
 use crate::mysql::session::SqlSession;
 use crate::mysql::sql::{StatementBatch, text_type};
 use crate::mysql::store::CheckpointStore;
+use crate::mysql::store::HAS_SEEN_TABLE;
+use crate::mysql::store::MISSING;
 
 mod missed;
 mod moves;
@@ -120,7 +120,7 @@ impl DdlRunner<'_> {
             quote_table(&self.catalog.claim(table)?)
         );
         match self.session.try_execute(&sql)? {
-            Some(error) if !NO_SUCH_TABLE.contains(&error.code) => Err(self.refused(&error, &sql)),
+            Some(error) if !MISSING.contains(&error.code) => Err(self.refused(&error, &sql)),
             _ => Ok(()),
         }
     }

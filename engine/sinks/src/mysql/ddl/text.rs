@@ -1,8 +1,8 @@
 //! Passes a statement's text on, where the log has no definitions for it.
 
 use super::{DdlRunner, SKIP};
-use crate::mysql::applier::NO_SUCH_TABLE;
 use crate::mysql::sql::{DdlPlan, StatementBatch, required_settings, wished_settings};
+use crate::mysql::store::MISSING;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_mysql::wire::QueryResult;
 use binspool_types::change::StatementKind;
@@ -99,7 +99,7 @@ impl DdlRunner<'_> {
             (Err(error), _) if is_transient(&error) => Err(refusal(&error)),
             (Err(error), StatementKind::CreateDatabase) if error.code == DATABASE_EXISTS => Ok(()),
             // The table is made LIKE a table that the target lacks, so its first row will create it.
-            (Err(error), StatementKind::CreateTable) if NO_SUCH_TABLE.contains(&error.code) => {
+            (Err(error), StatementKind::CreateTable) if MISSING.contains(&error.code) => {
                 let mut replaced = statement
                     .tables
                     .iter()

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use binspool_mysql::literal::LiteralWriter;
 use binspool_types::bytes::bit;
-use binspool_types::change::{Changes, Content};
+use binspool_types::change::{ChangeId, Changes, Content};
 use binspool_types::error::ChangeError;
 use binspool_types::row::{Encoding, RowOp, TableName};
 use binspool_types::value::{Result, Rows, Side};
@@ -20,9 +20,6 @@ const LONGEST_KEY: usize = 300;
 /// Fewer bytes of rows do not pay for the three statements that events take.
 const FEWEST_EVENT_BYTES: usize = 2048;
 const LARGEST_KEPT: usize = 1 << 20;
-
-/// A change's `txn` and `index`.
-pub type ChangeId = (u64, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApplyMode {

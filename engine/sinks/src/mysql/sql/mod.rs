@@ -14,7 +14,7 @@ mod settings;
 mod table;
 
 pub use alter::{Alteration, DEFERRED, origins_by_name};
-pub use batch::{ApplyMode, ChangeId, SentStatement, StatementBatch};
+pub use batch::{ApplyMode, SentStatement, StatementBatch};
 pub use cascade::{CascadeWriter, ChildTable, ChildTables};
 pub use ddl::DdlPlan;
 pub use definition::{Fidelity, LACKS_DEFAULT, TableSql, definition_of, foreign_key, text_type};

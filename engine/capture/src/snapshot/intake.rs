@@ -1,27 +1,17 @@
 //! Records in the log what calls for a copy: `resnapshot`, a sink, or a wider filter.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use binspool_log::storage::{CopyChange, Wanted};
+
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
-use serde::{Deserialize, Serialize};
 
 use super::queue::wants_copy_of;
+use super::request::{Request, Wishes};
 use super::{SnapshotContext, records};
 use crate::notice::Notice;
-
-/// One `binspool resnapshot`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Request {
-    /// Rises with each request, so that the log records each once.
-    pub number: u64,
-    pub tables: Vec<TableName>,
-}
-
-/// By each sink's name, what its checkpoint wants, oldest first.
-pub type Wishes = BTreeMap<String, Vec<Wanted>>;
 
 impl SnapshotContext<'_> {
     pub fn add_requests(&mut self, requests: &[Request]) {
@@ -130,11 +120,35 @@ impl SnapshotContext<'_> {
             );
         }
         for (sink, wanted) in std::mem::take(&mut self.queue.wishes) {
-            self.take_wish(sink, &wanted);
+            self.owe(sink, &wanted, Some(wanted.id));
         }
     }
 
-    fn take_wish(&mut self, sink: String, wanted: &Wanted) {
+    /// Lets a sink's checkpoint say that `--snapshot` is over, which a standby has to know.
+    pub(super) fn note_snapshot_done(&mut self) {
+        let (spool, copies) = (&*self.spool, &self.spool.log.state.copies);
+        let Some(filter) = spool
+            .policy
+            .copies
+            .as_ref()
+            .filter(|_| self.queue.is_listed)
+        else {
+            return;
+        };
+        let mut left = copies
+            .current
+            .iter()
+            .map(|it| &it.table)
+            .chain(&self.queue.waiting);
+        if !left.any(|table| wants_copy_of(spool, table))
+            && copies.snapshot_done != Some(filter.digest())
+        {
+            let done = CopyChange::SnapshotDone(filter.digest());
+            records::change_copies(self.appendable(), vec![done]);
+        }
+    }
+
+    pub(super) fn owe(&mut self, sink: String, wanted: &Wanted, id: Option<u64>) {
         let (catalog, policy) = (&self.spool.log.state.catalog, &self.spool.policy);
         let profile = policy.sinks.iter().find(|it| it.name == sink);
         let patterns = wanted
@@ -173,11 +187,7 @@ impl SnapshotContext<'_> {
         }
         records::change_copies(
             self.appendable(),
-            vec![CopyChange::OwedTo {
-                sink,
-                id: Some(wanted.id),
-                tables,
-            }],
+            vec![CopyChange::OwedTo { sink, id, tables }],
         );
     }
 }

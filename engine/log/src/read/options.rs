@@ -1,0 +1,32 @@
+//! What a reader is to hand over.
+
+use binspool_types::change::StatementKinds;
+use binspool_types::filter::Filter;
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    pub filter: Filter,
+    /// Statements of other kinds are passed over.
+    pub statements: StatementKinds,
+    /// The reader also gets the copies that were made for this sink alone.
+    pub sink: Option<String>,
+    /// It also gets the rows of other tables that cascade into those of `filter`, with a hidden layout.
+    pub hidden_parents: bool,
+    /// Transactions with lower numbers are passed over. Zero is the oldest that is retained.
+    pub from_txn: u64,
+    /// How much is read from the disk at once.
+    pub read_size: usize,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            filter: Filter::everything(),
+            statements: StatementKinds::ALL,
+            sink: None,
+            hidden_parents: false,
+            from_txn: 0,
+            read_size: 512 << 10,
+        }
+    }
+}
