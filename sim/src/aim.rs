@@ -181,7 +181,7 @@ struct Aim {
     /// For each side, the fault to come and after how many operations.
     armed: [Option<(Fault, u64)>; 3],
     crash: Option<Fault>,
-    rare_odds: [u64; 8],
+    rare_odds: [u64; 9],
 }
 
 thread_local! {
@@ -204,7 +204,7 @@ pub fn begin(plan: AimPlan, mut rng: Rng) {
                 false => 0,
             }
         }),
-        rare_odds: [(); 8].map(|()| rng.pick(&[0, plan.rare_steps])),
+        rare_odds: [(); 9].map(|()| rng.pick(&[0, plan.rare_steps])),
         rng,
         ..Aim::default()
     });

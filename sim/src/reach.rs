@@ -120,6 +120,11 @@ paths! {
         ImpostorJudged "took nothing from an impostor"
         RequestJudged "a step after a snapshot had its exact effect"
         ReleaseOpened "a directory of 0.1.0 opened through crashes"
+        RefusalSkipped "a refused change was found and skipped"
+        StandbyTookOver "a standby took over"
+        StandbyInherited "a standby passed over its own snapshot"
+        WriterSteppedDown "a paused writer became a standby"
+        RowsRepaired "single rows were delivered again"
     }
     "Snapshot" {
         ChunkRead "read a chunk"

@@ -185,6 +185,10 @@ impl SinkSession for AuditedSession {
         self.session.commit(checkpoint, now)
     }
 
+    fn flush(&mut self) -> Result<(), Error> {
+        self.session.flush()
+    }
+
     fn caught_up(&mut self) -> Result<(), Error> {
         if self.probe.is_surprised.get() {
             return Err(Error::needs_person("a table differs", "Alter it"));

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::ops::Range;
 
+use binspool_delivery::SpillFile;
 use binspool_formats::Record;
-use binspool_sinks::kafka::transport::{
-    KafkaTransport, PartitionReader, Producer, ScannedRecord, SpillFile,
-};
+use binspool_sinks::kafka::transport::{KafkaTransport, PartitionReader, Producer, ScannedRecord};
 use binspool_types::error::Error;
 
 use super::Routed;

@@ -11,6 +11,7 @@ mod ledger;
 pub mod paused_copy;
 pub mod process;
 pub mod records;
+pub mod refusals;
 pub mod released;
 pub mod repairs;
 pub mod requests;

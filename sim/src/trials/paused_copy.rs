@@ -95,6 +95,8 @@ pub fn check(
         table: table(PAUSED),
         is_marked: false,
         is_owed: false,
+        is_first: false,
+        is_row_repair: false,
         audience: Vec::new(),
         key_columns: vec![["id".into(), format!("{declared} {charset}")]],
         scan: Default::default(),
@@ -125,6 +127,7 @@ pub fn check(
     if sql.contains(MADE) && !sql.contains("IF NOT EXISTS") && rng.one_in(2) {
         process.config.snapshot.tables = Filter::only("the trial", "*.ma*").ok();
         expected.done.insert(table(MADE));
+        expected.snapshot_done = process.config.snapshot.tables.as_ref().map(Filter::digest);
     }
     current.state(sql.into());
     let exit = run(&process, &mut directory, &current);

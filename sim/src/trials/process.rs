@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use binspool_capture::capture::{Capture, Command, Config, EndPoint, Lane};
 use binspool_capture::notice::Notice;
-use binspool_capture::snapshot::Request;
+use binspool_capture::snapshot::{Request, RowRepair, Wishes};
 use binspool_log::disk::Disk;
 use binspool_log::storage::{DiskJob, Outcome, Recovered, Retention, Summary, summary};
 use binspool_types::error::Error;
@@ -20,12 +20,16 @@ const LANES: [Lane; 2] = [Lane::Binlog, Lane::Snapshot];
 const MOST_CONNECTIONS: u64 = 8;
 const LONGEST_RUN: Duration = Duration::from_secs(120);
 
-/// `None` if the process goes on waiting.
+/// `None` if the process goes on waiting, or has died.
 pub type Exit = Option<Result<(), Error>>;
 
 pub struct Process {
     pub config: Config,
     pub requests: Vec<Request>,
+    pub wishes: Wishes,
+    pub row_repair: Option<RowRepair>,
+    /// It dies before it starts one more.
+    pub most_disk_jobs: u64,
 }
 
 impl Process {
@@ -44,6 +48,9 @@ impl Process {
         Self {
             config,
             requests: Vec::new(),
+            wishes: Wishes::new(),
+            row_repair: None,
+            most_disk_jobs: u64::MAX,
         }
     }
 
@@ -57,6 +64,11 @@ impl Process {
         let (mut now, mut connections) = (Duration::ZERO, 0);
         let mut capture = Capture::new(self.config.clone(), now);
         capture.handle_requests(self.requests.clone());
+        capture.handle_wishes(self.wishes.clone());
+        self.row_repair
+            .iter()
+            .for_each(|it| capture.handle_row_repair(it.clone()));
+        let mut disk_jobs = 0..self.most_disk_jobs;
         let mut links: [Option<Link>; LANES.len()] = Default::default();
         while connections <= MOST_CONNECTIONS && now < LONGEST_RUN {
             match capture.poll(now) {
@@ -78,6 +90,7 @@ impl Process {
                 }
                 Some(Command::Disconnect(lane)) => links[lane as usize] = None,
                 Some(Command::Disk(mut job)) => {
+                    disk_jobs.next()?;
                     job.run(disk);
                     capture.handle_disk(now, job);
                 }

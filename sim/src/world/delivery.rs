@@ -127,7 +127,7 @@ impl World {
                     sink.start(&self.config, true);
                 }
                 Some(Ok(DriverStep::Worked)) => {}
-                Some(Ok(DriverStep::Idle(time))) => {
+                Some(Ok(DriverStep::Idle(time) | DriverStep::Waiting(time))) => {
                     pause = if self.rng.one_in(2) {
                         time
                     } else {
@@ -168,7 +168,7 @@ impl World {
                 None => return Ok(()),
                 Some(Ok(DriverStep::Worked)) => continue,
                 Some(Ok(DriverStep::Idle(_))) => sink.check_finished(end, source)?,
-                Some(Ok(DriverStep::Failed(..))) => {}
+                Some(Ok(DriverStep::Failed(..) | DriverStep::Waiting(_))) => {}
                 Some(Err(error)) => return self.judge_sink_stop(index, &error).map(drop),
             }
             break;
@@ -319,6 +319,14 @@ impl World {
     }
 
     fn check_target(&mut self, sink: &mut RunningSink, is_complete: bool) -> Verdict {
+        self.compare_target(sink, is_complete)?;
+        if self.rng.one_in(4) {
+            sink.check_other_source(&self.config, &mut self.disk.directory.copy())?;
+        }
+        sink.check_followed()
+    }
+
+    pub(super) fn compare_target(&mut self, sink: &mut RunningSink, is_complete: bool) -> Verdict {
         let history = sink.history.as_ref().unwrap_or(&self.source.history);
         let mut verdict = match (&sink.target, sink.target.lines()) {
             (Target::MySql(server), _) => {
@@ -357,9 +365,7 @@ impl World {
                 is_whole,
             ));
         }
-        if verdict.is_ok() && self.rng.one_in(4) {
-            sink.check_other_source(&self.config, &mut self.disk.directory.copy())?;
-        }
+
         count(match sink.plan.kind {
             TargetKind::Files => Path::FilesEqual,
             TargetKind::Kafka => Path::KafkaEqual,
@@ -370,8 +376,7 @@ impl World {
         verdict.map_err(|it| {
             it.invariant
                 .broken(format!("sink {}: {}", sink.name(), it.evidence))
-        })?;
-        sink.check_followed()
+        })
     }
 
     pub fn into_targets(self) -> Vec<Target> {

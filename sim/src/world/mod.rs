@@ -18,6 +18,7 @@ mod schedule;
 mod sink;
 mod sink_checks;
 mod snapshots;
+mod standbys;
 mod trials;
 mod until;
 

@@ -33,7 +33,7 @@ pub struct Process {
     pub sink: Box<dyn Sink>,
     pub route: Rc<Route>,
     pub is_finishing: bool,
-    id: u64,
+    pub id: u64,
     has_claimed: bool,
     pub probe: Rc<Probe>,
     /// The directory's count of cuts at its first turn.

@@ -11,8 +11,8 @@ use crate::reach::Path;
 use crate::story;
 use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
-    claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, released,
-    repairs, requests, retention, servers,
+    claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, refusals,
+    released, repairs, requests, retention, servers,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -25,6 +25,9 @@ impl World {
     pub(super) fn try_at_end(&mut self) -> Verdict {
         if !self.has_small_sound_log() {
             return Ok(());
+        }
+        if self.rng.one_in(3) {
+            self.try_standbys()?;
         }
         let mark = mark(&mut self.disk.directory);
         let may_copy = self.may_copy();
@@ -51,7 +54,8 @@ impl World {
             }
             21 => story::quietly(|| cursors::check(rng)),
             22..26 => story::quietly(|| eager::check(rng)),
-            26..30 => story::quietly(|| claims::check(rng)),
+            26..29 => story::quietly(|| claims::check(rng)),
+            29 => story::quietly(|| refusals::check(rng)),
             30..36 => story::quietly(|| records::check(rng)),
             // After a replica with another order, a refusal could be right for any checkpoint.
             36..42 if mark.first_segment == 1 && !mix.reorders => {

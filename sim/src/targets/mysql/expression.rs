@@ -23,6 +23,8 @@ pub enum Condition {
     Between([Expression; 3]),
     /// Not all of them hold.
     Not(Vec<Self>),
+    /// All of one of these lists hold.
+    Any(Vec<Vec<Self>>),
 }
 
 pub fn integer(cell: &Cell) -> i128 {
@@ -127,6 +129,15 @@ impl Condition {
     pub fn parse_all(sql: &mut Tokens, columns: &[&str]) -> Parsed<Vec<Self>> {
         let mut conditions = Vec::new();
         while sql.eat("WHERE") || sql.eat("AND") || conditions.is_empty() && sql.eat("(") {
+            if sql.0.first() == Some(&Token::Bare("(")) {
+                let mut ways = Vec::new();
+                while ways.is_empty() || sql.eat("OR") {
+                    ways.push(Self::parse_all(sql, columns)?);
+                    sql.expect(")");
+                }
+                conditions.push(Self::Any(ways));
+                continue;
+            }
             if sql.eat("NOT") {
                 conditions.push(Self::Not(Self::parse_all(sql, columns)?));
                 sql.expect(")");
@@ -158,6 +169,7 @@ impl Condition {
                 let subject = parts[0].evaluate(row);
                 parts[1..].iter().any(|it| it.evaluate(row) == subject)
             }
+            Self::Any(ways) => ways.iter().any(|all| all.iter().all(|it| it.holds(row))),
             Self::Not(all) => !all.iter().all(|it| it.holds(row)),
             Self::Between(parts) => {
                 let [subject, low, high] = parts.each_ref().map(|it| integer(&it.evaluate(row)));

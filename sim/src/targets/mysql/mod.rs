@@ -56,7 +56,7 @@ pub struct Server {
     pub commits: u64,
     sessions: BTreeMap<u64, Session>,
     last_session: u64,
-    lock_holder: Option<u64>,
+    lock_holders: BTreeMap<String, u64>,
     late: VecDeque<(u64, Request)>,
     pub journal: Option<Vec<(u64, Request, Answers)>>,
 }
@@ -70,7 +70,7 @@ impl Server {
             commits: 0,
             sessions: BTreeMap::new(),
             last_session: 0,
-            lock_holder: None,
+            lock_holders: BTreeMap::new(),
             late: VecDeque::new(),
             journal: keeps_journal.then(Vec::new),
         }
@@ -154,7 +154,7 @@ impl Server {
 
     /// Rolls its transaction back. `None` if there is no such session.
     fn close(&mut self, id: u64) -> Option<()> {
-        self.lock_holder.take_if(|holder| *holder == id);
+        self.lock_holders.retain(|_, holder| *holder != id);
         self.sessions.remove(&id).map(drop)
     }
 

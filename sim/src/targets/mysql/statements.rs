@@ -155,9 +155,11 @@ impl Server {
         if sql.eat("@@max_allowed_packet") {
             return single(Some(1 << 20));
         } else if sql.eat("IS_USED_LOCK") {
-            return single(self.lock_holder);
+            return single(self.lock_holders.get(&sql.texts()[0]).copied());
         } else if sql.eat("GET_LOCK") {
-            return single(Some((*self.lock_holder.get_or_insert(id) == id).into()));
+            return single(Some(
+                (*self.lock_holders.entry(sql.texts().remove(0)).or_insert(id) == id).into(),
+            ));
         }
         let columns = sql.list(Tokens::name);
         sql.expect("FROM");

@@ -216,6 +216,12 @@ impl Table {
             self.columns[at] = Column::parse(sql);
         } else if sql.eat("COMMENT =") {
             self.comment = sql.text();
+        } else if sql.eat("DEFAULT CHARACTER SET") {
+            // The sink names each new column's charset, so the default decides nothing.
+            sql.name();
+            if sql.eat("COLLATE") {
+                sql.name();
+            }
         } else if sql.eat("ADD PRIMARY KEY") {
             self.key = parse_key(sql);
         } else if sql.eat("PARTITION BY") || sql.eat("REMOVE PARTITIONING") {
