@@ -70,11 +70,11 @@ impl Capture {
         files.flat_map(fs::metadata).map(|file| file.len()).sum()
     }
 
-    /// `binspool SUBCOMMAND --dir DIR ARGUMENTS`, with the source and options if it is `run`.
+    /// `binspool SUBCOMMAND --dir DIR ARGUMENTS`, with the source and options if it takes them.
     pub fn command(&self, subcommand: &str, arguments: &[&str]) -> Command {
         let mut command = binspool_command();
         command.args([subcommand, "--dir"]).arg(self.dir());
-        if subcommand == "run" {
+        if ["run", "diff"].contains(&subcommand) {
             command.args(["--source", &self.source]).args(&self.options);
         }
         command.args(arguments);
@@ -104,6 +104,12 @@ impl Capture {
     #[track_caller]
     pub fn catch_up(&self) -> Finished {
         self.run_to_end(&[]).success()
+    }
+
+    /// `diff`, however it ends.
+    #[track_caller]
+    pub fn diff(&self, arguments: &[&str]) -> Finished {
+        self.spawn("diff", arguments).finish()
     }
 
     /// `read`, which must succeed.

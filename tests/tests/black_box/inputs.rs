@@ -143,6 +143,11 @@ impl Input {
             });
             assert_eq!(got, expected, "{query}");
         }
+        if let Some(target) = &target {
+            capture
+                .diff(&[&format!("--sink={}?{parameters}", target.sink_url())])
+                .success();
+        }
         let read = capture.read(&[]);
         assert!(
             ["shows", "replay", "same"]

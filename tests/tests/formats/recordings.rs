@@ -29,6 +29,8 @@ fn as_recorded(output: &str) -> String {
         "pos",
         "thread",
     ];
+    // Debezium gives tables one topic whose names differ only in letters that Kafka lacks.
+    let output = output.replace("odd_name__-5d70896e4605cfb4", "odd_name__");
     let rows = output
         .split_inclusive('\n')
         .filter(|line| !line.starts_with(r#"{"topic":"golden","#));

@@ -5,4 +5,5 @@ mod configuration;
 mod manual;
 mod monitoring;
 mod prometheus;
+mod reload;
 mod support;

@@ -112,6 +112,14 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
             .stderr
     );
 
+    let mut compared = Vec::from_iter(arguments.iter().map(String::as_str));
+    let cascaded = ["parent", "child", "leaf"]
+        .map(|it| format!("&exclude=d.{it}"))
+        .concat();
+    let feed = format!("{}{cascaded}", compared.pop().unwrap());
+    let diff = capture.diff(&[&compared[..], &[&feed]].concat());
+    assert_eq!((diff.code, &*diff.stdout), (Some(0), ""), "{}", diff.stderr);
+
     let topics = latest_by_key(broker, &format!("{name}\\..*"));
     for table in TABLES {
         let expected = table_rows(&source, table);

@@ -1,5 +1,7 @@
 //! The sinks, against real targets.
 
+mod diff;
+mod diff_load;
 mod differential;
 mod eager;
 mod file;
@@ -21,4 +23,6 @@ mod proxy;
 mod released;
 mod search;
 mod search_indexes;
+mod skip;
+mod standby;
 mod support;

@@ -63,6 +63,13 @@ fn tables_come_out_as_the_source_has_them_by_snapshot_and_by_ddl() {
             for sql in [TABLES, CHANGES] {
                 source.execute(sql);
                 let said = capture.catch_up().stderr;
+                let diff = capture.diff(&[]);
+                assert_eq!(
+                    (diff.code, &*diff.stdout),
+                    (Some(0), ""),
+                    "from {from} to {to}: {}",
+                    diff.stderr
+                );
                 for (got, expected) in account(&target).into_iter().zip(account(&source)) {
                     assert_eq!(
                         got, expected,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use binspool_tests::{Capture, Process, Server, Version, announce, sized, workload};
+use binspool_tests::{Capture, Finished, Process, Server, Version, announce, sized, workload};
 use serde_json::Value;
 
 pub const MEMORY_BOUND_MIB: f64 = 128.0;
@@ -123,4 +123,33 @@ pub fn deliver_within_bound(capture: &Capture, sink: &str, rows: u64) {
         began.elapsed()
     ));
     assert!(peak < MEMORY_BOUND_MIB, "{peak} MiB");
+}
+
+/// Waits until the sink is in this state, as `status` names it.
+#[track_caller]
+pub fn wait_for_state(run: &Process, capture: &Capture, prefix: &str, state: &str) {
+    run.wait_for(&format!("{prefix} to be {state}"), || {
+        sink_status(capture, prefix)["state"] == state
+    });
+}
+
+/// The lines of `diff` for the sinks of one kind, each as its table, key, kind and columns, sorted.
+pub fn differences(diff: &Finished, prefix: &str) -> Vec<String> {
+    let lines = diff
+        .json()
+        .into_iter()
+        .filter(|it| it["sink"].as_str().unwrap().starts_with(prefix));
+    let mut lines: Vec<_> = lines
+        .map(|it| {
+            format!(
+                "{} {} {} {}",
+                it["table"].as_str().unwrap(),
+                it["key"],
+                it["kind"].as_str().unwrap(),
+                it["columns"]
+            )
+        })
+        .collect();
+    lines.sort();
+    lines
 }
