@@ -22,8 +22,9 @@ use super::applier::ApplyOptions;
 use super::owners::held_query;
 use super::store::DATABASE;
 
-/// Chunks are this small near a difference, and double while they are equal.
 const SMALL_CHUNK: u64 = 1024;
+/// A chunk is this part of the rows since the last difference, so that few equal rows are ever fetched.
+const CHUNK_SHARE: u64 = 16;
 const NO_KEY: Malformed = Malformed("a change does not tell its key");
 
 pub struct MySqlCopy {
@@ -141,21 +142,23 @@ impl MySqlCopy {
         source: &mut dyn SourceReader,
         pairs: &mut RowPairs<'_>,
     ) -> Result<(), Error> {
-        let (mut range, mut rows) = (Scan::default(), SMALL_CHUNK);
+        let (mut range, mut equal_rows) = (Scan::default(), 0_u64);
         loop {
-            rows = rows.min(source.chunk_rows());
+            let rows = (equal_rows / CHUNK_SHARE)
+                .max(SMALL_CHUNK)
+                .min(source.chunk_rows());
             let bound = source.server().query(&queries.bound(&range, rows))?;
             range.up_to = bound
                 .first()
                 .and_then(|row| key_from_texts(queries.layout, row));
-            rows = match self.equal_sums(queries, &range, source)? {
+            equal_rows = match self.equal_sums(queries, &range, source)? {
                 Some([count, bytes]) => {
                     source.pass_chunk(count, bytes);
-                    rows * 2
+                    equal_rows + rows
                 }
                 None => {
                     self.fetch(queries, &range, source, pairs)?;
-                    SMALL_CHUNK
+                    0
                 }
             };
             range.after = range.up_to.take();
