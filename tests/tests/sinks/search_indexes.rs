@@ -14,6 +14,29 @@ fn indexes_follow_their_tables_on_opensearch() {
 }
 
 #[test]
+fn a_rename_that_was_begun_under_other_exclusions_is_finished() {
+    let (node, source) = (node(), Server::shared(any_version()));
+    source.execute(
+        "CREATE DATABASE d; USE d;
+        CREATE TABLE a (id INT PRIMARY KEY); INSERT INTO a VALUES (1);
+        CREATE TABLE b (id INT PRIMARY KEY); INSERT INTO b VALUES (2)",
+    );
+    let capture = Capture::new(&source, &["--snapshot", "--name", "halfway"]);
+    capture.run_to_end(&["--sink", &node.url()]).success();
+    source.execute("USE d; RENAME TABLE a TO old, b TO a");
+    let edited = node.request(
+        "POST /binspool-checkpoints/_update/halfway",
+        r#"{"doc":{"steps":1}}"#,
+    );
+    assert_eq!(edited["result"], "updated");
+
+    let sink = node.url() + "?exclude=d.a";
+    capture.run_to_end(&["--sink", &sink]).success();
+    assert_eq!(node.request("GET /halfway.d.b", "")["status"], 404);
+    assert_eq!(capture.diff(&["--sink", &sink]).success().stdout, "");
+}
+
+#[test]
 fn indexes_follow_their_tables_on_elasticsearch_with_an_api_key() {
     let node = Elasticsearch::start();
     let privileges = json!({"indices": [{"names": ["ix.*", "binspool-checkpoints*"], "privileges": ["all"]}, {"names": ["live"], "privileges": ["manage"]}]});

@@ -64,6 +64,9 @@ struct CheckpointDocument {
     /// How many steps of the change at the checkpoint are done.
     #[serde(default)]
     steps: usize,
+    /// The sink's `exclude=` when they were counted. It decides which steps a rename has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    steps_excluded: Vec<String>,
     #[serde(default, skip_serializing)]
     rename_steps: usize,
 }
@@ -272,7 +275,16 @@ impl SearchSession {
         self.stored.as_ref().map_or(0, |it| it.steps)
     }
 
+    pub fn has_other_steps(&self) -> bool {
+        self.stored
+            .as_ref()
+            .is_some_and(|it| it.steps > 0 && it.steps_excluded != it.checkpoint.excluded)
+    }
+
     pub fn store_steps(&mut self, steps: usize) -> Result<(), Error> {
+        if let Some(stored) = &mut self.stored {
+            stored.steps_excluded = stored.checkpoint.excluded.clone();
+        }
         self.stored
             .clone()
             .map_or(Ok(()), |it| self.store(it.checkpoint, steps))
@@ -281,10 +293,15 @@ impl SearchSession {
     fn store(&mut self, checkpoint: Checkpoint, steps: usize) -> Result<(), Error> {
         let Indexes { http, bulk, .. } = &mut self.indexes;
         bulk.flush(http)?;
+        let counted = self.stored.as_ref().filter(|_| steps > 0);
+        let steps_excluded = counted
+            .map(|it| it.steps_excluded.clone())
+            .unwrap_or_default();
         let stored = self.stored.insert(CheckpointDocument {
             checkpoint,
             document_version: bulk.version,
             steps,
+            steps_excluded,
             rename_steps: 0,
         });
         let reply = http.request(

@@ -26,11 +26,11 @@ impl SearchSession {
         fills: &mut Fills,
     ) -> Result<(), Error> {
         fills.want_reshaped(statement)?;
-        if std::mem::take(&mut self.has_unfinished_rename) {
+        if std::mem::take(&mut self.has_unfinished_rename) || self.has_other_steps() {
             statement.tables.iter().try_for_each(|table| {
                 fills.want_after_ddl(
                     table,
-                    "an earlier release has stopped in the middle of its rename",
+                    "its rename was begun by an earlier release, or under another exclude=",
                 )
             })?;
         }
@@ -177,11 +177,12 @@ impl SearchSession {
 
     /// Each step can be repeated, but not after the next has begun, so the checkpoint counts them.
     fn move_documents(&mut self, statement: &Statement) -> Result<(), Error> {
-        for (nth, step) in move_steps(statement)
-            .into_iter()
-            .enumerate()
-            .skip(self.steps_done())
-        {
+        let done = if self.has_other_steps() {
+            0
+        } else {
+            self.steps_done()
+        };
+        for (nth, step) in move_steps(statement).into_iter().enumerate().skip(done) {
             let indexes = &mut self.indexes;
             match step {
                 MoveStep::Copy([from, to]) => {
