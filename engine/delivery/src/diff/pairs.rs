@@ -89,7 +89,7 @@ impl<'a> RowPairs<'a> {
 
     pub(super) fn drain(
         self,
-        each: &mut dyn FnMut(&[u8], Finding) -> Result<(), Error>,
+        each: &mut impl FnMut(&[u8], Finding) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.pairs.drain(&mut |id, pair| {
             pair.finding(self.allows_absent_cells)

@@ -37,7 +37,7 @@ impl SearchCopy {
     fn each_document(
         &mut self,
         changes: &mut Changes<'_>,
-        each: &mut dyn FnMut(&[u8], &[u8]) -> Result<(), Error>,
+        each: &mut impl FnMut(&[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), ChangeError> {
         let Content::Rows(rows) = &mut changes.content else {
             return Ok(());

@@ -153,7 +153,7 @@ impl ComparedColumns {
                 columns.has_same_order &= columns.has_key_types && own.collation == other.collation;
             }
             // Both compute it from what is compared anyway, or from the time.
-            if !is_period && !(own.is_generated && other.is_generated) {
+            if !(is_period || own.is_generated && other.is_generated) {
                 let (value, size) = value(column, is_same_type, own.charset == other.charset);
                 columns.shared.push(ComparedColumn {
                     name: column.name.clone(),
