@@ -189,7 +189,7 @@ fn no_type_raises_a_false_alarm() {
     ];
     let capture = Capture::begin(
         &source,
-        &[&["--name", "types", "--snapshot"][..], &sinks].concat(),
+        &[&["--name", "alarms", "--snapshot"][..], &sinks].concat(),
     );
     for case in [
         "binary", "decimals", "enum_set", "geometry", "integers", "json", "strings", "temporal",

@@ -155,7 +155,7 @@ fn a_snapshot_under_load_creates_the_tables_and_a_resnapshot_mends_drift() {
         let stopped = capture.run_to_end(&["--sink", &sink]);
         stopped.failure(
             3,
-            &["drifted", "shop.names", "`name`=_utf8mb4'a'", "resnapshot"],
+            &["drifted", "shop.names", "`name`=_utf8mb4'a'", "--repair"],
         );
         capture
             .spawn("resnapshot", &["shop.names"])
