@@ -408,7 +408,7 @@ fn reader(log: &mut dyn Disk, options: &ReadOptions, from_txn: u64) -> Result<Re
         from_txn,
         ..options.clone()
     };
-    let mark = Mark::read(log)?.ok_or(LogFailure::NoMark)?;
+    let mark = Mark::require(log)?;
     match Reader::with_mark(log, mark, &options) {
         Ok(reader) => reader.with_replay_state(log),
         Err(SeekFailure::Deleted(deleted)) => {

@@ -111,6 +111,11 @@ impl Mark {
         Ok(Self::read_with_slot(disk)?.map(|(mark, _)| mark))
     }
 
+    /// The same, where there has to be a log.
+    pub fn require(disk: &mut dyn Disk) -> Result<Self, LogFailure> {
+        Self::read(disk)?.ok_or(LogFailure::NoMark)
+    }
+
     pub(super) fn read_with_slot(disk: &mut dyn Disk) -> Result<Option<(Self, Slot)>, LogFailure> {
         let Some(copies) = Self::read_copies(disk)? else {
             return Ok(None);

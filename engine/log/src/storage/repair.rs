@@ -41,10 +41,10 @@ pub enum Repaired {
 /// Checks every retained frame up to the mark. Capture may run meanwhile.
 pub fn verify(disk: &mut dyn Disk, read_size: usize) -> Result<VerifyReport, LogFailure> {
     loop {
-        let mark = Mark::read(disk)?.ok_or(LogFailure::NoMark)?;
+        let mark = Mark::require(disk)?;
         let checked =
             check(disk, mark, read_size).and_then(|(replay, result)| result.map(|()| replay));
-        let now = Mark::read(disk)?.ok_or(LogFailure::NoMark)?;
+        let now = Mark::require(disk)?;
         // Retention may have deleted the segments under way.
         if checked.is_ok() || !mark.is_outdated_by(&now) {
             checked?;

@@ -8,7 +8,7 @@ use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::stdout::unwritable;
 use binspool_log::disk::Disk;
 use binspool_log::read::{Entry, ReadOptions, ReadStep, Reader};
-use binspool_log::storage::{LogFailure, Mark};
+use binspool_log::storage::Mark;
 use binspool_types::change::Transaction;
 use binspool_types::error::ChangeError;
 
@@ -35,7 +35,7 @@ impl LogTail {
 
     pub fn mark(&mut self) -> Result<Mark, Error> {
         self.directory.refresh(Instant::now());
-        let mark = Mark::read(&mut self.directory).and_then(|mark| mark.ok_or(LogFailure::NoMark));
+        let mark = Mark::require(&mut self.directory);
         mark.map_err(|failure| self.explain(failure.into()))
     }
 

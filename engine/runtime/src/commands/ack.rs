@@ -24,8 +24,7 @@ pub struct AckArgs {
 pub fn run(AckArgs { dir, name, txn }: AckArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let failed = |failure: LogFailure| blame(&dir, failure.into());
-    let mark = Mark::read(&mut Directory::new(&dir, Access::Read)).map_err(failed)?;
-    let mark = mark.ok_or(LogFailure::NoMark).map_err(failed)?;
+    let mark = Mark::require(&mut Directory::new(&dir, Access::Read)).map_err(failed)?;
     let owner = CursorOwner::Consumer(name);
     if !dir.join(owner.file()).exists() {
         return Err(Error::usage(

@@ -25,9 +25,7 @@ pub fn run(ConsumersArgs { dir, remove }: ConsumersArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let failed = |failure: LogFailure| blame(&dir, failure.into());
     let mut disk = Directory::new(&dir, Access::Read);
-    let mark = Mark::read(&mut disk)
-        .and_then(|mark| mark.ok_or(LogFailure::NoMark))
-        .map_err(failed)?;
+    let mark = Mark::require(&mut disk).map_err(failed)?;
     let cursors = Cursor::list(&mut disk, mark.log_id).map_err(|error| failed(error.into()))?;
     let Some(name) = remove else {
         return print_text(

@@ -38,9 +38,7 @@ pub fn run(SkipArgs { dir, sink }: SkipArgs) -> Result<(), Error> {
     data_dir::require_log(&dir)?;
     let mut log = Directory::new(&dir, Access::Read);
     let failed = |failure: LogFailure| blame(&dir, failure.into());
-    let mark = Mark::read(&mut log)
-        .and_then(|it| it.ok_or(LogFailure::NoMark))
-        .map_err(failed)?;
+    let mark = Mark::require(&mut log).map_err(failed)?;
     let cursors = Cursor::list(&mut log, mark.log_id).map_err(|error| failed(error.into()))?;
     let of_url = Sinks::parse(std::slice::from_ref(&sink), &RunOptions::default())
         .ok()

@@ -8,7 +8,7 @@ use binspool_delivery::{Checkpoint, LeaseStore, passing_reader};
 use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::report;
 use binspool_log::read::{ReadOptions, ReadStep, Reader};
-use binspool_log::storage::{LogFailure, LogState, Mark};
+use binspool_log::storage::{LogState, Mark};
 use binspool_types::error::Error;
 
 use super::source::Source;
@@ -50,9 +50,7 @@ impl<'a> RunProgress<'a> {
 
     fn mark(&mut self) -> Result<Mark, Error> {
         self.log.refresh(Instant::now());
-        Mark::read(&mut self.log)
-            .and_then(|it| it.ok_or(LogFailure::NoMark))
-            .map_err(|failure| blame(self.dir, failure.into()))
+        Mark::require(&mut self.log).map_err(|failure| blame(self.dir, failure.into()))
     }
 
     /// `None` if `run` does not run.
