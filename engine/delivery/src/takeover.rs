@@ -256,6 +256,11 @@ impl TargetWriter {
         log: &mut dyn Disk,
         options: &ReadOptions,
     ) -> Result<Checkpoint, Error> {
+        let starting_at = |start: Option<SourcePoint>| Checkpoint {
+            source: start.clone(),
+            restart: start,
+            ..template.clone()
+        };
         let stored = stored.map(|stored| match self.distrusts_numbers {
             true => Checkpoint {
                 log: format!("{} before a restore", template.log),
@@ -288,11 +293,7 @@ impl TargetWriter {
                             && self.identity.fills.copies_all
                             && is_later_on(&stored, start.as_ref()) =>
                     {
-                        Ok(Checkpoint {
-                            source: start.clone(),
-                            restart: start,
-                            ..template.clone()
-                        })
+                        Ok(starting_at(start))
                     }
                     overlaps => overlaps.map(|()| stored),
                 }
@@ -301,14 +302,7 @@ impl TargetWriter {
                 format!("its checkpoint is gone, though it has had the log up to txn {cursor_txn}"),
                 START_OVER,
             )),
-            None => {
-                let start = log_start(log, options)?;
-                Ok(Checkpoint {
-                    source: start.clone(),
-                    restart: start,
-                    ..template.clone()
-                })
-            }
+            None => log_start(log, options).map(starting_at),
         }
     }
 }

@@ -146,6 +146,11 @@ impl<'a> TableDiff<'a> {
         })
     }
 
+    /// After the last look.
+    pub fn is_different(&self) -> bool {
+        self.differing > 0 || self.table_difference().is_some()
+    }
+
     /// How the table differs as a whole, with the columns at fault.
     pub fn table_difference(&self) -> Option<(DifferenceKind, &[String])> {
         match &self.reading {

@@ -225,7 +225,7 @@ impl<'a> Comparison<'a> {
                 NextLook::None => break,
             }
         }
-        let is_different = diff.differing > 0 || diff.table_difference().is_some();
+        let is_different = diff.is_different();
         // DDL may have come between reading the definitions and the first look.
         if is_different && self.delivery != Delivery::Absent {
             self.read_catalog()?;
@@ -267,7 +267,7 @@ impl<'a> Comparison<'a> {
             }
             _ => TableRepair::whole(dir, sink, table),
         };
-        let repairs = self.repairs && (diff.differing > 0 || diff.table_difference().is_some());
+        let repairs = self.repairs && diff.is_different();
         if let Some((kind, columns)) = diff.table_difference() {
             self.tally.unlike_tables += 1;
             self.lines

@@ -101,11 +101,13 @@ impl DdlRunner<'_> {
             }
         }
         let all = first.into_iter().chain(last).chain([witness]);
-        self.execute(&format!(
-            "RENAME TABLE {}",
-            all.map(|pair| pair.each_ref().map(quote_table).join(" TO "))
-                .collect::<Vec<_>>()
-                .join(", ")
-        ))
+        self.execute(&rename_sql(all))
     }
+}
+
+pub(super) fn rename_sql(pairs: impl IntoIterator<Item = [TableName; 2]>) -> String {
+    let pairs = pairs
+        .into_iter()
+        .map(|pair| pair.each_ref().map(quote_table).join(" TO "));
+    format!("RENAME TABLE {}", pairs.collect::<Vec<_>>().join(", "))
 }

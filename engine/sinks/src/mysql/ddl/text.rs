@@ -1,9 +1,10 @@
 //! Passes a statement's text on, where the log has no definitions for it.
 
+use super::moves::rename_sql;
 use super::{DdlRunner, SKIP};
 use crate::mysql::sql::{DdlPlan, StatementBatch, required_settings, wished_settings};
 use crate::mysql::store::MISSING;
-use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_mysql::sql::quote_name;
 use binspool_mysql::wire::QueryResult;
 use binspool_types::change::StatementKind;
 use binspool_types::error::Error;
@@ -57,10 +58,7 @@ impl DdlRunner<'_> {
             DdlPlan::Once(sql) | DdlPlan::Traceless(sql) => sql,
             DdlPlan::Rename(mut pairs) => {
                 pairs.push([witness, renamed]);
-                let pairs = pairs
-                    .iter()
-                    .map(|pair| pair.each_ref().map(quote_table).join(" TO "));
-                format!("RENAME TABLE {}", pairs.collect::<Vec<_>>().join(", "))
+                rename_sql(pairs)
             }
         };
         for table in &named {
