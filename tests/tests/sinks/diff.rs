@@ -6,7 +6,7 @@ use binspool_tests::{Capture, GTIDS_OFF, SearchNode, Server, Version};
 
 use crate::kafka::broker;
 use crate::search::node;
-use crate::support::{any_version, differences};
+use crate::support::{any_version, differences, with_sinks};
 
 const SHOP: &str = "CREATE DATABASE shop CHARACTER SET utf8mb4; USE shop;
     CREATE TABLE orders (id INT PRIMARY KEY, total DECIMAL(9, 2), memo VARCHAR(20), secret INT);
@@ -34,27 +34,19 @@ fn each_kind_of_copy_shows_its_differences_by_bytes_and_gets_just_those_rows_aga
             format!("diff{nth}"),
             format!("{}?format={format}", broker.url()),
         );
-        let sinks = [
-            "--sink",
-            &target.sink_url(),
-            "--sink",
-            &node.url(),
-            "--sink",
-            &topics,
-        ];
+        let sinks = [target.sink_url(), node.url(), topics];
         let capture = Capture::begin(
             &source,
-            &[
+            &with_sinks(
                 &[
                     "--snapshot",
                     "--name",
                     &name,
                     "--exclude-column",
                     "shop.orders.secret",
-                ][..],
+                ],
                 &sinks,
-            ]
-            .concat(),
+            ),
         );
         let equal = capture.diff(&[]).success();
         assert_eq!(
@@ -180,16 +172,13 @@ fn no_type_raises_a_false_alarm() {
         Server::shared_target(any_version()),
     );
     let sinks = [
-        "--sink",
-        &target.sink_url(),
-        "--sink",
-        &node.url(),
-        "--sink",
-        &format!("{}?format=debezium", broker.url()),
+        target.sink_url(),
+        node.url(),
+        format!("{}?format=debezium", broker.url()),
     ];
     let capture = Capture::begin(
         &source,
-        &[&["--name", "alarms", "--snapshot"][..], &sinks].concat(),
+        &with_sinks(&["--name", "alarms", "--snapshot"], &sinks),
     );
     for case in [
         "binary", "decimals", "enum_set", "geometry", "integers", "json", "strings", "temporal",

@@ -7,7 +7,7 @@ use binspool_tests::{Capture, SearchNode, Server, Sysbench, Version, announce, s
 
 use crate::kafka::broker;
 use crate::search::node;
-use crate::support::{any_version, differences};
+use crate::support::{any_version, differences, with_sinks};
 
 #[test]
 fn under_sysbench_there_is_no_false_alarm_and_each_planted_difference_is_found() {
@@ -20,17 +20,10 @@ fn under_sysbench_there_is_no_false_alarm_and_each_planted_difference_is_found()
             Sysbench::prepare(&source, 2, ROWS),
             format!("sysbench{nth}"),
         );
-        let sinks = [
-            "--sink",
-            &target.sink_url(),
-            "--sink",
-            &node.url(),
-            "--sink",
-            &broker.url(),
-        ];
+        let sinks = [target.sink_url(), node.url(), broker.url()];
         let capture = Capture::new(
             &source,
-            &[&["--snapshot", "--name", &name][..], &sinks].concat(),
+            &with_sinks(&["--snapshot", "--name", &name], &sinks),
         );
         let (run, load) = (capture.start(&[]), sysbench.start(WRITTEN, sized(100, 300)));
         let (runs, mut excused) = (sized(3, 50), 0);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::kafka::broker;
 use crate::proxy::Proxy;
 use crate::search::node;
-use crate::support::{LEDGER, any_version, sink_status, wait_for_state};
+use crate::support::{LEDGER, any_version, sink_status, wait_for_state, with_sinks};
 
 /// The records without their numbers, which differ between logs, and apart from them how many a snapshot gave.
 fn unnumbered<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<String>, usize) {
@@ -34,15 +34,8 @@ fn forced_takeovers_under_sysbench_leave_every_target_exact() {
     for (nth, version) in Version::selected().into_iter().enumerate() {
         let (source, target) = (Server::shared(version), Server::shared_target(version));
         let (sysbench, name) = (Sysbench::prepare(&source, 1, ROWS), format!("standby{nth}"));
-        let sinks = [
-            "--sink",
-            &target.sink_url(),
-            "--sink",
-            &broker.url(),
-            "--sink",
-            &node.url(),
-        ];
-        let options = [
+        let sinks = [target.sink_url(), broker.url(), node.url()];
+        let options = with_sinks(
             &[
                 "--snapshot",
                 "--name",
@@ -51,10 +44,9 @@ fn forced_takeovers_under_sysbench_leave_every_target_exact() {
                 "2s",
                 "--retain-bytes",
                 "1MiB",
-            ][..],
+            ],
             &sinks,
-        ]
-        .concat();
+        );
         let (witness, captures) = (
             Capture::begin(&source, &[]),
             [

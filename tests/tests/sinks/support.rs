@@ -153,3 +153,9 @@ pub fn differences(diff: &Finished, prefix: &str) -> Vec<String> {
     lines.sort();
     lines
 }
+
+/// These options, and a `--sink` for each URL.
+pub fn with_sinks<'a>(options: &[&'a str], urls: &'a [String]) -> Vec<&'a str> {
+    let sinks = urls.iter().flat_map(|url| ["--sink", url]);
+    options.iter().copied().chain(sinks).collect()
+}
