@@ -440,6 +440,7 @@ impl HttpConnection for Routed<Cluster> {
         Ok(Response {
             status,
             body: body.into(),
+            ..Response::default()
         })
     }
 

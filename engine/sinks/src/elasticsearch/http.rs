@@ -92,18 +92,18 @@ impl Http {
 }
 
 impl Response {
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         if !(200..300).contains(&self.status) {
             return Err(self.failure());
         }
         serde_json::from_slice(&self.body).map_err(|_| garbled())
     }
 
-    pub fn mentions(&self, text: &str) -> bool {
+    pub(super) fn mentions(&self, text: &str) -> bool {
         memchr::memmem::find(&self.body, text.as_bytes()).is_some()
     }
 
-    pub fn failure(&self) -> Error {
+    pub(super) fn failure(&self) -> Error {
         let start = String::from_utf8_lossy(&self.body[..self.body.len().min(400)]);
         let cause = format!("the cluster answered with status {}: {start}", self.status);
         match self.status {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use binspool_types::error::Error;
-pub use hyper::Method;
-pub use hyper::body::Bytes;
+
+pub use crate::http_client::{Bytes, Method, Response};
 
 pub trait SearchTransport {
     /// The connection starts with the host that the last one would have used next.
@@ -23,9 +23,4 @@ pub trait HttpConnection {
     fn leave_host(&mut self);
 
     fn pause(&mut self, time: Duration);
-}
-
-pub struct Response {
-    pub status: u16,
-    pub body: Bytes,
 }
