@@ -224,7 +224,7 @@ impl SinkDriver {
         // The first failure is the one that explains.
         let _ = self.close(log);
         if error.severity == Severity::Transient {
-            let backoff = BACKOFF.after(self.failures);
+            let backoff = BACKOFF.after(self.failures).max(sink.take_wait());
             self.failures = self.failures.saturating_add(1);
             return Ok(DriverStep::Failed(error, backoff));
         }

@@ -33,6 +33,11 @@ pub trait Sink {
 
     /// Ends every earlier writer's right to commit, and only then reads the checkpoint.
     fn take_over(&mut self) -> Result<Takeover, Error>;
+
+    /// After a transient failure: how long the target has asked to be left alone.
+    fn take_wait(&mut self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 pub struct Takeover {
@@ -45,7 +50,8 @@ pub trait SinkSession {
     fn commit_policy(&self) -> CommitPolicy;
 
     /// Looks at changes before they are written. What it asks for here is durable by then, where a commit
-    /// is allowed. Returns whether they need a commit before and after them.
+    /// is allowed. Returns whether they need a commit before and after them. It may end a run of rows early,
+    /// and the next `write` then gets just those.
     fn prepare(&mut self, _entry: &mut Entry<'_>, _fills: &mut Fills) -> Result<bool, ChangeError> {
         Ok(false)
     }
@@ -68,6 +74,11 @@ pub trait SinkSession {
     /// Writes the `undo` marker for `txn`. Only a sink that takes eager delivery is ever asked to.
     fn write_undo(&mut self, _txn: u64) -> Result<(), ChangeError> {
         Err(Checkpoint::unreadable().into())
+    }
+
+    /// False if the target sees changes only at a commit, which then stands in for `flush`.
+    fn can_flush(&self) -> bool {
+        true
     }
 
     /// Waits until the target has accepted or refused all that was written.

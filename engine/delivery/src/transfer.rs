@@ -235,7 +235,7 @@ impl Transfer {
             entry.changes.end_before(part.end_index);
             entry.changes.ordinal.last = is_last && part.end_index == end_index;
             self.write_part(entry, &part, now)?;
-            index = part.end_index;
+            index = entry.changes.end_index();
         }
         Ok(())
     }
@@ -259,7 +259,9 @@ impl Transfer {
             statement.iter().for_each(|it| self.fills.pass(it));
             return Ok(());
         }
-        self.flush_beyond(part.stride)?;
+        if self.flush_beyond(part.stride)? {
+            self.commit_within(entry, entry.changes.index(), now)?;
+        }
         let is_isolated =
             self.prepare(entry)? || self.policy.isolates_statements && statement.is_some();
         let index = entry.changes.index();
@@ -274,10 +276,12 @@ impl Transfer {
         }
         self.written_at.get_or_insert(now);
         self.send(entry)?;
-        self.flush_beyond(part.stride)?;
+        let needs_commit = self.flush_beyond(part.stride)?;
         statement.iter().for_each(|it| self.fills.pass(it));
         if is_isolated {
             simulation::enter(Window::SinkStatementDone);
+        }
+        if is_isolated || needs_commit {
             self.commit_within(entry, entry.changes.end_index(), now)?;
             // This gives the transaction's end a checkpoint too.
             self.written_at = Some(now);
@@ -320,19 +324,22 @@ impl Transfer {
         ));
     }
 
-    /// Waits for the target if `stride` changes are in flight, or more.
+    /// Waits for the target if `stride` changes are in flight, or more. True if only a commit can do that.
     #[inline]
-    fn flush_beyond(&mut self, stride: Option<u64>) -> Result<(), Error> {
+    fn flush_beyond(&mut self, stride: Option<u64>) -> Result<bool, Error> {
         if stride
             .zip(self.in_flight.as_ref())
             .is_some_and(|(stride, (_, count))| *count >= stride)
         {
+            if !self.session.can_flush() {
+                return Ok(true);
+            }
             self.session
                 .flush()
                 .inspect_err(|_| self.has_failed = true)?;
             self.in_flight = None;
         }
-        Ok(())
+        Ok(false)
     }
 
     fn is_due(&self, now: Duration) -> bool {

@@ -33,6 +33,9 @@ pub trait Encoder {
         to: Destination,
     ) -> std::result::Result<(), ChangeError>;
 
+    /// Forgets the last `encode`, whose records were dropped, so that its changes can come again.
+    fn take_back(&mut self) {}
+
     /// Notes changes that an earlier process wrote, in the transaction that this one resumes.
     fn skip(&mut self, changes: &Changes);
 
@@ -43,6 +46,8 @@ pub trait Encoder {
 pub struct EnvelopeEncoder<E> {
     /// An encoder's state lasts for one transaction.
     envelope: E,
+    /// The state before the last `encode`.
+    earlier: E,
     context: ChangeContext,
     starts: Vec<usize>,
     /// The record that is on its way to a [`Destination::Records`].
@@ -53,6 +58,7 @@ impl<E: Envelope> EnvelopeEncoder<E> {
     pub fn new(options: EncoderOptions) -> Self {
         Self {
             envelope: E::default(),
+            earlier: E::default(),
             context: ChangeContext::new(options, E::ESCAPE),
             starts: Vec::new(),
             record: Output::growing(),
@@ -83,6 +89,7 @@ impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
         to: Destination,
     ) -> std::result::Result<(), ChangeError> {
         self.enter_transaction(changes);
+        self.envelope.save_to(&mut self.earlier);
         let (envelope, context, ordinal) = (&mut self.envelope, &self.context, changes.ordinal);
         with_writer(to, &mut self.record, &context.options, |records| {
             match &mut changes.content {
@@ -110,6 +117,10 @@ impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
             }
             Ok(())
         })
+    }
+
+    fn take_back(&mut self) {
+        self.earlier.save_to(&mut self.envelope);
     }
 
     fn skip(&mut self, changes: &Changes) {

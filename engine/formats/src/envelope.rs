@@ -59,6 +59,9 @@ pub trait Envelope: Default {
         records: &mut RecordWriter,
     ) -> Result;
 
+    /// Copies its state, if it has any.
+    fn save_to(&self, _copy: &mut Self) {}
+
     /// Notes rows of `db` that an earlier process wrote, in the transaction that this one resumes.
     fn skip_rows(&mut self, _db: &str) {}
 

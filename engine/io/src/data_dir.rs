@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use binspool_log::disk::Disk;
 use binspool_log::storage::{CursorOwner, MARK_FILE, check_directory};
@@ -94,6 +94,12 @@ pub fn claim_cursor(path: &Path, owner: &CursorOwner) -> Result<File, Error> {
             "Stop that one first, or use another name",
         )
     })
+}
+
+/// Where a sink keeps its checkpoint if its target cannot.
+pub fn outbox(path: &Path, sink: &str) -> PathBuf {
+    let stem = CursorOwner::Sink(sink.to_owned()).file_stem();
+    path.join("outbox").join(stem)
 }
 
 /// `None` if another process holds it.

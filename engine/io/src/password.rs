@@ -54,10 +54,33 @@ fn without_line_end(mut line: Vec<u8>) -> Vec<u8> {
 
 /// Hides what looks like a URL's password.
 pub fn mask_password(word: &str) -> String {
+    if let Some(masked) = mask_webhook(word) {
+        return masked;
+    }
     let masked = word.rsplit_once('@').and_then(|(before, hosts)| {
         let account = before.find("://").map_or(0, |at| at + 3);
         let colon = account + before[account..].find(':')?;
         Some(format!("{}:***@{hosts}", &before[..colon]))
     });
     masked.unwrap_or_else(|| word.to_owned())
+}
+
+/// An HTTP URL may hold its secret as its user, its path or its query, so only its host is shown.
+fn mask_webhook(word: &str) -> Option<String> {
+    let (before, rest) = word.split_once("://")?;
+    let scheme = before
+        .rsplit(|it: char| !it.is_ascii_alphabetic() && it != '+')
+        .next()?;
+    if !["http", "https"].contains(&&*scheme.to_ascii_lowercase()) {
+        return None;
+    }
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let shown = match authority.rsplit_once('@') {
+        Some((_, host)) => format!("***@{host}"),
+        // A password that holds a slash would pass for a port.
+        None if authority.contains(':') && path.contains('@') => "***".to_owned(),
+        None => authority.to_owned(),
+    };
+    let path = if path.is_empty() { "" } else { "/***" };
+    Some(format!("{before}://{shown}{path}"))
 }

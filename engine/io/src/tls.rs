@@ -75,8 +75,11 @@ impl TlsSettings {
     /// The refusal of a peer that is not on loopback and has not proved its name.
     pub fn unverified(&self, why: &str) -> Error {
         let (url, joint) = (&self.url, if self.url.contains('?') { '&' } else { '?' });
-        // Only this kind of URL says in its scheme whether there is TLS.
-        let secure = url.replacen("elasticsearch:", "elasticsearch+https:", 1);
+        // Only these kinds of URL say in their scheme whether there is TLS.
+        let secure = match url.strip_prefix("http:") {
+            Some(rest) => format!("https:{rest}"),
+            None => url.replacen("elasticsearch:", "elasticsearch+https:", 1),
+        };
         Error::usage(
             format!("{why}. {UNVERIFIED}"),
             format!(

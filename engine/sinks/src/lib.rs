@@ -6,6 +6,8 @@
 pub mod elasticsearch;
 #[cfg(feature = "file")]
 pub mod file;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "http-client")]
 pub mod http_client;
 pub mod kafka;

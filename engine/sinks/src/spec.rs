@@ -26,8 +26,8 @@ pub struct SinkSpec {
 
 /// Joins a sink's decisions with its real client.
 pub trait Connector: Send + Sync {
-    /// Makes the sink, on the thread that will drive it. It does not connect yet.
-    fn sink(&self) -> Box<dyn Sink>;
+    /// Makes the sink of this name, on the thread that will drive it. It does not connect yet.
+    fn sink(&self, name: &str) -> Box<dyn Sink>;
 
     /// Tries what delivering needs beyond reading the checkpoint, without changing anything.
     fn check(&self) -> Result<(), Error> {
@@ -111,6 +111,10 @@ impl SinkSpec {
         format!("{scheme}://{}", hosts.join(","))
     }
 
+    pub fn sink(&self) -> Box<dyn Sink> {
+        self.connector.sink(&self.name)
+    }
+
     /// The tables that it keeps as documents, of those that are captured.
     pub fn documents(&self) -> Option<&Filter> {
         self.connector
@@ -137,7 +141,7 @@ impl SinkSpec {
     /// For `binspool check`.
     pub fn check(&self) -> Result<String, Error> {
         self.connector.check()?;
-        Ok(match self.connector.sink().read_checkpoint()? {
+        Ok(match self.sink().read_checkpoint()? {
             Some(checkpoint) => format!("its checkpoint is at txn {}", checkpoint.txn.max(1)),
             None => {
                 "it has no checkpoint, and would start at the oldest retained change".to_owned()

@@ -49,6 +49,10 @@ impl Sink for AuditedSink {
         self.sink.read_checkpoint()
     }
 
+    fn take_wait(&mut self) -> Duration {
+        self.sink.take_wait()
+    }
+
     fn take_over(&mut self) -> Result<Takeover, Error> {
         let Takeover {
             session,
@@ -183,6 +187,10 @@ impl SinkSession for AuditedSession {
         self.check(checkpoint);
         self.probe.stored.replace(Some(checkpoint.clone()));
         self.session.commit(checkpoint, now)
+    }
+
+    fn can_flush(&self) -> bool {
+        self.session.can_flush()
     }
 
     fn flush(&mut self) -> Result<(), Error> {

@@ -92,6 +92,9 @@ impl Plan {
         ];
         // Its cursor is not in the directory, so it neither holds history nor goes with a backup.
         kinds.extend((!replaces_log && !self.deletes_history()).then_some(TargetKind::Stdout));
+        // Its outbox would be lost or restored with the directory.
+        let keeps_directory = !loses_log && !matches!(self.acts[..], [Act::BackUp, ..]);
+        kinds.extend(keeps_directory.then_some(TargetKind::Http));
         for nth in 0..if loses_log {
             2
         } else {
@@ -121,7 +124,7 @@ impl Plan {
 
     /// Also leaves out of the history what the manual says that such a target cannot follow.
     pub fn draw_sink(&mut self, kind: TargetKind, replaces_log: bool, rng: &mut Rng) -> SinkPlan {
-        let is_eager = !kind.is_copy() && rng.one_in(2);
+        let is_eager = !kind.is_copy() && kind != TargetKind::Http && rng.one_in(2);
         if is_eager && rng.one_in(2) {
             // Long transactions that arrive slowly, and are often taken back.
             (self.mix.rollback, self.mix.most_rows, self.longest_read) = (2, 8, 200);
@@ -136,12 +139,15 @@ impl Plan {
                 .ddl
                 .min(if kind == TargetKind::MySql { 2 } else { 3 });
         }
-        let has_rivals = !matches!(kind, TargetKind::Files | TargetKind::Stdout) && rng.one_in(2);
+        let has_rivals = !matches!(
+            kind,
+            TargetKind::Files | TargetKind::Stdout | TargetKind::Http
+        ) && rng.one_in(2);
         if kind == TargetKind::Search {
             self.mix.minimal_image = 0;
         }
         // Other formats are compared with what `read` prints in the end.
-        let may_vary = kind == TargetKind::Files
+        let may_vary = matches!(kind, TargetKind::Files | TargetKind::Http)
             && !is_eager
             && !replaces_log
             && !self.deletes_history()

@@ -1,6 +1,7 @@
 //! Model targets, behind the transport traits that the real sinks' decisions run on.
 
 mod files;
+mod http;
 pub mod kafka;
 pub mod mysql;
 mod pipe;
@@ -14,6 +15,7 @@ use binspool_delivery::Sink;
 use binspool_formats::EncoderOptions;
 use binspool_sinks::elasticsearch::SearchSink;
 use binspool_sinks::file::FileSink;
+use binspool_sinks::http::HttpSink;
 use binspool_sinks::kafka::KafkaSink;
 use binspool_sinks::mysql::{ApplyOptions, MySqlSink};
 use binspool_sinks::stdout::StdoutSink;
@@ -34,6 +36,7 @@ pub enum TargetKind {
     Stdout,
     MySql,
     Search,
+    Http,
 }
 
 impl TargetKind {
@@ -56,6 +59,7 @@ pub enum Target {
     Stdout(Shared<pipe::Consumer>),
     MySql(Shared<mysql::Server>),
     Search(Shared<search::Cluster>),
+    Http(Shared<http::Endpoint>),
 }
 
 fn share<T>(value: T) -> Shared<T> {
@@ -71,6 +75,7 @@ impl Target {
             TargetKind::Stdout => Self::Stdout(Shared::default()),
             TargetKind::MySql => Self::MySql(share(mysql::Server::new(flavor, keeps_journal))),
             TargetKind::Search => Self::Search(share(search::Cluster::new(keeps_journal))),
+            TargetKind::Http => Self::Http(share(http::Endpoint::new(rng))),
         }
     }
 
@@ -109,6 +114,11 @@ impl Target {
                 Box::new(route.to(cluster)),
                 format.name.clone(),
             )),
+            Self::Http(endpoint) => Box::new(HttpSink::new(
+                Box::new(http::Client::new(route.to(endpoint))),
+                endpoint.borrow().batch_bytes,
+                format.clone(),
+            )),
         }
     }
 
@@ -137,7 +147,17 @@ impl Target {
             Self::Kafka(cluster) => cluster.borrow_mut().deliver_late(),
             Self::MySql(server) => server.borrow_mut().deliver_late(),
             Self::Search(cluster) => cluster.borrow_mut().deliver_late(),
+            Self::Http(endpoint) => endpoint.borrow_mut().deliver_late(),
             Self::Files(_) | Self::Stdout(_) => false,
+        }
+    }
+
+    /// The directory that the sink writes beside the log.
+    pub fn folder(&self) -> Option<Shared<files::Folder>> {
+        match self {
+            Self::Files(folder) => Some(folder.clone()),
+            Self::Http(endpoint) => Some(endpoint.borrow().outbox.clone()),
+            _ => None,
         }
     }
 
@@ -157,6 +177,7 @@ impl Target {
             Self::Files(folder) => Some(folder.borrow_mut().lines()),
             Self::Kafka(cluster) => Some(cluster.borrow().lines()),
             Self::Stdout(consumer) => Some(Ok(consumer.borrow().lines.clone())),
+            Self::Http(endpoint) => Some(Ok(endpoint.borrow().lines.clone())),
             Self::MySql(_) | Self::Search(_) => None,
         }
     }

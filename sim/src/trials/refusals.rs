@@ -25,6 +25,8 @@ struct Target {
     committed: Vec<ChangeId>,
     checkpoint: Option<Checkpoint>,
     splits_transactions: bool,
+    /// Whether it answers before a commit.
+    can_flush: bool,
     /// Whether it can name a change that is not later than the one at fault.
     gives_hints: bool,
     rng: Rng,
@@ -60,11 +62,13 @@ pub fn check(rng: &mut Rng) -> Verdict {
     }
     log.flush();
     let refused: BTreeSet<_> = (0..rng.range(1..=3)).map(|_| rng.pick(&all)).collect();
+    let splits_transactions = rng.one_in(2);
     let target = Target {
         refused: refused.clone(),
         committed: Vec::new(),
         checkpoint: None,
-        splits_transactions: rng.one_in(2),
+        splits_transactions,
+        can_flush: !splits_transactions || rng.one_in(2),
         gives_hints: rng.one_in(2),
         rng: rng.fork(),
     };
@@ -156,7 +160,15 @@ impl SinkSession for Session {
             }
         }
         let answers = self.target.borrow_mut().rng.one_in(20);
-        Ok(if answers { self.flush() } else { Ok(()) }?)
+        Ok(if answers && self.can_flush() {
+            self.flush()
+        } else {
+            Ok(())
+        }?)
+    }
+
+    fn can_flush(&self) -> bool {
+        self.target.borrow().can_flush
     }
 
     fn flush(&mut self) -> Result<(), Error> {

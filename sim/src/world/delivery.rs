@@ -250,7 +250,7 @@ impl World {
 
     pub(super) fn cut_power_of_sinks(&mut self) {
         for sink in &mut self.sinks {
-            if let Target::Files(folder) = &sink.target {
+            if let Some(folder) = sink.target.folder() {
                 let folder = &mut *folder.borrow_mut();
                 folder.disk.directory.lose_power(&mut self.rng);
                 folder.boots += 1;
@@ -372,6 +372,7 @@ impl World {
             TargetKind::Stdout => Path::StdoutEqual,
             TargetKind::MySql => Path::MySqlEqual,
             TargetKind::Search => Path::SearchEqual,
+            TargetKind::Http => Path::HttpEqual,
         });
         verdict.map_err(|it| {
             it.invariant

@@ -202,7 +202,7 @@ impl RunningSink {
         let route = Route::new(
             rng.fork(),
             if has_faults { plan.failures } else { 0 },
-            plan.has_rivals,
+            plan.has_rivals || plan.kind == TargetKind::Http,
         );
         let id = rng.bits();
         let identity = WriterIdentity {
@@ -222,7 +222,9 @@ impl RunningSink {
         };
         (read.filter, read.hidden_parents) = (plan.kind.filter(), plan.kind.is_copy());
         read.statements = match plan.kind {
-            TargetKind::Files | TargetKind::Stdout => encoder(&self.format).statements(),
+            TargetKind::Files | TargetKind::Stdout | TargetKind::Http => {
+                encoder(&self.format).statements()
+            }
             _ => StatementKinds::FOR_COPIES,
         };
         let driver = SinkDriver::new(DriverConfig {
@@ -325,7 +327,7 @@ impl RunningSink {
         self.process
             .iter()
             .for_each(|process| process.route.odds.set(0));
-        if let Target::Files(folder) = &self.target {
+        if let Some(folder) = self.target.folder() {
             folder.borrow_mut().disk.mend();
         }
     }

@@ -3,10 +3,7 @@
 //! The test runs in a network namespace of its own. That has only a loopback device, which is given
 //! two addresses that binspool takes for another machine's.
 
-use std::env;
-use std::process::{Command, Stdio};
-
-use binspool_tests::{Capture, Certificates, PASSWORD, Process, USER, Version, skip};
+use binspool_tests::{Capture, Certificates, PASSWORD, Process, USER, Version, enter_namespace};
 
 use crate::ledger::{self, KIB};
 use crate::proxy::Proxy;
@@ -15,44 +12,12 @@ use crate::tls::server_with_tls;
 
 /// The certificate names the first.
 const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
-const INSIDE: &str = "TESTBED_IN_NAMESPACE";
-
-fn run_in_namespace(test: &str) {
-    let unshare = || {
-        let mut command = Command::new("unshare");
-        command
-            .args(["--user", "--map-root-user", "--net"])
-            .stdout(Stdio::piped());
-        command
-    };
-    let probe = Process::spawn(unshare().arg("true")).finish();
-    if probe.code != Some(0) {
-        return skip(&format!(
-            "this machine allows no network namespace: {}",
-            probe.stderr
-        ));
-    }
-    let addresses = ADDRESSES
-        .map(|address| format!("ip address add {address} dev lo && "))
-        .concat();
-    let script = format!(
-        r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && {addresses} exec "$0" --exact --nocapture {test}"#
-    );
-    let mut command = unshare();
-    command
-        .args(["sh", "-c", &script])
-        .arg(env::current_exe().unwrap())
-        .env(INSIDE, "1");
-    let output = command.output().unwrap();
-    let said =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    assert!(said[0].contains("ok. 1 passed"), "{}", said.concat());
-}
 
 #[test]
 fn a_remote_server_is_verified_unless_a_mode_is_chosen() {
-    if env::var_os(INSIDE).is_none() {
-        return run_in_namespace("remote::a_remote_server_is_verified_unless_a_mode_is_chosen");
+    let name = "remote::a_remote_server_is_verified_unless_a_mode_is_chosen";
+    if !enter_namespace(name, &ADDRESSES) {
+        return;
     }
     let certificates = Certificates::new();
     for version in Version::selected_where(Version::has_modern_tls) {

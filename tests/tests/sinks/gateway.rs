@@ -21,18 +21,22 @@ pub struct Gateway {
     bulks: Arc<AtomicUsize>,
 }
 
+pub fn tls_config(certificates: &Certificates) -> Arc<ServerConfig> {
+    let chain = vec![CertificateDer::from_pem_file(certificates.path("server.pem")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(certificates.path("leaf.key")).unwrap();
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    Arc::new(config.unwrap())
+}
+
 impl Gateway {
     pub fn start(node: u16, certificates: &Certificates) -> Self {
-        let chain = vec![CertificateDer::from_pem_file(certificates.path("server.pem")).unwrap()];
-        let key = PrivateKeyDer::from_pem_file(certificates.path("leaf.key")).unwrap();
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key);
-        let config = Arc::new(config.unwrap());
+        let config = tls_config(certificates);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let gateway = Self {
             port: listener.local_addr().unwrap().port(),

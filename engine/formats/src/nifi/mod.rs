@@ -66,6 +66,10 @@ impl Envelope for Nifi {
         out.fixed(b",\"table_id\":");
     }
 
+    fn save_to(&self, copy: &mut Self) {
+        copy.db.clone_from(&self.db);
+    }
+
     fn skip_rows(&mut self, db: &str) {
         self.db.get_or_insert_with(|| db.to_owned());
     }

@@ -5,5 +5,5 @@
 mod parameters;
 mod server;
 
-pub use self::parameters::Parameters;
+pub use self::parameters::{Parameters, normalise};
 pub use self::server::{ServerUrl, UrlScheme};

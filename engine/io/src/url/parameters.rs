@@ -79,6 +79,14 @@ impl Parameters {
         value.map(parse).transpose()
     }
 
+    /// For a URL whose other parameters are the server's. Returns the names that were asked for, and those
+    /// that will be `later`.
+    pub fn drop_unknown(&mut self, later: &[&'static str]) -> Vec<&'static str> {
+        self.given
+            .retain(|(name, _)| later.contains(&name.as_str()));
+        [&self.known, later].concat()
+    }
+
     pub fn finish(self) -> Result<(), Error> {
         if self.given.is_empty() {
             return Ok(());
@@ -115,6 +123,6 @@ impl Parameters {
 }
 
 /// Names and words may be in any case, with `_` for `-`.
-pub(super) fn normalise(word: &str) -> String {
+pub fn normalise(word: &str) -> String {
     word.trim().to_ascii_lowercase().replace('_', "-")
 }

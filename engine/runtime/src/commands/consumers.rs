@@ -1,5 +1,6 @@
 //! `binspool consumers`.
 
+use std::fs;
 use std::path::PathBuf;
 
 use binspool_io::data_dir;
@@ -46,6 +47,10 @@ pub fn run(ConsumersArgs { dir, remove }: ConsumersArgs) -> Result<(), Error> {
             )
         })?;
     let _lock = data_dir::claim_cursor(&dir, owner)?;
+    let outbox = data_dir::outbox(&dir, &name);
+    if matches!(owner, CursorOwner::Sink(_)) && outbox.exists() {
+        fs::remove_dir_all(outbox).map_err(|error| failed(error.into()))?;
+    }
     Cursor::remove(&mut disk, owner).map_err(|error| failed(error.into()))
 }
 

@@ -35,7 +35,7 @@ pub async fn resume(
     }
     let ask = |sink: &Arc<SinkSpec>| {
         let sink = Arc::clone(sink);
-        tokio::task::spawn_blocking(move || sink.connector.sink().read_checkpoint())
+        tokio::task::spawn_blocking(move || sink.sink().read_checkpoint())
     };
     let mut checkpoints = Vec::new();
     for (sink, asked) in sinks.iter().zip(sinks.iter().map(ask).collect::<Vec<_>>()) {

@@ -217,7 +217,7 @@ impl RunningJob<'_> {
         let Some(_lock) = self.claim_cursor()? else {
             return Ok(());
         };
-        let (job, mut sink) = (self.job, self.job.sink.connector.sink());
+        let (job, mut sink) = (self.job, self.job.sink.sink());
         self.driver.skip(self.skips.skipped_in(self.epoch()));
         while !self.stop.is_set() {
             let now = Instant::now();
@@ -247,7 +247,9 @@ impl RunningJob<'_> {
                 DriverStep::Idle(pause) | DriverStep::Waiting(pause) => thread::park_timeout(pause),
                 DriverStep::Failed(_, _) if job.capture_failed.is_set() => break,
                 // Capture's commits do not cut a backoff short.
-                DriverStep::Failed(_, pause) => wait_out(pause, || self.stop.is_set()),
+                DriverStep::Failed(_, pause) => {
+                    wait_out(pause, || self.stop.is_set() || job.capture_failed.is_set())
+                }
             }
         }
         self.driver.close(&mut self.log)

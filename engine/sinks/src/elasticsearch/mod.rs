@@ -92,7 +92,7 @@ impl SearchConnector {
 
 /// This sink has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
 impl Connector for SearchConnector {
-    fn sink(&self) -> Box<dyn Sink> {
+    fn sink(&self, _: &str) -> Box<dyn Sink> {
         Box::new(SearchSink::new(self.client(), self.source_name.clone()))
     }
 

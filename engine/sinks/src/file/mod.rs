@@ -69,7 +69,7 @@ fn parse_mode(text: &str) -> Result<u32, &'static str> {
 }
 
 impl Connector for FileConnector {
-    fn sink(&self) -> Box<dyn Sink> {
+    fn sink(&self, _: &str) -> Box<dyn Sink> {
         Box::new(FileSink {
             transport: Box::new(self.directory.clone()),
             rotation: self.rotation,

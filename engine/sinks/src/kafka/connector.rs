@@ -105,7 +105,7 @@ impl KafkaConnector {
 
 /// This sink has no `check` of its own: trying a transaction would fence the sink that may be running.
 impl Connector for KafkaConnector {
-    fn sink(&self) -> Box<dyn Sink> {
+    fn sink(&self, _: &str) -> Box<dyn Sink> {
         Box::new(KafkaSink::new(Box::new(self.client()), self.format.clone()))
     }
 

@@ -80,7 +80,7 @@ impl MySqlConnector {
 }
 
 impl Connector for MySqlConnector {
-    fn sink(&self) -> Box<dyn Sink> {
+    fn sink(&self, _: &str) -> Box<dyn Sink> {
         Box::new(self.new_sink())
     }
 

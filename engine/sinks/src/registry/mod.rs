@@ -20,6 +20,10 @@ const SCHEMES: &[(&str, Parse)] = &[
     ("elasticsearch+https", crate::elasticsearch::parse_https),
     #[cfg(feature = "file")]
     ("file", crate::file::parse),
+    #[cfg(feature = "http")]
+    ("http", crate::http::parse),
+    #[cfg(feature = "http")]
+    ("https", crate::http::parse_https),
     #[cfg(feature = "kafka")]
     ("kafka", crate::kafka::parse),
     #[cfg(not(feature = "kafka"))]

@@ -51,7 +51,7 @@ pub struct RunArgs {
     binlog: BinlogOptions,
     #[command(flatten)]
     snapshot: SnapshotOptions,
-    /// Where changes go besides the log: stdout, file:DIR, kafka://HOST, mysql://USER@HOST or elasticsearch://HOST. Repeatable
+    /// Where changes go besides the log: stdout, file:DIR, https://HOST/PATH, kafka://HOST, mysql://USER@HOST or elasticsearch://HOST. Repeatable
     #[arg(long, value_name = "URL", help_heading = "Output")]
     sink: Vec<String>,
     /// When stdout, files and Kafka get rows: committed, or eager for those of the open transaction too
