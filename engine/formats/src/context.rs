@@ -1,11 +1,14 @@
 //! What the records of one transaction share.
 
+use std::sync::Arc;
+
 use binspool_types::change::Transaction;
 use binspool_types::gtid::Gtid;
 use binspool_types::print::{Escape, Output, Snippet};
 use binspool_types::value::Result;
 use serde::Serializer;
 
+use crate::connect::Preambles;
 use crate::options::EncoderOptions;
 use crate::record::{RecordWriter, topic};
 
@@ -22,6 +25,8 @@ pub struct ChangeContext {
     pub file: Vec<u8>,
     /// The fields of `source` from `server_id` to the name of `pos`.
     pub origin: Vec<u8>,
+    /// Those of the changes that are being written.
+    pub preambles: Arc<Preambles>,
 }
 
 impl ChangeContext {
@@ -34,6 +39,7 @@ impl ChangeContext {
             gtid: Vec::new(),
             file: b"\"\"".to_vec(),
             origin: Vec::new(),
+            preambles: Arc::default(),
         };
         context.begin(&Transaction::default());
         context
@@ -100,10 +106,10 @@ impl ChangeContext {
     ) -> Result {
         records.start(&self.topic);
         if records.is_keyed() {
-            key(records.out);
+            Preambles::enclose(&self.preambles.key, records.out, key);
         }
         records.end_key();
-        value(records.out);
+        Preambles::enclose(&self.preambles.value, records.out, value);
         records.end()
     }
 }

@@ -1,6 +1,7 @@
 //! The trait that every format is used through, and its one implementation for JSON envelopes.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use binspool_types::change::{Changes, Content, Ordinal, StatementKinds};
 use binspool_types::error::ChangeError;
@@ -9,12 +10,14 @@ use binspool_types::row::RowsHead;
 use binspool_types::value::Result;
 use binspool_types::value::source::RowSource;
 
+use crate::connect::{ColumnDefaults, PreambleCache, Preambles, RecordSchemas, require_fit};
 use crate::context::ChangeContext;
-use crate::envelope::{Envelope, RowAction, RowChange};
+use crate::envelope::{Envelope, RowAction, RowChange, label};
 use crate::json;
 use crate::options::EncoderOptions;
 use crate::record::{Destination, RecordWriter};
 use crate::row::JsonRow;
+use crate::template::TABLE_FIELD;
 use crate::visit::{RowVisitor, visit_rows};
 
 /// Turns typed changes into records. It must get a transaction's changes in order, and all the
@@ -26,6 +29,9 @@ pub trait Encoder {
 
     /// Whether a run of rows comes out the same without the runs before it.
     fn is_stateless(&self) -> bool;
+
+    /// Says which schemas the next changes have. Avro needs that; a JSON encoder that is never told works them out.
+    fn set_preambles(&mut self, preambles: Arc<Preambles>);
 
     fn encode(
         &mut self,
@@ -52,6 +58,8 @@ pub struct EnvelopeEncoder<E> {
     starts: Vec<usize>,
     /// The record that is on its way to a [`Destination::Records`].
     record: Output<'static>,
+    /// `None` if the records have no schemas, or the caller gives them.
+    preambles: Option<PreambleCache>,
 }
 
 impl<E: Envelope> EnvelopeEncoder<E> {
@@ -59,6 +67,7 @@ impl<E: Envelope> EnvelopeEncoder<E> {
         Self {
             envelope: E::default(),
             earlier: E::default(),
+            preambles: options.schemas.then(PreambleCache::default),
             context: ChangeContext::new(options, E::ESCAPE),
             starts: Vec::new(),
             record: Output::growing(),
@@ -72,6 +81,32 @@ impl<E: Envelope> EnvelopeEncoder<E> {
             self.envelope = E::default();
         }
     }
+
+    #[inline]
+    fn enter_changes(&mut self, changes: &Changes) {
+        self.enter_transaction(changes);
+        if let Some(cache) = &mut self.preambles {
+            self.context.preambles = preambles_of(&changes.content, cache, &self.context.options);
+        }
+    }
+}
+
+fn preambles_of(
+    content: &Content,
+    cache: &mut PreambleCache,
+    options: &EncoderOptions,
+) -> Arc<Preambles> {
+    let layout = match content {
+        Content::Rows(rows) => &rows.table.layout,
+        Content::Statement(statement) => {
+            let schemas = RecordSchemas::of_statement(statement.kind, options);
+            return Arc::new(Preambles::of_json(&schemas));
+        }
+    };
+    cache.get(layout).unwrap_or_else(|| {
+        let schemas = RecordSchemas::of_rows(layout, &ColumnDefaults::new(), options);
+        cache.insert(layout, Preambles::of_json(&schemas))
+    })
 }
 
 impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
@@ -83,12 +118,16 @@ impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
         E::IS_STATELESS
     }
 
+    fn set_preambles(&mut self, preambles: Arc<Preambles>) {
+        (self.context.preambles, self.preambles) = (preambles, None);
+    }
+
     fn encode(
         &mut self,
         changes: &mut Changes,
         to: Destination,
     ) -> std::result::Result<(), ChangeError> {
-        self.enter_transaction(changes);
+        self.enter_changes(changes);
         self.envelope.save_to(&mut self.earlier);
         let (envelope, context, ordinal) = (&mut self.envelope, &self.context, changes.ordinal);
         with_writer(to, &mut self.record, &context.options, |records| {
@@ -167,7 +206,20 @@ impl<E: Envelope> RowRecords<'_, '_, '_, E> {
         row.require_key(action.latest())?;
         self.records.start(&row.table.topic);
         if !row.columns.key.is_empty() {
-            E::key(row, action.latest(), self.records.out)?;
+            Preambles::enclose(
+                &self.context.preambles.key,
+                self.records.out,
+                |out| -> Result {
+                    E::open_key(row, action.latest(), out)?;
+                    if let Some(id) = &row.table.id {
+                        out.byte(b',');
+                        label(TABLE_FIELD, out);
+                        out.text(id);
+                    }
+                    out.byte(b'}');
+                    Ok(())
+                },
+            )?;
         }
         self.records.end_key();
         Ok(())
@@ -196,12 +248,22 @@ impl<E: Envelope> RowVisitor for RowRecords<'_, '_, '_, E> {
                 last: self.ordinal.last && is_final && number + 1 == head.count,
             },
         };
-        if is_keyed {
-            self.start_keyed(row, action)?;
+        let ChangeContext {
+            options, preambles, ..
+        } = self.context;
+        if options.schemas || options.is_flat {
+            require_fit(row, action, options)?;
         }
-        E::row(&change, row, self.records.out)?;
-        self.records.end()?;
-        if is_keyed && action == RowAction::Delete {
+        if !options.is_tombstone_alone(action) {
+            if is_keyed {
+                self.start_keyed(row, action)?;
+            }
+            Preambles::enclose(&preambles.value, self.records.out, |out| {
+                E::row(&change, row, out)
+            })?;
+            self.records.end()?;
+        }
+        if is_keyed && action == RowAction::Delete && options.has_tombstones {
             self.start_keyed(row, action)?;
             self.records.end()?;
         }

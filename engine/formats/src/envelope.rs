@@ -45,9 +45,10 @@ pub trait Envelope: Default {
     /// Compiles [`ColumnsPlan::heading`](crate::plan::ColumnsPlan::heading).
     fn columns_heading(_layout: &TableLayout, _out: &mut Output) {}
 
-    /// Writes a keyed record's key, for a table that has one.
-    fn key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
-        row.object(&row.columns.key, side, out)
+    /// Writes a keyed record's key but for its closing brace, for a table that has one.
+    fn open_key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
+        out.byte(b'{');
+        row.fields(&row.columns.key, side, false, out)
     }
 
     fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result;

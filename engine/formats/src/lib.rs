@@ -2,7 +2,9 @@
 //!
 //! This crate is internal: anything in it may change in any release.
 
+mod avro;
 mod canal;
+mod connect;
 mod context;
 mod debezium;
 mod documents;
@@ -16,22 +18,29 @@ mod options;
 mod plan;
 mod record;
 mod row;
+mod template;
 #[cfg(test)]
 mod tests;
 mod value;
 mod visit;
 
+pub use self::avro::{AvroReader, AvroSchema, avro_field_name, avro_preamble, split_avro_preamble};
+pub use self::connect::{
+    ColumnDefaults, PreambleCache, Preambles, RecordSchemas, Schema, column_defaults,
+};
 pub use self::documents::{DocumentEncoder, KeyedDocument};
 pub use self::encoder::Encoder;
 use self::encoder::EnvelopeEncoder;
-pub use self::options::{DecimalMode, EncoderOptions, Format};
-pub use self::record::{Destination, Record, distinct_topic, table_topic, topic_name};
+pub use self::options::{BigintMode, DecimalMode, EncoderOptions, Format};
+pub use self::record::{Destination, Record};
+pub use self::template::{TopicTemplate, table_id, table_topic, topic_name};
 
 pub fn encoder(options: &EncoderOptions) -> Box<dyn Encoder> {
     let options = options.clone();
     match options.format {
         Format::Json => Box::new(EnvelopeEncoder::<json::Json>::new(options)),
         Format::Debezium => Box::new(EnvelopeEncoder::<debezium::Debezium>::new(options)),
+        Format::Avro => Box::new(avro::AvroEncoder::new(options)),
         Format::Canal => Box::new(EnvelopeEncoder::<canal::Canal>::new(options)),
         Format::Maxwell => Box::new(EnvelopeEncoder::<maxwell::Maxwell>::new(options)),
         Format::Nifi => Box::new(EnvelopeEncoder::<nifi::Nifi>::new(options)),

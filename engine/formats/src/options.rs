@@ -2,6 +2,11 @@
 
 use std::str::FromStr;
 
+use binspool_types::error::Error;
+
+use crate::envelope::RowAction;
+use crate::template::TopicTemplate;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
@@ -10,6 +15,8 @@ pub enum Format {
     Canal,
     Maxwell,
     Nifi,
+    /// Only for Kafka.
+    Avro,
 }
 
 /// How the `debezium` format writes a `DECIMAL`.
@@ -21,6 +28,15 @@ pub enum DecimalMode {
     Text,
 }
 
+/// How the `debezium` format writes a `BIGINT UNSIGNED`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BigintMode {
+    #[default]
+    Long,
+    /// As a `DECIMAL(20)` under [`DecimalMode::Precise`].
+    Precise,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EncoderOptions {
     pub format: Format,
@@ -29,6 +45,14 @@ pub struct EncoderOptions {
     pub decimal: DecimalMode,
     /// The source's logical name and topic prefix.
     pub name: String,
+    pub bigint_unsigned: BigintMode,
+    /// Whether the `debezium` format carries Kafka Connect's schemas.
+    pub schemas: bool,
+    /// Whether a `debezium` or `avro` value is the row alone.
+    pub is_flat: bool,
+    /// Whether keyed output has records without a value.
+    pub has_tombstones: bool,
+    pub topic: TopicTemplate,
 }
 
 impl Default for EncoderOptions {
@@ -38,7 +62,61 @@ impl Default for EncoderOptions {
             keyed: false,
             decimal: DecimalMode::default(),
             name: "binspool".to_owned(),
+            bigint_unsigned: BigintMode::default(),
+            schemas: false,
+            is_flat: false,
+            has_tombstones: true,
+            topic: TopicTemplate::default(),
         }
+    }
+}
+
+impl EncoderOptions {
+    /// Whether the format has Debezium's records, in JSON or in Avro.
+    pub fn is_debezium(&self) -> bool {
+        matches!(self.format, Format::Debezium | Format::Avro)
+    }
+
+    pub fn has_schemas(&self) -> bool {
+        self.schemas || self.format == Format::Avro
+    }
+
+    /// Refuses the options that the format cannot follow.
+    pub fn check(&self) -> Result<(), Error> {
+        let given = [("schemas", self.schemas), ("flat", self.is_flat)];
+        match given.iter().find(|it| it.1 && !self.is_debezium()) {
+            Some((option, _)) => Err(Error::usage(
+                format!("the option {option} needs the debezium format"),
+                "Pass --format debezium, or give the sink ?format=debezium",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The same, for output in lines.
+    pub fn check_for_lines(&self) -> Result<(), Error> {
+        match self.format {
+            Format::Avro => Err(Self::avro_needs_kafka()),
+            _ => self.check(),
+        }
+    }
+
+    pub(crate) fn avro_needs_kafka() -> Error {
+        Error::usage(
+            "the avro format is only for a kafka:// sink with a schema-registry",
+            "For lines with schemas, use --format debezium --schemas",
+        )
+    }
+
+    /// Whether each flat record says if its row was deleted, since no tombstone can.
+    pub(crate) fn marks_deletes(&self) -> bool {
+        self.is_flat && !(self.keyed && self.has_tombstones)
+    }
+
+    /// Whether a tombstone is all that the action gets.
+    #[inline]
+    pub(crate) fn is_tombstone_alone(&self, action: RowAction) -> bool {
+        self.is_flat && action == RowAction::Delete && !self.marks_deletes()
     }
 }
 
@@ -52,6 +130,7 @@ impl FromStr for Format {
             ("canal", Self::Canal),
             ("maxwell", Self::Maxwell),
             ("nifi", Self::Nifi),
+            ("avro", Self::Avro),
         ];
         choose("format", word, choices)
     }
@@ -65,6 +144,18 @@ impl FromStr for DecimalMode {
             "decimal mode",
             word,
             [("precise", Self::Precise), ("string", Self::Text)],
+        )
+    }
+}
+
+impl FromStr for BigintMode {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        choose(
+            "mode",
+            word,
+            [("long", Self::Long), ("precise", Self::Precise)],
         )
     }
 }

@@ -28,4 +28,6 @@ pub struct TablePlan {
     pub heading: Snippet,
     /// The name of its database, as a JSON string.
     pub db: Snippet,
+    /// What each key ends with in a topic that tables share. It needs no escapes.
+    pub id: Option<Box<str>>,
 }

@@ -2,13 +2,11 @@
 
 use binspool_types::error::Error;
 use binspool_types::print::{Output, Snippet};
-use binspool_types::row::TableName;
 use binspool_types::value::Result;
-use sha2::{Digest, Sha256};
 
-const LONGEST_TOPIC: usize = 249;
+use crate::template::topic_name;
 
-/// The key and the value are JSON, or `None` for null.
+/// The key and the value are JSON or Avro, or `None` for null.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub topic: &'a str,
@@ -119,33 +117,6 @@ impl<'a, 'writer> RecordWriter<'a, 'writer> {
             self.out.null();
         }
     }
-}
-
-/// Kafka allows few characters in a topic's name.
-pub fn topic_name(name: &str) -> String {
-    name.replace(
-        |it: char| !it.is_ascii_alphanumeric() && !matches!(it, '.' | '-'),
-        "_",
-    )
-}
-
-/// A table's topic. Where `_` would stand for letters, or the name is too long, a digest tells tables apart.
-pub fn table_topic(source_name: &str, table: &TableName) -> String {
-    let plain = topic_name(&format!("{source_name}.{table}"));
-    match table.db.is_ascii() && table.table.is_ascii() && plain.len() <= LONGEST_TOPIC {
-        true => plain,
-        false => distinct_topic(source_name, table),
-    }
-}
-
-/// A name for a table's topic that no other table gets.
-pub fn distinct_topic(source_name: &str, table: &TableName) -> String {
-    let mut name = topic_name(&format!("{source_name}.{table}"));
-    let digest = Sha256::digest([&*table.db, "\0", &table.table].concat());
-    name.truncate(LONGEST_TOPIC - 17);
-    digest[..8]
-        .iter()
-        .fold(name + "-", |name, byte| format!("{name}{byte:02x}"))
 }
 
 pub fn topic(name: &str) -> Snippet {

@@ -10,7 +10,7 @@ use crate::options::EncoderOptions;
 use crate::plan::{ColumnsPlan, Field, TablePlan};
 use crate::record::topic;
 use crate::row::JsonRow;
-use crate::table_topic;
+use crate::template::table_id;
 use crate::value::ValueEncoder;
 
 pub trait RowVisitor {
@@ -134,7 +134,8 @@ fn plan_columns<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -
 fn plan_table<E: Envelope>(decoder: &TableDecoder, options: &EncoderOptions) -> TablePlan {
     let name = &decoder.layout.name;
     TablePlan {
-        topic: topic(&table_topic(&options.name, name)),
+        topic: topic(&options.topic.topic(&options.name, name)),
+        id: (options.topic.is_shared()).then(|| table_id(&options.name, name).into()),
         heading: Snippet::new(|out| E::table_heading(name, out)),
         db: Snippet::new(|out| out.text(&name.db)),
     }

@@ -160,15 +160,33 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    /// A sink's `format=` beats the run's.
+    /// For a sink that writes lines. Its parameters beat the run's options.
     pub fn format_for(&self, parameters: &mut Parameters) -> Result<EncoderOptions, Error> {
-        let format = parameters
-            .take("format", str::parse)?
-            .unwrap_or(self.format.format);
-        Ok(EncoderOptions {
-            format,
-            ..self.format.clone()
-        })
+        let format = self.records_for(parameters)?;
+        format.check_for_lines().map(|()| format)
+    }
+
+    /// The same for a sink that takes records one by one.
+    pub(crate) fn records_for(&self, parameters: &mut Parameters) -> Result<EncoderOptions, Error> {
+        let mut options = self.format.clone();
+        if let Some(format) = parameters.take("format", str::parse)? {
+            options.format = format;
+            // The run's `--schemas` and `--flat` are for the sinks that can follow them.
+            options.schemas &= options.is_debezium();
+            options.is_flat &= options.is_debezium();
+        }
+        for (name, option) in [
+            ("schemas", &mut options.schemas),
+            ("flat", &mut options.is_flat),
+            ("tombstones", &mut options.has_tombstones),
+        ] {
+            let given = parameters.take(name, |it| it.to_ascii_lowercase().parse())?;
+            *option = given.unwrap_or(*option);
+        }
+        options.topic = parameters
+            .take("topic", str::parse)?
+            .unwrap_or(options.topic);
+        options.check().map(|()| options)
     }
 
     pub(crate) fn delivery_in(&self, sink: &str, format: Format) -> Result<Delivery, Error> {

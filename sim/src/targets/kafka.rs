@@ -25,6 +25,8 @@ pub struct Message {
     undos: u64,
     /// The header that names the copy during which it was sent.
     copy: Option<String>,
+    /// The header that names its table.
+    pub table: Option<String>,
 }
 
 /// Those of a producer name it by its epoch.
@@ -266,6 +268,7 @@ impl PartitionReader for Routed<Cluster> {
                 key: it.key.as_deref(),
                 value: it.value.as_deref(),
                 header: it.copy.as_deref().map(str::as_bytes),
+                table: it.table.as_deref().map(str::as_bytes),
             })
         })
     }
@@ -321,6 +324,7 @@ impl Producer for ModelProducer {
         let header = |name| headers.iter().find(|it| it.0 == name).map(|it| it.1);
         self.unsent.push(Message {
             copy: header("binspool-copy").map(String::from),
+            table: header("binspool-table").map(String::from),
             topic: record.topic.into(),
             key,
             value,

@@ -1,4 +1,4 @@
-//! The records of Debezium's MySQL connector, with schemas off.
+//! The records of Debezium's MySQL connector, in JSON.
 
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{DocumentStyle, Escape, Output};
@@ -6,15 +6,34 @@ use binspool_types::row::{ColumnLayout, Encoding, Special, TableName};
 use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, ValueType};
 
+use crate::connect::DELETED_FIELD;
 use crate::context::ChangeContext;
-use crate::envelope::{Envelope, RowAction, RowChange, first_table};
-use crate::options::{DecimalMode, EncoderOptions};
+use crate::envelope::{Envelope, RowAction, RowChange, first_table, label};
+use crate::options::{BigintMode, DecimalMode, EncoderOptions};
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{BitStyle, GeometryStyle, Style, TemporalStyle};
 
+/// The release that the format follows.
+pub const VERSION: &str = "3.6.3.Final";
+
 #[derive(Default)]
 pub struct Debezium;
+
+pub fn is_boolean(column: &ColumnLayout) -> bool {
+    match column.encoding {
+        Encoding::Bit { bits } => bits == 1,
+        Encoding::Int { .. } => column.special == Some(Special::Bool),
+        _ => false,
+    }
+}
+
+/// Whether the column's integers are written as decimals.
+pub fn is_wide_integer(column: &ColumnLayout, options: &EncoderOptions) -> bool {
+    options.bigint_unsigned == BigintMode::Precise
+        && column.unsigned
+        && column.encoding == Encoding::Int { bytes: 8 }
+}
 
 impl Envelope for Debezium {
     const ESCAPE: Escape = Escape {
@@ -38,10 +57,8 @@ impl Envelope for Debezium {
         Style {
             escape: Self::ESCAPE,
             is_quoted: matches!(value_type, ValueType::Decimal { .. }) && !is_unscaled,
-            is_boolean: match column.encoding {
-                Encoding::Bit { bits } => bits == 1,
-                _ => is(Special::Bool),
-            },
+            is_boolean: is_boolean(column),
+            is_wide_integer: is_wide_integer(column, options),
             bits: BitStyle::Base64,
             widens_float: is(Special::ScaledFloat),
             is_unscaled,
@@ -65,6 +82,9 @@ impl Envelope for Debezium {
 
     #[inline]
     fn row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
+        if change.context.options.is_flat {
+            return flat_row(change, row, out);
+        }
         out.byte(b'{');
         row.before_and_after(change.action.before(), change.action.after(), out)?;
         out.byte(b',');
@@ -119,6 +139,21 @@ impl Envelope for Debezium {
             out.fixed(b",\"tableChanges\":[]}");
         })
     }
+}
+
+/// What Debezium's `ExtractNewRecordState` leaves of a record.
+#[inline(never)]
+fn flat_row(change: &RowChange, row: &mut JsonRow<impl RowSource>, out: &mut Output) -> Result {
+    let fields = &row.columns.fields;
+    out.byte(b'{');
+    row.fields(fields, change.action.latest(), false, out)?;
+    if change.context.options.marks_deletes() {
+        out.prefix(b",", usize::from(!fields.is_empty()));
+        label(DELETED_FIELD, out);
+        out.quoted(b'"', |out| out.boolean(change.action == RowAction::Delete));
+    }
+    out.byte(b'}');
+    Ok(())
 }
 
 /// The `source` object.

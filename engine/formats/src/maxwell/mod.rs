@@ -46,11 +46,9 @@ impl Envelope for Maxwell {
         heading(&name.db, Some(&name.table), out);
     }
 
-    fn key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
+    fn open_key(row: &mut JsonRow<impl RowSource>, side: Side, out: &mut Output) -> Result {
         out.snippet(&row.table.heading);
-        row.fields(&row.columns.key, side, true, out)?;
-        out.byte(b'}');
-        Ok(())
+        row.fields(&row.columns.key, side, true, out)
     }
 
     #[inline]

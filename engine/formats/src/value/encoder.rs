@@ -12,6 +12,14 @@ use super::geometry;
 use super::members::{Labels, bit_positions};
 use super::style::{BitStyle, GeometryStyle, MemberStyle, Style};
 
+/// A big-endian number without the bytes that only repeat its sign.
+pub fn twos_complement(mut bytes: &[u8]) -> &[u8] {
+    while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
+        bytes = &bytes[1..];
+    }
+    bytes
+}
+
 pub struct ValueEncoder {
     value_type: ValueType,
     style: Style,
@@ -61,6 +69,9 @@ impl ValueEncoder {
             Value::Int(number) if style.is_boolean => out.boolean(number != 0),
             Value::UInt(bits) | Value::Bit { bits, .. } if style.is_boolean => {
                 out.boolean(bits != 0)
+            }
+            Value::UInt(number) if style.is_wide_integer => {
+                base64::string(twos_complement(&i128::from(number).to_be_bytes()), out)
             }
             Value::Int(number) => out.signed(number),
             Value::UInt(number) => out.unsigned(number),

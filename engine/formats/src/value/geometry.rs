@@ -21,14 +21,11 @@ pub fn wkb(
 ) -> Result {
     let srid = take_srid(source, &mut cell)?;
     out.byte(b'{');
-    if with_coordinates && cell.len > 0 {
-        let mut reader = WkbReader::new(source, cell);
-        if reader.header()? == POINT {
-            for label in [b"\"x\":", b"\"y\":"] {
-                out.fixed(label);
-                float::value(reader.coordinate()?, Notation::Java, false, out);
-                out.byte(b',');
-            }
+    if with_coordinates && let Some(point) = coordinates(source, cell)? {
+        for (label, number) in [b"\"x\":", b"\"y\":"].into_iter().zip(point) {
+            out.fixed(label);
+            float::value(number, Notation::Java, false, out);
+            out.byte(b',');
         }
     }
     out.fixed(b"\"wkb\":\"");
@@ -40,6 +37,15 @@ pub fn wkb(
     }
     out.byte(b'}');
     Ok(())
+}
+
+/// `None` unless the WKB is a point.
+pub fn coordinates(source: &mut impl RowSource, wkb: Span) -> Result<Option<[f64; 2]>> {
+    let mut reader = WkbReader::new(source, wkb);
+    if wkb.len == 0 || reader.header()? != POINT {
+        return Ok(None);
+    }
+    Ok(Some([reader.coordinate()?, reader.coordinate()?]))
 }
 
 /// Well-known text, as JTS writes it: `"LINESTRING (0 0, 1 0.5)"`.
@@ -54,7 +60,7 @@ pub fn wkt(source: &mut impl RowSource, mut cell: Span, out: &mut Output) -> Res
 }
 
 /// A NOT NULL column that was given no value is empty.
-fn take_srid(source: &mut impl RowSource, cell: &mut Span) -> Result<u64> {
+pub fn take_srid(source: &mut impl RowSource, cell: &mut Span) -> Result<u64> {
     if cell.len == 0 {
         Ok(0)
     } else {

@@ -12,6 +12,8 @@ pub struct Style {
     pub is_quoted: bool,
     /// An integer or a `BIT` is `true` or `false`.
     pub is_boolean: bool,
+    /// An unsigned integer is base64 of its two's complement.
+    pub is_wide_integer: bool,
     /// The fewest digits of the year 0.
     pub year_digits: u8,
     pub bits: BitStyle,
@@ -60,6 +62,7 @@ impl Style {
         escape: Escape::MINIMAL,
         is_quoted: false,
         is_boolean: false,
+        is_wide_integer: false,
         year_digits: 1,
         bits: BitStyle::Number,
         notation: Notation::Java,

@@ -47,15 +47,7 @@ impl TemporalStyle {
         match self {
             Self::Iso => text(moment, b'T', digits, false, out),
             Self::Sql => text(moment, b' ', digits, false, out),
-            Self::Epoch { nullable } => {
-                let unit = if digits <= 3 { 1000 } else { 1 };
-                let micros = |day| day * DAY_MICROS + moment.time.total_micros();
-                count(
-                    moment.date.epoch_day().map(|day| micros(day) / unit),
-                    nullable,
-                    out,
-                );
-            }
+            Self::Epoch { nullable } => count(epoch_count(moment, digits), nullable, out),
             Self::Java => java_date(moment, out),
         }
     }
@@ -86,6 +78,13 @@ impl TemporalStyle {
             }
         }
     }
+}
+
+/// Milliseconds since 1970, or microseconds from four digits on. `None` if the date does not exist.
+#[inline]
+pub fn epoch_count(moment: DateTime, digits: u8) -> Option<i64> {
+    let unit = if digits <= 3 { 1000 } else { 1 };
+    Some((moment.date.epoch_day()? * DAY_MICROS + moment.time.total_micros()) / unit)
 }
 
 fn count(since_epoch: Option<i64>, nullable: bool, out: &mut Output) {

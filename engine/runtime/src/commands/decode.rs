@@ -45,6 +45,7 @@ pub fn run(
         format,
     }: DecodeArgs,
 ) -> Result<(), Error> {
+    let format = format.for_lines()?;
     // A shell's `binlog.*` also matches the server's list of files, and MariaDB's index of each.
     let is_index = |file: &PathBuf| {
         file.extension()
@@ -76,7 +77,7 @@ pub fn run(
             let mut job = DecodeJob {
                 decoder,
                 directory,
-                printer: PrintJob::new(&path, format.into()).printer(None, stop)?,
+                printer: PrintJob::new(&path, format).printer(None, stop)?,
                 stop,
                 oldest_segment: 1,
                 warned: BTreeSet::new(),

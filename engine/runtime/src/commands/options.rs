@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use binspool_capture::spool::OnStatement;
-use binspool_formats::{DecimalMode, Format};
+use binspool_formats::{BigintMode, DecimalMode, EncoderOptions, Format, TopicTemplate};
 use binspool_io::text_file::unreadable;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
@@ -15,7 +15,7 @@ pub const DEFAULT_DIR: &str = "./binspool-data";
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct FormatOptions {
-    /// json, debezium, canal, maxwell or nifi
+    /// json, debezium, canal, maxwell or nifi; for Kafka also avro
     #[arg(long, default_value = "json")]
     format: Format,
     /// Print {"topic":…,"key":…,"value":…}, the records that Kafka would get
@@ -24,17 +24,45 @@ pub struct FormatOptions {
     /// How the debezium format writes DECIMAL: precise or string
     #[arg(long, value_name = "MODE", default_value = "precise")]
     decimal: DecimalMode,
+    /// How it writes BIGINT UNSIGNED: long, or precise, as a decimal
+    #[arg(long, value_name = "MODE", default_value = "long")]
+    bigint_unsigned: BigintMode,
+    /// Give the debezium format's keys and values Kafka Connect's schemas
+    #[arg(long)]
+    schemas: bool,
+    /// Make the debezium format's values the new row alone
+    #[arg(long)]
+    flat: bool,
+    /// Send no keyed record that lacks a value
+    #[arg(long)]
+    no_tombstones: bool,
+    /// Each table's topic. Without {table}, tables share one
+    #[arg(long, value_name = "TEMPLATE", default_value = "{name}.{db}.{table}")]
+    topic: TopicTemplate,
     /// The source's logical name, and the prefix of topics
     #[arg(long, default_value = "binspool")]
     name: String,
 }
 
-impl From<FormatOptions> for binspool_formats::EncoderOptions {
+impl FormatOptions {
+    /// For a command that prints lines.
+    pub fn for_lines(self) -> Result<EncoderOptions, Error> {
+        let options = EncoderOptions::from(self);
+        options.check_for_lines().map(|()| options)
+    }
+}
+
+impl From<FormatOptions> for EncoderOptions {
     fn from(
         FormatOptions {
             format,
             keyed,
             decimal,
+            bigint_unsigned,
+            schemas,
+            flat,
+            no_tombstones,
+            topic,
             name,
         }: FormatOptions,
     ) -> Self {
@@ -43,6 +71,11 @@ impl From<FormatOptions> for binspool_formats::EncoderOptions {
             keyed,
             decimal,
             name,
+            bigint_unsigned,
+            schemas,
+            is_flat: flat,
+            has_tombstones: !no_tombstones,
+            topic,
         }
     }
 }

@@ -73,7 +73,7 @@ pub fn run(
         from_txn: from_txn.unwrap_or(0),
         owner: consumer.map(CursorOwner::Consumer),
         acks: ack == Ack::Auto,
-        ..PrintJob::new(&dir, format.into())
+        ..PrintJob::new(&dir, format.for_lines()?)
     };
     signals::block_on(async |mut signals| {
         let finish = Flag::default();

@@ -1,11 +1,12 @@
 //! The sink's URL, and the client that it leads to.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use binspool_delivery::diff::CopyReader;
 use binspool_delivery::{LeaseStore, Sink};
-use binspool_formats::EncoderOptions;
+use binspool_formats::{EncoderOptions, Format};
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
 use binspool_io::tls::SslMode;
@@ -13,9 +14,13 @@ use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 
-use super::client::{Brokers, FIRST_BATCH_SIZE, KafkaClient, KafkaLease, check_setting};
+use super::client::{
+    Brokers, FIRST_BATCH_SIZE, KafkaClient, KafkaLease, RegistryClient, RegistryUrl, check_setting,
+};
 use super::diff::KafkaCopy;
+use super::registry::SchemaRegistry;
 use super::sink::KafkaSink;
+use super::transport::RegistryTransport;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
 const SCHEME: UrlScheme = UrlScheme {
@@ -28,12 +33,14 @@ const SCHEME: UrlScheme = UrlScheme {
 struct KafkaConnector {
     brokers: Brokers,
     format: EncoderOptions,
+    registry: Option<RegistryUrl>,
     dir: PathBuf,
 }
 
 /// Reads what follows `kafka`.
 pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     let (url, mut parameters) = ServerUrl::parse(&SCHEME, rest)?;
+    let registry = RegistryUrl::take(&mut parameters)?;
     let sasl = parameters.take("sasl", |word| {
         match &*word.to_ascii_uppercase().replace('_', "-") {
             mechanism @ ("PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512") => Ok(mechanism.to_owned()),
@@ -68,8 +75,14 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
     };
     let format = EncoderOptions {
         keyed: true,
-        ..run.format_for(&mut parameters)?
+        ..run.records_for(&mut parameters)?
     };
+    if registry.is_some() != (format.format == Format::Avro) {
+        return Err(parameters.invalid(
+            "has only one of the avro format and a schema-registry",
+            "Give both, as in kafka://host?format=avro&schema-registry=https://host:8081",
+        ));
+    }
     let settings = parameters.take_prefixed("producer.NAME")?;
     for (name, value) in &settings {
         check_setting(name, value).map_err(|why| {
@@ -87,6 +100,7 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
             sasl,
             settings,
         },
+        registry,
         dir: run.dir.clone(),
         format: format.clone(),
     };
@@ -94,6 +108,10 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
 }
 
 impl KafkaConnector {
+    fn registry(&self) -> Option<Rc<dyn RegistryTransport>> {
+        Some(Rc::new(RegistryClient::new(self.registry.as_ref()?)))
+    }
+
     fn client(&self) -> KafkaClient {
         KafkaClient {
             brokers: self.brokers.clone(),
@@ -103,10 +121,18 @@ impl KafkaConnector {
     }
 }
 
-/// This sink has no `check` of its own: trying a transaction would fence the sink that may be running.
 impl Connector for KafkaConnector {
     fn sink(&self, _: &str) -> Box<dyn Sink> {
-        Box::new(KafkaSink::new(Box::new(self.client()), self.format.clone()))
+        Box::new(
+            KafkaSink::new(Box::new(self.client()), self.format.clone())
+                .with_registry(self.registry()),
+        )
+    }
+
+    /// It tries no transaction, which would fence the sink that may be running.
+    fn check(&self) -> Result<(), Error> {
+        self.registry()
+            .map_or(Ok(()), |it| SchemaRegistry::new(it).check())
     }
 
     fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
@@ -117,7 +143,11 @@ impl Connector for KafkaConnector {
     }
 
     fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
-        Some(KafkaCopy::open(&self.client(), self.format.clone()).map(|it| Box::new(it) as _))
+        let registry = self.registry().map(SchemaRegistry::new);
+        Some(
+            KafkaCopy::open(&self.client(), self.format.clone(), registry)
+                .map(|it| Box::new(it) as _),
+        )
     }
 
     fn keeps_topics(&self) -> bool {

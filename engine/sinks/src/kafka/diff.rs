@@ -1,10 +1,15 @@
 //! Compares a topic, read by key, with its table.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use binspool_delivery::diff::{
     CopyReader, EachTouch, FieldDigests, Held, RowPairs, SourceReader, TableReading, Touch,
     key_from_json,
 };
-use binspool_formats::{Destination, Encoder, EncoderOptions, Format, encoder, table_topic};
+use binspool_formats::{
+    BigintMode, Destination, Encoder, EncoderOptions, Format, avro_field_name, encoder,
+};
 use binspool_mysql::key::Key;
 use binspool_mysql::schema::CopyPlan;
 use binspool_types::change::Changes;
@@ -14,6 +19,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::avro_copy::AvroCopy;
+use super::registry::SchemaRegistry;
 use super::topics::{Topics, checkpoint_topic};
 use super::transport::{KafkaTransport, PartitionReader};
 
@@ -22,6 +29,18 @@ pub struct KafkaCopy {
     topics: Topics,
     format: EncoderOptions,
     encoder: Box<dyn Encoder>,
+    records: RecordReader,
+}
+
+struct RecordReader {
+    format: EncoderOptions,
+    avro: Option<AvroCopy>,
+}
+
+#[derive(Deserialize)]
+struct WithSchema<'a> {
+    #[serde(borrow)]
+    payload: &'a RawValue,
 }
 
 /// What any format's record says of its row.
@@ -42,12 +61,20 @@ struct NifiColumn<'a> {
 }
 
 impl KafkaCopy {
-    pub fn open(transport: &dyn KafkaTransport, format: EncoderOptions) -> Result<Self, Error> {
+    pub fn open(
+        transport: &dyn KafkaTransport,
+        format: EncoderOptions,
+        registry: Option<SchemaRegistry>,
+    ) -> Result<Self, Error> {
         let reader = transport.reader(&checkpoint_topic(&format.name))?;
         let mut copy = Self {
             reader,
             topics: Topics::default(),
             encoder: encoder(&format),
+            records: RecordReader {
+                format: format.clone(),
+                avro: registry.map(AvroCopy::new),
+            },
             format,
         };
         copy.read_topics().map(|()| copy)
@@ -58,15 +85,46 @@ impl KafkaCopy {
             .reader
             .has_topic()?
             .then(|| checkpoint_topic(&self.format.name));
-        self.topics = Topics::read(&mut *self.reader, stored.as_deref(), &self.format.name)?;
+        self.topics = Topics::read(&mut *self.reader, stored.as_deref(), &self.format)?;
         Ok(())
     }
 }
 
-fn read_record(format: Format, value: Option<&[u8]>, fields: &mut FieldDigests) -> Held {
-    let Some(value) = value else {
-        return Held::Deleted;
-    };
+impl RecordReader {
+    fn id<'a>(&mut self, key: &'a [u8]) -> Result<Cow<'a, [u8]>, Error> {
+        match &mut self.avro {
+            Some(avro) => avro.id(key).map(Cow::Owned),
+            None => Ok(key.into()),
+        }
+    }
+
+    fn held(&mut self, value: Option<&[u8]>, fields: &mut FieldDigests) -> Result<Held, Error> {
+        let Some(value) = value else {
+            return Ok(Held::Deleted);
+        };
+        let json: Cow<'_, [u8]> = match &mut self.avro {
+            Some(avro) => avro.read(value)?.to_string().into_bytes().into(),
+            None if self.format.schemas => serde_json::from_slice(value)
+                .map_or(&[][..], |it: WithSchema<'_>| it.payload.get().as_bytes())
+                .into(),
+            None => value.into(),
+        };
+        Ok(match self.format.is_flat {
+            true => Held::Inserted(fields.of_object(&json)),
+            false => read_record(self.format.format, &json, fields),
+        })
+    }
+
+    /// What the records call a column.
+    fn field_name(&self, column: &str) -> String {
+        match self.avro {
+            Some(_) => avro_field_name(column),
+            None => column.to_owned(),
+        }
+    }
+}
+
+fn read_record(format: Format, value: &[u8], fields: &mut FieldDigests) -> Held {
     let record: RowRecord<'_> = serde_json::from_slice(value).unwrap_or_default();
     let row = record.after.map_or("", RawValue::get);
     let cells = match format {
@@ -75,7 +133,9 @@ fn read_record(format: Format, value: Option<&[u8]>, fields: &mut FieldDigests) 
             fields.of_fields(columns.iter().map(|it| (&*it.name, it.value)))
         }
         Format::Canal => fields.of_object(row.trim_matches(['[', ']']).as_bytes()),
-        Format::Json | Format::Debezium | Format::Maxwell => fields.of_object(row.as_bytes()),
+        Format::Json | Format::Debezium | Format::Maxwell | Format::Avro => {
+            fields.of_object(row.as_bytes())
+        }
     };
     match &*record.op.to_ascii_lowercase() {
         "d" | "delete" => Held::Deleted,
@@ -101,7 +161,12 @@ impl CopyReader for KafkaCopy {
         source: &mut dyn SourceReader,
         pairs: &mut RowPairs<'_>,
     ) -> Result<TableReading, Error> {
-        let (table, format) = (&plan.layout.name, self.format.format);
+        let table = &plan.layout.name;
+        if !self.format.has_tombstones {
+            return Ok(TableReading::NotComparable(
+                "the sink sends no tombstones, so its topic keeps the keys that are gone",
+            ));
+        }
         if plan.layout.key.is_empty() {
             return Ok(TableReading::NotComparable(
                 "it has no key, so its topic cannot be read as a table",
@@ -112,12 +177,21 @@ impl CopyReader for KafkaCopy {
             .texts("SELECT @@global.binlog_row_image")?
             .concat()
             != ["FULL"];
-        let mut fields = FieldDigests::new(
+        if self.topics.get(table).is_none() || self.topics.lack(table).is_some() {
+            self.read_topics()?;
+        }
+        if let Some(avro) = &mut self.records.avro {
+            let preambles = avro.preambles(&plan.layout, &self.topics.name(table), &self.format)?;
+            self.encoder.set_preambles(Arc::new(preambles));
+        }
+        let columns = || {
             plan.selected
                 .iter()
-                .map(|it| &*plan.layout.columns[it.index].name),
-        );
-        let usual = table_topic(&self.format.name, table);
+                .map(|it| &plan.layout.columns[it.index].name)
+        };
+        let names: Vec<_> = columns().map(|it| self.records.field_name(it)).collect();
+        let mut fields = FieldDigests::new(names.iter().map(String::as_str));
+        let usual = self.format.topic.topic(&self.format.name, table);
         source.scan(plan, &mut |changes, key| {
             self.encoder.encode(
                 changes,
@@ -127,9 +201,9 @@ impl CopyReader for KafkaCopy {
                 {
                     Some(id)
                         if let Held::Inserted(cells) =
-                            read_record(format, record.value, &mut fields) =>
+                            self.records.held(record.value, &mut fields)? =>
                     {
-                        pairs.add_source(id, key.clone(), cells)
+                        pairs.add_source(&self.records.id(id)?, key.clone(), cells)
                     }
                     _ => Ok(()),
                 }),
@@ -138,16 +212,21 @@ impl CopyReader for KafkaCopy {
         if self.topics.get(table).is_none() || self.topics.lack(table).is_some() {
             self.read_topics()?;
         }
-        let topic = self.topics.name(table);
+        let (topic, user) = (self.topics.name(table), self.topics.user(table));
         if self.topics.existing.contains(&topic) {
             self.reader.scan(&topic, "", &mut |record| {
-                record.key.map_or(Ok(()), |id| {
-                    pairs.add_target(id, read_record(format, record.value, &mut fields))
-                })
+                record
+                    .key
+                    .filter(|_| user.has(&record))
+                    .map_or(Ok(()), |key| {
+                        let held = self.records.held(record.value, &mut fields)?;
+                        pairs.add_target(&self.records.id(key)?, held)
+                    })
             })?;
         }
+        let others = fields.names.into_iter().skip(names.len());
         Ok(TableReading::Compared {
-            cells: fields.names,
+            cells: columns().cloned().chain(others).collect(),
             unlike_columns: Vec::new(),
             has_usable_key: true,
         })
@@ -161,19 +240,30 @@ impl CopyReader for KafkaCopy {
         self.encoder.encode(
             changes,
             Destination::Records(&mut |record| {
-                record.key.map_or(Ok(()), |id| each(id, Touch::Row))
+                record
+                    .key
+                    .map_or(Ok(()), |key| each(&self.records.id(key)?, Touch::Row))
             }),
         )
     }
 
     fn key_of(&self, plan: &CopyPlan, id: &str) -> Option<Key> {
-        let (fields, format): (Value, _) = (id.parse().ok()?, self.format.format);
+        let (mut fields, format): (Value, _) = (id.parse().ok()?, self.format.format);
+        if self.format.schemas && format == Format::Debezium {
+            fields = fields.get_mut("payload")?.take();
+        }
+        // Such a number is in base64, and may pass for digits.
+        let has_wide_integers = self.format.bigint_unsigned == BigintMode::Precise
+            && (plan.layout.key.iter()).any(|&at| plan.layout.columns[at].unsigned);
+        if has_wide_integers {
+            return None;
+        }
         key_from_json(
             &plan.layout,
             format != Format::Canal,
             |_, name| match format {
                 Format::Maxwell => fields.get(format!("pk.{}", name.to_lowercase())).cloned(),
-                _ => fields.get(name).cloned(),
+                _ => fields.get(self.records.field_name(name)).cloned(),
             },
         )
     }

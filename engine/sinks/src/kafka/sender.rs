@@ -1,7 +1,7 @@
 //! One producer's transactions, and the topics that its records go to.
 
-use super::topics::{TopicUse, Topics};
-use super::transport::Producer;
+use super::topics::{KeyForm, TopicUse, TopicUser, Topics};
+use super::transport::{Producer, TABLE_HEADER};
 use binspool_delivery::Checkpoint;
 use binspool_formats::Record;
 use binspool_types::error::Error;
@@ -12,6 +12,13 @@ use std::collections::BTreeSet;
 const UNDOS_HEADER: &str = "binspool-undos";
 /// Tells the records that were sent during a copy from the stale ones before it.
 pub const COPY_HEADER: &str = "binspool-copy";
+
+/// What a record's headers say of it.
+#[derive(Clone, Copy, Default)]
+pub struct Headers<'a> {
+    pub copy_mark: Option<&'a str>,
+    pub table: Option<&'a str>,
+}
 
 pub struct RecordSender {
     pub producer: Box<dyn Producer>,
@@ -40,19 +47,31 @@ impl RecordSender {
         if self
             .topics
             .get(table)
-            .is_none_or(|known| known.is_dropped != is_dropped)
+            .is_none_or(|known| known.is_dropped != is_dropped || !self.topics.is_current(known))
         {
-            let [key, value] = self.topics.note(TopicUse {
-                topic: topic.clone(),
-                table: table.clone(),
-                is_dropped,
-            });
+            let [key, value] = self.topics.note(self.topics.wanted(table, is_dropped));
             self.store(&key, &value)?;
         }
         if !is_dropped {
             self.provide(&topic)?;
         }
         Ok(topic)
+    }
+
+    /// The table must have its topic.
+    pub fn use_key_form(
+        &mut self,
+        table: &TableName,
+        key_form: Option<KeyForm>,
+    ) -> Result<(), Error> {
+        if self.topics.key_form(table) == key_form.as_ref() {
+            return Ok(());
+        }
+        let [key, value] = self.topics.note(TopicUse {
+            key_form,
+            ..self.topics.wanted(table, false)
+        });
+        self.store(&key, &value)
     }
 
     fn provide(&mut self, topic: &str) -> Result<(), Error> {
@@ -72,12 +91,13 @@ impl RecordSender {
         Ok(())
     }
 
-    pub fn send(&mut self, record: &Record<'_>, copy_mark: Option<&str>) -> Result<(), Error> {
+    pub fn send(&mut self, record: &Record<'_>, headers: Headers<'_>) -> Result<(), Error> {
         self.provide(record.topic)?;
         self.begin()?;
         let headers = [
             (UNDOS_HEADER, self.undos.as_deref()),
-            (COPY_HEADER, copy_mark),
+            (COPY_HEADER, headers.copy_mark),
+            (TABLE_HEADER, headers.table),
         ];
         let headers: Vec<_> = headers
             .into_iter()
@@ -88,7 +108,26 @@ impl RecordSender {
             .send(record, record.key.is_none().then_some(0), &headers)
     }
 
-    fn store(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
+    pub fn send_tombstone(
+        &mut self,
+        topic: &str,
+        key: &[u8],
+        user: &TopicUser,
+    ) -> Result<(), Error> {
+        let record = Record {
+            topic,
+            key: Some(key),
+            value: None,
+        };
+        let headers = Headers {
+            table: user.id.as_deref(),
+            ..Headers::default()
+        };
+        self.send(&record, headers)
+    }
+
+    /// Sends a record to the checkpoint's topic.
+    pub fn store(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
         self.begin()?;
         self.producer.send(
             &Record {

@@ -8,17 +8,20 @@ use std::time::Duration;
 use binspool_delivery::{
     Checkpoint, CommitPolicy, Fills, Groups, OpenCopy, Sink, SinkSession, Takeover,
 };
-use binspool_formats::{Destination, Encoder, EncoderOptions, Record, encoder, table_topic};
+use binspool_formats::{Destination, Encoder, EncoderOptions, Format, Record, encoder};
 use binspool_log::read::Entry;
 use binspool_types::change::{Content, Statement, StatementKind, TableChange};
 use binspool_types::error::{ChangeError, Error};
-use binspool_types::row::TableName;
+use binspool_types::row::{TableLayout, TableName};
 use binspool_types::simulation::{self, RareStep};
 
-use super::sender::{COPY_HEADER, RecordSender};
-use super::sweep::KeyState;
+use super::keys::KeyGuard;
+use super::registry::SchemaRegistry;
+use super::schemas::Schemas;
+use super::sender::{COPY_HEADER, Headers, RecordSender};
+use super::sweep::{KeyState, avro_key};
 use super::topics::{Topics, checkpoint_topic};
-use super::transport::{KafkaTransport, PartitionReader};
+use super::transport::{KafkaTransport, PartitionReader, RegistryTransport};
 
 /// Confluent Cloud allows no smaller segments.
 const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
@@ -28,6 +31,7 @@ const TOMBSTONES_PER_COMMIT: u64 = 10_000;
 pub struct KafkaSink {
     transport: Rc<dyn KafkaTransport>,
     format: EncoderOptions,
+    registry: Option<Rc<dyn RegistryTransport>>,
     /// Also the transactional id.
     checkpoint_topic: String,
     /// Left from reading the checkpoint, so that the takeover needs no new one.
@@ -40,7 +44,12 @@ struct KafkaSession {
     transport: Rc<dyn KafkaTransport>,
     reader: Box<dyn PartitionReader>,
     committed: Checkpoint,
-    source_name: String,
+    format: EncoderOptions,
+    /// `None` if the records have none.
+    schemas: Option<Schemas>,
+    keys: KeyGuard,
+    /// The tables whose shared topic is gone, until they are asked for.
+    orphans: Vec<TableName>,
 }
 
 impl KafkaSink {
@@ -50,8 +59,15 @@ impl KafkaSink {
             transport: transport.into(),
             checkpoint_topic: checkpoint_topic(&format.name),
             format,
+            registry: None,
             reader: None,
         }
+    }
+
+    /// The `avro` format needs one.
+    #[must_use]
+    pub fn with_registry(self, registry: Option<Rc<dyn RegistryTransport>>) -> Self {
+        Self { registry, ..self }
     }
 }
 
@@ -82,17 +98,21 @@ impl Sink for KafkaSink {
         } else {
             last_checkpoint(&mut *reader)?
         };
-        let mut topics = Topics::read(
-            &mut *reader,
-            checkpoint.as_ref().map(|_| &**topic),
-            &self.format.name,
-        )?;
+        let stored = checkpoint.as_ref().map(|_| &**topic);
+        let mut topics = Topics::read(&mut *reader, stored, &self.format)?;
+        let registry = self.registry.clone().map(SchemaRegistry::new);
+        let schemas = (self.format.has_schemas())
+            .then(|| Schemas::read(&mut *reader, stored, &self.format, registry))
+            .transpose()?;
         topics.existing.insert(topic.clone());
         let session = KafkaSession {
             transport: Rc::clone(&self.transport),
             reader,
             committed: Checkpoint::default(),
-            source_name: self.format.name.clone(),
+            format: self.format.clone(),
+            schemas,
+            keys: KeyGuard::default(),
+            orphans: topics.orphans(),
             sender: RecordSender {
                 producer,
                 topics,
@@ -134,6 +154,9 @@ impl SinkSession for KafkaSession {
     }
 
     fn prepare(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<bool, ChangeError> {
+        for table in std::mem::take(&mut self.orphans) {
+            fills.want(&table, entry.state, "the topic that it shares is new")?;
+        }
         let statement = match &entry.changes.content {
             Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
                 return Ok(false);
@@ -174,26 +197,34 @@ impl SinkSession for KafkaSession {
     }
 
     fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
-        let table = match &entry.changes.content {
-            Content::Rows(rows) => &rows.table.layout.name,
+        let layout = match &entry.changes.content {
+            Content::Rows(rows) => &rows.table.layout,
             Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
                 return Ok(self.remove_extra_rows(statement)?);
             }
             Content::Statement(statement) => {
                 self.sweep_for(statement, entry.changes.transaction.txn, fills)?;
+                if let Some(schemas) = &mut self.schemas {
+                    schemas.follow(statement, &mut self.sender)?;
+                }
                 if !self.encoder.statements().contains(statement.kind) {
                     return Ok(());
                 }
+                if let Some(schemas) = &mut self.schemas {
+                    self.encoder
+                        .set_preambles(schemas.of_statement(statement.kind)?);
+                }
                 return self.encoder.encode(
                     &mut entry.changes,
-                    Destination::Records(&mut |record| self.sender.send(&record, None)),
+                    Destination::Records(&mut |record| {
+                        self.sender.send(&record, Headers::default())
+                    }),
                 );
             }
         };
-        let (usual, topic) = (
-            table_topic(&self.source_name, table),
-            self.sender.use_topic(table, false)?,
-        );
+        let (table, topic) = (&layout.name, self.topic_for_rows(layout)?);
+        let usual = self.format.topic.topic(&self.format.name, table);
+        let user = self.sender.topics.user(table);
         let mark = fills
             .copy
             .as_ref()
@@ -207,9 +238,12 @@ impl SinkSession for KafkaSession {
                         topic: &topic,
                         ..record
                     },
-                    mark.as_deref(),
+                    Headers {
+                        copy_mark: mark.as_deref(),
+                        table: user.id.as_deref(),
+                    },
                 ),
-                false => self.sender.send(&record, None),
+                false => self.sender.send(&record, Headers::default()),
             }),
         )
     }
@@ -219,6 +253,7 @@ impl SinkSession for KafkaSession {
         topics.existing = self.reader.topics()?;
         // A broker may not have heard yet of a topic that was just made.
         topics.existing.append(&mut self.sender.created);
+        self.orphans = topics.orphans();
         Ok(topics
             .tables()
             .filter(|it| topics.lack(it).is_some())
@@ -233,7 +268,7 @@ impl SinkSession for KafkaSession {
     fn write_undo(&mut self, txn: u64) -> Result<(), ChangeError> {
         self.encoder.encode_undo(
             txn,
-            Destination::Records(&mut |record| self.sender.send(&record, None)),
+            Destination::Records(&mut |record| self.sender.send(&record, Headers::default())),
         )
     }
 
@@ -255,17 +290,36 @@ fn swept_copy(statement: &Statement, fills: &Fills) -> Option<OpenCopy> {
 }
 
 impl KafkaSession {
+    /// Makes the table's topic and the encoder ready for rows of this layout.
+    fn topic_for_rows(&mut self, layout: &TableLayout) -> Result<String, Error> {
+        let (table, topics) = (&layout.name, &self.sender.topics);
+        let preambles = (self.schemas.as_mut())
+            .map(|it| it.of_rows(layout, &topics.name(table)))
+            .transpose()?;
+        let of_key = preambles.as_ref().map_or(&[][..], |it| &it.key);
+        let key_form = self.keys.admit(layout, of_key, topics, &mut *self.reader)?;
+        if let Some(preambles) = preambles {
+            self.encoder.set_preambles(preambles);
+        }
+        let topic = self.sender.use_topic(table, false)?;
+        self.sender.use_key_form(table, key_form)?;
+        Ok(topic)
+    }
+
     fn remove_extra_rows(&mut self, marker: &Statement) -> Result<(), Error> {
         for (table, change) in marker.tables.iter().zip(&marker.schema.tables) {
             let topic = self.sender.use_topic(table, false)?;
-            for key in &change.extra_rows {
-                self.sender.send(
-                    &Record {
-                        topic: &topic,
-                        key: Some(key.as_bytes()),
-                        value: None,
-                    },
-                    None,
+            let user = self.sender.topics.user(table);
+            for id in change
+                .extra_rows
+                .iter()
+                .filter(|_| self.format.has_tombstones)
+            {
+                let key = avro_key(id).filter(|_| self.format.format == Format::Avro);
+                self.sender.send_tombstone(
+                    &topic,
+                    key.as_deref().unwrap_or(id.as_bytes()),
+                    &user,
                 )?;
             }
         }
@@ -340,7 +394,7 @@ impl KafkaSession {
             .filter(|_| statement.kind.begins_copy())
         {
             let topics = &self.sender.topics;
-            let has_records = topics.existing.contains(&topics.name(table));
+            let has_records = self.format.has_tombstones && topics.may_have_records(table);
             // Another log may have begun a copy under the same number.
             let mark = txn ^ u64::from(crc32fast::hash(self.committed.log.as_bytes())) << 32;
             fills.copy = Some(OpenCopy {
@@ -359,9 +413,10 @@ impl KafkaSession {
     /// finds only the keys that are left.
     fn sweep(&mut self, table: &TableName, mark: Option<u64>) -> Result<(), Error> {
         let topic = self.sender.topics.name(table);
-        if !self.sender.topics.existing.contains(&topic) {
+        if !self.format.has_tombstones || !self.sender.topics.existing.contains(&topic) {
             return Ok(());
         }
+        let user = self.sender.topics.user(table);
         // A commit returns before readers can see it, but the next one waits for that.
         self.sender.commit(&self.committed)?;
         let (new_file, mark) = (
@@ -370,6 +425,9 @@ impl KafkaSession {
         );
         let mut states = Groups::new(&new_file);
         self.reader.scan(&topic, COPY_HEADER, &mut |record| {
+            if !user.has(&record) {
+                return Ok(());
+            }
             let state = match record.value {
                 _ if mark.is_some() && record.header == mark.as_deref().map(str::as_bytes) => {
                     KeyState::Named
@@ -384,14 +442,7 @@ impl KafkaSession {
             if state != KeyState::Stale {
                 return Ok(());
             }
-            self.sender.send(
-                &Record {
-                    topic: &topic,
-                    key: Some(key),
-                    value: None,
-                },
-                None,
-            )?;
+            self.sender.send_tombstone(&topic, key, &user)?;
             count += 1;
             if count.is_multiple_of(TOMBSTONES_PER_COMMIT)
                 || simulation::takes(RareStep::SinkCommit)

@@ -1,15 +1,15 @@
 //! Which topic each table has. The checkpoint's topic holds a record for each, so that no two tables get one
-//! topic, and so that a deleted topic can be told from a new table's.
+//! topic unasked, and so that a deleted topic can be told from a new table's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_delivery::Checkpoint;
-use binspool_formats::{distinct_topic, table_topic, topic_name};
+use binspool_formats::{EncoderOptions, TopicTemplate, table_id, topic_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
 
-use super::transport::PartitionReader;
+use super::transport::{PartitionReader, ScannedRecord};
 
 const KEY_PREFIX: &str = "topic ";
 
@@ -21,14 +21,66 @@ pub struct TopicUse {
     pub table: TableName,
     /// The table is gone, and its keys have their tombstones.
     pub is_dropped: bool,
+    /// The template that named the topic, unless that was the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// `None` for plain keys under a template that names source and table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_form: Option<KeyForm>,
+}
+
+/// How a table's keys are written.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyForm {
+    pub columns: Vec<String>,
+    /// The CRC-32 of the schema, or its id, that each key starts with.
+    pub preamble: u32,
+}
+
+/// Tells one table's records from the others in its topic.
+pub struct TopicUser {
+    /// What its records have in their header. `None` if the topic's name says as much.
+    pub id: Option<String>,
+    pub is_shared: bool,
+}
+
+impl TopicUser {
+    pub fn has(&self, record: &ScannedRecord<'_>) -> bool {
+        match (&self.id, record.table) {
+            (None, _) => true,
+            (Some(id), Some(named)) => id.as_bytes() == named,
+            // Another program has written it.
+            (Some(id), None) => {
+                !self.is_shared || record.key.is_some_and(|it| ends_with_id(it, id))
+            }
+        }
+    }
+}
+
+/// Whether the key's last field is this text, in JSON or in Avro.
+fn ends_with_id(key: &[u8], id: &str) -> bool {
+    let json = [&b"\"}"[..], b"\"}}"].map(|end| key.strip_suffix(end));
+    // Avro's length is doubled, and its last byte holds the highest seven bits.
+    let length = if id.len() < 64 {
+        id.len() << 1
+    } else {
+        id.len() >> 6
+    };
+    let (text, opening) = match json.into_iter().flatten().next() {
+        Some(text) => (text, b'"'),
+        None => (key, length as u8),
+    };
+    text.strip_suffix(id.as_bytes())
+        .is_some_and(|it| it.ends_with(&[opening]))
 }
 
 #[derive(Default)]
 pub struct Topics {
     source_name: String,
+    template: TopicTemplate,
     uses: BTreeMap<TableName, TopicUse>,
-    /// Kafka takes names for the same that differ only in `.` and `_`.
-    taken: BTreeSet<String>,
+    /// Each with the table that has it alone. Kafka takes names for the same that differ only in `.` and `_`.
+    taken: BTreeMap<String, Option<TableName>>,
     /// What the cluster is known to have.
     pub existing: BTreeSet<String>,
 }
@@ -44,15 +96,19 @@ fn folded(topic: &str) -> String {
 impl Topics {
     pub fn read(
         reader: &mut dyn PartitionReader,
-        checkpoint_topic: Option<&str>,
-        source_name: &str,
+        stored: Option<&str>,
+        format: &EncoderOptions,
     ) -> Result<Self, Error> {
         let mut topics = Self {
-            source_name: source_name.to_owned(),
+            source_name: format.name.clone(),
+            template: format.topic.clone(),
+            taken: [topic_name(&format.name), checkpoint_topic(&format.name)]
+                .map(|own| (folded(&own), None))
+                .into(),
             existing: reader.topics()?,
             ..Self::default()
         };
-        let Some(checkpoint_topic) = checkpoint_topic else {
+        let Some(checkpoint_topic) = stored else {
             return Ok(topics);
         };
         reader.scan(checkpoint_topic, "", &mut |record| {
@@ -62,6 +118,7 @@ impl Topics {
                 .zip(record.value)
             {
                 let found = serde_json::from_slice(json).map_err(|_| Checkpoint::unreadable())?;
+                let topic = topic.split(|&byte| byte == b' ').next().unwrap_or(topic);
                 topics.note(TopicUse {
                     topic: String::from_utf8_lossy(topic).into_owned(),
                     ..found
@@ -76,35 +133,98 @@ impl Topics {
         self.uses.get(table)
     }
 
+    pub fn user(&self, table: &TableName) -> TopicUser {
+        let is_shared = self.template.is_shared();
+        TopicUser {
+            id: (is_shared || !self.template.names_source())
+                .then(|| table_id(&self.source_name, table)),
+            is_shared,
+        }
+    }
+
+    /// What the table's record should say now.
+    pub fn wanted(&self, table: &TableName, is_dropped: bool) -> TopicUse {
+        TopicUse {
+            topic: self.name(table),
+            table: table.clone(),
+            is_dropped,
+            template: (!self.template.is_usual()).then(|| self.template.as_str().to_owned()),
+            key_form: self.key_form(table).cloned(),
+        }
+    }
+
+    /// How the sink last wrote the table's keys in the topic that it has now.
+    pub fn key_form(&self, table: &TableName) -> Option<&KeyForm> {
+        let known = self.get(table)?;
+        known
+            .key_form
+            .as_ref()
+            .filter(|_| known.topic == self.name(table))
+    }
+
+    /// Whether the template that is in force has named this topic.
+    pub fn is_current(&self, known: &TopicUse) -> bool {
+        known
+            .template
+            .as_deref()
+            .map_or(self.template.is_usual(), |it| it == self.template.as_str())
+    }
+
     /// The table's topic, or the one that it would get.
     pub fn name(&self, table: &TableName) -> String {
-        if let Some(known) = self.get(table) {
+        if let Some(known) = self.get(table).filter(|it| self.is_current(it)) {
             return known.topic.clone();
         }
-        let usual = table_topic(&self.source_name, table);
-        if self.taken.contains(&folded(&usual)) {
-            distinct_topic(&self.source_name, table)
-        } else {
-            usual
+        let usual = self.template.topic(&self.source_name, table);
+        let is_taken = match self.template.is_shared() {
+            true => folded(&usual) == folded(&checkpoint_topic(&self.source_name)),
+            false => self
+                .taken
+                .get(&folded(&usual))
+                .is_some_and(|by| by.as_ref() != Some(table)),
+        };
+        match is_taken {
+            true => self.template.distinct_topic(&self.source_name, table),
+            false => usual,
         }
     }
 
     /// Why the table's topic cannot have its earlier rows, if that is so.
     pub fn lack(&self, table: &TableName) -> Option<&'static str> {
+        const RENAMED: &str = "its topic has a new name";
         match self.get(table) {
-            Some(known) => (!known.is_dropped && !self.existing.contains(&known.topic))
-                .then_some("its topic was deleted"),
+            Some(known) if known.is_dropped => None,
+            Some(known) if !self.is_current(known) && known.topic != self.name(table) => {
+                Some(RENAMED)
+            }
+            Some(known) => {
+                (!self.existing.contains(&known.topic)).then_some("its topic was deleted")
+            }
             None => {
-                let (plain, own) = (
-                    topic_name(&format!("{}.{table}", self.source_name)),
-                    self.name(table),
-                );
-                (own != plain
+                let plain = self.template.plain_topic(&self.source_name, table);
+                (self.template.is_usual()
+                    && self.name(table) != plain
                     && self.existing.contains(&plain)
-                    && !self.taken.contains(&folded(&plain)))
-                .then_some("its topic has a new name")
+                    && !self.taken.contains_key(&folded(&plain)))
+                .then_some(RENAMED)
             }
         }
+    }
+
+    /// Whether the table's topic may hold records of it.
+    pub fn may_have_records(&self, table: &TableName) -> bool {
+        // Otherwise the first copy of each table would read all that the others have sent.
+        self.existing.contains(&self.name(table))
+            && (!self.template.is_shared() || self.get(table).is_some())
+    }
+
+    /// The tables of the shared topics that were deleted. Once one of them has made its topic again, nothing tells.
+    pub fn orphans(&self) -> Vec<TableName> {
+        let tables = self.tables().filter(|_| self.template.is_shared());
+        tables
+            .filter(|it| self.lack(it).is_some())
+            .cloned()
+            .collect()
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &TableName> {
@@ -116,11 +236,20 @@ impl Topics {
 
     /// Returns the key and the value of the record that stores it.
     pub fn note(&mut self, found: TopicUse) -> [Vec<u8>; 2] {
+        let template = found.template.as_deref().and_then(|it| it.parse().ok());
+        let is_shared = template.is_some_and(|it: TopicTemplate| it.is_shared());
+        let mut key = format!("{KEY_PREFIX}{}", found.topic);
+        if is_shared {
+            key = format!("{key} {}", table_id(&self.source_name, &found.table));
+        }
         let record = [
-            format!("{KEY_PREFIX}{}", found.topic).into(),
+            key.into(),
             serde_json::to_vec(&found).expect("text is always JSON"),
         ];
-        self.taken.insert(folded(&found.topic));
+        self.taken.insert(
+            folded(&found.topic),
+            (!is_shared).then(|| found.table.clone()),
+        );
         self.uses.insert(found.table.clone(), found);
         record
     }

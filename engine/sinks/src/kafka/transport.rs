@@ -1,4 +1,4 @@
-//! What the Kafka sink needs of a cluster.
+//! What the Kafka sink needs of a cluster, and of a schema registry.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,11 +18,26 @@ pub trait KafkaTransport {
     fn spill_file(&self) -> io::Result<Box<dyn SpillFile>>;
 }
 
+/// Names a record's table and source, where its topic's name does not.
+pub const TABLE_HEADER: &str = "binspool-table";
+
+pub trait RegistryTransport {
+    /// A `POST` of the body, or a `GET` without one. `path` follows that of the registry's URL.
+    fn exchange(&self, path: &str, body: Option<String>) -> Result<RegistryAnswer, Error>;
+}
+
+pub struct RegistryAnswer {
+    pub status: u16,
+    pub body: Vec<u8>,
+}
+
 /// A committed record, with the value of the header that was asked for.
 pub struct ScannedRecord<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub header: Option<&'a [u8]>,
+    /// The value of [`TABLE_HEADER`].
+    pub table: Option<&'a [u8]>,
 }
 
 /// Reads committed records, and unless it says otherwise those of partition 0 of the checkpoint's topic.
@@ -38,7 +53,7 @@ pub trait PartitionReader {
     /// The names of all topics.
     fn topics(&mut self) -> Result<BTreeSet<String>, Error>;
 
-    /// Reads every partition of a topic, each in its order.
+    /// Reads every partition of a topic, each in its order. An error of `each` ends that.
     fn scan(
         &mut self,
         topic: &str,

@@ -12,7 +12,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::config::{Brokers, config};
 use super::reports::{Reports, TIMEOUT, unconfigurable};
-use crate::kafka::transport::{PartitionReader, ScannedRecord};
+use crate::kafka::transport::{PartitionReader, ScannedRecord, TABLE_HEADER};
 
 const DOING: &str = "read from the brokers";
 
@@ -173,14 +173,14 @@ impl PartitionReader for RealReader {
         while !unread.is_empty() {
             match self.consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(record)) => {
-                    let header = record
-                        .headers()
-                        .and_then(|all| all.iter().find(|it| it.key == header)?.value);
+                    let named = |name| record.headers()?.iter().find(|it| it.key == name)?.value;
                     each(ScannedRecord {
                         key: record.key(),
                         value: record.payload(),
-                        header,
-                    })?;
+                        header: named(header),
+                        table: named(TABLE_HEADER),
+                    })
+                    .inspect_err(|_| drop(self.unassign()))?;
                 }
                 Some(Err(KafkaError::PartitionEOF(id))) => drop(unread.remove(&id)),
                 Some(Err(error)) => return Err(self.explain(&error)),

@@ -10,6 +10,7 @@ mod config;
 mod consumer;
 mod lease;
 mod producer;
+mod registry;
 mod reports;
 
 use std::io;
@@ -22,6 +23,7 @@ use binspool_types::error::Error;
 
 pub use self::config::{Brokers, check_setting};
 pub use self::lease::KafkaLease;
+pub use self::registry::{RegistryClient, RegistryUrl};
 pub use self::reports::FIRST_BATCH_SIZE;
 use super::transport::{KafkaTransport, PartitionReader, Producer};
 

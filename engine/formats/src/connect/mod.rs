@@ -1,0 +1,14 @@
+//! Kafka Connect's schemas, which `--schemas` prints and Avro's schemas are made from.
+
+mod columns;
+mod defaults;
+mod fit;
+mod preambles;
+mod records;
+mod schema;
+
+pub use self::defaults::{ColumnDefaults, column_defaults};
+pub use self::fit::require_fit;
+pub use self::preambles::{PreambleCache, Preambles};
+pub use self::records::{DELETED_FIELD, RecordSchemas};
+pub use self::schema::{Constant, DECIMAL, Schema, Type};

@@ -1,0 +1,29 @@
+-- Types, names and defaults that the other scenarios lack, for their schemas.
+CREATE DATABASE more_types;
+USE more_types;
+CREATE TABLE defaults (
+  id INT PRIMARY KEY,
+  i INT NOT NULL DEFAULT -7,
+  quoted BIGINT UNSIGNED NOT NULL DEFAULT '12',
+  flag BOOL NOT NULL DEFAULT TRUE,
+  one BIT(1) NOT NULL DEFAULT b'1',
+  bits BIT(9) NOT NULL DEFAULT b'100000101',
+  price DECIMAL(8,2) NOT NULL DEFAULT 1.5,
+  debt DECIMAL(8,2) NOT NULL DEFAULT '-1.28',
+  f FLOAT NOT NULL DEFAULT 0,
+  d DOUBLE NOT NULL DEFAULT 2.5,
+  y YEAR NOT NULL DEFAULT 2024,
+  day DATE NOT NULL DEFAULT '2020-01-02',
+  span TIME(3) NOT NULL DEFAULT '10:20:30.5',
+  moment DATETIME NOT NULL DEFAULT '2020-01-02 03:04:05',
+  fine DATETIME(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6),
+  stamp TIMESTAMP(3) NOT NULL DEFAULT CURRENT_TIMESTAMP(3),
+  word VARCHAR(9) NOT NULL DEFAULT 'é "x"',
+  size ENUM('s','m') NOT NULL DEFAULT 'm',
+  tags SET('a','b') NOT NULL DEFAULT '',
+  maybe INT DEFAULT 3
+);
+INSERT INTO defaults (id, fine, stamp) VALUES (1, '2020-01-02 03:04:05.678901', '2020-01-02 03:04:05.678');
+CREATE TABLE `2 odd-names` (`1st` INT PRIMARY KEY, `a-b` INT, `größe` INT);
+INSERT INTO `2 odd-names` VALUES (1, 2, 3);
+DELETE FROM `2 odd-names`;
