@@ -38,6 +38,8 @@ pub struct Received {
     pub repeats: usize,
     /// A longer body gets status 413, and the connection is closed without reading it.
     pub most_bytes: u64,
+    /// It answers 200 before it reads the body.
+    pub answers_early: bool,
     /// The checksum of each body by its key, and whether it was kept.
     bodies: BTreeMap<String, (u32, bool)>,
     has_ambiguous_key: bool,
@@ -62,6 +64,7 @@ impl Endpoint {
                 requests: Vec::new(),
                 repeats: 0,
                 most_bytes: u64::MAX,
+                answers_early: false,
                 bodies: BTreeMap::new(),
                 has_ambiguous_key: false,
                 lines: NamedTempFile::new().unwrap(),
@@ -111,10 +114,15 @@ impl Endpoint {
             if length > self.received().most_bytes {
                 return answer(client.get_mut(), "413 -");
             }
+            let answers_early = self.received().answers_early;
+            if answers_early {
+                answer(client.get_mut(), "200 -")?;
+            }
             request.body.resize(length as usize, 0);
             client.read_exact(&mut request.body)?;
             let reply = self.received().take(request);
             match reply {
+                _ if answers_early => {}
                 Reply::Accept => answer(client.get_mut(), "202 -")?,
                 Reply::AcceptInSilence => {}
                 Reply::AcceptEndlessly => {

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use binspool_tests::{
-    Capture, Certificates, Server, SharedServer, announce, binspool, sized, workload,
+    Capture, Certificates, Server, SharedServer, announce, binspool, sized, wait_until, workload,
 };
 
 use crate::endpoint::{Endpoint, Reply};
@@ -211,6 +211,18 @@ fn batches_shrink_to_the_endpoints_limit_and_only_the_changes_that_it_refuses_ar
                 .filter(is_taken)
                 .collect::<String>()
     );
+}
+
+#[test]
+fn an_endpoint_that_answers_before_it_reads_gets_the_whole_body() {
+    let ((server, capture), endpoint) = (ledger(1), Endpoint::start(None));
+    server.execute("CREATE TABLE shop.files AS SELECT REPEAT('x', 15000000) AS body");
+    endpoint.received().answers_early = true;
+    capture.run_to_end(&["--sink", &endpoint.origin]).success();
+    let all = capture.read(&[]).stdout;
+    wait_until("the endpoint to have every line", || {
+        endpoint.lines() == all
+    });
 }
 
 #[test]

@@ -86,6 +86,12 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
     let batch_bytes = parameters.take("batch-bytes", parse_batch_bytes)?;
     let timeout = parameters.take("timeout", parse_timeout)?;
     let format = run.format_for(&mut parameters)?;
+    if !format.keyed && format.topic != run.format.topic {
+        return Err(parameters.invalid(
+            "has a topic, but its lines name none",
+            "If that parameter is the endpoint's, write it as query.topic",
+        ));
+    }
     let target = parts.request_target(&mut parameters)?;
     let name = SinkSpec::server_name(scheme.name, &url.hosts) + &parts.path_digest();
     if run.delivery == Delivery::Eager {

@@ -4,6 +4,7 @@
 //! again sends the same key and the same bytes, whatever has become of the log, the format or the process.
 
 use std::io::{self, Read};
+use std::time::Duration;
 
 use binspool_delivery::Checkpoint;
 use binspool_log::disk::{self, Disk};
@@ -124,6 +125,7 @@ impl Outbox {
         &mut self,
         checkpoint: &Checkpoint,
         has_several_changes: bool,
+        now: Duration,
     ) -> Result<(), Error> {
         let checkpoint = checkpoint.clone();
         match &mut self.stored {
@@ -131,10 +133,10 @@ impl Outbox {
                 self.disk.sync(BODY_FILE).map_err(unusable)?;
                 let sha256 = hex(&std::mem::take(&mut self.digest).finalize());
                 // Equal lines can be different changes, and a sink that starts over must not be taken for a repeat.
-                // The checkpoints tell those apart, by their place and their writer.
-                let whole = [&sha256, &*stored.checkpoint.encode(), &checkpoint.encode()];
+                // The checkpoint's place and writer, and the time, tell those apart.
+                let whole = format!("{sha256}{}{}", checkpoint.encode(), now.as_nanos());
                 stored.batch = Some(Batch {
-                    key: hex(&Sha256::digest(whole.concat())[..16]),
+                    key: hex(&Sha256::digest(whole)[..16]),
                     length: std::mem::take(&mut self.length),
                     sha256,
                     has_several_changes,

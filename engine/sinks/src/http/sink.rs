@@ -174,11 +174,11 @@ impl SinkSession for HttpSession {
         false
     }
 
-    fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
+    fn commit(&mut self, checkpoint: &Checkpoint, now: Duration) -> Result<(), Error> {
         self.outbox.append(&self.lines)?;
         self.lines.clear();
         let has_several_changes = std::mem::take(&mut self.changes) > 1;
-        self.outbox.seal(checkpoint, has_several_changes)?;
+        self.outbox.seal(checkpoint, has_several_changes, now)?;
         self.endpoint.deliver(&mut self.outbox)
     }
 

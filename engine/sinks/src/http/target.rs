@@ -90,7 +90,13 @@ fn is_slip(name: &str, own: &str) -> bool {
     let is_of_family = own
         .find('-')
         .is_some_and(|at| name.starts_with(&own[..=at]));
-    is_of_family || strsim::osa_distance(name, own) <= 1 + usize::from(own.len() > 8)
+    // A short name is one letter away from many words.
+    let most_edits = match own.len() {
+        ..6 => 0,
+        6..9 => 1,
+        _ => 2,
+    };
+    is_of_family || strsim::osa_distance(name, own) <= most_edits
 }
 
 pub fn hex(bytes: &[u8]) -> String {

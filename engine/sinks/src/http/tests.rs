@@ -75,6 +75,8 @@ fn mistakes_are_named_without_repeating_the_url() {
         ("://h/secret?batch_size=secret", "looks like batch-bytes"),
         ("://h/secret?sslmode=secret", "looks like ssl-mode"),
         ("://h/secret?batch-bytes=1GiB", "32MiB"),
+        ("://h/secret?format=avro", "kafka:"),
+        ("://h/secret?topic=secret", "query.topic"),
         ("://h/secret?timeout=0s", "1ms"),
         ("://h/secret?ssl-mode=required", "https://"),
     ] {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use hyper::body::{Frame, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::message::{Body, Bytes};
 
@@ -66,7 +66,11 @@ impl hyper::body::Body for Pieces {
 
 /// A server may answer and close before it has read the body, as with status 413. A write that fails for
 /// that reason would hide the answer, so it is left to the next read to say how the connection ended.
-pub struct AnswerFirst<S>(pub S);
+pub struct WatchedStream<S> {
+    pub stream: S,
+    /// Says whether hyper has written all that it holds.
+    pub flushes: watch::Sender<bool>,
+}
 
 fn unless_closed<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
     use io::ErrorKind::{BrokenPipe, ConnectionReset};
@@ -76,32 +80,34 @@ fn unless_closed<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for AnswerFirst<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WatchedStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for AnswerFirst<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WatchedStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.0).poll_write(context, bytes);
+        self.flushes.send_replace(false);
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         written.map(|result| unless_closed(result, bytes.len()))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = Pin::new(&mut self.0).poll_flush(context);
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.flushes.send_replace(flushed.is_ready());
         flushed.map(|result| unless_closed(result, ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

@@ -8,6 +8,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,10 +23,10 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use super::body::{AnswerFirst, Pieces};
+use super::body::{Pieces, WatchedStream};
 use super::message::{HeaderValue, Request, Response, header};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,6 +55,7 @@ pub struct HttpClient {
 
 struct Connection {
     sender: SendRequest<Pieces>,
+    is_flushed: watch::Receiver<bool>,
     task: JoinHandle<hyper::Result<()>>,
 }
 
@@ -139,19 +141,40 @@ impl HttpClient {
         let host = self.host_header()?;
         head.headers_mut().entry(header::HOST).or_insert(host);
 
-        let feed = async {
+        let (sender, is_flushed) = (&mut connection.sender, &mut connection.is_flushed);
+        let mut answering = pin!(async { sender.send_request(head).await.map_err(explain) });
+        // If hyper lets go of the body or of the connection, the answer says why.
+        let mut sending = pin!(async {
             while let Some(piece) = body.next_piece()? {
-                // If hyper has let go of the body, the answer says why.
                 within(self.timeout, async { Ok(pieces.send(piece).await.ok()) }).await?;
             }
-            within(self.timeout, std::future::pending()).await
-        };
-        let answer = tokio::select! {
+            within(self.timeout, async {
+                pieces.closed().await;
+                let _ = is_flushed.wait_for(|it| *it).await;
+                Ok(())
+            })
+            .await
+        });
+        let (answer, is_sent) = tokio::select! {
             biased;
-            answer = connection.sender.send_request(head) => answer.map_err(explain)?,
-            failure = feed => failure?,
+            sent = &mut sending => {
+                sent?;
+                (within(self.timeout, answering).await?, true)
+            }
+            answer = &mut answering => (answer?, false),
         };
-        let (head, incoming) = answer.into_parts();
+        let (head, mut incoming) = answer.into_parts();
+        // A server may send a status of success first, and read the body afterwards.
+        if !is_sent && head.status.is_success() && matches!(self.limit, AnswerLimit::Excerpt(_)) {
+            let discarding = async {
+                while let Some(Ok(_)) = incoming.frame().await {}
+                std::future::pending().await
+            };
+            tokio::select! {
+                sent = sending => sent?,
+                () = discarding => {}
+            }
+        }
         let mut bytes = Vec::new();
         let is_whole = match self.limit {
             AnswerLimit::Whole(most) => within(self.timeout, read(incoming, most, &mut bytes))
@@ -166,7 +189,7 @@ impl HttpClient {
             headers: head.headers,
             body: bytes.into(),
         };
-        Ok((response, is_whole && body.length() == 0))
+        Ok((response, is_whole && is_sent))
     }
 
     /// Without the scheme's own port, which some gateways and signatures do not expect.
@@ -207,10 +230,12 @@ impl HttpClient {
         } else {
             self.network.allow_plain(self.host.get(), &stream)?;
         }
-        let handshake = http1::handshake(TokioIo::new(AnswerFirst(stream))).await;
+        let (flushes, is_flushed) = watch::channel(true);
+        let handshake = http1::handshake(TokioIo::new(WatchedStream { stream, flushes })).await;
         let (sender, connection) = handshake.map_err(explain)?;
         Ok(Connection {
             sender,
+            is_flushed,
             task: tokio::spawn(connection),
         })
     }
