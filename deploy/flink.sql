@@ -2,7 +2,7 @@
 --   --name shop --snapshot --sink 'kafka://kafka:9092?ssl-mode=disabled'
 SET 'execution.checkpointing.interval' = '1s';
 
--- The columns stay as they were. Only the options change.
+-- The options change. docs/recipes.md has the few column types that change too.
 CREATE TABLE orders (
   id BIGINT,
   customer STRING,

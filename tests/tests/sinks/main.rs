@@ -19,6 +19,7 @@ mod mysql_bulk;
 mod mysql_cost;
 mod mysql_ddl;
 mod mysql_dialects;
+mod nifi;
 #[expect(dead_code, reason = "the tests of faults use the rest")]
 #[path = "../faults/proxy.rs"]
 mod proxy;
