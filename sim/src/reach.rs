@@ -206,6 +206,7 @@ paths! {
         ForeignCheckpointTaken "went on from the checkpoint of another log"
         TargetAltered "altered a table"
         TopicsEqual "Kafka equalled the source by key"
+        KeyFormKept "kept keys of another form out of a topic"
         TableSwept "deleted the rows that a copy had not named"
         IndexRebuilt "replaced an index"
         TableFilling "said that a table which differed was not whole"

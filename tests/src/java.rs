@@ -56,6 +56,18 @@ impl JavaProject {
     }
 }
 
+/// Runs `mvn package` on the `pom.xml` in that directory under `tests/java`, and returns where the result is.
+pub(crate) fn package(name: &str) -> PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("java");
+    let pom = fs::read(source.join(name).join("pom.xml")).unwrap();
+    let built = once(&format!("{name}-{:08x}", crc32fast::hash(&pom)), |dir| {
+        fs::create_dir_all(dir).unwrap();
+        fs::write(dir.join("pom.xml"), &pom).unwrap();
+        succeed(maven(dir).arg("package"));
+    });
+    built.join("target")
+}
+
 /// Unpacks the jar or zip `GROUP:ARTIFACT:VERSION[:zip]` into the empty directory `dir`.
 pub(crate) fn unpack(artifact: &str, dir: &Path) {
     succeed(fetch_into(dir, "copy").arg(format!("-Dartifact={artifact}")));
@@ -77,15 +89,20 @@ pub(crate) fn home() -> PathBuf {
         .into()
 }
 
-/// A goal of Maven's dependency plugin.
-fn fetch_into(dir: &Path, goal: &str) -> Command {
+fn maven(dir: &Path) -> Command {
     let mut maven = tool("mvn");
     maven.current_dir(dir).args(["--batch-mode", "--quiet"]);
-    maven.arg(format!("-DoutputDirectory={}", dir.display()));
     maven.arg(format!(
         "-Dmaven.repo.local={}",
         cache().join("maven").display()
     ));
+    maven
+}
+
+/// A goal of Maven's dependency plugin.
+fn fetch_into(dir: &Path, goal: &str) -> Command {
+    let mut maven = maven(dir);
+    maven.arg(format!("-DoutputDirectory={}", dir.display()));
     maven.arg(format!(
         "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:{goal}"
     ));

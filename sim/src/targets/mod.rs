@@ -5,6 +5,7 @@ mod http;
 pub mod kafka;
 pub mod mysql;
 mod pipe;
+pub mod registry;
 mod route;
 pub mod search;
 

@@ -18,3 +18,4 @@ pub mod requests;
 pub mod retention;
 pub mod servers;
 mod small_log;
+pub mod topics;

@@ -126,6 +126,10 @@ impl SmallLog {
 
     /// One that is about a database, or else about its table.
     pub fn state(&mut self, kind: StatementKind, db: &str) {
+        self.state_with(kind, db, "", SchemaChange::default());
+    }
+
+    pub fn state_with(&mut self, kind: StatementKind, db: &str, sql: &str, schema: SchemaChange) {
         self.position += 1;
         let table = (kind != StatementKind::AlterDatabase).then(|| TableName::new(db, "t"));
         let statement = Statement {
@@ -133,10 +137,10 @@ impl SmallLog {
             tables: Vec::from_iter(table),
             db: db.into(),
             default_db: String::new(),
-            sql: String::new(),
+            sql: sql.into(),
             sql_mode: 0,
             session: None,
-            schema: SchemaChange::default(),
+            schema,
             position: self.position,
             timestamp: 1,
         };

@@ -12,7 +12,7 @@ use crate::story;
 use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
     claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, refusals,
-    released, repairs, requests, retention, servers,
+    released, repairs, requests, retention, servers, topics,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -55,7 +55,7 @@ impl World {
             21 => story::quietly(|| cursors::check(rng)),
             22..26 => story::quietly(|| eager::check(rng)),
             26..29 => story::quietly(|| claims::check(rng)),
-            29 => story::quietly(|| refusals::check(rng)),
+            29 => story::quietly(|| refusals::check(rng).and_then(|()| topics::check(rng))),
             30..36 => story::quietly(|| records::check(rng)),
             // After a replica with another order, a refusal could be right for any checkpoint.
             36..42 if mark.first_segment == 1 && !mix.reorders => {

@@ -5,6 +5,7 @@ mod differs;
 mod documents;
 mod memory;
 mod recordings;
+mod schemas;
 mod types;
 
 use std::path::PathBuf;

@@ -79,14 +79,14 @@ pub fn failing_host(node: u16, word: &'static str) -> u16 {
     port
 }
 
-struct Request {
-    line: String,
+pub struct Request {
+    pub line: String,
     headers: Vec<String>,
-    body: String,
+    pub body: String,
 }
 
 impl Request {
-    fn read(client: &mut impl BufRead) -> io::Result<Self> {
+    pub fn read(client: &mut impl BufRead) -> io::Result<Self> {
         let mut lines = client
             .lines()
             .take_while(|line| !matches!(line.as_deref(), Ok("")));
@@ -114,7 +114,7 @@ impl Request {
             self.header("content-type: ").unwrap(),
         );
         let head = format!(
-            "{line}\r\nContent-Type: {kind}\r\nContent-Length: {}",
+            "{line}\r\nContent-Type: {kind}\r\ncontent-length: {}",
             body.len()
         );
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
@@ -158,7 +158,7 @@ fn serve(
     answer(client.get_mut(), &status, &reply)
 }
 
-fn answer(client: &mut impl Write, status: &str, reply: &Value) -> io::Result<()> {
+pub fn answer(client: &mut impl Write, status: &str, reply: &Value) -> io::Result<()> {
     let reply = reply.to_string();
     let head = format!("HTTP/1.1 {status} -\r\ncontent-length: {}", reply.len());
     client.write_all(format!("{head}\r\n\r\n{reply}").as_bytes())?;

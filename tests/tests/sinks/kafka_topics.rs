@@ -17,6 +17,13 @@ fn topics_tool(broker: &Broker, arguments: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+pub fn delete_topic(broker: &Broker, topic: &str) {
+    topics_tool(broker, &format!("--delete --topic {topic}"));
+    wait_until("the topic to go", || {
+        topics_tool(broker, "--list").lines().all(|it| it != topic)
+    });
+}
+
 /// Each topic's keys, in the order of the topics' names.
 fn keys(broker: &Broker, topics: &str) -> Vec<String> {
     latest_by_key(broker, topics)
@@ -34,10 +41,7 @@ fn keys_that_are_gone_get_tombstones_and_a_deleted_topic_is_filled_again() {
         server.execute(&format!("USE d; CREATE TABLE {table} (id INT PRIMARY KEY); INSERT INTO {table} VALUES (1), (2), (3)"));
     }
     capture.catch_up();
-    topics_tool(&broker, "--delete --topic gone.d.e");
-    wait_until("the topic to go", || {
-        !topics_tool(&broker, "--list").contains("gone.d.e")
-    });
+    delete_topic(&broker, "gone.d.e");
     server.execute(
         "USE d; TRUNCATE a; CREATE TABLE n LIKE b; INSERT INTO n VALUES (2); RENAME TABLE b TO o, n TO b; DROP TABLE o;
          ALTER TABLE c CHANGE id k INT; DELETE FROM c; INSERT INTO a VALUES (7); INSERT INTO c VALUES (7); INSERT INTO e VALUES (7)");

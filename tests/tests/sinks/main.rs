@@ -1,5 +1,7 @@
 //! The sinks, against real targets.
 
+mod avro;
+mod connect;
 mod diff;
 mod diff_load;
 mod differential;
@@ -12,6 +14,7 @@ mod gateway;
 mod histories;
 mod http;
 mod kafka;
+mod kafka_settings;
 mod kafka_topics;
 mod lost;
 mod mysql;

@@ -193,7 +193,11 @@ impl SinkSession for KafkaSession {
                 &format!("its rows are in the topic of {}", step.from),
             )?;
         }
-        Ok(!self.emptied(statement, fills).is_empty() || swept_copy(statement, fills).is_some())
+        // If the next schema stops the sink, no row of the old one may be left to send.
+        let may_change_schemas = self.schemas.is_some() && !statement.kind.is_marker();
+        Ok(may_change_schemas
+            || !self.emptied(statement, fills).is_empty()
+            || swept_copy(statement, fills).is_some())
     }
 
     fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
