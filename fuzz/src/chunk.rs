@@ -24,6 +24,7 @@ pub fn check(input: &[u8]) -> bool {
     let ([columns, key, most, seed, ..], mut messages) = settings::split(input);
     let mut layout = TableLayout {
         cascades: None,
+        details: Default::default(),
         name: TableName {
             db: "d".into(),
             table: "t".into(),

@@ -49,6 +49,7 @@ pub fn check(input: &[u8]) -> bool {
     let ([format, op, columns, key, first, second, frame, _], mut bytes) = settings::split(input);
     let mut layout = TableLayout {
         cascades: None,
+        details: Default::default(),
         name: TableName {
             db: "d\"".to_owned(),
             table: "t\\é".to_owned(),

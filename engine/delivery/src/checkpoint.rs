@@ -57,6 +57,14 @@ pub struct Checkpoint {
     /// The sink's own `exclude` patterns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excluded: Vec<String>,
+    /// Its own `include` patterns, and its rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub included: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules: Vec<(String, u32)>,
+    /// The name that the config file gives the sink.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sink: Option<String>,
     /// The target may also hold uncommitted changes with this `txn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ahead: Option<u64>,
@@ -138,6 +146,21 @@ impl Checkpoint {
             .take(MOST)
             .collect::<BTreeSet<_>>()
             .into_iter()
+            .collect()
+    }
+
+    /// Differs between checkpoints under which a statement may come to other steps.
+    pub fn selection(&self) -> Vec<String> {
+        let included = self.included.iter().map(|it| format!("include {it}"));
+        let rules = self
+            .rules
+            .iter()
+            .map(|(pattern, digest)| format!("rule {pattern} {digest}"));
+        self.excluded
+            .iter()
+            .cloned()
+            .chain(included)
+            .chain(rules)
             .collect()
     }
 

@@ -5,15 +5,17 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use binspool_log::read::{Entry, ReadOptions, ReplayState};
 use binspool_log::storage::{Copies, LogState, Wanted};
 use binspool_types::change::{Content, OnUnlogged, Statement, StatementKind, TableChange};
 use binspool_types::definition::same_name;
 use binspool_types::error::Error;
-use binspool_types::filter::Filter;
+use binspool_types::filter::{Filter, FilterTexts};
 use binspool_types::row::{Cascades, Holding, Reference, TableName};
 
+use crate::rules::Rules;
 use crate::{Checkpoint, OpenCopy};
 
 /// A checkpoint names no more of the tables that wait.
@@ -28,6 +30,7 @@ pub struct FillOptions {
     /// `--snapshot` covers all that is captured, so for such a sink it can make up for a gap too.
     pub copies_all: bool,
     pub on_unlogged: OnUnlogged,
+    pub rules: Arc<Rules>,
 }
 
 #[derive(Default)]
@@ -94,18 +97,41 @@ impl Fills {
         stored: &Checkpoint,
         is_current: bool,
     ) -> Result<(), Error> {
-        let excluded = self.filter.texts().exclude;
+        let FilterTexts {
+            include: included,
+            exclude: excluded,
+            ..
+        } = self.filter.texts();
         let lifted = stored
             .excluded
             .iter()
             .filter(|old| !excluded.iter().any(|it| same_name(it, old)));
         let unlisted = (stored.is_copying_more && !is_current).then(|| "*.*".to_owned());
-        for pattern in lifted.cloned().chain(unlisted) {
+        let everything = included.is_empty().then(|| "*.*".to_owned());
+        let added = included.iter().cloned().chain(everything).filter(|new| {
+            !stored.included.is_empty() && !stored.included.iter().any(|it| same_name(it, new))
+        });
+        for pattern in lifted.cloned().chain(unlisted).chain(added) {
             if self.may_ask(&pattern, "it has missed changes")? {
                 self.fresh.patterns.insert(pattern);
             }
         }
+        let rules = Arc::clone(&self.options.rules);
+        for pattern in rules.changed_since(&stored.rules) {
+            for table in rules.once_named(&pattern) {
+                self.want_after_ddl(&table, "its rule has changed")?;
+            }
+            if self.may_ask(&pattern, "its rule has changed")? {
+                self.fresh.patterns.insert(pattern);
+            }
+        }
         self.compile_patterns();
+        // What the open copy has marked was of another shape.
+        if stored.rules != rules.stored()
+            && let Some(copy) = self.copy.take()
+        {
+            self.want_after_ddl(&copy.table, "the rules have changed during its copy")?;
+        }
         Ok(())
     }
 
@@ -189,7 +215,7 @@ impl Fills {
     /// The same for a table that a statement names. What the log knew of that name before does not count.
     pub fn want_after_ddl(&mut self, table: &TableName, why: &str) -> Result<(), Error> {
         let is_new = self.sink.is_some()
-            && self.filter.captures(table)
+            && self.delivers(table)
             && !self.fresh.tables.contains(table)
             && !self.skipped.contains(table);
         if is_new {
@@ -239,8 +265,9 @@ impl Fills {
         Ok(self.options.on_unlogged == OnUnlogged::Copy)
     }
 
+    /// A table that a rule takes out of a rename goes by a name without a database.
     pub fn delivers(&self, table: &TableName) -> bool {
-        self.filter.captures(table)
+        !table.db.is_empty() && self.filter.captures(table)
     }
 
     /// Whether a copy of the table has yet to begin.
@@ -280,7 +307,9 @@ impl Fills {
         let is_under_way = self.copy.as_ref().is_some_and(|it| it.table == *child);
         match self.delivers(child) {
             false => Holding::Unsearchable,
-            true if is_under_way || self.awaits(child, state) => Holding::Part,
+            true if is_under_way || reference.is_filtered || self.awaits(child, state) => {
+                Holding::Part
+            }
             true => Holding::Whole,
         }
     }
@@ -398,6 +427,16 @@ impl Fills {
         {
             self.row_repair = statement.tables.first().map(|table| (txn, table.clone()));
         }
+        for change in statement
+            .schema
+            .tables
+            .iter()
+            .filter(|it| it.needs_copy && !it.is_copied_again)
+        {
+            change.new_name.iter().try_for_each(|it| {
+                self.want_after_ddl(it, "DDL has changed what its rule makes of the rows")
+            })?;
+        }
         for step in statement
             .schema
             .moves()
@@ -417,6 +456,20 @@ impl Fills {
             self.fresh.tables.remove(table);
         }
         Ok(())
+    }
+
+    /// Before the sink gets rows that a rule has taken the cascades from.
+    pub(crate) fn want_children(&mut self, entry: &Entry<'_>) -> Result<(), Error> {
+        let Content::Rows(rows) = &entry.changes.content else {
+            return Ok(());
+        };
+        rows.table.layout.cascades.iter().try_for_each(|cascades| {
+            self.want_stale(
+                cascades.references.iter().map(|it| &it.child),
+                cascades,
+                entry.state,
+            )
+        })
     }
 
     /// After the sink has had it. The sink itself opens a copy, with its mark.
@@ -484,7 +537,9 @@ impl Fills {
             });
         }
         (checkpoint.wanted, checkpoint.copy) = (self.stored.clone(), self.copy.clone());
-        checkpoint.excluded = self.filter.texts().exclude;
+        let texts = self.filter.texts();
+        (checkpoint.included, checkpoint.excluded) = (texts.include, texts.exclude);
+        checkpoint.rules = self.options.rules.stored();
     }
 
     /// The first of the tables that the log is to fill, and whether there are more.

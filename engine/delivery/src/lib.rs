@@ -11,6 +11,7 @@ mod lease;
 mod refusal;
 mod resume_matcher;
 mod resumption;
+pub mod rules;
 mod sink;
 mod standby;
 mod takeover;

@@ -29,6 +29,8 @@ pub struct WriterIdentity {
     /// Random bytes, new for each process.
     pub process: [u8; 16],
     pub fills: FillOptions,
+    /// For a sink with a name in the config file: the names of the others that write to its server.
+    pub neighbours: Option<Vec<String>>,
 }
 
 pub struct TargetWriter {
@@ -111,6 +113,13 @@ impl TargetWriter {
             log: hex(mark.log_id),
             epoch: mark.epoch,
             filters: self.identity.filters,
+            included: options.filter.texts().include,
+            rules: self.identity.fills.rules.stored(),
+            sink: self
+                .identity
+                .neighbours
+                .as_ref()
+                .map(|_| self.identity.name.clone()),
             ..Checkpoint::default()
         };
         // A target that this writer must refuse is not taken from its rightful one.
@@ -170,6 +179,7 @@ impl TargetWriter {
         }
         let mut claim = Checkpoint {
             writer: template.writer.clone(),
+            sink: template.sink.clone(),
             ..stored
         };
         // The claim still counts in its own log, whose process may go on with the copy.
@@ -235,6 +245,9 @@ impl TargetWriter {
         log: &mut dyn Disk,
         options: &ReadOptions,
     ) -> Result<(Checkpoint, u64), Error> {
+        stored
+            .iter()
+            .try_for_each(|it| self.require_own(it, template, cursor_txn))?;
         // A standby's cursor has followed the checkpoint, which spares it the search through the whole log.
         if let Some(stored) = stored.as_ref().filter(|it| {
             self.predecessor.is_some() && it.log != template.log && !self.is_replaced_in(it)
@@ -246,6 +259,38 @@ impl TargetWriter {
         }
         self.accept_from_start(stored, template, cursor_txn, log, options)
             .map(|stored| (stored, 0))
+    }
+
+    /// A sink with a new name goes on from the checkpoint that it finds, unless that is a neighbour's.
+    fn require_own(
+        &self,
+        stored: &Checkpoint,
+        template: &Checkpoint,
+        cursor_txn: u64,
+    ) -> Result<(), Error> {
+        let is_foreign = self.identity.neighbours.as_ref().is_some_and(|neighbours| {
+            stored.sink != template.sink
+                && (cursor_txn > 1 && stored.log == template.log
+                    || stored
+                        .sink
+                        .as_ref()
+                        .is_some_and(|it| neighbours.contains(it)))
+        });
+        match is_foreign {
+            true => Err(Error::usage(
+                format!(
+                    "the checkpoint under its --name is that of {}",
+                    stored
+                        .sink
+                        .as_ref()
+                        .map_or("a sink without a name".to_owned(), |it| format!(
+                            "the sink {it}"
+                        ))
+                ),
+                "Of the sinks of one server, the first in the file has the run's name, and each other one NAME-SINK. Put them back in their order, or give this one `name` as it had it",
+            )),
+            false => Ok(()),
+        }
     }
 
     fn accept_from_start(
@@ -343,6 +388,10 @@ pub fn undo_earlier(
 
 /// Where the source stood before the oldest retained change, if the log still tells.
 fn log_start(log: &mut dyn Disk, options: &ReadOptions) -> Result<Option<SourcePoint>, Error> {
+    let options = &ReadOptions {
+        stage: None,
+        ..options.clone()
+    };
     let (mut reader, mut has_changes) = (reader(log, options, 0)?, false);
     while reader.replay_state().source().is_none() && !has_changes {
         let step = reader.visit(log, &mut |_| {

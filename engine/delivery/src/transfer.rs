@@ -259,6 +259,9 @@ impl Transfer {
             statement.iter().for_each(|it| self.fills.pass(it));
             return Ok(());
         }
+        if entry.hides_cascades {
+            self.fills.want_children(entry)?;
+        }
         if self.flush_beyond(part.stride)? {
             self.commit_within(entry, entry.changes.index(), now)?;
         }

@@ -165,7 +165,7 @@ impl<E: Envelope> Encoder for EnvelopeEncoder<E> {
     fn skip(&mut self, changes: &Changes) {
         self.enter_transaction(changes);
         if let Content::Rows(rows) = &changes.content {
-            self.envelope.skip_rows(&rows.table.layout.name.db);
+            self.envelope.skip_rows(&rows.table.shown().name.db);
         }
     }
 

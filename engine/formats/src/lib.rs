@@ -17,6 +17,7 @@ mod nifi;
 mod options;
 mod plan;
 mod record;
+mod renaming;
 mod row;
 mod template;
 #[cfg(test)]
@@ -33,16 +34,19 @@ pub use self::encoder::Encoder;
 use self::encoder::EnvelopeEncoder;
 pub use self::options::{BigintMode, DecimalMode, EncoderOptions, Format};
 pub use self::record::{Destination, Record};
+use self::renaming::Renaming;
 pub use self::template::{TopicTemplate, table_id, table_topic, topic_name};
 
 pub fn encoder(options: &EncoderOptions) -> Box<dyn Encoder> {
     let options = options.clone();
     match options.format {
-        Format::Json => Box::new(EnvelopeEncoder::<json::Json>::new(options)),
-        Format::Debezium => Box::new(EnvelopeEncoder::<debezium::Debezium>::new(options)),
-        Format::Avro => Box::new(avro::AvroEncoder::new(options)),
-        Format::Canal => Box::new(EnvelopeEncoder::<canal::Canal>::new(options)),
-        Format::Maxwell => Box::new(EnvelopeEncoder::<maxwell::Maxwell>::new(options)),
-        Format::Nifi => Box::new(EnvelopeEncoder::<nifi::Nifi>::new(options)),
+        Format::Json => Box::new(Renaming(EnvelopeEncoder::<json::Json>::new(options))),
+        Format::Debezium => Box::new(Renaming(EnvelopeEncoder::<debezium::Debezium>::new(
+            options,
+        ))),
+        Format::Avro => Box::new(Renaming(avro::AvroEncoder::new(options))),
+        Format::Canal => Box::new(Renaming(EnvelopeEncoder::<canal::Canal>::new(options))),
+        Format::Maxwell => Box::new(Renaming(EnvelopeEncoder::<maxwell::Maxwell>::new(options))),
+        Format::Nifi => Box::new(Renaming(EnvelopeEncoder::<nifi::Nifi>::new(options))),
     }
 }

@@ -47,6 +47,17 @@ struct Channel {
 }
 
 impl Connection {
+    /// The first of so many hosts that answers.
+    pub async fn open_any(network: &Tcp, hosts: usize) -> Result<Self, Error> {
+        let mut opened = Self::open(network, 0).await;
+        for host in 1..hosts {
+            if opened.is_err() {
+                opened = Self::open(network, host).await;
+            }
+        }
+        opened
+    }
+
     /// Logs in to this host of the network's URL, and asks the server what it is.
     pub async fn open(network: &Tcp, host: usize) -> Result<Self, Error> {
         let mut connection = with_timeout(Self::log_in(network, host))

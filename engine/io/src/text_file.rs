@@ -15,8 +15,7 @@ pub fn unreadable(option: &str, path: &Path, error: &io::Error) -> Error {
     )
 }
 
-/// The file's text. It is UTF-8, unless a BOM says otherwise.
-pub fn read(option: &str, path: &Path) -> Result<String, Error> {
+pub fn read_bytes(option: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
@@ -27,6 +26,12 @@ pub fn read(option: &str, path: &Path) -> Result<String, Error> {
             "Check that it is the right file",
         ));
     }
+    Ok(bytes)
+}
+
+/// The file's text. It is UTF-8, unless a BOM says otherwise.
+pub fn read(option: &str, path: &Path) -> Result<String, Error> {
+    let bytes = read_bytes(option, path)?;
     let (text, encoding, is_broken) = encoding_rs::UTF_8.decode(&bytes);
     if is_broken {
         let line = line_at(

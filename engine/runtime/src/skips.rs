@@ -3,12 +3,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use binspool_io::directory::create_durably;
+use binspool_formats::{Destination, EncoderOptions, encoder};
+use binspool_io::directory::{Access, Directory, create_durably};
+use binspool_log::read::{NewStage, ReadOptions, ReadStep, Reader};
 use binspool_log::storage::CursorOwner;
-use binspool_types::change::ChangeId;
+use binspool_types::change::{ChangeId, StatementKinds};
+use binspool_types::error::ChangeError;
+use binspool_types::print::Output;
+use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -23,6 +29,8 @@ pub struct Refusal {
     pub index: u64,
     pub reason: String,
     pub ts_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_rules: bool,
 }
 
 pub struct SkipFolder(PathBuf);
@@ -36,15 +44,37 @@ impl SkipFolder {
     }
 
     pub fn stopped_at(&self) -> Option<Refusal> {
-        serde_json::from_slice(&fs::read(self.0.join(STOPPED_AT)).ok()?).ok()
+        self.open_stopped_at().ok().map(|(refusal, _)| refusal)
     }
 
-    pub fn set_stopped_at(&self, refusal: Option<&Refusal>) -> io::Result<()> {
+    /// The reader stands after the first line.
+    fn open_stopped_at(&self) -> io::Result<(Refusal, BufReader<File>)> {
+        let (mut file, mut line) = (
+            BufReader::new(File::open(self.0.join(STOPPED_AT))?),
+            String::new(),
+        );
+        file.read_line(&mut line)?;
+        Ok((serde_json::from_str(&line)?, file))
+    }
+
+    /// `skip` does not know a sink's rules, so a sink that has some also writes the change as they leave it.
+    pub fn set_stopped_at(
+        &self,
+        refusal: &Refusal,
+        dir: &Path,
+        stage: Option<Arc<dyn NewStage>>,
+    ) -> io::Result<()> {
+        self.write(&self.0.join(STOPPED_AT), refusal, |file| {
+            stage.map_or(Ok(()), |it| write_change(dir, refusal, Some(it), file))
+        })
+    }
+
+    pub fn clear_stopped_at(&self) -> io::Result<()> {
         let path = self.0.join(STOPPED_AT);
-        match refusal {
-            Some(refusal) => self.write(&path, refusal, |_| Ok(())),
-            None if path.exists() => fs::remove_file(path),
-            None => Ok(()),
+        if path.exists() {
+            fs::remove_file(path)
+        } else {
+            Ok(())
         }
     }
 
@@ -57,13 +87,19 @@ impl SkipFolder {
         self.0.join(format!("{epoch}-{txn}-{index}.json"))
     }
 
-    /// From here on the sink passes over the change. `change` writes the file's second line.
-    pub fn keep(
-        &self,
-        refusal: &Refusal,
-        change: impl FnOnce(&File) -> io::Result<()>,
-    ) -> io::Result<()> {
-        self.write(&self.path_of(refusal), refusal, change)
+    /// From here on the sink passes over the change, which is the file's second line.
+    pub fn keep(&self, refusal: &Refusal, dir: &Path) -> io::Result<()> {
+        self.write(&self.path_of(refusal), refusal, |mut file| {
+            match refusal.has_rules {
+                false => write_change(dir, refusal, None, file),
+                true => match self.open_stopped_at()? {
+                    (now, mut change) if self.path_of(&now) == self.path_of(refusal) => {
+                        io::copy(&mut change, &mut file).map(drop)
+                    }
+                    _ => Err(io::Error::other("the sink has gone on")),
+                },
+            }
+        })
     }
 
     fn write(
@@ -109,4 +145,53 @@ impl SkipFolder {
             .map(|it| it.1)
             .collect()
     }
+}
+
+/// Writes the change as a line of the `json` format.
+fn write_change(
+    dir: &Path,
+    refusal: &Refusal,
+    stage: Option<Arc<dyn NewStage>>,
+    file: &File,
+) -> io::Result<()> {
+    let options = ReadOptions {
+        from_txn: refusal.txn,
+        sink: Some(refusal.sink.clone()),
+        statements: StatementKinds::FOR_COPIES,
+        stage,
+        ..ReadOptions::default()
+    };
+    let (mut log, mut encoder) = (
+        Directory::new(dir, Access::Read),
+        encoder(&EncoderOptions::default()),
+    );
+    let (mut out, mut is_passed) = (Output::new(Box::new(file), 64 << 10), false);
+    let mut reader = Reader::open(&mut log, &options).map_err(io::Error::other)?;
+    while let Some(reader) = reader
+        .as_mut()
+        .filter(|it| !is_passed && it.next_txn() <= refusal.txn)
+    {
+        let step = reader.visit(&mut log, &mut |entry| {
+            let changes = &mut entry.changes;
+            is_passed =
+                (changes.transaction.txn, changes.end_index()) > (refusal.txn, refusal.index);
+            if !is_passed
+                || changes.transaction.txn != refusal.txn
+                || changes.index() > refusal.index
+            {
+                return Ok(());
+            }
+            changes.skip_to(refusal.index);
+            changes.end_before(refusal.index + 1);
+            match encoder.encode(changes, Destination::Lines(&mut out)) {
+                // The sink may have stopped because no format can show this change. The first line still names it.
+                Err(ChangeError::Failed(_)) => Ok(()),
+                encoded => encoded,
+            }
+        });
+        if step.map_err(io::Error::other)? != ReadStep::Worked {
+            break;
+        }
+    }
+    out.flush()
 }

@@ -17,5 +17,5 @@ mod registry;
 mod spec;
 pub mod stdout;
 
-pub use self::registry::Sinks;
+pub use self::registry::{SinkSection, Sinks, StdoutSpec};
 pub use self::spec::{Connector, RunOptions, SinkSpec};

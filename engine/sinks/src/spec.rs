@@ -1,8 +1,10 @@
 //! A `--sink` once its URL is read: what it wants from the log, and how to reach it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use binspool_delivery::diff::CopyReader;
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{LeaseStore, Sink};
 use binspool_formats::{EncoderOptions, Format, encoder};
 use binspool_io::host::Host;
@@ -13,6 +15,7 @@ use binspool_log::storage::CursorOwner;
 use binspool_types::change::StatementKinds;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
+use binspool_types::row::TableName;
 
 pub struct SinkSpec {
     /// What messages and its cursor call it. It holds no account and no parameter, which may change.
@@ -21,6 +24,9 @@ pub struct SinkSpec {
     pub delivery: Delivery,
     /// It holds tables, where a feed passes changes on.
     pub is_copy: bool,
+    pub rules: Arc<Rules>,
+    /// If the config file names it: the other sinks that write to its server.
+    pub neighbours: Option<Vec<String>>,
     pub connector: Box<dyn Connector>,
 }
 
@@ -45,6 +51,11 @@ pub trait Connector: Send + Sync {
 
     /// `None` if the target holds no tables. Such a sink needs a [`lease_store`](Self::lease_store) too.
     fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
+        None
+    }
+
+    /// The table, the topic or the index that holds this table's rows. `None` if it is as its records name it.
+    fn target_of(&self, _table: &TableName) -> Option<String> {
         None
     }
 
@@ -82,6 +93,8 @@ impl SinkSpec {
                 ..ReadOptions::default()
             },
             is_copy: true,
+            rules: Arc::default(),
+            neighbours: None,
             delivery: Delivery::Committed,
             connector: Box::new(connector),
         })
@@ -122,6 +135,12 @@ impl SinkSpec {
             .then_some(&self.read.filter)
     }
 
+    pub fn target_of(&self, table: &TableName) -> String {
+        self.connector
+            .target_of(table)
+            .unwrap_or_else(|| self.rules.route(table).table_of(table).to_string())
+    }
+
     pub fn filter(&self) -> &Filter {
         &self.read.filter
     }
@@ -132,10 +151,7 @@ impl SinkSpec {
 
     /// Puts the sink's name in front of an error about it.
     pub fn blame(&self, error: Error) -> Error {
-        Error {
-            cause: format!("sink {}: {}", self.name, error.cause),
-            ..error
-        }
+        error.about_sink(&self.name)
     }
 
     /// For `binspool check`.
@@ -151,12 +167,14 @@ impl SinkSpec {
 }
 
 /// The options of `run` that bear on its sinks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunOptions {
     pub format: EncoderOptions,
     pub delivery: Delivery,
     /// The data directory, for files that last no longer than the process.
     pub dir: PathBuf,
+    /// Those of the sink that is being made.
+    pub rules: Arc<Rules>,
 }
 
 impl RunOptions {

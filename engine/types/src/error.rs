@@ -33,6 +33,15 @@ impl Error {
         Self::new(Severity::Usage, cause.into(), remedy.into())
     }
 
+    /// Puts a sink's name in front of the cause.
+    #[must_use]
+    pub fn about_sink(self, name: &str) -> Self {
+        Self {
+            cause: format!("sink {name}: {}", self.cause),
+            ..self
+        }
+    }
+
     pub fn needs_person(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::new(Severity::NeedsPerson, cause.into(), remedy.into())
     }

@@ -114,6 +114,7 @@ impl Target {
             Self::Search(cluster) => Box::new(SearchSink::new(
                 Box::new(route.to(cluster)),
                 format.name.clone(),
+                Default::default(),
             )),
             Self::Http(endpoint) => Box::new(HttpSink::new(
                 Box::new(http::Client::new(route.to(endpoint))),

@@ -39,6 +39,7 @@ pub fn config(name: Option<&str>) -> DriverConfig {
         filters: 0,
         process: [1; 16],
         fills: FillOptions::default(),
+        neighbours: None,
     };
     DriverConfig {
         read: ReadOptions {

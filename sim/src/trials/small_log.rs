@@ -82,6 +82,7 @@ impl SmallLog {
         };
         let layout = TableLayout {
             cascades: None,
+            details: Default::default(),
             name: TableName::default(),
             key: vec![0],
             columns: vec![id].into(),

@@ -214,7 +214,9 @@ impl RunningSink {
                 is_copy: plan.kind.is_copy(),
                 copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
                 on_unlogged: config.on_unlogged,
+                ..FillOptions::default()
             },
+            neighbours: None,
         };
         let mut read = ReadOptions {
             read_size: rng.pick(&[64, 1024, 4096]),

@@ -14,11 +14,16 @@ use crate::kafka::broker;
 use crate::search::{documents, node};
 
 /// The cells that are not NULL, by column.
-type Row = BTreeMap<String, String>;
+pub type Row = BTreeMap<String, String>;
 
 #[test]
 fn every_copy_ends_equal_to_its_source() {
-    let seeds = std::env::var("TESTBED_SEEDS").unwrap_or("0..6".into());
+    run_seeds("0..6", check);
+}
+
+/// Each seed's indexes must start with `seedN.`.
+pub fn run_seeds(usual: &str, check: fn(u64, &Broker, &dyn SearchNode)) {
+    let seeds = std::env::var("TESTBED_SEEDS").unwrap_or(usual.into());
     let [first, end] =
         <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|it| it.parse::<u64>().unwrap());
     let (broker, node) = (&*broker(), &*node());
@@ -174,8 +179,27 @@ pub fn latest_by_key(broker: &Broker, topics: &str) -> BTreeMap<String, BTreeMap
 }
 
 fn table_rows(server: &Server, table: &str) -> Vec<Row> {
+    selected_rows(
+        server,
+        &format!("d.{table}"),
+        |name| Some(name.to_owned()),
+        "TRUE",
+    )
+}
+
+/// `expression` gives what is selected under each column's name.
+pub fn selected_rows(
+    server: &Server,
+    table: &str,
+    expression: impl Fn(&str) -> Option<String>,
+    condition: &str,
+) -> Vec<Row> {
     let mut sql = server.session();
-    let names = sql.column(&format!("SHOW COLUMNS FROM d.{table}"));
+    let columns = sql.column(&format!("SHOW COLUMNS FROM {table}"));
+    let (names, selected): (Vec<_>, Vec<_>) = columns
+        .iter()
+        .filter_map(|it| Some((it.clone(), expression(it)?)))
+        .unzip();
     let row = |cells: Vec<Option<String>>| {
         names
             .iter()
@@ -184,7 +208,10 @@ fn table_rows(server: &Server, table: &str) -> Vec<Row> {
             .collect()
     };
     let mut rows: Vec<_> = sql
-        .rows(&format!("SELECT * FROM d.{table}"))
+        .rows(&format!(
+            "SELECT {} FROM {table} WHERE {condition}",
+            selected.join(", ")
+        ))
         .into_iter()
         .map(row)
         .collect();
@@ -192,7 +219,7 @@ fn table_rows(server: &Server, table: &str) -> Vec<Row> {
     rows
 }
 
-fn rows_of<'a>(documents: impl Iterator<Item = &'a Value>) -> Vec<Row> {
+pub fn rows_of<'a>(documents: impl Iterator<Item = &'a Value>) -> Vec<Row> {
     let row = |document: &Value| {
         let cells = document
             .as_object()

@@ -27,6 +27,7 @@ mod nifi;
 #[path = "../faults/proxy.rs"]
 mod proxy;
 mod released;
+mod rules;
 mod search;
 mod search_indexes;
 mod skip;

@@ -27,6 +27,8 @@ pub struct Config {
     pub filter: Filter,
     /// The patterns of their filters are checked against the server's tables too.
     pub sinks: Vec<SinkProfile>,
+    /// The `match` of each of the sinks' rules. The log remembers which have matched a table.
+    pub rule_patterns: Vec<Pattern>,
     pub on_unlogged: OnUnlogged,
     pub on_statement: OnStatement,
     /// There are sinks, and each can apply JSON edits to a document that the binlog lacks.
@@ -59,6 +61,7 @@ impl Config {
             schema_file: None,
             entropy,
             retention: Retention::default(),
+            rule_patterns: Vec::new(),
             wall_clock: 0,
             limits: Limits::default(),
         }
@@ -73,6 +76,7 @@ impl Config {
         let mut keys = BTreeSet::new();
         filters
             .flat_map(Filter::patterns)
+            .chain(&self.rule_patterns)
             .filter(move |pattern| keys.insert(pattern.key()))
     }
 }

@@ -98,11 +98,12 @@ fn definition(spool: &Spool, table: &TableName, name: &TableName) -> SchemaChang
         tables: vec![TableChange {
             new_name: Some(name.clone()),
             after,
+            lineages: [None, catalog.lineage(table)],
             ..TableChange::default()
         }],
         server: Some(spool.dialect.version),
         collation: catalog.database_collation(&table.db),
-        replaces: false,
+        ..SchemaChange::default()
     }
 }
 

@@ -8,6 +8,7 @@ mod in_flight;
 mod keys;
 mod pairs;
 mod reader;
+mod ruled;
 mod suspects;
 mod table;
 
@@ -17,5 +18,6 @@ pub use self::pairs::{Held, RowPairs, digest};
 pub use self::reader::{
     CopyReader, EachRow, EachRows, EachTouch, RowStream, SourceReader, TableReading,
 };
+pub use self::ruled::RuledPlan;
 pub use self::suspects::{DifferenceKind, Touch};
 pub use self::table::{Difference, NextLook, TableDiff};

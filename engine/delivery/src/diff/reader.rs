@@ -54,7 +54,12 @@ pub trait RowStream {
 pub trait SourceReader {
     fn server(&mut self) -> &mut dyn RowStream;
 
-    /// Reads a table that has a key, in chunks.
+    /// Whether a rule stands between the server's rows and the sink's, so that only a scan gives those.
+    fn is_reshaped(&self) -> bool {
+        false
+    }
+
+    /// Reads a table, in chunks if it has a key.
     fn scan(&mut self, plan: &CopyPlan, each: EachRows<'_>) -> Result<(), Error>;
 
     /// How many rows the next chunk may have.

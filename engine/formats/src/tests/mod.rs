@@ -69,6 +69,7 @@ fn table(columns: Vec<ColumnLayout>, key: Vec<usize>) -> TableLayout {
     };
     TableLayout {
         cascades: None,
+        details: Default::default(),
         name,
         columns: columns.into(),
         key,

@@ -140,6 +140,8 @@ impl DecoderCache {
                     .cascades
                     .as_ref()
                     .map_or(0, |it| it.references.len() * BYTES_PER_COLUMN);
+                let lineage = layout.details.lineage();
+                self.bytes += (lineage.tables.len() + lineage.columns.len()) * BYTES_PER_TABLE;
                 let decoder = self
                     .admit(layout, filter)
                     .map(|layout| Arc::new(TableDecoder::new(layout)));

@@ -11,6 +11,7 @@ mod preview;
 mod reader;
 mod replay_state;
 mod seek;
+mod stage;
 
 pub use self::batch::RowBatch;
 pub use self::eager::{Delivery, Eager, EagerStep};
@@ -19,3 +20,4 @@ pub use self::options::ReadOptions;
 pub use self::reader::{ReadStep, Reader};
 pub use self::replay_state::ReplayState;
 pub use self::seek::SeekFailure;
+pub use self::stage::{EachRun, NewStage, Stage};

@@ -1,7 +1,11 @@
 //! What a reader is to hand over.
 
+use std::sync::Arc;
+
 use binspool_types::change::StatementKinds;
 use binspool_types::filter::Filter;
+
+use super::stage::NewStage;
 
 #[derive(Clone, Debug)]
 pub struct ReadOptions {
@@ -12,6 +16,8 @@ pub struct ReadOptions {
     pub sink: Option<String>,
     /// It also gets the rows of other tables that cascade into those of `filter`, with a hidden layout.
     pub hidden_parents: bool,
+    /// A sink's rules.
+    pub stage: Option<Arc<dyn NewStage>>,
     /// Transactions with lower numbers are passed over. Zero is the oldest that is retained.
     pub from_txn: u64,
     /// How much is read from the disk at once.
@@ -25,6 +31,7 @@ impl Default for ReadOptions {
             statements: StatementKinds::ALL,
             sink: None,
             hidden_parents: false,
+            stage: None,
             from_txn: 0,
             read_size: 512 << 10,
         }

@@ -17,6 +17,7 @@ use super::long_row::LogRow;
 use super::options::ReadOptions;
 use super::replay_state::ReplayState;
 use super::seek::{Deleted, SeekFailure, seek};
+use super::stage::Stage;
 use crate::disk::Disk;
 use crate::format1;
 use crate::storage::segment_name;
@@ -40,6 +41,7 @@ pub struct Reader {
     sink: Option<String>,
     buffers: RowBuffers,
     filter: Filter,
+    stage: Option<Box<dyn Stage>>,
     pub(super) mark: Mark,
     /// Where the history started when this reader did.
     first_segment: u64,
@@ -76,6 +78,14 @@ pub(super) enum Pass {
     },
 }
 
+/// The parts of a reader that a run of rows does not borrow.
+struct RunContext<'a> {
+    transaction: &'a Transaction,
+    state: &'a ReplayState,
+    stage: Option<&'a mut (dyn Stage + 'static)>,
+    has_handed_over: &'a mut bool,
+}
+
 impl From<LogFailure> for ChangeError {
     fn from(failure: LogFailure) -> Self {
         Self::Failed(failure.into())
@@ -108,6 +118,10 @@ impl Reader {
             sink: options.sink.clone(),
             buffers: RowBuffers::default(),
             filter: options.filter.clone(),
+            stage: options
+                .stage
+                .clone()
+                .map(|it| it.stage(options.hidden_parents)),
             mark,
             first_segment: mark.first_segment,
             frames,
@@ -452,10 +466,28 @@ impl Reader {
         if self.left_out.kept(&record.head) == 0 {
             return Ok(false);
         }
-        Ok(self
+        let is_wanted = self
             .decoders
             .get(disk, &record, self.mark.visible, &self.filter)?
-            .is_some())
+            .is_some();
+        if !is_wanted || self.stage.is_none() {
+            return Ok(is_wanted);
+        }
+        let (mut emits, next, ordinal) = (
+            false,
+            self.next,
+            Ordinal {
+                index: 0,
+                last: false,
+            },
+        );
+        let read = self.for_each_run(disk, frame, ordinal, |mut rows, _, around| {
+            emits = emits || around.stage.is_none_or(|it| it.emits(&mut rows));
+            Ok(())
+        });
+        // A failure comes again when the record is handed over.
+        self.next = next;
+        Ok(emits || read.is_err())
     }
 
     /// `None` if the options leave the statement out.
@@ -491,7 +523,10 @@ impl Reader {
         visitor: &mut impl FnMut(&mut Entry<'_>) -> Result<(), ChangeError>,
     ) -> Result<u64, ChangeError> {
         if frame.kind == RecordKind::Statement {
-            if let Some(statement) = self.statement(disk, frame)? {
+            if let Some(mut statement) = self.statement(disk, frame)? {
+                self.stage
+                    .iter_mut()
+                    .try_for_each(|it| it.statement(&mut statement))?;
                 self.has_handed_over = true;
                 let changes = Changes {
                     transaction: &self.transaction,
@@ -501,11 +536,42 @@ impl Reader {
                 visitor(&mut Entry {
                     changes,
                     state: self.replay_state(),
+                    hides_cascades: false,
                     address: frame.address,
                 })?;
             }
             return Ok(1);
         }
+        self.for_each_run(disk, frame, ordinal, |rows, ordinal, around| {
+            let mut hand_over = |mut rows: Rows<'_>, ordinal, hides_cascades| {
+                *around.has_handed_over = true;
+                visitor(&mut Entry {
+                    changes: Changes {
+                        transaction: around.transaction,
+                        ordinal,
+                        content: Content::Rows(rows.reborrow()),
+                    },
+                    state: around.state,
+                    hides_cascades,
+                    address: frame.address,
+                })
+            };
+            match around.stage {
+                Some(stage) => stage.rows(rows, ordinal, &mut hand_over),
+                None => hand_over(rows, ordinal, false),
+            }
+        })
+    }
+
+    /// The same for the rows that the filter lets through, before any rule.
+    #[inline]
+    fn for_each_run(
+        &mut self,
+        disk: &mut dyn Disk,
+        frame: &Frame,
+        ordinal: Ordinal,
+        mut each: impl FnMut(Rows<'_>, Ordinal, RunContext<'_>) -> Result<(), ChangeError>,
+    ) -> Result<u64, ChangeError> {
         let (record, bytes) = RowsRecord::decode(self.frames.payload(frame))?;
         let count = self.left_out.kept(&record.head);
         if count == 0 {
@@ -517,18 +583,18 @@ impl Reader {
         else {
             return Ok(count);
         };
-        let mut hand_over_rows = |head: &RowsHead<'_>, data: RowData<'_>, ordinal| {
-            self.has_handed_over = true;
-            let content = Content::Rows(Rows::new(table, head, data, &mut self.buffers));
-            visitor(&mut Entry {
-                changes: Changes {
-                    transaction: &self.transaction,
-                    ordinal,
-                    content,
-                },
+        let mut hand_over_rows = |head: &RowsHead<'_>, data: RowData<'_>, ordinal: Ordinal| {
+            let around = RunContext {
+                transaction: &self.transaction,
                 state: self.replay.as_ref().unwrap_or(ReplayState::UNKNOWN),
-                address: frame.address,
-            })
+                stage: self.stage.as_deref_mut(),
+                has_handed_over: &mut self.has_handed_over,
+            };
+            each(
+                Rows::new(table, head, data, &mut self.buffers),
+                ordinal,
+                around,
+            )
         };
         if count < record.head.count {
             self.left_out.for_each_run(

@@ -6,7 +6,9 @@ use binspool_types::bytes::{Fields, put_sized, put_varint};
 use binspool_types::charset::Charset;
 use binspool_types::error::Malformed;
 use binspool_types::invariant;
-use binspool_types::row::{ColumnLayout, Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::row::{
+    ColumnLayout, Details, Encoding, Presence, Special, TableLayout, TableName, TextOrder,
+};
 
 use super::record::{from_json, put_json, text};
 
@@ -27,6 +29,18 @@ const SPECIALS: [Option<Special>; 8] = [
     Some(Special::Inet4),
     Some(Special::Inet6),
 ];
+const ORDERS: [Option<TextOrder>; 5] = {
+    const fn order(tells_case: bool, pads: bool) -> Option<TextOrder> {
+        Some(TextOrder { tells_case, pads })
+    }
+    [
+        None,
+        order(false, false),
+        order(false, true),
+        order(true, false),
+        order(true, true),
+    ]
+};
 
 pub fn encode(layout: &TableLayout) -> Vec<u8> {
     let (mut out, mut models) = (Vec::new(), Vec::new());
@@ -52,6 +66,15 @@ pub fn encode(layout: &TableLayout) -> Vec<u8> {
         .cascades
         .iter()
         .for_each(|it| put_json(&mut json, &**it));
+    put_sized(&mut out, &json);
+    let (details, order) = (&*layout.details, |order: &_| {
+        ORDERS.iter().take_while(|&it| it != order).count() as u8
+    });
+    put_sized(&mut out, &Vec::from_iter(details.orders.iter().map(order)));
+    json.clear();
+    if details.lineage.is_some() || !details.inputs.is_empty() {
+        put_json(&mut json, details);
+    }
     put_sized(&mut out, &json);
     invariant!(
         decode(&out, layout.name.clone()).as_ref() == Ok(layout),
@@ -87,6 +110,26 @@ pub fn decode(bytes: &[u8], name: TableName) -> Result<TableLayout, Malformed> {
                 .transpose()?
                 .map(Arc::new),
         },
+        details: Arc::new(decode_details(fields)?),
+    })
+}
+
+fn decode_details(fields: &mut Fields<'_>) -> Result<Details, Malformed> {
+    if fields.rest().is_empty() {
+        return Ok(Details::default());
+    }
+    let orders = fields
+        .sized()?
+        .iter()
+        .map(|&it| ORDERS.get(usize::from(it)).copied().ok_or(UNREADABLE));
+    let orders = orders.collect::<Result<_, _>>()?;
+    let rest = Some(fields.sized()?)
+        .filter(|json| !json.is_empty())
+        .map(from_json)
+        .transpose()?;
+    Ok(Details {
+        orders,
+        ..rest.unwrap_or_default()
     })
 }
 
@@ -246,6 +289,7 @@ mod tests {
         };
         let layout = |columns: &[ColumnLayout]| TableLayout {
             cascades: None,
+            details: Arc::default(),
             name: name.clone(),
             columns: columns.into(),
             key: vec![4, 1],
@@ -259,7 +303,7 @@ mod tests {
         assert_eq!(bytes.len(), size + 3);
         assert_eq!(decode(&bytes, name.clone()), Ok(layout(&columns)));
         // A record that ends before its foreign keys does not know them.
-        let earlier = bytes.len() - 1;
+        let earlier = bytes.len() - 3;
         assert!(
             decode(&bytes[..earlier], name.clone())
                 .unwrap()

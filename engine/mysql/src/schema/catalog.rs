@@ -1,9 +1,10 @@
 //! Every table that binspool knows of, captured or not, and the changes to that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use binspool_types::charset::{Charset, Collation};
-use binspool_types::definition::{Dialect, PackedTable, Table};
+use binspool_types::definition::{Dialect, Lineage, PackedTable, Table};
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
@@ -111,6 +112,17 @@ impl SchemaConfidence {
 }
 
 impl CatalogEntry {
+    pub fn lineage(&self) -> Option<Arc<Lineage>> {
+        match self
+            .confidence
+            .table()
+            .filter(|_| !self.formerly.outdated.is_empty())
+        {
+            Some(table) => self.formerly.lineage_for(&table.unpack().columns),
+            None => self.formerly.lineage.clone(),
+        }
+    }
+
     /// Changes the definition, if there is one.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Table)) {
         if let SchemaConfidence::Known(packed)
@@ -169,6 +181,10 @@ impl Catalog {
 
     pub fn packed(&self, name: &TableName) -> Option<&PackedTable> {
         self.entry(name)?.confidence.known()
+    }
+
+    pub fn lineage(&self, name: &TableName) -> Option<Arc<Lineage>> {
+        self.entry(name)?.lineage()
     }
 
     /// Whether it has an entry for the table, known or not.

@@ -1,7 +1,10 @@
 //! How a snapshot selects a table, and stores its rows as the binlog would.
 
+use std::sync::Arc;
+
 use binspool_types::definition::{Column, ColumnKind, Dialect, IndexKind, Table};
 use binspool_types::filter::Filter;
+use binspool_types::row::Details;
 use binspool_types::row::{Encoding, Presence, Special, TableLayout, TableName};
 use binspool_types::server::ServerVersion;
 
@@ -77,6 +80,7 @@ impl CopyPlan {
             columns: laid_out.collect(),
             key,
             cascades: None,
+            details: Arc::new(Details::of(&columns, entry.lineage())),
         };
         let Resolved { layout, doubts } = Resolved::new(layout, &columns);
         let selected = (0..columns.len()).filter(|&index| !excluded[index]);
@@ -117,6 +121,7 @@ pub fn layout_of(name: &TableName, table: &Table, server: Option<ServerVersion>)
         lower_case_table_names: 0,
     };
     let columns = table.logged_columns();
+    let details = Arc::new(Details::of(&columns, None));
     let columns = columns
         .iter()
         .map(|it| column_layout(it, encoding(it), !it.not_null, Presence::Shown, dialect));
@@ -124,6 +129,7 @@ pub fn layout_of(name: &TableName, table: &Table, server: Option<ServerVersion>)
         name: name.clone(),
         columns: columns.collect(),
         key: table.defined_key(),
+        details,
         cascades: None,
     }
 }

@@ -88,6 +88,10 @@ pub(super) fn describe(
     }
     let mut bytes = 0;
     for change in &mut tables {
+        change.lineages = [
+            change.old_name.as_ref().and_then(|it| catalog.lineage(it)),
+            change.new_name.as_ref().and_then(|it| draft.lineage(it)),
+        ];
         if bytes > MOST_DEFINITION_BYTES {
             (change.before, change.after) = (None, None);
         }

@@ -1,7 +1,9 @@
 //! Works out what one DDL statement does to a catalog, without changing it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use binspool_types::definition::Lineage;
 use binspool_types::definition::{ForeignKey, PackedTable, Table, same_name};
 use binspool_types::filter::{Filter, originals};
 use binspool_types::row::TableName;
@@ -168,6 +170,14 @@ impl<'a> CatalogDraft<'a> {
         for name in &names {
             formerly.absorb(self.copy_of(name).formerly);
         }
+        if names.len() > 1
+            && matches!(
+                statement,
+                SchemaStatement::RenameTables { .. } | SchemaStatement::AlterTable { .. }
+            )
+        {
+            formerly.edit_lineage(|it| it.add(names.clone(), []));
+        }
         if let SchemaStatement::AlterTable {
             name,
             renamed_columns,
@@ -330,6 +340,7 @@ impl<'a> CatalogDraft<'a> {
     fn like(&self, model: &TableName) -> CatalogEntry {
         let mut entry = self.copy_of(model);
         entry.edit(|table| table.foreign_keys.clear());
+        entry.formerly.edit_lineage(|it| it.tables.clear());
         entry
     }
 
@@ -338,6 +349,10 @@ impl<'a> CatalogDraft<'a> {
             Some(drafted) => drafted.as_ref(),
             None => self.catalog.entry(name),
         }
+    }
+
+    pub fn lineage(&self, name: &TableName) -> Option<Arc<Lineage>> {
+        self.find(name)?.lineage()
     }
 
     fn confidence(&self, name: &TableName) -> Option<&SchemaConfidence> {
@@ -362,6 +377,13 @@ impl<'a> CatalogDraft<'a> {
 
     fn rename(&mut self, from: &TableName, to: &TableName) {
         let mut entry = self.copy_of(from);
+        // A working copy has had the rules of its original all along.
+        let former = (from.db != to.db || originals(&from.table).all(|it| it != to.table))
+            .then(|| from.clone());
+        entry.formerly.edit_lineage(|it| {
+            it.add(former, []);
+            it.tables.retain(|it| it != to);
+        });
         if from.db != to.db {
             let keep_parent = |key: &mut ForeignKey| key.set_parent(to, &key.parent(from));
             entry.edit(|table| table.foreign_keys.iter_mut().for_each(keep_parent));
@@ -456,6 +478,7 @@ impl<'a> CatalogDraft<'a> {
         }
         let mut entry = self.entry(name);
         entry.pin_computed_columns(self.filter, name, actions);
+        entry.formerly.lineage = entry.lineage();
         entry.formerly.follow(self.filter, name, actions);
         entry.formerly.outdated.clear();
         let (database, mut renamed) = (self.database_defaults(&name.db), Vec::new());

@@ -1,8 +1,11 @@
 //! Keeps a column excluded after it, or its table, has lost the name that a pattern matched.
 //!
 //! Former names are stored rather than a flag, so that removing the pattern ends the exclusion.
+//! The lineage has every rename, since a sink's rules may come later.
 
-use binspool_types::definition::{Column, Generated, fold_case, same_name};
+use std::sync::Arc;
+
+use binspool_types::definition::{Column, Generated, Lineage, fold_case, same_name};
 use binspool_types::filter::{Filter, Pattern};
 use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
@@ -21,6 +24,8 @@ pub struct FormerNames {
     /// The columns of a definition that a change outside the binlog has outdated, until the next `ALTER TABLE`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) outdated: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) lineage: Option<Arc<Lineage>>,
 }
 
 impl FormerNames {
@@ -51,12 +56,52 @@ impl FormerNames {
         self.columns.extend(other.columns);
         self.columns.sort();
         self.columns.dedup();
+        if let Some(other) = other.lineage {
+            self.edit_lineage(|own| own.add(other.tables.clone(), other.columns.clone()));
+        }
+    }
+
+    /// Whether the table's exclusions depend on more than its name.
+    pub fn bears_on_exclusions(&self) -> bool {
+        !(self.tables.is_empty() && self.columns.is_empty() && self.outdated.is_empty())
+    }
+
+    pub fn edit_lineage(&mut self, edit: impl FnOnce(&mut Lineage)) {
+        let mut lineage = self.lineage.as_deref().cloned().unwrap_or_default();
+        edit(&mut lineage);
+        self.lineage = (lineage != *Lineage::NONE).then(|| Arc::new(lineage));
+    }
+
+    /// For a table that has these columns now. After a change outside the binlog, any new one may be any that is gone.
+    pub fn lineage_for(&self, columns: &[Column]) -> Option<Arc<Lineage>> {
+        let mut formerly = Self {
+            lineage: self.lineage.clone(),
+            ..Self::default()
+        };
+        let is_new = |it: &&Column| !self.outdated.iter().any(|old| same_name(old, &it.name));
+        for gone in self
+            .outdated
+            .iter()
+            .filter(|old| !columns.is_empty() && !columns.iter().any(|it| same_name(old, &it.name)))
+        {
+            for new in columns
+                .iter()
+                .filter(is_new)
+                .map(|it| &*it.name)
+                .chain([""])
+            {
+                formerly.edit_lineage(|it| it.add([], it.passed_on(gone, new, true)));
+            }
+        }
+        formerly.lineage
     }
 
     /// Follows the renames of one `ALTER TABLE`. It needs no definition.
     pub fn follow(&mut self, filter: &Filter, table: &TableName, actions: &[AlterAction]) {
         let mut columns = self.columns.clone();
         let mut renamed = Vec::new();
+        let (mut freed, mut passed_on) = (Vec::new(), Vec::new());
+        let lineage = self.lineage.as_deref().unwrap_or(Lineage::NONE);
         for action in actions {
             // A conditional clause may not have run, so the name that it would free stays excluded.
             let (from, to, ran) = match action {
@@ -74,7 +119,9 @@ impl FormerNames {
                 _ => continue,
             };
             let from = fold_case(from);
+            passed_on.extend(lineage.passed_on(&from, to.unwrap_or_default(), false));
             if ran {
+                freed.push(from.clone());
                 columns.retain(|[now, _]| *now != from);
             }
             let Some(to) = to.map(fold_case) else {
@@ -89,6 +136,10 @@ impl FormerNames {
         columns.sort();
         columns.dedup();
         self.columns = columns;
+        self.edit_lineage(|lineage| {
+            lineage.columns.retain(|it| !freed.contains(&it.now));
+            lineage.add([], passed_on);
+        });
     }
 }
 

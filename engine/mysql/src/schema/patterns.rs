@@ -149,7 +149,7 @@ impl CatalogEntry {
         if !pattern.is_of_columns() {
             return pattern.matches_table(name);
         }
-        let may_match = pattern.matches_table(name) || self.formerly != Default::default();
+        let may_match = pattern.matches_table(name) || self.formerly.bears_on_exclusions();
         self.confidence
             .table()
             .filter(|_| may_match)

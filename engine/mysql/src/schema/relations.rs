@@ -165,6 +165,8 @@ fn reference(
         child_key: key_of(child),
         is_captured: filter.captures(child_name),
         ignores_case: key.columns.iter().any(ignores_case),
+        child_lineage: catalog.lineage(child_name),
+        is_filtered: false,
     }
 }
 

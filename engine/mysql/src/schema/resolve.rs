@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use binspool_types::charset::Charset;
+use binspool_types::definition::Lineage;
 use binspool_types::definition::{
     Column, ColumnKind, Dialect, Generated, PackedTable, Table, same_name,
 };
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
+use binspool_types::row::Details;
 use binspool_types::row::{
     Cascades, ColumnLayout, Encoding, Presence, Special, TableLayout, TableName,
 };
-use binspool_types::serde_util::is_default;
 
 use super::catalog::{Catalog, SchemaConfidence};
 use super::draft::{NEVER_SEEN, ONLY_PRESUMED};
@@ -87,6 +88,7 @@ impl Resolved {
 pub struct LayoutKey {
     definition: PackedTable,
     column_patterns: Vec<usize>,
+    lineage: Option<Arc<Lineage>>,
 }
 
 impl Catalog {
@@ -94,12 +96,13 @@ impl Catalog {
     pub fn layout_key(&self, stored_name: &TableName, filter: &Filter) -> Option<LayoutKey> {
         let entry = self
             .entry(stored_name)
-            .filter(|entry| is_default(&entry.formerly))?;
+            .filter(|entry| !entry.formerly.bears_on_exclusions())?;
         let SchemaConfidence::Known(definition) = &entry.confidence else {
             return None;
         };
         Some(LayoutKey {
             definition: definition.clone(),
+            lineage: entry.lineage(),
             column_patterns: filter
                 .column_patterns_of(stored_name)
                 .map(|(index, _)| index)
@@ -187,6 +190,7 @@ pub fn resolve(
         columns: laid_out.collect(),
         key,
         cascades: None,
+        details: Arc::new(Details::of(&columns, formerly.lineage_for(&columns))),
     };
     let mut key_columns = layout.key.iter().filter_map(|&at| layout.columns.get(at));
     match key_columns.find(|column| column.presence == Presence::Excluded) {

@@ -68,6 +68,7 @@ impl<S: Sink + 'static> SinkRunner<S> {
             filters: 0,
             process: entropy().map_err(Error)?,
             fills: FillOptions::default(),
+            neighbours: None,
         };
         Ok(Self {
             sink: Adapter(Rc::new(RefCell::new(sink))),

@@ -23,15 +23,19 @@ pub async fn dialect(connection: &mut Connection) -> Result<Dialect, Error> {
     })
 }
 
-/// The verdicts on the patterns that match nothing in the log.
-pub fn doubtful<'a>(today: &Catalog, config: &'a Config, dir: &Path) -> Vec<(&'a Pattern, Match)> {
-    // A log that cannot be read is reported with the directory.
+/// Empty for a log that cannot be read, which is reported with the directory.
+pub fn logged(dir: &Path) -> Catalog {
     let summary = storage::summary(&mut Directory::new(dir, Access::Read));
-    let logged = summary
+    summary
         .ok()
         .flatten()
         .map(|it| it.catalog)
-        .unwrap_or_default();
+        .unwrap_or_default()
+}
+
+/// The verdicts on the patterns that match nothing in the log.
+pub fn doubtful<'a>(today: &Catalog, config: &'a Config, dir: &Path) -> Vec<(&'a Pattern, Match)> {
+    let logged = logged(dir);
     config
         .patterns()
         .filter(|it| logged.judge(it) != Match::Something)
@@ -44,9 +48,19 @@ pub async fn read(
     dialect: Dialect,
     config: &Config,
 ) -> Result<Catalog, Error> {
-    let mut queries = CatalogQueries::new(dialect)
-        .with_system_schemas_of(&config.filter)
-        .for_patterns();
+    answer(
+        connection,
+        CatalogQueries::new(dialect)
+            .with_system_schemas_of(&config.filter)
+            .for_patterns(),
+    )
+    .await
+}
+
+pub async fn answer(
+    connection: &mut Connection,
+    mut queries: CatalogQueries,
+) -> Result<Catalog, Error> {
     while let Some(sql) = queries.next_query() {
         let result = connection.query(&sql).await?;
         for row in result.iter().flatten() {

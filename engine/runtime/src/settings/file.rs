@@ -1,57 +1,52 @@
-//! The `--config` file. No error quotes a line of it, since a line may hold a password.
+//! The `--config` file.
 
 use std::ffi::OsString;
-use std::ops::Range;
 use std::path::Path;
 
-use binspool_io::password::mask_password;
 use binspool_io::text_file;
+use binspool_sinks::SinkSection;
 use binspool_types::error::Error;
 use clap::Command;
 use toml::de::{DeTable, DeValue};
 
+use super::entry::ConfigFile;
 use super::setting::{CONFIG, Layer, Setting, nearest_key, normal_key, option};
+use super::sinks::{self, SINKS};
 
-pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
+pub fn read(run: &Command, path: &Path) -> Result<(Vec<Setting>, Vec<SinkSection>), Error> {
     // TOML has no line end that is a lone carriage return.
     let mut text = text_file::read("--config", path)?
         .replace("\r\n", "\n")
         .replace('\r', "\n");
-    let place = |text: &str, span: Range<usize>| {
-        let line = text_file::line_at(text.as_bytes(), span.start);
-        format!("line {line} of {}", path.display())
-    };
     lower_booleans(&mut text);
+    let file = ConfigFile { path, text: &text };
     let table = DeTable::parse(&text).map_err(|error| {
         Error::usage(
             format!(
                 "{} is not TOML: {}",
-                place(&text, error.span().unwrap_or_default()),
+                file.place(error.span().unwrap_or_default()),
                 error.message().trim().replace('\n', ", ")
             ),
             r#"Write each key once, with plain spaces and with text in straight quotes, as in retain-time = "7d" or include = ["shop.*"]"#,
         )
     })?;
 
-    let mut entries: Vec<_> = table.get_ref().iter().collect();
-    entries.sort_by_key(|(name, _)| name.span().start);
-    let mut settings: Vec<Setting> = Vec::new();
-    for (name, value) in entries {
-        let key = normal_key(name.get_ref());
-        let origin = format!(
-            "the key {:?} in {}",
-            mask_password(name.get_ref()),
-            place(&text, name.span())
-        );
-        let refuse = |what: &str, remedy: &str| Error::usage(format!("{origin} {what}"), remedy);
-        let values = match value.get_ref() {
+    let (mut settings, mut sections) = (Vec::<Setting>::new(), Vec::new());
+    for entry in file.entries(table.get_ref()) {
+        let key = normal_key(entry.key.get_ref());
+        if key == SINKS {
+            sections.extend(sinks::read(entry)?);
+            continue;
+        }
+        let refuse = |what: &str, remedy: &str| entry.refuse(what, remedy);
+        let values = match entry.value {
             DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
             value => scalar(value).map(|value| vec![value]),
         };
         let Some(values) = values else {
             return Err(refuse(
                 "holds a section or a nested list",
-                "Put every key at the top level, with a value or a plain list",
+                "Put each option at the top level, with a value or a plain list. Only [sinks.NAME] is a section",
             ));
         };
         if key == CONFIG {
@@ -68,10 +63,10 @@ pub fn read(run: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
             key,
             values,
             layer: Layer::File,
-            origin,
+            origin: entry.origin(),
         });
     }
-    Ok(settings)
+    Ok((settings, sections))
 }
 
 /// TOML knows `true` but not `True`. The parser says where such a word stands outside a string.

@@ -1,13 +1,16 @@
 //! Options from `BINSPOOL_*` variables and `--config`, turned into flags, so that one parser reads all three.
 
+mod entry;
 mod file;
 mod setting;
+mod sinks;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use binspool_sinks::SinkSection;
 use binspool_types::error::Error;
 use clap::parser::ValueSource;
 use clap::{Arg, Command, value_parser};
@@ -23,6 +26,8 @@ pub struct Settings {
     pub warnings: Vec<String>,
     /// The `--config` file, if there is one.
     pub file: Option<PathBuf>,
+    /// The file's `[sinks.NAME]` sections.
+    pub sinks: Vec<SinkSection>,
     /// The flags that variables and the file have added, by key.
     flags: BTreeMap<String, Vec<OsString>>,
 }
@@ -85,8 +90,9 @@ impl Settings {
             variable.values.first().map(PathBuf::from)
         });
         if let Some(path) = config {
-            found.extend(file::read(run, &path)?);
-            settings.file = Some(path);
+            let (options, sinks) = file::read(run, &path)?;
+            found.extend(options);
+            (settings.file, settings.sinks) = (Some(path), sinks);
         }
         for setting in found {
             let applies = setting.key == DIR || takes_every_key(command);
@@ -111,6 +117,7 @@ impl Settings {
             |settings: &'a Self, key: &str| settings.flags.get(key).filter(|it| !it.is_empty());
         keys.filter(|key| flags(self, key) != flags(later, key))
             .map(String::as_str)
+            .chain((self.sinks != later.sinks).then_some(sinks::SINKS))
             .collect()
     }
 

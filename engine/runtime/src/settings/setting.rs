@@ -73,10 +73,12 @@ pub fn normal_key(name: &str) -> String {
 }
 
 pub fn nearest_key<'a>(run: &'a Command, key: &str) -> &'a str {
+    nearest(run.get_arguments().filter_map(Arg::get_long), key)
+}
+
+pub fn nearest<'a>(keys: impl Iterator<Item = &'a str>, key: &str) -> &'a str {
     let likeness = |known: &&str| strsim::jaro_winkler(key, known);
-    run.get_arguments()
-        .filter_map(Arg::get_long)
-        .max_by(|left, right| likeness(left).total_cmp(&likeness(right)))
+    keys.max_by(|left, right| likeness(left).total_cmp(&likeness(right)))
         .unwrap_or_default()
 }
 

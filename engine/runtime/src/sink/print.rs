@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{DriverConfig, DriverStep, SinkDriver, Tracking};
 use binspool_formats::{EncoderOptions, encoder};
 use binspool_io::cursor_file::CursorFile;
@@ -22,6 +24,7 @@ pub struct PrintJob {
     pub dir: PathBuf,
     pub format: EncoderOptions,
     pub filter: Filter,
+    pub rules: Arc<Rules>,
     /// Any but zero beats the cursor.
     pub from_txn: u64,
     pub owner: Option<CursorOwner>,
@@ -56,6 +59,7 @@ impl PrintJob {
             dir: dir.to_owned(),
             format,
             filter: Filter::everything(),
+            rules: Arc::default(),
             from_txn: 0,
             owner: None,
             acks: true,
@@ -132,6 +136,7 @@ impl PrintJob {
     pub fn printer(&self, cursor: Option<CursorFile>, stop: &Flag) -> Result<Printer, Error> {
         let read = ReadOptions {
             filter: self.filter.clone(),
+            stage: self.rules.stage_for_reader(),
             statements: encoder(&self.format).statements(),
             ..ReadOptions::default()
         };

@@ -74,12 +74,10 @@ pub fn warn_of_idle_cursors(sinks: &Sinks, dir: &Path) {
     let Ok(Some(mark)) = Mark::read(&mut disk) else {
         return;
     };
-    let runs = |name: &str| {
-        sinks.others.iter().any(|it| it.name == name) || name == "stdout" && sinks.stdout.is_some()
-    };
+
     for (owner, _) in Cursor::list(&mut disk, mark.log_id).unwrap_or_default() {
         if let CursorOwner::Sink(name) = owner
-            && !runs(&name)
+            && !sinks.has(&name)
         {
             report::line(
                 "warning",

@@ -67,7 +67,9 @@ impl<'a> SinkThreads<'a> {
                     is_copy: sink.is_copy,
                     copies_all: config.snapshot.tables.as_ref() == Some(&config.filter),
                     on_unlogged: config.on_unlogged,
+                    rules: Arc::clone(&sink.rules),
                 },
+                neighbours: sink.neighbours.clone(),
             };
             let job = SinkJob {
                 sink: Arc::clone(sink),

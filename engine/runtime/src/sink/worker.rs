@@ -156,8 +156,16 @@ impl RunningJob<'_> {
             index,
             reason: error.cause.clone(),
             ts_ms: wall_clock().saturating_mul(1000),
+            has_rules: !sink.rules.is_empty(),
         });
-        match (self.skips.set_stopped_at(refusal.as_ref()), &refusal) {
+        let noted = match &refusal {
+            Some(refusal) => {
+                self.skips
+                    .set_stopped_at(refusal, &self.job.dir, sink.read.stage.clone())
+            }
+            None => self.skips.clear_stopped_at(),
+        };
+        match (noted, &refusal) {
             (Ok(()), Some(Refusal { txn, index, .. })) => {
                 error.remedy += &format!(
                     ". To pass over this one change (txn {txn}, index {index}), run `binspool skip {}`",
@@ -269,7 +277,7 @@ impl RunningJob<'_> {
         };
         if self.refused.take_if(is_past).is_some() {
             // One that stays names a change that is behind the checkpoint, so `skip` could do no harm.
-            let _ = self.skips.set_stopped_at(None);
+            let _ = self.skips.clear_stopped_at();
         }
         match turn {
             DriverStep::Failed(error, _) => {

@@ -73,6 +73,9 @@ impl SearchSession {
     }
 
     fn can_search(&mut self, reference: &Reference) -> Result<bool, Error> {
+        if self.indexes.rules.route(&reference.child).origin.is_some() {
+            return Ok(false);
+        }
         if !self.children.contains_key(&reference.child) {
             let Some(found) = self.indexes.find(&reference.child)? else {
                 return Ok(false);

@@ -1,9 +1,12 @@
 //! Compares an index with its table.
 
+use std::sync::Arc;
+
 use binspool_delivery::diff::{
     CopyReader, EachTouch, FieldDigests, Held, RowPairs, SourceReader, TableReading, Touch,
     key_from_json,
 };
+use binspool_delivery::rules::Rules;
 use binspool_formats::{DocumentEncoder, KeyedDocument};
 use binspool_mysql::key::Key;
 use binspool_mysql::schema::CopyPlan;
@@ -14,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::indexes::Indexes;
 use super::mapping::{HASHED_ID, document_id, field_name, has_reserved_names, with_field_names};
+use super::routes::own_documents;
 
 use super::transport::SearchTransport;
 
@@ -27,9 +31,13 @@ pub struct SearchCopy {
 }
 
 impl SearchCopy {
-    pub fn open(transport: &dyn SearchTransport, source_name: &str) -> Result<Self, Error> {
+    pub fn open(
+        transport: &dyn SearchTransport,
+        source_name: &str,
+        rules: &Arc<Rules>,
+    ) -> Result<Self, Error> {
         Ok(Self {
-            indexes: Indexes::open(transport, source_name)?,
+            indexes: Indexes::open(transport, source_name, rules)?,
             documents: DocumentEncoder::default(),
         })
     }
@@ -88,9 +96,11 @@ impl CopyReader for SearchCopy {
             })
         })?;
         if let Some(index) = self.indexes.find(&layout.name)? {
-            let mut scroll = self
-                .indexes
-                .scroll(&index.name, json!({"match_all": {}}), true)?;
+            let mut scroll = self.indexes.scroll(
+                &index.name,
+                own_documents(self.indexes.route(&layout.name).as_ref()),
+                true,
+            )?;
             // Without a row in the source, nothing tells how large the documents are.
             if largest > 0 {
                 scroll.set_page_size((PAGE_BYTES / (largest + HIT_OVERHEAD)).max(1));

@@ -1,7 +1,9 @@
 //! Making, rebuilding, sweeping and removing the index of a table.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use binspool_delivery::rules::Rules;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::Deserialize;
@@ -11,6 +13,7 @@ use super::bulk::Bulk;
 use super::fence::{CHECKPOINTS, Fence};
 use super::http::{Http, escaped};
 use super::mapping::{document_of, index_name};
+use super::routes::{IndexRoute, own_documents};
 use super::scroll::Scroll;
 use super::transport::{Method, SearchTransport};
 
@@ -35,6 +38,7 @@ pub struct Indexes {
     pub bulk: Bulk,
     pub fence: Fence,
     pub source_name: String,
+    pub rules: Arc<Rules>,
 }
 
 /// An index as the cluster has it.
@@ -43,6 +47,9 @@ pub struct FoundIndex {
     /// Its own name. The table's may be an alias of it.
     #[serde(skip)]
     pub name: String,
+    /// What the table's alias says, if a rule has sent it here.
+    #[serde(skip)]
+    pub route: Option<IndexRoute>,
     #[serde(default)]
     aliases: Map<String, Value>,
     #[serde(default)]
@@ -123,18 +130,43 @@ impl FoundIndex {
 
 impl Indexes {
     /// Until it has a writer's fence, it can only read.
-    pub fn open(transport: &dyn SearchTransport, source_name: &str) -> Result<Self, Error> {
+    pub fn open(
+        transport: &dyn SearchTransport,
+        source_name: &str,
+        rules: &Arc<Rules>,
+    ) -> Result<Self, Error> {
         Ok(Self {
             http: Http::open(transport)?,
             bulk: Bulk::default(),
             fence: Fence::new(source_name, 0),
             source_name: source_name.to_owned(),
+            rules: Arc::clone(rules),
         })
     }
 
+    pub fn route(&self, table: &TableName) -> Option<IndexRoute> {
+        IndexRoute::of(&self.rules, &self.source_name, table)
+    }
+
+    fn owner_of(&self, table: &TableName) -> TableName {
+        self.route(table)
+            .map_or_else(|| table.clone(), |it| it.owner())
+    }
+
+    /// An index that the table had under another rule does not count.
     pub fn find(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
+        let route = self.route(table);
+        Ok(self.find_own(table)?.filter(|it| it.route == route))
+    }
+
+    fn find_own(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
         let found = self.find_any(table)?;
-        match found.as_ref().and_then(FoundIndex::owner) {
+        match found.as_ref().and_then(|it| {
+            it.route
+                .as_ref()
+                .map(|it| it.table.clone())
+                .or_else(|| it.owner())
+        }) {
             Some(owner) if owner != *table => Err(Error::needs_person(
                 format!(
                     "{table} and {owner} would share the index {}",
@@ -148,9 +180,12 @@ impl Indexes {
 
     /// The index that has the table's name, whoever owns it.
     pub fn find_any(&mut self, table: &TableName) -> Result<Option<FoundIndex>, Error> {
-        Ok(self
-            .get(&escaped(&index_name(&self.source_name, table)))?
-            .pop())
+        let name = index_name(&self.source_name, table);
+        let found = self.get(&escaped(&name))?.pop();
+        Ok(found.map(|it| FoundIndex {
+            route: it.aliases.get(&name).and_then(IndexRoute::of_alias),
+            ..it
+        }))
     }
 
     fn get(&mut self, path: &str) -> Result<Vec<FoundIndex>, Error> {
@@ -194,7 +229,20 @@ impl Indexes {
         let owners = found
             .iter()
             .filter_map(|index| index.owner().filter(|table| is_own(index, table)));
+        let mut owners: Vec<_> = owners.collect();
+        for index in self.get(&format!("{}*/_alias", escaped(&start)))? {
+            let routes = index
+                .aliases
+                .iter()
+                .filter_map(|(name, alias)| Some((name, IndexRoute::of_alias(alias)?.table)));
+            owners.extend(
+                routes
+                    .filter(|(name, table)| **name == index_name(&self.source_name, table))
+                    .map(|it| it.1),
+            );
+        }
         Ok(owners
+            .into_iter()
             .filter(|table| db.is_none_or(|db| table.db == db))
             .collect())
     }
@@ -206,8 +254,31 @@ impl Indexes {
         fields: &Map<String, Value>,
         model: Option<&FoundIndex>,
     ) -> Result<String, Error> {
-        let provided = match self.find(table)? {
+        let (route, mut found) = (self.route(table), self.find_own(table)?);
+        if found.take_if(|it| it.route != route).is_some() {
+            self.remove(table)?;
+        }
+        if let (None, Some(route)) = (&found, &route) {
+            found = self.join(route)?;
+        }
+        let provided = match found {
             None => self.create(table, fields, model),
+            Some(found)
+                if let (
+                    Some(field),
+                    Some(IndexRoute {
+                        origin: Some(_), ..
+                    }),
+                ) = (found.outdated(fields).first(), &route) =>
+            {
+                Err(Error::needs_person(
+                    format!(
+                        "its shards share {}, whose field {field} has another type",
+                        found.name
+                    ),
+                    "Once all shards are alike, delete that index. It is then filled again",
+                ))
+            }
             Some(found) if found.outdated(fields).is_empty() => self.extend(table, fields, &found),
             Some(found) => self.rebuild(table, fields, &found),
         };
@@ -215,6 +286,33 @@ impl Indexes {
             cause: format!("cannot make the index for {table}: {}", error.cause),
             ..error
         })
+    }
+
+    /// Gives an index that is there already the table's alias.
+    fn join(&mut self, route: &IndexRoute) -> Result<Option<FoundIndex>, Error> {
+        let Some(found) = self.get(&escaped(&route.index))?.pop() else {
+            return Ok(None);
+        };
+        if let Some(owner) = found
+            .owner()
+            .filter(|it| route.origin.is_none() || *it != route.owner())
+        {
+            return Err(Error::needs_person(
+                format!(
+                    "the index {} holds the documents of {owner}, from this source or another",
+                    route.index
+                ),
+                "Give the rules of all its tables the same origin-column, or delete it if nothing else writes there any more",
+            ));
+        }
+        let mut action = route.alias();
+        (action["index"], action["alias"]) = (
+            json!(found.name),
+            json!(index_name(&self.source_name, &route.table)),
+        );
+        self.fence
+            .change(&mut self.http, vec![json!({"add": action})])?;
+        self.find_any(&route.table)
     }
 
     fn create(
@@ -225,16 +323,20 @@ impl Indexes {
     ) -> Result<String, Error> {
         let blank = FoundIndex {
             name: String::new(),
+            route: None,
             aliases: Map::new(),
             mappings: json!({"date_detection": false}),
             settings: Value::Null,
         };
-        let (name, model) = (
+        let (mut name, model) = (
             index_name(&self.source_name, table),
             model.unwrap_or(&blank),
         );
-        let mut body =
-            json!({"mappings": model.mappings_with(table, fields, &model.outdated(fields))});
+        let mut body = json!({"mappings": model.mappings_with(&self.owner_of(table), fields, &model.outdated(fields))});
+        if let Some(route) = self.route(table) {
+            body["aliases"][&name] = route.alias();
+            name = route.index;
+        }
         if let Some(analysis) = model.settings["index"].get("analysis") {
             body["settings"]["analysis"] = analysis.clone();
         }
@@ -253,7 +355,14 @@ impl Indexes {
             (wishes["number_of_replicas"], wishes["auto_expand_replicas"]) =
                 (json!(0), json!("0-1"));
         }
-        self.create_index(&name, body, &wishes)?;
+        self.create_index(&name, body, &wishes).map_err(|error| {
+            match error.cause.contains("resource_already_exists") {
+                true => {
+                    Error::transient(error.cause, "Another shard's process has made it meanwhile")
+                }
+                false => error,
+            }
+        })?;
         self.fence.attach(&mut self.http, &name)
     }
 
@@ -274,7 +383,7 @@ impl Indexes {
         found: &FoundIndex,
     ) -> Result<String, Error> {
         let alias = self.fence.attach(&mut self.http, &found.name)?;
-        let mappings = found.mappings_with(table, fields, &[]);
+        let mappings = found.mappings_with(&self.owner_of(table), fields, &[]);
         if count_fields(&mappings) > found.field_limit() {
             self.put(
                 &alias,
@@ -358,6 +467,7 @@ impl Indexes {
         aliases
             .entry(index_name(&self.source_name, table))
             .or_insert(json!({}));
+        aliases.extend(self.route(table).map(|it| (it.index, json!({}))));
         let moved = aliases.into_iter().map(|(alias, mut action)| {
             (action["index"], action["alias"]) = (json!(name), json!(alias));
             json!({"add": action})
@@ -405,9 +515,13 @@ impl Indexes {
         self.bulk.flush(&mut self.http)
     }
 
-    /// Deletes the documents that were last written with this version or an earlier one.
-    pub fn sweep(&mut self, alias: &str, version: u64) -> Result<(), Error> {
-        let mut scroll = self.scroll(alias, json!({"match_all": {}}), false)?;
+    /// Deletes the table's documents that were last written with this version or an earlier one.
+    pub fn sweep(&mut self, table: &TableName, alias: &str, version: u64) -> Result<(), Error> {
+        self.sweep_by(own_documents(self.route(table).as_ref()), alias, version)
+    }
+
+    fn sweep_by(&mut self, query: Value, alias: &str, version: u64) -> Result<(), Error> {
+        let mut scroll = self.scroll(alias, query, false)?;
         while let Some(hits) = scroll.next_page(&mut self.http)? {
             for hit in hits.iter().filter(|it| it.version <= version) {
                 self.bulk.add(&mut self.http, alias, &hit.id, None)?;
@@ -425,14 +539,18 @@ impl Indexes {
 
     pub fn remove(&mut self, table: &TableName) -> Result<(), Error> {
         self.bulk.flush(&mut self.http)?;
-        let found = self.find(table)?;
-        self.fence.change(
-            &mut self.http,
-            found
-                .iter()
-                .map(|it| json!({"remove_index": {"index": it.name}}))
-                .collect(),
-        )
+        let Some(found) = self.find_own(table)? else {
+            return Ok(());
+        };
+        let action = match found.route.as_ref().filter(|it| it.origin.is_some()) {
+            None => json!({"remove_index": {"index": found.name}}),
+            shard => {
+                let alias = self.fence.attach(&mut self.http, &found.name)?;
+                self.sweep_by(own_documents(shard), &alias, u64::MAX)?;
+                json!({"remove": {"index": found.name, "alias": index_name(&self.source_name, table)}})
+            }
+        };
+        self.fence.change(&mut self.http, vec![action])
     }
 }
 

@@ -20,7 +20,12 @@ pub type Fields = BTreeMap<String, Box<RawValue>>;
 
 /// Two tables can get one name, so an index also says in its mapping whose it is.
 pub fn index_name(source_name: &str, table: &TableName) -> String {
-    let name = format!("{source_name}.{table}").to_lowercase();
+    plain_name(&format!("{source_name}.{table}"))
+}
+
+/// With only what a cluster allows in the name of an index.
+pub fn plain_name(name: &str) -> String {
+    let name = name.to_lowercase();
     let is_allowed = |it: char| it.is_alphanumeric() || matches!(it, '.' | '-');
     let name = name.replace(|it| !is_allowed(it), "_");
     let name = name.trim_start_matches(['_', '-', '.']);

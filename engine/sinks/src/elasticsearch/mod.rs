@@ -10,23 +10,30 @@ mod http;
 mod indexes;
 mod lease;
 mod mapping;
+mod routes;
 mod scroll;
 mod sink;
 mod statements;
 pub mod transport;
 
+use std::sync::Arc;
+
 use binspool_delivery::diff::CopyReader;
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
 use binspool_io::password::Password;
 use binspool_io::tls::SslMode;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use binspool_types::server::Role;
 
 use self::client::SearchClient;
 use self::diff::SearchCopy;
 use self::lease::SearchLease;
+use self::mapping::index_name;
+use self::routes::IndexRoute;
 pub use self::sink::SearchSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
@@ -34,6 +41,7 @@ struct SearchConnector {
     url: ServerUrl,
     api_key: Option<Password>,
     source_name: String,
+    rules: Arc<Rules>,
 }
 
 /// Reads what follows `elasticsearch`.
@@ -80,6 +88,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
             url,
             api_key,
             source_name: run.format.name.clone(),
+            rules: Arc::clone(&run.rules),
         },
     )
 }
@@ -93,7 +102,11 @@ impl SearchConnector {
 /// This sink has no `check` of its own: reading the checkpoint tries the connection, TLS and the login.
 impl Connector for SearchConnector {
     fn sink(&self, _: &str) -> Box<dyn Sink> {
-        Box::new(SearchSink::new(self.client(), self.source_name.clone()))
+        Box::new(SearchSink::new(
+            self.client(),
+            self.source_name.clone(),
+            Arc::clone(&self.rules),
+        ))
     }
 
     fn lease_store(&self) -> Option<Box<dyn LeaseStore>> {
@@ -104,11 +117,21 @@ impl Connector for SearchConnector {
     }
 
     fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
-        Some(SearchCopy::open(&*self.client(), &self.source_name).map(|it| Box::new(it) as _))
+        Some(
+            SearchCopy::open(&*self.client(), &self.source_name, &self.rules)
+                .map(|it| Box::new(it) as _),
+        )
     }
 
     fn server(&self) -> Option<(&ServerUrl, Protocol)> {
         Some((&self.url, Protocol::Plain))
+    }
+
+    fn target_of(&self, table: &TableName) -> Option<String> {
+        Some(
+            IndexRoute::of(&self.rules, &self.source_name, table)
+                .map_or_else(|| index_name(&self.source_name, table), |it| it.index),
+        )
     }
 
     fn keeps_documents(&self) -> bool {

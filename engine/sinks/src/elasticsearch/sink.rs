@@ -5,8 +5,10 @@
 //! writer can have used, so whatever that one still sends is ignored.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Takeover};
 use binspool_formats::{DocumentEncoder, KeyedDocument};
 use binspool_log::read::Entry;
@@ -36,6 +38,7 @@ const LEAVE_OUT: &str = "leave the table out with exclude= in the sink";
 pub struct SearchSink {
     transport: Box<dyn SearchTransport>,
     source_name: String,
+    rules: Arc<Rules>,
 }
 
 pub struct SearchSession {
@@ -64,7 +67,7 @@ struct CheckpointDocument {
     /// How many steps of the change at the checkpoint are done.
     #[serde(default)]
     steps: usize,
-    /// The sink's `exclude=` when they were counted. It decides which steps a rename has.
+    /// The sink's filter and rules when they were counted. They decide which steps a rename has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps_excluded: Vec<String>,
     #[serde(default, skip_serializing)]
@@ -82,17 +85,22 @@ struct Versioned {
 }
 
 impl SearchSink {
-    pub fn new(transport: Box<dyn SearchTransport>, source_name: String) -> Self {
+    pub fn new(
+        transport: Box<dyn SearchTransport>,
+        source_name: String,
+        rules: Arc<Rules>,
+    ) -> Self {
         Self {
             transport,
             source_name,
+            rules,
         }
     }
 
     /// Reads the checkpoint, and writes nothing.
     fn connect(&self) -> Result<SearchSession, Error> {
         let mut session = SearchSession {
-            indexes: Indexes::open(&*self.transport, &self.source_name)?,
+            indexes: Indexes::open(&*self.transport, &self.source_name, &self.rules)?,
             children: BTreeMap::new(),
             has_unfinished_rename: false,
             documents: DocumentEncoder::default(),
@@ -278,12 +286,12 @@ impl SearchSession {
     pub fn has_other_steps(&self) -> bool {
         self.stored
             .as_ref()
-            .is_some_and(|it| it.steps > 0 && it.steps_excluded != it.checkpoint.excluded)
+            .is_some_and(|it| it.steps > 0 && it.steps_excluded != it.checkpoint.selection())
     }
 
     pub fn store_steps(&mut self, steps: usize) -> Result<(), Error> {
         if let Some(stored) = &mut self.stored {
-            stored.steps_excluded = stored.checkpoint.excluded.clone();
+            stored.steps_excluded = stored.checkpoint.selection();
         }
         self.stored
             .clone()

@@ -123,9 +123,9 @@ impl SearchSession {
                 else {
                     return Ok(());
                 };
-                indexes
-                    .alias(&copy.table)?
-                    .map_or(Ok(()), |alias| indexes.sweep(&alias, copy.mark))
+                indexes.alias(&copy.table)?.map_or(Ok(()), |alias| {
+                    indexes.sweep(&copy.table, &alias, copy.mark)
+                })
             }
             _ => {
                 self.move_documents(statement)?;
@@ -198,9 +198,9 @@ impl SearchSession {
                     )?;
                 }
                 MoveStep::Remove(table)
-                    if indexes
-                        .find_any(&table)?
-                        .is_some_and(|it| it.owner().is_none_or(|it| it == table)) =>
+                    if indexes.find_any(&table)?.is_some_and(|it| {
+                        it.route.is_some() || it.owner().is_none_or(|it| it == table)
+                    }) =>
                 {
                     indexes.remove(&table)?
                 }
@@ -224,7 +224,7 @@ fn fields_of(statement: &Statement, change: &TableChange) -> Option<Map<String, 
 fn empty(indexes: &mut Indexes, table: &TableName) -> Result<(), Error> {
     indexes
         .alias(table)?
-        .map_or(Ok(()), |alias| indexes.sweep(&alias, u64::MAX))
+        .map_or(Ok(()), |alias| indexes.sweep(table, &alias, u64::MAX))
 }
 
 /// `fields` are those of the table, if its definition is known.
@@ -250,7 +250,7 @@ fn copy(
         indexes.bulk.version,
     );
     indexes.copy_documents(&alias, &target, &[])?;
-    indexes.sweep(&target, version)
+    indexes.sweep(to, &target, version)
 }
 
 /// An order in which no index is written over before its documents have moved on.

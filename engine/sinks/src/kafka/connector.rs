@@ -5,13 +5,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use binspool_delivery::diff::CopyReader;
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{LeaseStore, Sink};
+use binspool_formats::topic_name;
 use binspool_formats::{EncoderOptions, Format};
 use binspool_io::host::Host;
 use binspool_io::network::Protocol;
 use binspool_io::tls::SslMode;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use binspool_types::server::Role;
 
 use super::client::{
@@ -35,6 +38,7 @@ struct KafkaConnector {
     format: EncoderOptions,
     registry: Option<RegistryUrl>,
     dir: PathBuf,
+    rules: Arc<Rules>,
 }
 
 /// Reads what follows `kafka`.
@@ -102,6 +106,7 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
         },
         registry,
         dir: run.dir.clone(),
+        rules: Arc::clone(&run.rules),
         format: format.clone(),
     };
     SinkSpec::feed(name, &format, run, parameters, connector)
@@ -125,7 +130,8 @@ impl Connector for KafkaConnector {
     fn sink(&self, _: &str) -> Box<dyn Sink> {
         Box::new(
             KafkaSink::new(Box::new(self.client()), self.format.clone())
-                .with_registry(self.registry()),
+                .with_registry(self.registry())
+                .with_rules(Arc::clone(&self.rules)),
         )
     }
 
@@ -145,9 +151,21 @@ impl Connector for KafkaConnector {
     fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
         let registry = self.registry().map(SchemaRegistry::new);
         Some(
-            KafkaCopy::open(&self.client(), self.format.clone(), registry)
-                .map(|it| Box::new(it) as _),
+            KafkaCopy::open(
+                &self.client(),
+                self.format.clone(),
+                registry,
+                Arc::clone(&self.rules),
+            )
+            .map(|it| Box::new(it) as _),
         )
+    }
+
+    fn target_of(&self, table: &TableName) -> Option<String> {
+        Some(self.rules.route(table).name.map_or_else(
+            || self.format.topic.topic(&self.format.name, table),
+            |it| topic_name(&it),
+        ))
     }
 
     fn keeps_topics(&self) -> bool {

@@ -7,6 +7,7 @@ use binspool_delivery::diff::{
     CopyReader, EachTouch, FieldDigests, Held, RowPairs, SourceReader, TableReading, Touch,
     key_from_json,
 };
+use binspool_delivery::rules::Rules;
 use binspool_formats::{
     BigintMode, Destination, Encoder, EncoderOptions, Format, avro_field_name, encoder,
 };
@@ -14,7 +15,7 @@ use binspool_mysql::key::Key;
 use binspool_mysql::schema::CopyPlan;
 use binspool_types::change::Changes;
 use binspool_types::error::{ChangeError, Error};
-use binspool_types::row::TableName;
+use binspool_types::row::{TableLayout, TableName};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -27,6 +28,7 @@ use super::transport::{KafkaTransport, PartitionReader};
 pub struct KafkaCopy {
     reader: Box<dyn PartitionReader>,
     topics: Topics,
+    rules: Arc<Rules>,
     format: EncoderOptions,
     encoder: Box<dyn Encoder>,
     records: RecordReader,
@@ -65,11 +67,13 @@ impl KafkaCopy {
         transport: &dyn KafkaTransport,
         format: EncoderOptions,
         registry: Option<SchemaRegistry>,
+        rules: Arc<Rules>,
     ) -> Result<Self, Error> {
         let reader = transport.reader(&checkpoint_topic(&format.name))?;
         let mut copy = Self {
             reader,
             topics: Topics::default(),
+            rules,
             encoder: encoder(&format),
             records: RecordReader {
                 format: format.clone(),
@@ -85,7 +89,12 @@ impl KafkaCopy {
             .reader
             .has_topic()?
             .then(|| checkpoint_topic(&self.format.name));
-        self.topics = Topics::read(&mut *self.reader, stored.as_deref(), &self.format)?;
+        self.topics = Topics::read(
+            &mut *self.reader,
+            stored.as_deref(),
+            &self.format,
+            &self.rules,
+        )?;
         Ok(())
     }
 }
@@ -181,7 +190,11 @@ impl CopyReader for KafkaCopy {
             self.read_topics()?;
         }
         if let Some(avro) = &mut self.records.avro {
-            let preambles = avro.preambles(&plan.layout, &self.topics.name(table), &self.format)?;
+            let shown = TableLayout {
+                name: self.rules.route(table).table_of(table),
+                ..plan.layout.clone()
+            };
+            let preambles = avro.preambles(&shown, &self.topics.name(table), &self.format)?;
             self.encoder.set_preambles(Arc::new(preambles));
         }
         let columns = || {
@@ -191,7 +204,7 @@ impl CopyReader for KafkaCopy {
         };
         let names: Vec<_> = columns().map(|it| self.records.field_name(it)).collect();
         let mut fields = FieldDigests::new(names.iter().map(String::as_str));
-        let usual = self.format.topic.topic(&self.format.name, table);
+        let usual = self.topics.encoded_name(table);
         source.scan(plan, &mut |changes, key| {
             self.encoder.encode(
                 changes,
@@ -214,6 +227,9 @@ impl CopyReader for KafkaCopy {
         }
         let (topic, user) = (self.topics.name(table), self.topics.user(table));
         if self.topics.existing.contains(&topic) {
+            if user.id.is_some() {
+                self.reader.await_other_writers(&topic)?;
+            }
             self.reader.scan(&topic, "", &mut |record| {
                 record
                     .key

@@ -11,7 +11,8 @@ use binspool_formats::{
 };
 use binspool_types::change::{Statement, StatementKind};
 use binspool_types::error::Error;
-use binspool_types::row::{TableLayout, TableName};
+use binspool_types::row::TableName;
+use binspool_types::value::TableDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::registry::{Part, SchemaRegistry, record_subject, table_subject, topic_subject};
@@ -65,13 +66,18 @@ impl Schemas {
         })
     }
 
-    pub fn of_rows(&mut self, layout: &TableLayout, topic: &str) -> Result<Arc<Preambles>, Error> {
+    pub fn of_rows(
+        &mut self,
+        decoder: &TableDecoder,
+        topic: &str,
+    ) -> Result<Arc<Preambles>, Error> {
+        let layout = &decoder.layout;
         if let Some(known) = self.cache.get(layout) {
             return Ok(known);
         }
         let (format, none) = (&self.format, ColumnDefaults::new());
         let defaults = self.defaults.get(&layout.name).unwrap_or(&none);
-        let schemas = RecordSchemas::of_rows(layout, defaults, format);
+        let schemas = RecordSchemas::of_rows(decoder.shown(), defaults, format);
         let preambles = preambles(&schemas, self.registry.as_mut(), |part, schema| {
             table_subject(topic, part, schema, format)
         })?;

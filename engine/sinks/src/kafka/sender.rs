@@ -49,6 +49,9 @@ impl RecordSender {
             .get(table)
             .is_none_or(|known| known.is_dropped != is_dropped || !self.topics.is_current(known))
         {
+            if !is_dropped {
+                self.topics.require_free(table)?;
+            }
             let [key, value] = self.topics.note(self.topics.wanted(table, is_dropped));
             self.store(&key, &value)?;
         }

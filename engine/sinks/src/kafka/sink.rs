@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use binspool_delivery::rules::Rules;
 use binspool_delivery::{
     Checkpoint, CommitPolicy, Fills, Groups, OpenCopy, Sink, SinkSession, Takeover,
 };
@@ -12,8 +14,9 @@ use binspool_formats::{Destination, Encoder, EncoderOptions, Format, Record, enc
 use binspool_log::read::Entry;
 use binspool_types::change::{Content, Statement, StatementKind, TableChange};
 use binspool_types::error::{ChangeError, Error};
-use binspool_types::row::{TableLayout, TableName};
+use binspool_types::row::TableName;
 use binspool_types::simulation::{self, RareStep};
+use binspool_types::value::TableDecoder;
 
 use super::keys::KeyGuard;
 use super::registry::SchemaRegistry;
@@ -32,6 +35,7 @@ pub struct KafkaSink {
     transport: Rc<dyn KafkaTransport>,
     format: EncoderOptions,
     registry: Option<Rc<dyn RegistryTransport>>,
+    rules: Arc<Rules>,
     /// Also the transactional id.
     checkpoint_topic: String,
     /// Left from reading the checkpoint, so that the takeover needs no new one.
@@ -60,8 +64,14 @@ impl KafkaSink {
             checkpoint_topic: checkpoint_topic(&format.name),
             format,
             registry: None,
+            rules: Arc::default(),
             reader: None,
         }
+    }
+
+    #[must_use]
+    pub fn with_rules(self, rules: Arc<Rules>) -> Self {
+        Self { rules, ..self }
     }
 
     /// The `avro` format needs one.
@@ -99,7 +109,7 @@ impl Sink for KafkaSink {
             last_checkpoint(&mut *reader)?
         };
         let stored = checkpoint.as_ref().map(|_| &**topic);
-        let mut topics = Topics::read(&mut *reader, stored, &self.format)?;
+        let mut topics = Topics::read(&mut *reader, stored, &self.format, &self.rules)?;
         let registry = self.registry.clone().map(SchemaRegistry::new);
         let schemas = (self.format.has_schemas())
             .then(|| Schemas::read(&mut *reader, stored, &self.format, registry))
@@ -201,8 +211,8 @@ impl SinkSession for KafkaSession {
     }
 
     fn write(&mut self, entry: &mut Entry<'_>, fills: &mut Fills) -> Result<(), ChangeError> {
-        let layout = match &entry.changes.content {
-            Content::Rows(rows) => &rows.table.layout,
+        let decoder = match &entry.changes.content {
+            Content::Rows(rows) => rows.table,
             Content::Statement(statement) if statement.kind == StatementKind::RowRepair => {
                 return Ok(self.remove_extra_rows(statement)?);
             }
@@ -226,8 +236,8 @@ impl SinkSession for KafkaSession {
                 );
             }
         };
-        let (table, topic) = (&layout.name, self.topic_for_rows(layout)?);
-        let usual = self.format.topic.topic(&self.format.name, table);
+        let (table, topic) = (&decoder.layout.name, self.topic_for_rows(decoder)?);
+        let usual = self.sender.topics.encoded_name(table);
         let user = self.sender.topics.user(table);
         let mark = fills
             .copy
@@ -295,10 +305,11 @@ fn swept_copy(statement: &Statement, fills: &Fills) -> Option<OpenCopy> {
 
 impl KafkaSession {
     /// Makes the table's topic and the encoder ready for rows of this layout.
-    fn topic_for_rows(&mut self, layout: &TableLayout) -> Result<String, Error> {
+    fn topic_for_rows(&mut self, decoder: &TableDecoder) -> Result<String, Error> {
+        let layout = &decoder.layout;
         let (table, topics) = (&layout.name, &self.sender.topics);
         let preambles = (self.schemas.as_mut())
-            .map(|it| it.of_rows(layout, &topics.name(table)))
+            .map(|it| it.of_rows(decoder, &topics.name(table)))
             .transpose()?;
         let of_key = preambles.as_ref().map_or(&[][..], |it| &it.key);
         let key_form = self.keys.admit(layout, of_key, topics, &mut *self.reader)?;
@@ -423,6 +434,9 @@ impl KafkaSession {
         let user = self.sender.topics.user(table);
         // A commit returns before readers can see it, but the next one waits for that.
         self.sender.commit(&self.committed)?;
+        if user.id.is_some() {
+            self.reader.await_other_writers(&topic)?;
+        }
         let (new_file, mark) = (
             || self.transport.spill_file(),
             mark.map(|it| it.to_string()),

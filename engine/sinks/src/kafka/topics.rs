@@ -2,8 +2,10 @@
 //! topic unasked, and so that a deleted topic can be told from a new table's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use binspool_delivery::Checkpoint;
+use binspool_delivery::rules::Rules;
 use binspool_formats::{EncoderOptions, TopicTemplate, table_id, topic_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
@@ -24,6 +26,9 @@ pub struct TopicUse {
     /// The template that named the topic, unless that was the usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
+    /// The name that a rule has given the topic, which beats any template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
     /// `None` for plain keys under a template that names source and table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_form: Option<KeyForm>,
@@ -78,6 +83,7 @@ fn ends_with_id(key: &[u8], id: &str) -> bool {
 pub struct Topics {
     source_name: String,
     template: TopicTemplate,
+    rules: Arc<Rules>,
     uses: BTreeMap<TableName, TopicUse>,
     /// Each with the table that has it alone. Kafka takes names for the same that differ only in `.` and `_`.
     taken: BTreeMap<String, Option<TableName>>,
@@ -98,10 +104,12 @@ impl Topics {
         reader: &mut dyn PartitionReader,
         stored: Option<&str>,
         format: &EncoderOptions,
+        rules: &Arc<Rules>,
     ) -> Result<Self, Error> {
         let mut topics = Self {
             source_name: format.name.clone(),
             template: format.topic.clone(),
+            rules: Arc::clone(rules),
             taken: [topic_name(&format.name), checkpoint_topic(&format.name)]
                 .map(|own| (folded(&own), None))
                 .into(),
@@ -134,9 +142,10 @@ impl Topics {
     }
 
     pub fn user(&self, table: &TableName) -> TopicUser {
-        let is_shared = self.template.is_shared();
+        let route = self.rules.route(table);
+        let is_shared = route.origin.is_some() && route.name.is_some() || self.template.is_shared();
         TopicUser {
-            id: (is_shared || !self.template.names_source())
+            id: (is_shared || route.name.is_some() || !self.template.names_source())
                 .then(|| table_id(&self.source_name, table)),
             is_shared,
         }
@@ -149,6 +158,7 @@ impl Topics {
             table: table.clone(),
             is_dropped,
             template: (!self.template.is_usual()).then(|| self.template.as_str().to_owned()),
+            to: self.rules.route(table).name,
             key_form: self.key_form(table).cloned(),
         }
     }
@@ -162,18 +172,22 @@ impl Topics {
             .filter(|_| known.topic == self.name(table))
     }
 
-    /// Whether the template that is in force has named this topic.
+    /// Whether the rule or the template that is in force has named this topic.
     pub fn is_current(&self, known: &TopicUse) -> bool {
-        known
-            .template
-            .as_deref()
-            .map_or(self.template.is_usual(), |it| it == self.template.as_str())
+        known.to == self.rules.route(&known.table).name
+            && known
+                .template
+                .as_deref()
+                .map_or(self.template.is_usual(), |it| it == self.template.as_str())
     }
 
     /// The table's topic, or the one that it would get.
     pub fn name(&self, table: &TableName) -> String {
         if let Some(known) = self.get(table).filter(|it| self.is_current(it)) {
             return known.topic.clone();
+        }
+        if let Some(to) = self.rules.route(table).name {
+            return topic_name(&to);
         }
         let usual = self.template.topic(&self.source_name, table);
         let is_taken = match self.template.is_shared() {
@@ -187,6 +201,45 @@ impl Topics {
             true => self.template.distinct_topic(&self.source_name, table),
             false => usual,
         }
+    }
+
+    /// The topic that an encoder gives the table's records.
+    pub fn encoded_name(&self, table: &TableName) -> String {
+        self.template
+            .topic(&self.source_name, &self.rules.route(table).table_of(table))
+    }
+
+    /// Refuses a rule's `to` that names a topic which has another use.
+    pub fn require_free(&self, table: &TableName) -> Result<(), Error> {
+        let (route, topic) = (self.rules.route(table), self.name(table));
+        if route.name.is_none() {
+            return Ok(());
+        }
+        let is_other = |it: &&TopicUse| {
+            it.table != *table
+                && !it.is_dropped
+                && self.is_current(it)
+                && folded(&it.topic) == folded(&topic)
+        };
+        let is_own = [
+            topic_name(&self.source_name),
+            checkpoint_topic(&self.source_name),
+        ]
+        .iter()
+        .any(|it| folded(it) == folded(&topic));
+        let user = match self.uses.values().find(is_other) {
+            _ if is_own => "binspool itself".to_owned(),
+            Some(other)
+                if route.origin.is_none() || self.rules.route(&other.table).origin.is_none() =>
+            {
+                other.table.to_string()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::usage(
+            format!("{table} goes to the topic {topic}, which {user} has"),
+            "Give its rule another `to`, or both tables an origin-column",
+        ))
     }
 
     /// Why the table's topic cannot have its earlier rows, if that is so.
@@ -215,12 +268,12 @@ impl Topics {
     pub fn may_have_records(&self, table: &TableName) -> bool {
         // Otherwise the first copy of each table would read all that the others have sent.
         self.existing.contains(&self.name(table))
-            && (!self.template.is_shared() || self.get(table).is_some())
+            && (!self.user(table).is_shared || self.get(table).is_some())
     }
 
     /// The tables of the shared topics that were deleted. Once one of them has made its topic again, nothing tells.
     pub fn orphans(&self) -> Vec<TableName> {
-        let tables = self.tables().filter(|_| self.template.is_shared());
+        let tables = self.tables().filter(|it| self.user(it).is_shared);
         tables
             .filter(|it| self.lack(it).is_some())
             .cloned()
@@ -239,7 +292,7 @@ impl Topics {
         let template = found.template.as_deref().and_then(|it| it.parse().ok());
         let is_shared = template.is_some_and(|it: TopicTemplate| it.is_shared());
         let mut key = format!("{KEY_PREFIX}{}", found.topic);
-        if is_shared {
+        if is_shared || found.to.is_some() {
             key = format!("{key} {}", table_id(&self.source_name, &found.table));
         }
         let record = [

@@ -42,6 +42,10 @@ pub struct ScannedRecord<'a> {
 
 /// Reads committed records, and unless it says otherwise those of partition 0 of the checkpoint's topic.
 pub trait PartitionReader {
+    /// Waits until the transactions that are open in the topic have ended. No reader gets past the start of one,
+    /// so another writer's would hide this one's committed records.
+    fn await_other_writers(&mut self, topic: &str) -> Result<(), Error>;
+
     fn has_topic(&mut self) -> Result<bool, Error>;
 
     /// Fails if the topic is unknown.

@@ -70,6 +70,8 @@ pub struct Applier {
     pub keyless: BTreeMap<TableName, KeylessChanges>,
     /// A `txn`, and the tables that its cascades have reached.
     pub cascaded: (u64, BTreeSet<TableName>),
+    /// The last `txn` whose snapshot has replaced the rows of a table without a key.
+    pub replaced_in: u64,
     /// Tables of binspool's own that can go once the open transaction has committed.
     pub spent: Vec<TableName>,
     /// The table that the open transaction has swept.
@@ -134,6 +136,16 @@ impl Applier {
     ) -> Result<Option<Rc<TargetTable>>, Error> {
         if let Some(table) = self.catalog.known(layout) {
             return Ok(Some(table));
+        }
+        if let (name, Some(why)) = self.catalog.claim_and_judge(&layout.name)? {
+            fills.want(&layout.name, state, why)?;
+            return match fills.awaits(&layout.name, state) {
+                true => Ok(None),
+                false => Err(Error::needs_person(
+                    format!("{name} cannot take the rows of {}: {why}", layout.name),
+                    "Pass --on-unlogged copy to have it filled",
+                )),
+            };
         }
         match self.catalog.load(layout) {
             Ok((table, lacks_rows)) => {
@@ -361,7 +373,13 @@ impl SinkSession for Applier {
     }
 
     fn held_tables(&mut self) -> Result<Vec<TableName>, Error> {
-        self.catalog.owners.held(&mut self.catalog.session)
+        Ok(self
+            .catalog
+            .owners
+            .held(&mut self.catalog.session)?
+            .into_iter()
+            .map(|it| it.source)
+            .collect())
     }
 
     fn flush(&mut self) -> Result<(), Error> {
@@ -385,6 +403,9 @@ impl SinkSession for Applier {
         }
         self.store
             .commit(&mut self.session, checkpoint, &self.ddl)?;
+        if is_claim {
+            self.retire(checkpoint)?;
+        }
         for name in std::mem::take(&mut self.spent) {
             self.session
                 .execute(&format!("DROP TABLE IF EXISTS {}", quote_table(&name)))?;

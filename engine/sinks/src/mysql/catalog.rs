@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::owners::Owners;
+use super::owners::{Holding, Owners, Place};
 use super::sql::{
     ChildTable, ChildTables, DescribedColumn, DescribedTable, Fidelity, LACKS_DEFAULT, Renames,
-    TableSql, TargetTable, definition_of,
+    TableSql, TargetTable, definition_of, is_from,
 };
 use super::store::DATABASE;
 use binspool_mysql::literal::quote_text;
@@ -67,10 +67,40 @@ impl TargetCatalog {
 
     /// Makes the table this source's. Returns its name on the target.
     pub fn claim(&mut self, table: &TableName) -> Result<TableName, Error> {
-        let name = self.renames.table(table);
-        self.owners
-            .claim(&mut self.session, &name, &table.db)
-            .map(|()| name)
+        self.claim_and_judge(table).map(|(name, _)| name)
+    }
+
+    /// The row that a table which is filled under its present rule has among the owners.
+    pub fn holding(&self, table: &TableName) -> Holding {
+        let route = self.renames.rules.route(table);
+        Holding {
+            place: Place {
+                table: self.renames.table(table),
+                origin: route.origin.map(|it| it.value).unwrap_or_default(),
+            },
+            source: table.clone(),
+            rule: route.digest.to_string(),
+        }
+    }
+
+    /// Also says why the target's table can take none of its rows before a copy, if that is so.
+    pub fn claim_and_judge(
+        &mut self,
+        table: &TableName,
+    ) -> Result<(TableName, Option<&'static str>), Error> {
+        let mut holding = self.holding(table);
+        let (is_shard, rule) = (!holding.place.origin.is_empty(), holding.rule.clone());
+        if is_shard {
+            holding.rule.clear();
+        }
+        let stored = self.owners.claim(&mut self.session, &holding)?;
+        let lack = match () {
+            () if is_shard && (stored != rule || !self.has_table(&holding.place.table)?) => {
+                Some("the merged table lacks its rows")
+            }
+            () => (stored != rule).then_some("it was filled under another rule"),
+        };
+        Ok((holding.place.table, lack))
     }
 
     pub fn known(&self, layout: &TableLayout) -> Option<Rc<TargetTable>> {
@@ -107,6 +137,8 @@ impl TargetCatalog {
         let name = self.provide(layout)?;
         self.require_plain(&name)?;
         let mut described = self.describe(&name)?;
+        // Another shard's DDL may move the columns at any moment.
+        described.suits_events &= self.renames.origin(&layout.name).is_none();
         if layout.cascades.as_ref().is_some_and(|it| it.is_unknown) {
             self.describe_references(&name, &mut described)?;
         }
@@ -123,7 +155,9 @@ impl TargetCatalog {
         if self.children.contains_key(table) {
             return Ok(());
         }
-        let name = self.claim(table)?;
+        let (name, None) = self.claim_and_judge(table)? else {
+            return Ok(());
+        };
         let DescribedTable { columns, .. } = self.describe(&name)?;
         let names = |is_meant: fn(&DescribedColumn) -> bool| {
             columns
@@ -136,6 +170,7 @@ impl TargetCatalog {
             self.require_plain(&name)?;
             let child = ChildTable {
                 name: Rc::new(name),
+                own_rows: self.renames.origin(table).as_ref().map(is_from),
                 self_setting: names(|it| it.sets_itself),
                 case_sensitive: names(|it| {
                     it.collation.as_ref().is_some_and(|it| !it.ends_with("_ci"))
@@ -151,13 +186,13 @@ impl TargetCatalog {
         let (mut missing, mut listed) = (Vec::new(), (None, BTreeSet::new()));
         for table in tables.iter().filter(|it| it.db != DATABASE) {
             let name = self.renames.table(table);
-            if listed.0 != Some(&table.db) {
+            if listed.0.as_ref() != Some(&name.db) {
                 let sql = format!(
                     "SELECT table_name FROM information_schema.tables WHERE table_schema = {}",
                     quote_text(&name.db)
                 );
                 listed = (
-                    Some(&table.db),
+                    Some(name.db.clone()),
                     self.session
                         .execute(&sql)?
                         .rows
@@ -171,6 +206,15 @@ impl TargetCatalog {
             if !listed.1.contains(&name.table) && !self.has_table(&name)? {
                 missing.push(table.clone());
             }
+        }
+        // Another process may have made a merged table anew.
+        if !self.renames.rules.is_empty() {
+            let emptied = self
+                .owners
+                .held(&mut self.session)?
+                .into_iter()
+                .filter(|it| it.rule.is_empty() && tables.contains(&it.source));
+            missing.extend(emptied.map(|it| it.source));
         }
         Ok(missing)
     }

@@ -15,7 +15,7 @@ use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::TableName;
 
 use super::applier::Applier;
-use super::sql::{ApplyMode, DEFERRED, DescribedColumn, TargetTable};
+use super::sql::{ApplyMode, DEFERRED, DescribedColumn, TargetTable, is_from};
 use super::store::HAS_SEEN_TABLE;
 
 impl Applier {
@@ -33,10 +33,20 @@ impl Applier {
         let definition = packed.map(PackedTable::unpack);
         self.catalog.forget(table);
         let name = self.catalog.claim(table)?;
-        if let Some(packed) = packed {
-            self.ddl_runner(statement, state, fills)
-                .prepare_for_copy(table, packed)?;
+        let own_rows = self.options.renames.own_rows(table);
+        match packed {
+            Some(packed) if own_rows.is_empty() => self
+                .ddl_runner(statement, state, fills)
+                .prepare_for_copy(table, packed)?,
+            Some(packed) => self
+                .ddl_runner(statement, state, fills)
+                .join_for_copy(table, packed)?,
+            None => {}
         }
+        let holding = self.catalog.holding(table);
+        self.catalog
+            .owners
+            .note_rule(&mut self.catalog.session, &holding)?;
         fills.copy = Some(OpenCopy {
             table: table.clone(),
             mark: 0,
@@ -48,7 +58,7 @@ impl Applier {
         let Some(definition) = definition.filter(|_| !change.is_some_and(|it| it.is_empty)) else {
             return self
                 .session
-                .execute(&format!("DELETE FROM {}", quote_table(&name)))
+                .execute(&format!("DELETE FROM {}{own_rows}", quote_table(&name)))
                 .map(drop);
         };
         // The rows of a table without a key come in one transaction, which deletes the old ones.
@@ -206,9 +216,14 @@ impl Applier {
             .map(|it| format!("s.{0} = {quoted}.{0}", quote_name(&it.name)))
             .collect();
         self.session.execute(&format!(
-            "DELETE FROM {quoted} WHERE NOT EXISTS (SELECT 1 FROM {} s WHERE {})",
+            "DELETE FROM {quoted} WHERE NOT EXISTS (SELECT 1 FROM {} s WHERE {}){}",
             quote_table(&seen),
-            equal.join(" AND ")
+            equal.join(" AND "),
+            self.options
+                .renames
+                .origin(table)
+                .map(|it| format!(" AND {}", is_from(&it)))
+                .unwrap_or_default()
         ))?;
         self.spent.push(seen);
         self.swept = Some(name);

@@ -27,10 +27,17 @@ impl Applier {
         // A sequence is a table of one row, which the binlog has as an insert each time.
         let is_sequence = table.layout.columns.len() == 8
             && table.layout.columns[0].name == "next_not_cached_value";
-        if head.op == RowOp::Read && id.1 == 0 || is_sequence {
+        if head.op == RowOp::Read && std::mem::replace(&mut self.replaced_in, id.0) != id.0
+            || is_sequence
+        {
             self.finish_keyless_of(name)?;
             self.batch.add_statement(
-                format!("DELETE FROM {}", quote_table(&table.name)).as_bytes(),
+                format!(
+                    "DELETE FROM {}{}",
+                    quote_table(&table.name),
+                    self.options.renames.own_rows(name)
+                )
+                .as_bytes(),
                 &table.name,
                 id,
                 "any values",

@@ -11,17 +11,21 @@ mod diff;
 mod keyless;
 mod lease;
 mod owners;
+mod retire;
 mod session;
 mod sink;
 mod sql;
 mod store;
 pub mod transport;
 
+use std::sync::Arc;
+
 use binspool_delivery::diff::CopyReader;
 use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use binspool_types::server::Role;
 
 pub use self::applier::ApplyOptions;
@@ -53,12 +57,13 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
             "Write it as mysql://user[:password]@host[:port]",
         ));
     }
-    let renames = Renames::parse(&parameters.take_all("rename")?).map_err(|why| {
+    let mut renames = Renames::parse(&parameters.take_all("rename")?).map_err(|why| {
         parameters.invalid(
             &format!("has a rename that {why}"),
             "Write each as rename=FROM:TO",
         )
     })?;
+    renames.rules = Arc::clone(&run.rules);
     let overwrites = parameters.take("on-drift", |word| match &*word.to_ascii_lowercase() {
         "stop" => Ok(false),
         "overwrite" => Ok(true),
@@ -100,6 +105,10 @@ impl Connector for MySqlConnector {
             ChunkConnection::open(&self.url, 0)
                 .map(|it| Box::new(MySqlCopy::new(Box::new(it), self.options.clone())) as _),
         )
+    }
+
+    fn target_of(&self, table: &TableName) -> Option<String> {
+        Some(self.options.renames.table(table).to_string())
     }
 
     fn applies_edits(&self) -> bool {

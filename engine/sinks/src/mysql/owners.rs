@@ -1,5 +1,7 @@
 //! Which source writes each of the target's tables. A copy or a drop of one would delete another's rows.
-//! Each row also has the source's definition that its table was last brought to.
+//!
+//! Each row also has the source's definition that its table was last brought to, and the digest of the rule under which
+//! it was filled. A merged table has a row for each shard, and one with the definition that holds them all.
 
 use binspool_mysql::literal::quote_text;
 use binspool_types::definition::PackedTable;
@@ -9,10 +11,29 @@ use binspool_types::row::TableName;
 use super::session::SqlSession;
 
 const TABLE: &str = "`_binspool`.`owners`";
+/// The `origin` of the row that stands for all shards.
+pub const ALL_SHARDS: &str = "*";
 
 pub struct Owners {
     /// `--name`.
     name: String,
+}
+
+/// Names a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The target's name.
+    pub table: TableName,
+    /// Empty unless the table is merged.
+    pub origin: String,
+}
+
+/// A table that this source writes.
+pub struct Holding {
+    pub place: Place,
+    pub source: TableName,
+    /// Empty for a shard whose rows the table lacks.
+    pub rule: String,
 }
 
 fn naming(table: &TableName) -> String {
@@ -23,12 +44,38 @@ fn naming(table: &TableName) -> String {
     )
 }
 
-/// Gives the source's database and the name of each table that this `--name` writes.
+impl Place {
+    pub fn sole(table: &TableName) -> Self {
+        Self {
+            table: table.clone(),
+            origin: String::new(),
+        }
+    }
+
+    fn condition(&self) -> String {
+        format!(
+            "{} AND origin = {}",
+            naming(&self.table),
+            quote_text(&self.origin)
+        )
+    }
+}
+
+/// Gives the source's name of each table that this `--name` writes, and then the rest of a [`Holding`].
 pub fn held_query(name: &str) -> String {
     format!(
-        "SELECT source_db, tbl FROM {TABLE} WHERE name = {}",
+        "SELECT source_db, source_tbl, db, tbl, origin, rule FROM {TABLE} WHERE name = {}",
         quote_text(name)
     )
+}
+
+fn texts<const N: usize>(session: &mut SqlSession, sql: &str) -> Result<Vec<[String; N]>, Error> {
+    let rows = session
+        .execute(sql)?
+        .rows
+        .into_iter()
+        .flat_map(<[_; N]>::try_from);
+    Ok(rows.map(|row| row.map(Option::unwrap_or_default)).collect())
 }
 
 impl Owners {
@@ -38,8 +85,9 @@ impl Owners {
             .is_some()
         {
             session.execute(&format!(
-                "CREATE TABLE IF NOT EXISTS {TABLE} (db VARBINARY(255) NOT NULL, tbl VARBINARY(255) NOT NULL, \
-                 name VARBINARY(255) NOT NULL, source_db VARBINARY(255) NOT NULL, definition LONGBLOB, PRIMARY KEY (db, tbl)) ENGINE=InnoDB"
+                "CREATE TABLE IF NOT EXISTS {TABLE} (db VARBINARY(255) NOT NULL, tbl VARBINARY(255) NOT NULL, origin VARBINARY(764) NOT NULL, \
+                 name VARBINARY(255) NOT NULL, source_db VARBINARY(255) NOT NULL, source_tbl VARBINARY(255) NOT NULL, \
+                 rule VARBINARY(16) NOT NULL, definition LONGBLOB, PRIMARY KEY (db, tbl, origin)) ENGINE=InnoDB"
             ))?;
         }
         Ok(Self {
@@ -47,110 +95,207 @@ impl Owners {
         })
     }
 
-    /// `table` has the target's name.
-    pub fn claim(
-        &self,
-        session: &mut SqlSession,
-        table: &TableName,
-        source_db: &str,
-    ) -> Result<(), Error> {
-        match session.value(&format!("SELECT name FROM {TABLE} WHERE {}", naming(table)))? {
-            Some(owner) if owner == self.name => Ok(()),
-            Some(owner) => Err(Error::needs_person(
-                format!("on the target, {table} holds the rows of the source named {owner:?}"),
-                format!(
-                    "Give this source another database with rename= in the sink. If that source no longer writes there, run: DELETE FROM {TABLE} WHERE name = {}",
-                    quote_text(&owner)
-                ),
-            )),
-            None => {
-                let values = [&table.db, &table.table, &self.name, source_db]
-                    .map(quote_text)
-                    .join(", ");
-                session
-                    .execute(&format!("INSERT INTO {TABLE} VALUES ({values}, NULL)"))
-                    .map(drop)
-            }
+    /// Returns the rule that the row has. A new one gets that of `wanted`.
+    pub fn claim(&self, session: &mut SqlSession, wanted: &Holding) -> Result<String, Error> {
+        let Holding {
+            place: Place { table, origin },
+            source,
+            rule,
+        } = wanted;
+        let sql = |which| {
+            format!(
+                "SELECT origin, name, source_db, source_tbl, rule FROM {TABLE} WHERE {which} LIMIT 1"
+            )
+        };
+        let mut found = texts::<5>(session, &sql(wanted.place.condition()))?;
+        if found.is_empty() {
+            found = texts(session, &sql(naming(table)))?;
+            found.retain(|[others, ..]| others.is_empty() || origin.is_empty());
         }
+        let Some([others, owner, source_db, source_table, stored]) = found.pop() else {
+            let values = [
+                &table.db,
+                &table.table,
+                origin,
+                &self.name,
+                &source.db,
+                &source.table,
+                rule,
+            ]
+            .map(|it| quote_text(it))
+            .join(", ");
+            return session
+                .execute(&format!("INSERT INTO {TABLE} VALUES ({values}, NULL)"))
+                .map(|_| rule.clone());
+        };
+        let holder = TableName {
+            db: source_db,
+            table: source_table,
+        };
+        let (whose, remedy) = match () {
+            () if others != *origin && origin.is_empty() => (
+                "merged shards".to_owned(),
+                "Give this table's rule their origin-column",
+            ),
+            () if owner != self.name => (
+                format!("the source named {owner:?}"),
+                "Give this source another database with rename= in the sink, or merge the two with origin-column",
+            ),
+            // Without a rule, a table is known by its place alone, since rename= may change.
+            () if others != *origin || holder != *source && (stored != "0" || *rule != "0") => (
+                holder.to_string(),
+                "Give the rules of both tables an origin-column",
+            ),
+            () => return Ok(stored),
+        };
+        Err(Error::needs_person(
+            format!("on the target, {table} holds the rows of {whose}"),
+            format!(
+                "{remedy}. If nothing else writes there any more, drop that table and run: DELETE FROM {TABLE} WHERE {}",
+                naming(table)
+            ),
+        ))
     }
 
     pub fn definition(
         &self,
         session: &mut SqlSession,
-        table: &TableName,
+        place: &Place,
     ) -> Result<Option<PackedTable>, Error> {
         let json = session.value(&format!(
             "SELECT definition FROM {TABLE} WHERE {}",
-            naming(table)
+            place.condition()
         ))?;
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
-    /// It counts once the session commits.
-    pub fn note_definition(
+    /// The origin and the definition of each shard that has rows in the table, and of [`ALL_SHARDS`].
+    pub fn shards(
         &self,
         session: &mut SqlSession,
         table: &TableName,
+    ) -> Result<Vec<(String, PackedTable)>, Error> {
+        let rows = texts(
+            session,
+            &format!(
+                "SELECT origin, definition FROM {TABLE} WHERE {}",
+                naming(table)
+            ),
+        )?;
+        Ok(rows
+            .into_iter()
+            .filter_map(|[origin, json]| Some((origin, serde_json::from_str(&json).ok()?)))
+            .collect())
+    }
+
+    /// This and the next count once the session commits.
+    pub fn note_definition(
+        &self,
+        session: &mut SqlSession,
+        place: &Place,
         definition: &PackedTable,
     ) -> Result<(), Error> {
         let json =
             quote_text(&serde_json::to_string(definition).expect("a definition is always JSON"));
-        session
-            .execute(&format!(
+        let db_and_table = [&place.table.db, &place.table.table]
+            .map(|it| quote_text(it))
+            .join(", ");
+        let sql = match &*place.origin {
+            ALL_SHARDS => format!(
+                "REPLACE INTO {TABLE} VALUES ({db_and_table}, '{ALL_SHARDS}', '', '', '', '', {json})"
+            ),
+            _ => format!(
                 "UPDATE {TABLE} SET definition = {json} WHERE {}",
-                naming(table)
-            ))
-            .map(drop)
+                place.condition()
+            ),
+        };
+        session.execute(&sql).map(drop)
     }
 
-    /// Those of one table, or of all in its database.
-    pub fn release(
-        &self,
-        session: &mut SqlSession,
-        db: &str,
-        table: Option<&TableName>,
-    ) -> Result<(), Error> {
-        let which = table.map_or(format!("db = {}", quote_text(db)), naming);
+    pub fn note_rule(&self, session: &mut SqlSession, holding: &Holding) -> Result<(), Error> {
         session
             .execute(&format!(
-                "DELETE FROM {TABLE} WHERE {which} AND name = {}",
-                quote_text(&self.name)
+                "UPDATE {TABLE} SET rule = {} WHERE {}",
+                quote_text(&holding.rule),
+                holding.place.condition()
             ))
             .map(drop)
     }
 
-    /// This source's tables in a database of the target, if another source has tables there too.
-    pub fn own_part_of(
-        &self,
-        session: &mut SqlSession,
-        db: &str,
-    ) -> Result<Option<Vec<TableName>>, Error> {
-        let rows = session
+    /// Tells one shard, or without an origin all of them, that the table lacks its rows.
+    pub fn note_loss(&self, session: &mut SqlSession, place: &Place) -> Result<(), Error> {
+        let which = if place.origin.is_empty() {
+            naming(&place.table)
+        } else {
+            place.condition()
+        };
+        session
             .execute(&format!(
-                "SELECT tbl, name FROM {TABLE} WHERE db = {}",
-                quote_text(db)
-            ))?
-            .rows;
-        let (own, others): (Vec<_>, Vec<_>) = rows
-            .into_iter()
-            .partition(|row| row.get(1) == Some(&Some(self.name.clone())));
-        let own = own
-            .iter()
-            .filter_map(|row| Some(TableName::new(db, row.first()?.as_ref()?)));
-        Ok((!others.is_empty()).then(|| own.collect()))
+                "UPDATE {TABLE} SET rule = '', definition = NULL WHERE {which}"
+            ))
+            .map(drop)
     }
 
-    /// Under the source's names.
-    pub fn held(&self, session: &mut SqlSession) -> Result<Vec<TableName>, Error> {
-        let rows = session.execute(&held_query(&self.name))?.rows;
-        Ok(rows
-            .iter()
-            .filter_map(|row| {
-                Some(TableName::new(
-                    row.first()?.as_ref()?,
-                    row.get(1)?.as_ref()?,
-                ))
-            })
+    pub fn release(&self, session: &mut SqlSession, place: &Place) -> Result<(), Error> {
+        let name = if place.origin == ALL_SHARDS {
+            ""
+        } else {
+            &self.name
+        };
+        session
+            .execute(&format!(
+                "DELETE FROM {TABLE} WHERE {} AND name = {}",
+                place.condition(),
+                quote_text(name)
+            ))
+            .map(drop)
+    }
+
+    /// Releases what this source has in the target's `db` from its own `source_db`.
+    pub fn release_database(
+        &self,
+        session: &mut SqlSession,
+        [db, source_db]: [&str; 2],
+    ) -> Result<(), Error> {
+        let [db, source_db, name] = [db, source_db, &self.name].map(quote_text);
+        session
+            .execute(&format!(
+                "DELETE FROM {TABLE} WHERE db = {db} AND source_db = {source_db} AND name = {name}"
+            ))
+            .map(drop)
+    }
+
+    /// Whether the target's `db` has a table from anywhere but this source's `source_db`.
+    pub fn is_shared(
+        &self,
+        session: &mut SqlSession,
+        [db, source_db]: [&str; 2],
+    ) -> Result<bool, Error> {
+        let rows = texts(
+            session,
+            &format!(
+                "SELECT name, source_db FROM {TABLE} WHERE db = {}",
+                quote_text(db)
+            ),
+        )?;
+        Ok(rows.iter().any(|row| *row != [&self.name, source_db]))
+    }
+
+    pub fn held(&self, session: &mut SqlSession) -> Result<Vec<Holding>, Error> {
+        let holding = |[source_db, source_table, db, table, origin, rule]: [String; 6]| Holding {
+            place: Place {
+                table: TableName { db, table },
+                origin,
+            },
+            source: TableName {
+                db: source_db,
+                table: source_table,
+            },
+            rule,
+        };
+        Ok(texts(session, &held_query(&self.name))?
+            .into_iter()
+            .map(holding)
             .collect())
     }
 }

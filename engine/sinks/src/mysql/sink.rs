@@ -120,6 +120,7 @@ impl Sink for MySqlSink {
             seen: None,
             keyless: BTreeMap::new(),
             cascaded: (0, BTreeSet::new()),
+            replaced_in: 0,
             spent: Vec::new(),
             swept: None,
             refused: None,

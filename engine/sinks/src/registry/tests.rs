@@ -6,7 +6,11 @@ use super::*;
 
 fn parse(urls: &[&str]) -> Result<Sinks, Error> {
     let urls: Vec<_> = urls.iter().map(|url| url.to_string()).collect();
-    Sinks::parse(&urls, &RunOptions::default())
+    Sinks::parse(
+        &Vec::from_iter(urls.iter().map(|it| SinkSection::of_url(it))),
+        None,
+        &RunOptions::default(),
+    )
 }
 
 fn name(url: &str) -> String {
@@ -26,7 +30,7 @@ fn a_name_is_the_same_in_any_spelling_and_fits_a_file() {
 #[test]
 fn each_sink_has_its_own_format() {
     let sinks = parse(&["stdout?format=canal", "file:a", "file:b?format=NiFi"]).unwrap();
-    assert_eq!(sinks.stdout.unwrap().0.format, Format::Canal);
+    assert_eq!(sinks.stdout.unwrap().format.format, Format::Canal);
     // Only the `json` format has the markers of a snapshot.
     let has_markers =
         |sink: &Arc<SinkSpec>| sink.read.statements.contains(StatementKind::CopyBegin);

@@ -54,6 +54,35 @@ pub enum Content<'a> {
 }
 
 impl Changes<'_> {
+    /// Runs `work` on these changes under the names that a sink's rules give their tables.
+    #[inline]
+    pub fn renamed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (table, statement) = match &mut self.content {
+            Content::Rows(Rows { table, .. }) => (
+                table
+                    .renamed
+                    .as_ref()
+                    .map(|it| std::mem::replace(table, it)),
+                None,
+            ),
+            Content::Statement(statement) => (
+                None,
+                statement
+                    .schema
+                    .renamed
+                    .as_deref()
+                    .map(|it| std::mem::replace(statement, it)),
+            ),
+        };
+        let result = work(self);
+        match (&mut self.content, table, statement) {
+            (Content::Rows(rows), Some(table), _) => rows.table = table,
+            (Content::Statement(own), _, Some(statement)) => *own = statement,
+            _ => {}
+        }
+        result
+    }
+
     /// The `index` of the first change that is not skipped.
     pub fn index(&self) -> u64 {
         self.ordinal.index.saturating_add(match &self.content {

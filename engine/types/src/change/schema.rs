@@ -1,11 +1,13 @@
 //! What DDL did, as data, so that no consumer has to read SQL. The log stores it as JSON.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Statement;
 use crate::charset::Collation;
-use crate::definition::{Literal, PackedTable, Table};
+use crate::definition::{Lineage, Literal, PackedTable, Table};
 use crate::row::TableName;
 use crate::serde_util::is_default;
 use crate::server::ServerVersion;
@@ -25,6 +27,9 @@ pub struct SchemaChange {
     /// For a statement about a database, its default collation afterwards.
     #[serde(skip_serializing_if = "is_default")]
     pub collation: Option<Collation>,
+    /// The statement as a feed's record has it, if a rule has given one of its tables another name.
+    #[serde(skip)]
+    pub renamed: Option<Box<Statement>>,
 }
 
 /// What one statement did to one table.
@@ -58,6 +63,12 @@ pub struct TableChange {
     /// In the marker that begins a repair: the rows to remove, as its sink's target names them.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_rows: Vec<String>,
+    /// The earlier names that go with `before`, and those that go with `after`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lineages: [Option<Arc<Lineage>>; 2],
+    /// Under a sink's rules, the rows that it has no longer fit.
+    #[serde(skip)]
+    pub needs_copy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

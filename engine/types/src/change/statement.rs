@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::schema::SchemaChange;
+use super::SchemaChange;
 use crate::row::TableName;
 
 /// DDL, a `TRUNCATE` or a marker. The log stores it as JSON.

@@ -90,6 +90,12 @@ impl Filter {
         Ok(self)
     }
 
+    /// Takes only the tables that `option` has named, if it has named any.
+    pub fn within(mut self, option: &'static str, tables: &[String]) -> Result<Self, Error> {
+        self.include = Pattern::of_tables(option, tables)?;
+        Ok(self)
+    }
+
     /// Captures the system schemas too.
     pub fn everything() -> Self {
         Self {

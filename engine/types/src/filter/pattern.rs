@@ -23,6 +23,15 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    pub fn of_table(option: &'static str, text: &str) -> Result<Self, Error> {
+        Self::of_tables(option, &[text.to_owned()]).map(|mut only| only.remove(0))
+    }
+
+    /// Whether it can match only one table.
+    pub fn is_literal(&self) -> bool {
+        self.db.is_literal() && self.table.is_literal()
+    }
+
     pub(super) fn of_tables(option: &'static str, texts: &[String]) -> Result<Vec<Self>, Error> {
         Self::parse_all(option, texts, "db.table", "shop.*")
     }

@@ -1,11 +1,13 @@
 //! What a change of a parent row does to other tables through foreign keys. Most servers log none of it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{RowOp, TableName};
-use crate::definition::{ReferenceAction, same_name};
+use crate::definition::{Lineage, ReferenceAction, same_name};
+use crate::serde_util::is_default;
 
 /// InnoDB refuses a change that cascades further.
 const MOST_LEVELS: usize = 15;
@@ -45,6 +47,11 @@ pub struct Reference {
     pub is_plain: bool,
     /// The columns have a collation that takes different letters for the same.
     pub ignores_case: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub child_lineage: Option<Arc<Lineage>>,
+    /// A sink's rule keeps some of the child's rows from it.
+    #[serde(skip)]
+    pub is_filtered: bool,
 }
 
 /// What happens to a row.

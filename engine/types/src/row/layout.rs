@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cascades, TableName};
+use super::{Cascades, Details, TableName};
 use crate::bytes::set_bits;
 use crate::charset::Charset;
 use crate::definition::same_name;
@@ -26,6 +26,8 @@ pub struct TableLayout {
     /// `None` if no foreign key passes its changes on.
     #[serde(skip, default = "TableLayout::unknown_cascades")]
     pub cascades: Option<Arc<Cascades>>,
+    #[serde(skip)]
+    pub details: Arc<Details>,
 }
 
 /// The part of a layout that it takes to step over rows. It is small enough to keep for every table.

@@ -102,6 +102,21 @@ impl<'a> Rows<'a> {
         }
     }
 
+    pub fn reborrow(&mut self) -> Rows<'_> {
+        let data = match &mut self.data {
+            RowData::InMemory(bytes) => RowData::InMemory(bytes),
+            RowData::Long(row) => RowData::Long(*row),
+        };
+        Rows {
+            table: self.table,
+            head: self.head,
+            data,
+            skipped: self.skipped,
+            end: self.end,
+            buffers: self.buffers,
+        }
+    }
+
     /// How many rows a cursor gives.
     pub fn count(&self) -> u64 {
         self.end.saturating_sub(self.skipped)
@@ -159,6 +174,11 @@ impl<'a> RowCursor<'a> {
 }
 
 impl<S: RowSource> RowCursor<'_, S> {
+    /// What the spans of all its rows refer to.
+    pub fn source(&mut self) -> &mut S {
+        &mut self.source
+    }
+
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_, S>>> {
         let number = self.images.next(&mut self.progress, &mut self.source)?;

@@ -11,6 +11,10 @@ pub struct TableDecoder {
     /// Shared by the tables that have the same columns and key.
     pub columns: Arc<ColumnDecoders>,
     pub memo: Memo,
+    /// The same for the reader's rules, which come before that consumer.
+    pub rules_memo: Memo,
+    /// The table as a feed's records name it, if a rule has given it another name.
+    pub renamed: Option<Arc<Self>>,
 }
 
 /// Each list is in the order of the layout's columns.
@@ -19,6 +23,7 @@ pub struct ColumnDecoders {
     pub(super) widths: Box<[Width]>,
     pub(super) json_columns: Box<[usize]>,
     pub memo: Memo,
+    pub rules_memo: Memo,
 }
 
 /// Room for what a reader's one consumer compiles for a table. The reader's cache of decoders then
@@ -36,12 +41,20 @@ impl TableDecoder {
             widths: encodings.clone().map(Encoding::width).collect(),
             json_columns: encodings.enumerate().filter_map(is_json).collect(),
             memo: Memo::default(),
+            rules_memo: Memo::default(),
         };
         Self {
             layout,
             columns: Arc::new(columns),
+            rules_memo: Memo::default(),
+            renamed: None,
             memo: Memo::default(),
         }
+    }
+
+    /// The layout under the name that a feed's records have.
+    pub fn shown(&self) -> &TableLayout {
+        self.renamed.as_ref().map_or(&self.layout, |it| &it.layout)
     }
 
     /// The decoder of another table that has the same columns and key.
@@ -52,10 +65,13 @@ impl TableDecoder {
             columns: Arc::clone(&self.layout.columns),
             key: self.layout.key.clone(),
             cascades: self.layout.cascades.clone(),
+            details: Arc::clone(&self.layout.details),
         };
         Self {
             layout,
             columns: Arc::clone(&self.columns),
+            rules_memo: Memo::default(),
+            renamed: None,
             memo: Memo::default(),
         }
     }

@@ -54,6 +54,7 @@ impl Event {
         };
         let layout = TableLayout {
             cascades: None,
+            details: Default::default(),
             name: TableName {
                 db: String::new(),
                 table: String::new(),

@@ -4,6 +4,7 @@ mod findings;
 mod grants;
 mod patterns;
 mod search;
+mod tables;
 mod variables;
 
 use std::path::Path;
@@ -14,11 +15,13 @@ use binspool_io::tls::SslMode;
 use binspool_io::{data_dir, units};
 use binspool_log::storage::Retention;
 use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use rustix::fs::Access;
 
 use self::findings::Findings;
 use self::grants::Account;
 use self::variables::Variables;
+use super::run::rules::KnownCatalogs;
 use super::run::{Plan, RunArgs};
 use super::source::logged_server;
 use crate::monitor::{self, SinkState};
@@ -37,10 +40,10 @@ pub fn run(options: RunArgs, settings: &Settings) -> Result<(), Error> {
 }
 
 async fn check(plan: &Plan) -> Result<(), Error> {
-    let mut findings = Findings::default();
+    let (mut findings, mut catalogs) = (Findings::default(), None);
     for (host, name) in plan.config.hosts.iter().enumerate() {
         findings.heading(name);
-        if let Err(error) = check_host(plan, host, &mut findings).await {
+        if let Err(error) = check_host(plan, host, &mut catalogs, &mut findings).await {
             findings.error("connection", &error);
         }
     }
@@ -50,8 +53,28 @@ async fn check(plan: &Plan) -> Result<(), Error> {
         Err(error) => findings.error("directory", &error),
     }
     findings.ok("retention", &describe(plan.config.retention));
+    if let Some((sink, catalogs)) = plan.sinks.stdout.as_ref().zip(catalogs.as_ref()) {
+        findings.heading(&sink.name);
+        let target = |table: &TableName| sink.rules.route(table).table_of(table).to_string();
+        tables::list(
+            plan,
+            catalogs,
+            (&sink.filter, &sink.rules),
+            target,
+            &mut findings,
+        );
+    }
     for sink in &plan.sinks.others {
         findings.heading(&sink.name);
+        if let Some(catalogs) = &catalogs {
+            tables::list(
+                plan,
+                catalogs,
+                (sink.filter(), &sink.rules),
+                |it| sink.target_of(it),
+                &mut findings,
+            );
+        }
         if let Err(error) = first_contact::verify(sink.server().into_iter()).await {
             findings.error("sink", &error);
             continue;
@@ -85,7 +108,12 @@ async fn check(plan: &Plan) -> Result<(), Error> {
     findings.verdict()
 }
 
-async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result<(), Error> {
+async fn check_host(
+    plan: &Plan,
+    host: usize,
+    catalogs: &mut Option<KnownCatalogs>,
+    findings: &mut Findings,
+) -> Result<(), Error> {
     let mut connection = Connection::open(&plan.network, host).await?;
     let account = Account::read(&mut connection).await?;
     findings.ok("login", account.name());
@@ -126,6 +154,9 @@ async fn check_host(plan: &Plan, host: usize, findings: &mut Findings) -> Result
         .try_select(&mut connection, &plan.config.filter, findings)
         .await?;
     patterns::judge(&mut connection, variables.dialect(), plan, findings).await?;
+    if catalogs.is_none() && plan.sinks.rules().next().is_some() {
+        *catalogs = Some(KnownCatalogs::read(plan, &mut connection, true).await?);
+    }
     for tables in plan.sinks.others.iter().filter_map(|sink| sink.documents()) {
         search::judge(&mut connection, [&plan.config.filter, tables], findings).await?;
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use binspool_delivery::diff::{CopyReader, DifferenceKind, NextLook, TableDiff, TableReading};
+use binspool_delivery::diff::{
+    CopyReader, DifferenceKind, NextLook, RuledPlan, TableDiff, TableReading,
+};
 use binspool_io::directory::blame;
 use binspool_io::report;
 use binspool_log::read::{Delivery as When, ReadOptions};
@@ -181,12 +183,14 @@ impl<'a> Comparison<'a> {
         }
         let dir = &self.plan.dir;
         let new_file = || Ok(Box::new(tempfile::tempfile_in(dir)?) as _);
-        let (mut diff, mut in_flight) = (TableDiff::new(&plan, &new_file), None);
+        let plan = RuledPlan::new(&self.sink.rules, plan)?;
+        let (mut diff, mut in_flight) = (TableDiff::new(&plan.shown, &new_file), None);
         loop {
             let first = self.first_in_flight()?;
             self.source.pace.restart();
-            if diff.look(&mut *self.copy, &mut self.source)?
-                && let Some(first) = first
+            if plan.over(&mut self.source, |source| {
+                diff.look(&mut *self.copy, source)
+            })? && let Some(first) = first
             {
                 let txns = first..self.progress.await_log(&mut self.source)?;
                 let options = ReadOptions {
@@ -231,7 +235,7 @@ impl<'a> Comparison<'a> {
             self.read_catalog()?;
             if !self
                 .copy_plan(table)
-                .is_ok_and(|it| it.layout == plan.layout)
+                .is_ok_and(|it| it.layout == plan.source.layout)
             {
                 return Ok(Outcome::Redefined);
             }
@@ -245,8 +249,8 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn report(&mut self, plan: &CopyPlan, diff: TableDiff<'_>) -> Result<(), Error> {
-        let (dir, sink, table) = (&self.plan.dir, &self.sink.name, &plan.layout.name);
+    fn report(&mut self, plan: &RuledPlan, diff: TableDiff<'_>) -> Result<(), Error> {
+        let (dir, sink, table) = (&self.plan.dir, &self.sink.name, &plan.source.layout.name);
         if let TableReading::NotComparable(why) = diff.reading {
             report::line(
                 "warning",
@@ -262,9 +266,12 @@ impl<'a> Comparison<'a> {
                 has_usable_key: true,
                 unlike_columns,
                 ..
-            } if unlike_columns.is_empty() => {
-                TableRepair::of_rows(dir, sink, plan, [diff.differing, self.source.pace.rows])
-            }
+            } if unlike_columns.is_empty() => TableRepair::of_rows(
+                dir,
+                sink,
+                &plan.source,
+                [diff.differing, self.source.pace.rows],
+            ),
             _ => TableRepair::whole(dir, sink, table),
         };
         let repairs = self.repairs && diff.is_different();
@@ -274,10 +281,11 @@ impl<'a> Comparison<'a> {
                 .iter_mut()
                 .try_for_each(|it| it.table(sink, table, kind, columns))?;
         }
-        diff.drain(&*self.copy, &mut |difference| {
+        diff.drain(&*self.copy, &mut |mut difference| {
             self.lines
                 .iter_mut()
-                .try_for_each(|it| it.row(sink, &plan.layout, &difference))?;
+                .try_for_each(|it| it.row(sink, &plan.shown.layout, &difference))?;
+            difference.key = difference.key.and_then(|it| plan.source_key(it));
             if repairs {
                 repair.add(difference, &mut self.progress)
             } else {

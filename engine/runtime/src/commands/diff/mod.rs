@@ -19,9 +19,10 @@ use self::comparison::Comparison;
 use self::output::{Lines, Tally, counted};
 use self::progress::Delivery;
 use self::repair::OwnRun;
-use super::run::{Plan, RunArgs};
+use super::run::{Plan, RunArgs, rules};
 use crate::monitor;
 use crate::settings::Settings;
+use crate::signals;
 
 #[derive(Args)]
 pub struct DiffArgs {
@@ -68,6 +69,7 @@ pub fn run(
         ));
     }
     data_dir::require_log(&plan.dir)?;
+    signals::run(rules::verify(plan))?;
     let mut diff = Diff {
         plan,
         patterns,

@@ -291,13 +291,19 @@ impl SourceReader for Source {
                 },
                 self.chunk_rows(),
             );
-            let sql = ChunkRange::Next { scan, limit }.sql(plan, self.dialect(), false);
+            let is_whole = plan.layout.key.is_empty();
+            let range = if is_whole {
+                ChunkRange::Whole
+            } else {
+                ChunkRange::Next { scan, limit }
+            };
+            let sql = range.sql(plan, self.dialect(), false);
             self.connection.select(&sql, &mut |step| {
                 rows.take(step, each)
                     .map_err(|error| error.with_remedy("Compare again, or leave the table out"))
             })?;
             self.pace.pass(rows.count, std::mem::take(&mut rows.bytes));
-            if std::mem::take(&mut rows.count) < limit {
+            if std::mem::take(&mut rows.count) < limit || is_whole {
                 return Ok(());
             }
         }

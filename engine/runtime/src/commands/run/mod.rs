@@ -3,6 +3,7 @@
 mod observer;
 mod plan;
 mod reload;
+pub mod rules;
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;
@@ -16,6 +17,7 @@ use binspool_io::flag::Flag;
 use binspool_io::network::Protocol;
 use binspool_io::{data_dir, report};
 use binspool_log::storage::CursorOwner;
+use binspool_sinks::StdoutSpec;
 use binspool_types::error::Error;
 
 use self::observer::RunObserver;
@@ -60,7 +62,10 @@ pub async fn serve(
 ) -> Result<(), Error> {
     let sinks = plan.sinks.others.iter().filter_map(|sink| sink.server());
     tokio::select! {
-        verified = first_contact::verify(sinks.chain([(&plan.url, Protocol::MySql)])) => verified?,
+        verified = async {
+            first_contact::verify(sinks.chain([(&plan.url, Protocol::MySql)])).await?;
+            rules::verify(&plan).await
+        } => verified?,
         () = signals.received() => return Ok(()),
     }
     let _lock = data_dir::claim(&plan.dir)?;
@@ -125,9 +130,17 @@ impl Run<'_> {
     }
 
     fn print(&self, capture_ended: &Flag) -> Option<Worker> {
-        let (format, delivery) = self.plan.sinks.stdout.clone()?;
+        let StdoutSpec {
+            name,
+            format,
+            delivery,
+            filter,
+            rules,
+        } = self.plan.sinks.stdout.clone()?;
         let job = PrintJob {
-            owner: Some(CursorOwner::Sink("stdout".into())),
+            owner: Some(CursorOwner::Sink(name)),
+            filter,
+            rules,
             delivery,
             ..PrintJob::new(&self.plan.dir, format)
         };

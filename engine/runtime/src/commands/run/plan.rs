@@ -1,20 +1,22 @@
 //! The options of `run`, and what they come to.
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use binspool_capture::capture::{Config, EndPoint, StartPoint};
 use binspool_capture::snapshot;
 use binspool_capture::spool::SinkProfile;
+use binspool_delivery::rules::MaskKey;
 use binspool_io::host::Host;
 use binspool_io::network::Tcp;
 use binspool_io::report::LogFormat;
+use binspool_io::text_file;
 use binspool_io::units;
 use binspool_io::url::ServerUrl;
 use binspool_log::read::Delivery;
 use binspool_log::storage::Retention;
-use binspool_sinks::{RunOptions, Sinks};
+use binspool_sinks::{RunOptions, SinkSection, Sinks};
 use binspool_types::change::OnUnlogged;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
@@ -54,6 +56,9 @@ pub struct RunArgs {
     /// Where changes go besides the log: stdout, file:DIR, https://HOST/PATH, kafka://HOST, mysql://USER@HOST or elasticsearch://HOST. Repeatable
     #[arg(long, value_name = "URL", help_heading = "Output")]
     sink: Vec<String>,
+    /// The file with the secret for the `hash` masks in the rules of --config
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    mask_key_file: Option<PathBuf>,
     /// When stdout, files and Kafka get rows: committed, or eager for those of the open transaction too
     #[arg(
         long,
@@ -111,6 +116,29 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
         .contains(&time)
         .then_some(time)
         .ok_or_else(|| "expected a time from 1s to 1d".to_owned())
+}
+
+/// The key is the file's bytes, less its line end and any mark that an editor has put in front.
+fn read_mask_key(path: &Path) -> Result<MaskKey, Error> {
+    let bytes = text_file::read_bytes("--mask-key-file", path)?;
+    let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let line = [&b"\r\n"[..], b"\n", b"\r"]
+        .into_iter()
+        .find_map(|end| line.strip_suffix(end))
+        .unwrap_or(line);
+    let refuse = |what| {
+        Error::usage(
+            format!("--mask-key-file {} {what}", path.display()),
+            "Make a key with: openssl rand -hex 32",
+        )
+    };
+    match line {
+        _ if line.trim_ascii().is_empty() => Err(refuse("is empty")),
+        [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => Err(refuse(
+            "is UTF-16, so its bytes are not the key that it shows",
+        )),
+        _ => Ok(MaskKey::new(line)),
+    }
 }
 
 fn parse_on_unlogged(word: &str) -> Result<OnUnlogged, &'static str> {
@@ -178,8 +206,20 @@ impl RunArgs {
             format: self.format.into(),
             delivery: self.delivery,
             dir: self.dir.clone(),
+            ..RunOptions::default()
         };
-        let sinks = Sinks::parse(&self.sink, &run)?;
+        let sections: Vec<_> = self
+            .sink
+            .iter()
+            .map(|it| SinkSection::of_url(it))
+            .chain(settings.sinks.clone())
+            .collect();
+        let key = self
+            .mask_key_file
+            .as_deref()
+            .map(read_mask_key)
+            .transpose()?;
+        let sinks = Sinks::parse(&sections, key.as_ref(), &run)?;
         if self.standby {
             sinks.require_fencing()?;
         }
@@ -195,6 +235,10 @@ impl RunArgs {
                 })
                 .collect(),
             on_unlogged,
+            rule_patterns: sinks
+                .rules()
+                .flat_map(|(.., rules)| rules.patterns().cloned())
+                .collect(),
             wall_clock: monitor::wall_clock(),
             from: self.from,
             until: self.until,

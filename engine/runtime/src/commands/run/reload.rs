@@ -9,6 +9,7 @@ use binspool_mysql::schema::Match;
 use binspool_types::error::Error;
 
 use super::plan::{Plan, RunArgs};
+use super::rules;
 use crate::commands::server_patterns;
 use crate::first_contact;
 use crate::settings::Settings;
@@ -18,7 +19,7 @@ use crate::sink::warn_of_idle_cursors;
 /// These are bound to the process, or to the targets' checkpoints.
 const FIXED_KEYS: [&str; 4] = ["dir", "name", "metrics", "log-format"];
 /// Only the sinks' threads know of these.
-const SINKS_KEYS: [&str; 3] = ["sink", "standby", "lease"];
+const SINKS_KEYS: [&str; 5] = ["sink", "sinks", "mask-key-file", "standby", "lease"];
 
 pub type ReadAgain = fn() -> Result<(RunArgs, Settings), Error>;
 
@@ -103,7 +104,8 @@ impl Reloader {
         let servers = plan.sinks.others.iter().filter_map(|sink| sink.server());
         first_contact::verify(servers.chain([(&plan.url, Protocol::MySql)])).await?;
         let keeps_capture = changed.iter().all(|key| SINKS_KEYS.contains(key))
-            && plan.sinks.stdout == running.sinks.stdout;
+            && plan.sinks.agree_on_stdout(&running.sinks);
+        rules::verify(&plan).await?;
         if !keeps_capture {
             try_source(&plan).await?;
         }
@@ -123,13 +125,7 @@ impl Reloader {
 
 /// Finds what would end a capture at its start.
 async fn try_source(plan: &Plan) -> Result<(), Error> {
-    let mut opened = Connection::open(&plan.network, 0).await;
-    for host in 1..plan.url.hosts.len() {
-        if opened.is_err() {
-            opened = Connection::open(&plan.network, host).await;
-        }
-    }
-    let mut connection = opened?;
+    let mut connection = Connection::open_any(&plan.network, plan.url.hosts.len()).await?;
     let dialect = server_patterns::dialect(&mut connection).await?;
     let today = server_patterns::read(&mut connection, dialect, &plan.config).await?;
     connection.close().await;

@@ -19,6 +19,7 @@ const DOING: &str = "read from the brokers";
 pub struct RealReader {
     consumer: BaseConsumer<Reports>,
     topic: String,
+    brokers: Brokers,
 }
 
 impl RealReader {
@@ -40,6 +41,7 @@ impl RealReader {
         Ok(Self {
             consumer,
             topic: topic.to_owned(),
+            brokers: brokers.clone(),
         })
     }
 
@@ -77,6 +79,19 @@ impl RealReader {
             .map_err(|error| self.explain(&error))
     }
 
+    fn partitions_of(&self, topic: &str) -> Result<BTreeSet<i32>, Error> {
+        let metadata = self
+            .consumer
+            .fetch_metadata(Some(topic), TIMEOUT)
+            .map_err(|error| self.explain(&error))?;
+        let partitions = metadata.topics().iter().flat_map(|it| it.partitions());
+        let ids: BTreeSet<_> = partitions.map(|it| it.id()).collect();
+        match ids.is_empty() {
+            true => Err(self.explain(&KafkaError::MetadataFetch(Code::UnknownTopicOrPartition))),
+            false => Ok(ids),
+        }
+    }
+
     fn reports(&self) -> &Reports {
         self.consumer.context()
     }
@@ -91,6 +106,33 @@ impl RealReader {
 }
 
 impl PartitionReader for RealReader {
+    fn await_other_writers(&mut self, topic: &str) -> Result<(), Error> {
+        let uncommitted: BaseConsumer<Reports> = config(&self.brokers)
+            .set("isolation.level", "read_uncommitted")
+            .create_with_context(Reports::default())
+            .map_err(unconfigurable)?;
+        let end = |consumer: &BaseConsumer<Reports>, id| {
+            consumer
+                .fetch_watermarks(topic, id, TIMEOUT)
+                .map(|it| it.1)
+                .map_err(|error| self.explain(&error))
+        };
+        let began = Instant::now();
+        for id in self.partitions_of(topic)? {
+            let written = end(&uncommitted, id)?;
+            while end(&self.consumer, id)? < written {
+                if began.elapsed() > TIMEOUT * 6 {
+                    return Err(Error::transient(
+                        format!("another writer's transaction in the topic {topic} is still open"),
+                        "Wait for it to end or to time out",
+                    ));
+                }
+                self.consumer.poll(Duration::from_millis(50));
+            }
+        }
+        Ok(())
+    }
+
     fn has_topic(&mut self) -> Result<bool, Error> {
         let (began, mut wait) = (Instant::now(), Duration::from_millis(500));
         // In steps, so that a refused login is reported at once.
@@ -150,20 +192,7 @@ impl PartitionReader for RealReader {
         header: &str,
         each: &mut dyn FnMut(ScannedRecord<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let metadata = self
-            .consumer
-            .fetch_metadata(Some(topic), TIMEOUT)
-            .map_err(|error| self.explain(&error))?;
-        let mut unread: BTreeSet<_> = metadata
-            .topics()
-            .iter()
-            .flat_map(|it| it.partitions())
-            .map(|it| it.id())
-            .collect();
-        if unread.is_empty() {
-            return Err(self.explain(&KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)));
-        }
-        let mut partitions = TopicPartitionList::new();
+        let (mut unread, mut partitions) = (self.partitions_of(topic)?, TopicPartitionList::new());
         unread
             .iter()
             .try_for_each(|&id| partitions.add_partition_offset(topic, id, Offset::Beginning))

@@ -9,6 +9,7 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
 use super::DdlRunner;
+use crate::mysql::owners::Place;
 use crate::mysql::sql::origins_by_name;
 
 impl DdlRunner<'_> {
@@ -44,17 +45,27 @@ impl DdlRunner<'_> {
         let Some(last) = self
             .catalog
             .owners
-            .definition(&mut self.catalog.session, &name)?
+            .definition(&mut self.catalog.session, &Place::sole(&name))?
         else {
             return Ok(());
         };
         let outline = |table: &Table| {
-            let columns = table
-                .columns
+            let columns = table.columns.iter().map(|it| {
+                (
+                    it.name.clone(),
+                    it.declared(dialect),
+                    it.charset,
+                    it.not_null,
+                )
+            });
+            let unique = table
+                .indexes
                 .iter()
-                .map(|it| (it.name.clone(), it.declared(dialect), it.charset));
+                .filter(|it| it.is_unique())
+                .map(|it| it.name.clone());
             (
                 columns.collect::<Vec<_>>(),
+                unique.collect::<BTreeSet<_>>(),
                 Vec::from_iter(table.key_columns().map(|it| it.name.clone())),
             )
         };
@@ -70,7 +81,7 @@ impl DdlRunner<'_> {
             )?;
             self.catalog
                 .owners
-                .note_definition(self.session, &name, definition)?;
+                .note_definition(self.session, &Place::sole(&name), definition)?;
             self.session.execute("COMMIT")?;
         }
         Ok(())
@@ -81,7 +92,7 @@ impl DdlRunner<'_> {
         match self
             .catalog
             .owners
-            .definition(&mut self.catalog.session, name)?
+            .definition(&mut self.catalog.session, &Place::sole(name))?
         {
             Some(_) => self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name))),
             None => Ok(()),
@@ -104,7 +115,7 @@ impl DdlRunner<'_> {
         {
             self.catalog.owners.note_definition(
                 self.session,
-                &self.catalog.renames.table(table),
+                &self.catalog.holding(table).place,
                 definition,
             )?;
         }

@@ -7,12 +7,13 @@ use binspool_delivery::Fills;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::change::{Statement, StatementKind, TableChange};
 use binspool_types::charset::Charset;
-use binspool_types::definition::PackedTable;
+use binspool_types::definition::{Lineage, PackedTable};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::{ServerError, ServerVersion};
 
 use crate::mysql::catalog::TargetCatalog;
+use crate::mysql::owners::Place;
 use crate::mysql::session::SqlSession;
 use crate::mysql::sql::{StatementBatch, text_type};
 use crate::mysql::store::CheckpointStore;
@@ -21,6 +22,7 @@ use crate::mysql::store::MISSING;
 
 mod missed;
 mod moves;
+mod shards;
 mod tables;
 mod text;
 
@@ -66,10 +68,82 @@ impl DdlRunner<'_> {
                     .want_after_ddl(table, "its key has changed during its copy")?;
             }
         }
-        Ok(())
+        if self.lacks_definitions() && self.has_rules() {
+            statement.tables.iter().try_for_each(|it| {
+                self.fills
+                    .want_after_ddl(it, "its DDL cannot be put under its rule")
+            })?;
+        }
+        self.prepare_shards()
     }
 
+    /// Merged tables come last, and each by itself.
     pub fn run(mut self) -> Result<(), Error> {
+        let statement = self.statement;
+        let (shards, tables): (Vec<_>, Vec<_>) = statement
+            .tables
+            .iter()
+            .cloned()
+            .partition(|it| self.catalog.renames.origin(it).is_some());
+        if shards.is_empty() {
+            return self.run_on_sole_tables();
+        }
+        if !tables.is_empty() {
+            let statement = &Statement {
+                tables,
+                ..statement.clone()
+            };
+            DdlRunner {
+                session: self.session,
+                catalog: self.catalog,
+                fills: self.fills,
+                statement,
+                ..self
+            }
+            .run_on_sole_tables()?;
+        }
+        let is_skipped = self.earlier == SKIP;
+        shards
+            .iter()
+            .filter(|_| !is_skipped)
+            .try_for_each(|it| self.change_shard(it))
+    }
+
+    /// Whether a rule bears on one of the statement's tables, so that its text would not be true of the target.
+    fn has_rules(&self) -> bool {
+        let (rules, statement) = (&self.catalog.renames.rules, self.statement);
+        let is_reshaped = |change: &TableChange| {
+            let mut names = [&change.old_name, &change.new_name]
+                .into_iter()
+                .zip(&change.lineages);
+            names.any(|(name, lineage)| {
+                name.as_ref().is_some_and(|it| {
+                    rules.reshapes(it, lineage.as_deref().unwrap_or(Lineage::NONE))
+                })
+            })
+        };
+        statement
+            .tables
+            .iter()
+            .any(|it| rules.route(it).digest != 0)
+            || statement.schema.tables.iter().any(is_reshaped)
+    }
+
+    fn lacks_definitions(&self) -> bool {
+        let (schema, kind) = (&self.statement.schema, self.statement.kind);
+        !kind.is_marker()
+            && !matches!(
+                kind,
+                StatementKind::Truncate | StatementKind::DropTable | StatementKind::DropDatabase
+            )
+            && (schema.server.is_none()
+                || schema
+                    .tables
+                    .iter()
+                    .any(|it| it.after.is_none() && !it.unlogged.is_empty()))
+    }
+
+    fn run_on_sole_tables(mut self) -> Result<(), Error> {
         if self.earlier.is_empty() {
             self.make_up_for_missed_ddl()?;
         }
@@ -88,7 +162,7 @@ impl DdlRunner<'_> {
                 .iter()
                 .for_each(|table| self.catalog.forget(table)),
         }
-        let lacks_definitions = |it: &TableChange| it.after.is_none() && !it.unlogged.is_empty();
+
         match statement.kind {
             StatementKind::Truncate => statement
                 .tables
@@ -99,11 +173,8 @@ impl DdlRunner<'_> {
                 .iter()
                 .try_for_each(|table| self.drop_table(table)),
             StatementKind::DropDatabase => self.drop_database(),
-            _ if statement.schema.server.is_none()
-                || statement.schema.tables.iter().any(lacks_definitions) =>
-            {
-                self.run_text()
-            }
+            _ if self.lacks_definitions() && self.has_rules() => Ok(()),
+            _ if self.lacks_definitions() => self.run_text(),
             StatementKind::CreateDatabase | StatementKind::AlterDatabase => self.define_database(),
             StatementKind::RenameTable => self.move_tables(),
             _ => statement
@@ -130,29 +201,52 @@ impl DdlRunner<'_> {
         self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(&name)))?;
         self.catalog
             .owners
-            .release(&mut self.catalog.session, &name.db, Some(&name))
+            .release(&mut self.catalog.session, &Place::sole(&name))
     }
 
     fn drop_database(&mut self) -> Result<(), Error> {
         let db = self.catalog.renames.database(&self.statement.db).to_owned();
-        match self
+        let names = [&*db, &self.statement.db];
+        let is_kept = self.catalog.renames.rules.routes_database(names[1])
+            || self
+                .catalog
+                .owners
+                .is_shared(&mut self.catalog.session, names)?;
+        if !is_kept {
+            self.execute(&format!("DROP DATABASE IF EXISTS {}", quote_name(&db)))?;
+            return self
+                .catalog
+                .owners
+                .release_database(&mut self.catalog.session, names);
+        }
+        for held in self
             .catalog
             .owners
-            .own_part_of(&mut self.catalog.session, &db)?
+            .held(&mut self.catalog.session)?
+            .iter()
+            .filter(|it| it.source.db == names[1])
         {
-            Some(own) => own.iter().try_for_each(|name| {
-                self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name)))
-            })?,
-            None => self.execute(&format!("DROP DATABASE IF EXISTS {}", quote_name(&db)))?,
+            match held.place.origin.is_empty() {
+                _ if held.place != self.catalog.holding(&held.source).place => {}
+                true => self.drop_table(&held.source)?,
+                false => self.change_shard(&held.source)?,
+            }
         }
-        self.catalog
-            .owners
-            .release(&mut self.catalog.session, &db, None)
+        Ok(())
     }
 
     fn define_database(&mut self) -> Result<(), Error> {
         if self.statement.schema.replaces {
             self.drop_database()?;
+        }
+        // Its tables make the databases that they go to.
+        if self
+            .catalog
+            .renames
+            .rules
+            .routes_database(&self.statement.db)
+        {
+            return Ok(());
         }
         let db = self.catalog.renames.database(&self.statement.db).to_owned();
         self.provide_database(&db)?;

@@ -10,6 +10,7 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
 use super::DdlRunner;
+use crate::mysql::owners::Place;
 use crate::mysql::sql::origins_by_name;
 
 impl DdlRunner<'_> {
@@ -42,7 +43,7 @@ impl DdlRunner<'_> {
             let name = self.catalog.renames.table(step.from);
             self.catalog
                 .owners
-                .release(&mut self.catalog.session, &name.db, Some(&name))?;
+                .release(&mut self.catalog.session, &Place::sole(&name))?;
         }
         for step in moves.iter().filter(|it| !is_own(it.from) && is_own(it.to)) {
             let Some(after) = step.last.after.as_ref().map(PackedTable::unpack) else {

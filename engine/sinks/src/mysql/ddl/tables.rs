@@ -3,6 +3,7 @@
 use binspool_mysql::schema::parse_printed;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::change::{ColumnOrigin, StatementKind, TableChange};
+use binspool_types::definition::Lineage;
 use binspool_types::definition::same_name;
 use binspool_types::definition::{ForeignKey, PackedTable, Table};
 use binspool_types::error::Error;
@@ -10,6 +11,7 @@ use binspool_types::row::TableName;
 
 use super::DdlRunner;
 use crate::mysql::catalog::{PROVISIONAL, STALE};
+use crate::mysql::owners::Place;
 use crate::mysql::sql::{Alteration, DdlPlan, Fidelity, TableSql, foreign_key, origins_by_name};
 
 /// A duplicate key, a NULL, or a value that the new type cannot take. Less of the definition would not help.
@@ -79,10 +81,20 @@ impl DdlRunner<'_> {
             let is_new = !definition.foreign_keys.is_empty() && !self.catalog.has_rows(&name)?;
             return self.add_foreign_keys(table, definition.foreign_keys.iter().filter(|_| is_new));
         }
+        self.create_table(&name, definition)?;
+        self.add_foreign_keys(table, definition.foreign_keys.iter())
+    }
+
+    /// `name` is the target's.
+    pub(super) fn create_table(
+        &mut self,
+        name: &TableName,
+        definition: &Table,
+    ) -> Result<(), Error> {
         self.provide_database(&name.db)?;
         let mut refusal = None;
         for fidelity in Fidelity::FALLING {
-            let sql = self.table_sql(definition, fidelity).create(&name);
+            let sql = self.table_sql(definition, fidelity).create(name);
             let Some(error) = self.attempt(&sql)? else {
                 let loss = refusal.map(|(error, _)| {
                     format!(
@@ -93,7 +105,7 @@ impl DdlRunner<'_> {
                     "created {name} on the target{}",
                     loss.unwrap_or_default()
                 ));
-                return self.add_foreign_keys(table, definition.foreign_keys.iter());
+                return Ok(());
             };
             refusal = Some((error, sql));
         }
@@ -203,11 +215,9 @@ impl DdlRunner<'_> {
             self.alter_columns(&names, alteration, is_refilled || self.awaits_copy)?;
         }
         if names[0] != names[1] {
-            self.catalog.owners.release(
-                &mut self.catalog.session,
-                &names[0].db,
-                Some(&names[0]),
-            )?;
+            self.catalog
+                .owners
+                .release(&mut self.catalog.session, &Place::sole(&names[0]))?;
         }
         if self
             .catalog
@@ -227,7 +237,7 @@ impl DdlRunner<'_> {
     }
 
     /// Tries ever less of the definition. Only rows that a copy replaces are ever given up.
-    fn alter_columns(
+    pub(super) fn alter_columns(
         &mut self,
         [name, new_name]: &[TableName; 2],
         mut alteration: Alteration<'_>,
@@ -280,6 +290,7 @@ impl DdlRunner<'_> {
         let printed = self.catalog.table_definition(name)?.unwrap_or_default();
         if (printed.contains("PARTITION BY") || printed.contains("CHECK ("))
             && self.statement.kind == StatementKind::AlterTable
+            && !self.has_rules()
             && let DdlPlan::Once(sql) = DdlPlan::plan(
                 self.statement,
                 &self.catalog.renames,
@@ -304,9 +315,18 @@ impl DdlRunner<'_> {
     ) -> Result<(), Error> {
         let name = self.catalog.renames.table(table);
         for key in keys {
-            let is_alike = |own: &ForeignKey| {
-                own.columns == key.columns && own.parent_table == key.parent_table
-            };
+            // A parent with a rule may lack the rows or the column.
+            if self
+                .catalog
+                .renames
+                .rules
+                .reshapes(&key.parent(table), Lineage::NONE)
+            {
+                continue;
+            }
+            let parent = self.catalog.renames.table(&key.parent(table));
+            let is_alike =
+                |own: &ForeignKey| own.columns == key.columns && own.parent_table == parent.table;
             if self
                 .actual(&name)?
                 .is_none_or(|own| own.foreign_keys.iter().any(is_alike))
@@ -327,7 +347,7 @@ impl DdlRunner<'_> {
     }
 
     /// `None` if the target lacks the table.
-    fn actual(&mut self, name: &TableName) -> Result<Option<Table>, Error> {
+    pub(super) fn actual(&mut self, name: &TableName) -> Result<Option<Table>, Error> {
         let Some(printed) = self.catalog.table_definition(name)? else {
             return Ok(None);
         };
@@ -341,7 +361,7 @@ impl DdlRunner<'_> {
             })
     }
 
-    fn table_sql<'t>(&self, table: &'t Table, fidelity: Fidelity) -> TableSql<'t> {
+    pub(super) fn table_sql<'t>(&self, table: &'t Table, fidelity: Fidelity) -> TableSql<'t> {
         TableSql {
             table,
             source: self.source(),

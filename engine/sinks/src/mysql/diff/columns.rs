@@ -16,7 +16,7 @@ pub struct ServerColumn {
     pub name: String,
     /// In words that all servers share.
     declared: String,
-    charset: Option<Charset>,
+    pub charset: Option<Charset>,
     collation: String,
     is_nullable: bool,
     is_generated: bool,

@@ -2,6 +2,7 @@
 //! of a chunk whose sums differ are fetched.
 
 mod columns;
+mod reshaped;
 
 use binspool_delivery::diff::{
     CopyReader, EachTouch, Held, RowPairs, RowStream, SourceReader, TableReading, Touch, digest,
@@ -245,11 +246,11 @@ impl CopyReader for MySqlCopy {
     fn tables(&mut self) -> Result<Vec<TableName>, Error> {
         let mut tables = Vec::new();
         if self.has_table(&TableName::new(DATABASE, "owners"))? {
-            for [db, table] in self
+            for [db, table, ..] in self
                 .target
                 .texts(&held_query(&self.options.source_name))?
                 .into_iter()
-                .flat_map(<[String; 2]>::try_from)
+                .flat_map(<[String; 6]>::try_from)
             {
                 let name = TableName { db, table };
                 tables.extend(
@@ -267,6 +268,9 @@ impl CopyReader for MySqlCopy {
         source: &mut dyn SourceReader,
         pairs: &mut RowPairs<'_>,
     ) -> Result<TableReading, Error> {
+        if source.is_reshaped() {
+            return self.read_reshaped(plan, source, pairs);
+        }
         let (mut layout, name) = (
             plan.layout.clone(),
             self.options.renames.table(&plan.layout.name),

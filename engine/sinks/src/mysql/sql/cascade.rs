@@ -12,6 +12,8 @@ use super::row::put;
 /// What a cascade has to know of a table on the target.
 pub struct ChildTable {
     pub name: Rc<TableName>,
+    /// In a merged table, the condition on the origin column.
+    pub own_rows: Option<String>,
     /// The columns with `ON UPDATE CURRENT_TIMESTAMP`, which a cascade does not set off.
     pub self_setting: Vec<String>,
     /// The text columns whose collation tells letters of another case apart.
@@ -71,7 +73,18 @@ impl CascadeWriter<'_> {
                 sql.pop();
             }
         }
+        put(&mut sql, [" WHERE "]);
+        for (nth, reference) in path.iter().enumerate() {
+            sql.extend(
+                self.children[&reference.child]
+                    .own_rows
+                    .iter()
+                    .flat_map(|it| format!("t{nth}.{it} AND ").into_bytes()),
+            );
+        }
+        sql.push(b'(');
         self.condition(path[0], &mut sql);
+        sql.push(b')');
         self.statements.push((Rc::clone(&child.name), sql));
         path.pop();
     }
@@ -112,7 +125,6 @@ impl CascadeWriter<'_> {
             .iter()
             .map(|it| format!("t0.{}", quote_name(it)))
             .collect();
-        put(sql, [" WHERE "]);
         for (nth, values) in self.referring.iter().enumerate() {
             for (place, (column, value)) in columns.iter().zip(values).enumerate() {
                 let joint = match (nth, place) {

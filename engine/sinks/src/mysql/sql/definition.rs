@@ -175,12 +175,6 @@ impl TableSql<'_> {
     }
 
     fn default(&self, column: &Column) -> Option<String> {
-        let hex = |bytes: &[u8]| {
-            bytes.iter().fold(String::new(), |mut text, byte| {
-                let _ = write!(text, "{byte:02X}");
-                text
-            })
-        };
         let as_expression =
             |sql: &str| (self.fidelity == Fidelity::Full).then(|| format!("({sql})"));
         let literal = match column
@@ -196,14 +190,7 @@ impl TableSql<'_> {
                 return Some(current_time(column));
             }
             DefaultValue::CurrentTime => return as_expression("NOW()"),
-            DefaultValue::Literal(Literal::Number(digits)) => digits.clone(),
-            DefaultValue::Literal(Literal::Text(text)) => quote_text(text),
-            DefaultValue::Literal(Literal::Bits(bytes)) if !bytes.is_empty() => {
-                format!("0x{}", hex(bytes))
-            }
-            DefaultValue::Literal(Literal::Bytes(bytes) | Literal::Bits(bytes)) => {
-                format!("X'{}'", hex(bytes))
-            }
+            DefaultValue::Literal(literal) => literal_sql(literal),
         };
         match ColumnKind::TEXTS.contains(&column.kind) && !self.target.is_mariadb() {
             true => as_expression(&literal),
@@ -267,6 +254,21 @@ impl TableSql<'_> {
             .map(part)
             .collect::<Option<_>>()?;
         (!parts.is_empty()).then(|| format!("{head} ({})", parts.join(", ")))
+    }
+}
+
+pub fn literal_sql(literal: &Literal) -> String {
+    let hex = |bytes: &[u8]| {
+        bytes.iter().fold(String::new(), |mut text, byte| {
+            let _ = write!(text, "{byte:02X}");
+            text
+        })
+    };
+    match literal {
+        Literal::Number(digits) => digits.clone(),
+        Literal::Text(text) => quote_text(text),
+        Literal::Bits(bytes) if !bytes.is_empty() => format!("0x{}", hex(bytes)),
+        Literal::Bytes(bytes) | Literal::Bits(bytes) => format!("X'{}'", hex(bytes)),
     }
 }
 

@@ -12,13 +12,17 @@ mod renames;
 mod row;
 mod settings;
 mod table;
+mod union;
 
 pub use alter::{Alteration, DEFERRED, origins_by_name};
 pub use batch::{ApplyMode, SentStatement, StatementBatch};
 pub use cascade::{CascadeWriter, ChildTable, ChildTables};
 pub use ddl::DdlPlan;
-pub use definition::{Fidelity, LACKS_DEFAULT, TableSql, definition_of, foreign_key, text_type};
+pub use definition::{
+    Fidelity, LACKS_DEFAULT, TableSql, definition_of, foreign_key, literal_sql, text_type,
+};
 pub use events::event_setup;
-pub use renames::Renames;
+pub use renames::{Renames, is_from};
 pub use settings::{required_settings, wished_settings};
 pub use table::{DescribedColumn, DescribedTable, TargetTable};
+pub use union::{Conflict, union};

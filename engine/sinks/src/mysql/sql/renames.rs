@@ -1,11 +1,19 @@
-//! The names that databases have on the target.
+//! Where the source's databases and tables are on the target.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use binspool_delivery::rules::{Origin, Rules};
+use binspool_mysql::literal::quote_text;
+use binspool_mysql::sql::quote_name;
 use binspool_types::row::TableName;
 
 #[derive(Clone, Debug, Default)]
-pub struct Renames(BTreeMap<String, String>);
+pub struct Renames {
+    /// From `rename=`.
+    databases: BTreeMap<String, String>,
+    pub rules: Arc<Rules>,
+}
 
 impl Renames {
     /// Reads pairs of the form `FROM:TO`.
@@ -24,17 +32,40 @@ impl Renames {
                 return Err("names a database twice");
             }
         }
-        Ok(Self(renames))
+        Ok(Self {
+            databases: renames,
+            ..Self::default()
+        })
     }
 
     pub fn database<'a>(&'a self, db: &'a str) -> &'a str {
-        self.0.get(db).map_or(db, String::as_str)
+        self.databases.get(db).map_or(db, String::as_str)
     }
 
     pub fn table(&self, name: &TableName) -> TableName {
-        TableName {
-            db: self.database(&name.db).to_owned(),
-            table: name.table.clone(),
-        }
+        self.rules
+            .route(name)
+            .table
+            .unwrap_or_else(|| TableName::new(self.database(&name.db), &name.table))
     }
+
+    pub fn origin(&self, name: &TableName) -> Option<Origin> {
+        self.rules.route(name).origin
+    }
+
+    /// A `WHERE` clause with a space in front for the table's own rows, or nothing if it has all.
+    pub fn own_rows(&self, name: &TableName) -> String {
+        self.origin(name)
+            .map(|it| format!(" WHERE {}", is_from(&it)))
+            .unwrap_or_default()
+    }
+}
+
+/// The condition that a row of a merged table is from this shard.
+pub fn is_from(origin: &Origin) -> String {
+    format!(
+        "{} = {}",
+        quote_name(&origin.column),
+        quote_text(&origin.value)
+    )
 }

@@ -1,0 +1,171 @@
+//! Every kind of copy ends equal to its source under its rules, whatever the history, the kills and the rules before.
+
+use std::time::Duration;
+
+use binspool_tests::{Broker, Capture, SearchNode, Server, Version};
+use fastrand::Rng;
+
+use super::{Configured, hmac, section};
+use crate::differential::{latest_by_key, rows_of, run_seeds, selected_rows};
+use crate::histories::{self, TABLES};
+use crate::search::documents;
+
+#[derive(Debug)]
+struct Rule {
+    table: &'static str,
+    to: Option<String>,
+    condition: Option<&'static str>,
+    hashed: Option<&'static str>,
+}
+
+impl Rule {
+    fn random(rng: &mut Rng, table: &'static str, seed: u64) -> Self {
+        Self {
+            table,
+            to: (rng.u8(..3) == 0).then(|| format!("seed{seed}.{table}_{}", rng.u8(..2))),
+            // The types of these columns change, and every one of them is compared with text.
+            condition: rng
+                .choice([
+                    None,
+                    None,
+                    Some("v LIKE '1%'"),
+                    Some("id NOT LIKE '2%' OR v IS NULL"),
+                ])
+                .unwrap(),
+            hashed: rng.choice([None, None, Some("id"), Some("v")]).unwrap(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let keys = [
+            self.to.as_ref().map(|it| format!("to = {it:?}")),
+            self.condition.map(|it| format!("where = {it:?}")),
+            self.hashed.map(|it| format!("mask = {{ {it} = 'hash' }}")),
+        ];
+        format!(
+            "match = 'd.{}'\n{}",
+            self.table,
+            Vec::from_iter(keys.into_iter().flatten()).join("\n")
+        )
+    }
+}
+
+#[test]
+fn every_copy_ends_equal_to_its_source_under_its_rules() {
+    run_seeds("1000..1003", check);
+}
+
+fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
+    let (mut rng, versions) = (Rng::with_seed(seed), Version::selected());
+    let (source, target) = (
+        Server::shared(versions[seed as usize % versions.len()]),
+        Server::shared_target(*rng.choice(&versions).unwrap()),
+    );
+    let (name, mut sql) = (format!("seed{seed}"), source.session());
+    // The copies that a swap makes have no rules, and so are left out.
+    let configured = Configured(Capture::new(
+        &source,
+        &["--snapshot", "--name", &name, "--exclude", "d._*"],
+    ));
+    sql.execute(&histories::schema("d"));
+    for table in ["root"].iter().chain(&TABLES) {
+        sql.execute(&histories::fill(&mut rng, table));
+    }
+    let mut rules: Vec<_> = TABLES
+        .iter()
+        .map(|table| Rule::random(&mut rng, table, seed))
+        .collect();
+    let write = |rules: &[Rule], stale: &str| {
+        let texts = Vec::from_iter(rules.iter().map(Rule::text));
+        configured.write(
+            &[
+                section("sql", &target.sink_url(), &texts),
+                section("index", &(node.url() + "?exclude=d.bag"), &texts),
+                section("topic", &(broker.url() + stale), &texts),
+            ]
+            .concat(),
+        );
+    };
+    for _ in 0..3 {
+        write(&rules, "");
+        eprintln!("seed {seed} on {} runs with {rules:?}", source.version());
+        let run = configured.start();
+        for _ in 0..rng.u8(4..16) {
+            // A table keeps the rules of its earlier names, and a computed column is withheld with its input.
+            let step = histories::step(&mut rng, source.version())
+                .replace("AS (id + 1) STORED", "DEFAULT 1")
+                .replace("DEFAULT (id + 1)", "DEFAULT 1");
+            if !step.starts_with("RENAME") {
+                eprintln!("seed {seed}: {step}: {:?}", sql.try_execute(&step));
+            }
+            // Not a wait: it varies how far the sinks have come.
+            std::thread::sleep(Duration::from_millis(rng.u64(..150)));
+        }
+        let stderr = run.kill().stderr;
+        eprintln!("seed {seed} says:\n{stderr}");
+        assert!(!stderr.contains("has stopped") && !stderr.contains("panicked"));
+        for rule in &mut rules {
+            if rng.u8(..4) == 0 {
+                *rule = Rule::random(&mut rng, rule.table, seed);
+            }
+        }
+    }
+    write(&rules, "");
+    eprintln!(
+        "seed {seed} ends with {rules:?}\n{}",
+        configured.run().success().stderr
+    );
+    write(&rules, "?exclude=d.parent&exclude=d.child&exclude=d.leaf");
+    let diff = configured.diff(&[]);
+    assert_eq!(
+        (diff.code, &*diff.stdout),
+        (Some(0), ""),
+        "seed {seed}: {}",
+        diff.stderr
+    );
+
+    let topics = latest_by_key(broker, &format!("{name}\\..*"));
+    for Rule {
+        table,
+        to,
+        condition,
+        hashed,
+    } in rules
+    {
+        let shown = |column: &str| {
+            Some(if hashed == Some(column) {
+                hmac(column)
+            } else {
+                column.to_owned()
+            })
+        };
+        let expected = selected_rows(
+            &source,
+            &format!("d.{table}"),
+            shown,
+            condition.unwrap_or("TRUE"),
+        );
+        let found = selected_rows(
+            &target,
+            to.as_ref().unwrap_or(&format!("d.{table}")),
+            |it| Some(it.to_owned()),
+            "TRUE",
+        );
+        assert_eq!(found, expected, "seed {seed}: {table}");
+        let place = to.unwrap_or(format!("{name}.d.{table}"));
+        if table != "bag" {
+            assert_eq!(
+                rows_of(documents(node, &place).values()),
+                expected,
+                "seed {seed}: the index of {table}"
+            );
+        }
+        if !["bag", "parent", "child", "leaf"].contains(&table) {
+            assert_eq!(
+                rows_of(topics.get(&place).into_iter().flat_map(|it| it.values())),
+                expected,
+                "seed {seed}: the topic of {table}"
+            );
+        }
+    }
+}
