@@ -243,6 +243,11 @@ impl KafkaTransport for Routed<Cluster> {
 }
 
 impl PartitionReader for Routed<Cluster> {
+    /// The model has one writer at a time.
+    fn await_other_writers(&mut self, _: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn has_topic(&mut self) -> Result<bool, Error> {
         Ok(self.ask(Request::HasTopic)? == Answer::Is(true))
     }
