@@ -320,6 +320,7 @@ impl TargetWriter {
                 if stored.log == template.log
                     && stored.txn == 0
                     && cursor_txn > 1
+                    && Mark::require(log)?.first_segment > 1
                     && (stored.restart.is_none() || stored.restart != log_start(log, options)?) =>
             {
                 Err(Error::needs_person(

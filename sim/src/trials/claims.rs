@@ -29,6 +29,15 @@ pub fn check(rng: &mut Rng) -> Verdict {
     checked.map_err(|evidence| Invariant::Refusal.broken(evidence))
 }
 
+fn place_cursor(log: &mut SmallLog, sink: &str, next_txn: u64) {
+    let owner = CursorOwner::Sink(sink.into());
+    let mut cursor = Cursor::open(&mut log.directory, log.writer.mark().log_id, owner)
+        .expect("it has no faults");
+    cursor
+        .save(&mut log.directory, next_txn)
+        .expect("it has no faults");
+}
+
 /// A target that has gone back to its first checkpoint, or to none, may start again only if that is sure to lose nothing.
 fn check_gone_back(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
     let mut first = LedgerSink::default();
@@ -57,19 +66,23 @@ fn check_gone_back(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
         ),
         _ => (Some(claim), true),
     };
-    let (cursor_txn, owner) = (rng.below(3), CursorOwner::Sink("second".into()));
-    let mut cursor = Cursor::open(&mut log.directory, log.writer.mark().log_id, owner)
-        .expect("it has no faults");
-    cursor
-        .save(&mut log.directory, cursor_txn)
-        .expect("it has no faults");
+    // The last transaction stays, so the log never starts where the last checkpoint is.
+    place_cursor(log, "first", TRANSACTIONS);
+    let has_deleted = rng.one_in(2) && log.delete_history();
+    let cursor_txn = if has_deleted { 2 } else { rng.below(3) };
+    place_cursor(log, "second", cursor_txn);
     let mut sink = LedgerSink::holding(stored.clone());
     let result = sink.fill(
         &mut SinkDriver::new(ledger::config(Some("second"))),
         &mut log.directory,
         Duration::ZERO,
     );
-    let wanted = if is_at_start || cursor_txn < 2 {
+    let goes_on = match has_deleted {
+        // What has gone may have held no change.
+        true => is_at_start && result.is_ok(),
+        false => stored.is_some() || cursor_txn < 2,
+    };
+    let wanted = if goes_on {
         (true, 2 * TRANSACTIONS)
     } else {
         (false, 0)

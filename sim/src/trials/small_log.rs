@@ -1,8 +1,8 @@
 //! A log that a trial writes record by record, without capture.
 
 use binspool_log::storage::{
-    Address, Begin, Commit, Effects, LogSizes, LogWriter, ProgressRecord, RecordKind, RowsRecord,
-    Update, columns,
+    Address, Begin, Commit, Effects, LogSizes, LogWriter, Outcome, ProgressRecord, RecordKind,
+    RowsRecord, Update, columns,
 };
 use binspool_mysql::position::{EventBoundary, Position, SourceCursor};
 use binspool_types::change::{SchemaChange, Statement, StatementKind};
@@ -58,6 +58,19 @@ impl SmallLog {
 
     pub fn flush(&mut self) {
         self.writer.take_job(true).run(&mut self.directory);
+    }
+
+    /// Deletes the segments that no cursor holds, and says whether there were any.
+    pub fn delete_history(&mut self) -> bool {
+        self.writer.retention.bytes = Some(0);
+        self.writer.review(false);
+        let mut job = self.writer.take_job(false);
+        job.run(&mut self.directory);
+        if let Outcome::Reviewed(decision) = job.take_outcome() {
+            self.writer.apply_retention(decision);
+        }
+        self.flush();
+        self.writer.mark().first_segment > 1
     }
 
     pub fn begin(&mut self) {

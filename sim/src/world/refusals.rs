@@ -266,6 +266,8 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
         "has purged binlogs",
         "the GTID domain",
         "wsrep_gtid_mode=OFF",
+        // The server's own words, if a dump that only searches its binlog is the first to pass its end.
+        "from impossible position",
     ];
     let (path, causes): (_, &[&str]) = match kind {
         Impostor::Reset => (Path::RefusedReset, OTHER_HISTORY),
