@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use binspool_tests::{
     Capture, Certificates, Server, SharedServer, announce, binspool, sized, wait_until, workload,
 };
+use serde_json::Value;
 
 use crate::endpoint::{Endpoint, Reply};
 use crate::support::{
@@ -223,6 +224,37 @@ fn an_endpoint_that_answers_before_it_reads_gets_the_whole_body() {
     wait_until("the endpoint to have every line", || {
         endpoint.lines() == all
     });
+}
+
+#[test]
+fn named_sinks_on_one_endpoint_have_their_own_outboxes_and_rules() {
+    let ((_server, capture), endpoint) = (ledger(300), Endpoint::start(None));
+    let section = |name: &str, condition: &str| {
+        format!(
+            "[sinks.{name}]\nurl = '{}/in?batch-bytes=2kB'\n[[sinks.{name}.tables]]\nmatch = 'shop.ledger'\nwhere = '{condition}'\n",
+            endpoint.origin
+        )
+    };
+    let config = capture.scratch().join("binspool.toml");
+    fs::write(
+        &config,
+        section("low", "id < 100") + &section("high", "id BETWEEN 200 AND 249"),
+    )
+    .unwrap();
+    for _ in 0..2 {
+        capture
+            .run_to_end(&["--config", config.to_str().unwrap()])
+            .success();
+    }
+    let lines = endpoint.lines();
+    let changes = lines
+        .lines()
+        .map(|it| serde_json::from_str::<Value>(it).unwrap());
+    let (low, high): (Vec<_>, Vec<_>) = changes
+        .map(|it| (it["after"]["id"].as_u64().unwrap(), it["last"] == true))
+        .partition(|it| it.0 < 100);
+    assert_eq!(low, Vec::from_iter((0..100).map(|id| (id, id == 99))));
+    assert_eq!(high, Vec::from_iter((200..250).map(|id| (id, id == 249))));
 }
 
 #[test]
