@@ -289,24 +289,30 @@ fn confluents_deserializer_reads_what_the_debezium_format_prints() {
 #[ignore = "it builds a registry; run scripts/test-connect"]
 fn ddl_makes_new_versions_until_the_registry_refuses_one() {
     let (broker, server, registry) = (broker(), Server::shared(any_version()), Registry::start());
-    let set_compatibility = |path: &str, level: &str| {
-        let reply = registry.request("PUT", path, &json!({"compatibility": level}).to_string());
+    let set_compatibility = |level: &str| {
+        let reply = registry.request(
+            "PUT",
+            "/config",
+            &json!({"compatibility": level}).to_string(),
+        );
         assert!(reply.to_string().contains(level), "{reply}");
     };
-    set_compatibility("/config", "BACKWARD");
+    set_compatibility("BACKWARD");
     let sink = secured(&broker, registry.port(), Registry::PATH);
     let capture = Capture::begin(&server, &["--sink", &sink, "--name", "evolve"]);
     server.execute(&format!(
         "{TABLES}; ALTER TABLE t ADD a INT; INSERT INTO t (id) VALUES (3);
          ALTER TABLE t ADD b DECIMAL(5, 2) NOT NULL DEFAULT -1.5, ADD c ENUM('x', 'y') NOT NULL DEFAULT 'y'; INSERT INTO t (id) VALUES (4);
-         ALTER TABLE t MODIFY a BIGINT, DROP memo; INSERT INTO t (id) VALUES (5); CREATE TABLE e (id INT PRIMARY KEY); INSERT INTO e VALUES (1); TRUNCATE e"
+         ALTER TABLE t MODIFY a BIGINT, DROP memo; INSERT INTO t (id) VALUES (5);
+         ALTER TABLE t MODIFY `the price` DECIMAL(10, 3); UPDATE t SET `the price` = 2 WHERE id = 5;
+         CREATE TABLE e (id INT PRIMARY KEY); INSERT INTO e VALUES (1); TRUNCATE e"
     ));
     capture.catch_up();
     let versions =
         |part: &str| registry.request("GET", &format!("/subjects/evolve.d.t-{part}/versions"), "");
     assert_eq!(
         [versions("key"), versions("value")],
-        [json!([1]), json!([1, 2, 3, 4])]
+        [json!([1]), json!([1, 2, 3, 4, 5])]
     );
     find_and_mend_differences(&server, &capture);
 
@@ -316,9 +322,9 @@ fn ddl_makes_new_versions_until_the_registry_refuses_one() {
         .run_to_end(&[])
         .failure(3, &["evolve.d.t-value", "ncompatible"]);
     announce(refusal.stderr.lines().last().unwrap());
-    set_compatibility("/config/evolve.d.t-value", "NONE");
+    set_compatibility("NONE");
     capture.catch_up();
-    assert_eq!(versions("value"), json!([1, 2, 3, 4, 5]));
+    assert_eq!(versions("value"), json!([1, 2, 3, 4, 5, 6]));
     let mut rows = BTreeMap::new();
     for record in registry.dump(&broker, r"evolve\.d\.t") {
         rows.insert(
