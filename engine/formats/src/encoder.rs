@@ -10,9 +10,10 @@ use binspool_types::row::RowsHead;
 use binspool_types::value::Result;
 use binspool_types::value::source::RowSource;
 
-use crate::connect::{ColumnDefaults, PreambleCache, Preambles, RecordSchemas, require_fit};
+use crate::connect::{ColumnDefaults, PreambleCache, Preambles, RecordSchemas};
 use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange, label};
+use crate::fit::require_fit;
 use crate::json;
 use crate::options::EncoderOptions;
 use crate::record::{Destination, RecordWriter};
@@ -254,7 +255,7 @@ impl<E: Envelope> RowVisitor for RowRecords<'_, '_, '_, E> {
         if options.schemas || options.is_flat {
             require_fit(row, action, options)?;
         }
-        if !options.is_tombstone_alone(action) {
+        if !action.is_tombstone_alone(options) {
             if is_keyed {
                 self.start_keyed(row, action)?;
             }

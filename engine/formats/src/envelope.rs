@@ -115,6 +115,12 @@ impl RowAction {
         }
     }
 
+    /// Whether a tombstone is all that the action gets.
+    #[inline]
+    pub fn is_tombstone_alone(self, options: &EncoderOptions) -> bool {
+        options.is_flat && self == Self::Delete && !options.marks_deletes()
+    }
+
     pub fn before(self) -> Option<Side> {
         matches!(self, Self::Update | Self::Delete).then_some(Side::First)
     }

@@ -10,6 +10,7 @@ mod debezium;
 mod documents;
 mod encoder;
 mod envelope;
+mod fit;
 mod jdbc;
 mod json;
 mod maxwell;

@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use binspool_types::error::Error;
 
-use crate::envelope::RowAction;
 use crate::template::TopicTemplate;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,12 +110,6 @@ impl EncoderOptions {
     /// Whether each flat record says if its row was deleted, since no tombstone can.
     pub(crate) fn marks_deletes(&self) -> bool {
         self.is_flat && !(self.keyed && self.has_tombstones)
-    }
-
-    /// Whether a tombstone is all that the action gets.
-    #[inline]
-    pub(crate) fn is_tombstone_alone(&self, action: RowAction) -> bool {
-        self.is_flat && action == RowAction::Delete && !self.marks_deletes()
     }
 }
 

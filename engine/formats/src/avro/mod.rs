@@ -18,10 +18,11 @@ use binspool_types::value::{Result, Side};
 use self::binary::Writer;
 pub use self::reader::AvroReader;
 pub use self::schema::{AvroSchema, avro_field_name};
-use crate::connect::{Preambles, require_fit};
+use crate::connect::Preambles;
 use crate::debezium::{Debezium, VERSION};
 use crate::encoder::Encoder;
 use crate::envelope::{RowAction, first_table};
+use crate::fit::require_fit;
 use crate::options::EncoderOptions;
 use crate::plan::Field;
 use crate::record::{Destination, EachRecord, Record};
@@ -275,7 +276,7 @@ impl RowVisitor for AvroRecords<'_, '_> {
         if let Some(id) = &row.table.id {
             self.key.text(id);
         }
-        if !self.options.is_tombstone_alone(action) {
+        if !action.is_tombstone_alone(self.options) {
             self.write_value(row, action)?;
             self.send(!key.is_empty(), true)?;
         }

@@ -7,7 +7,7 @@ use binspool_types::value::temporal::DateTime;
 use binspool_types::value::{Binary, Result, Row, Value, malformed};
 
 use super::binary::Writer;
-use crate::debezium::{is_boolean, is_wide_integer};
+use crate::connect::{is_boolean, is_wide_integer};
 use crate::options::{DecimalMode, EncoderOptions};
 use crate::value::{epoch_count, geometry, twos_complement};
 
@@ -16,7 +16,7 @@ const COMPACT: DocumentStyle = DocumentStyle {
     is_as_server: false,
 };
 
-/// The row must have passed [`require_fit`](crate::connect::require_fit).
+/// The row must have passed [`require_fit`](crate::fit::require_fit).
 pub fn write(
     row: &mut Row<impl RowSource>,
     column: &ColumnLayout,

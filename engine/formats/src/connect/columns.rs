@@ -4,10 +4,24 @@ use binspool_types::charset::Charset;
 use binspool_types::row::{ColumnLayout, Encoding, Special};
 
 use super::schema::{DECIMAL, Schema, Type};
-use crate::debezium::{is_boolean, is_wide_integer};
-use crate::options::{DecimalMode, EncoderOptions};
+use crate::options::{BigintMode, DecimalMode, EncoderOptions};
 
 const JSON: &str = "io.debezium.data.Json";
+
+pub fn is_boolean(column: &ColumnLayout) -> bool {
+    match column.encoding {
+        Encoding::Bit { bits } => bits == 1,
+        Encoding::Int { .. } => column.special == Some(Special::Bool),
+        _ => false,
+    }
+}
+
+/// Whether the column's integers are written as decimals.
+pub fn is_wide_integer(column: &ColumnLayout, options: &EncoderOptions) -> bool {
+    options.bigint_unsigned == BigintMode::Precise
+        && column.unsigned
+        && column.encoding == Encoding::Int { bytes: 8 }
+}
 
 pub fn column_schema(column: &ColumnLayout, options: &EncoderOptions) -> Schema {
     Schema {

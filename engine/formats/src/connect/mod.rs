@@ -2,13 +2,12 @@
 
 mod columns;
 mod defaults;
-mod fit;
 mod preambles;
 mod records;
 mod schema;
 
+pub use self::columns::{is_boolean, is_wide_integer};
 pub use self::defaults::{ColumnDefaults, column_defaults};
-pub use self::fit::require_fit;
 pub use self::preambles::{PreambleCache, Preambles};
 pub use self::records::{DELETED_FIELD, RecordSchemas};
 pub use self::schema::{Constant, DECIMAL, Schema, Type};

@@ -2,14 +2,14 @@
 
 use binspool_types::change::{Ordinal, Statement, StatementKind, StatementKinds};
 use binspool_types::print::{DocumentStyle, Escape, Output};
-use binspool_types::row::{ColumnLayout, Encoding, Special, TableName};
+use binspool_types::row::{ColumnLayout, Special, TableName};
 use binspool_types::value::source::RowSource;
 use binspool_types::value::{Result, ValueType};
 
-use crate::connect::DELETED_FIELD;
+use crate::connect::{DELETED_FIELD, is_boolean, is_wide_integer};
 use crate::context::ChangeContext;
 use crate::envelope::{Envelope, RowAction, RowChange, first_table, label};
-use crate::options::{BigintMode, DecimalMode, EncoderOptions};
+use crate::options::{DecimalMode, EncoderOptions};
 use crate::record::RecordWriter;
 use crate::row::JsonRow;
 use crate::value::{BitStyle, GeometryStyle, Style, TemporalStyle};
@@ -19,21 +19,6 @@ pub const VERSION: &str = "3.6.3.Final";
 
 #[derive(Default)]
 pub struct Debezium;
-
-pub fn is_boolean(column: &ColumnLayout) -> bool {
-    match column.encoding {
-        Encoding::Bit { bits } => bits == 1,
-        Encoding::Int { .. } => column.special == Some(Special::Bool),
-        _ => false,
-    }
-}
-
-/// Whether the column's integers are written as decimals.
-pub fn is_wide_integer(column: &ColumnLayout, options: &EncoderOptions) -> bool {
-    options.bigint_unsigned == BigintMode::Precise
-        && column.unsigned
-        && column.encoding == Encoding::Int { bytes: 8 }
-}
 
 impl Envelope for Debezium {
     const ESCAPE: Escape = Escape {

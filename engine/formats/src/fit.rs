@@ -5,7 +5,7 @@ use binspool_types::row::{ColumnLayout, Special};
 use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::{Cell, Result, Side, Value, ValueType};
 
-use crate::debezium::is_wide_integer;
+use crate::connect::is_wide_integer;
 use crate::envelope::RowAction;
 use crate::options::{EncoderOptions, Format};
 use crate::plan::Field;
@@ -22,7 +22,7 @@ pub fn require_fit(
     options: &EncoderOptions,
 ) -> Result {
     let columns = row.columns;
-    if options.is_tombstone_alone(action) {
+    if action.is_tombstone_alone(options) {
         if columns.key.is_empty() {
             return Err(Error::needs_person(
                 format!(
