@@ -183,7 +183,8 @@ impl TargetWriter {
             ..stored
         };
         // The claim still counts in its own log, whose process may go on with the copy.
-        let copy = claim.copy.take();
+        // Under other rules it would not: what the copy has marked is of another shape.
+        let copy = claim.copy.take().filter(|_| claim.rules == template.rules);
         fills.store_in(&mut claim);
         claim.copy = copy;
         session.commit(&claim, now)?;
