@@ -219,6 +219,18 @@ paths! {
         Fenced "fenced a writer"
         EagerUndone "undid rows that had left before their commit"
     }
+    "Rules" {
+        RulesChanged "changed between processes"
+        RulesChangedInCopy "changed during a copy"
+        RouteChanged "sent a table elsewhere"
+        ShardsMerged "merged shards"
+        ShardSwept "swept one shard of a merged table"
+        ShardColumnMoved "moved one shard's values to another column"
+        IndexJoined "gave a shard an index that was there"
+        RuledMySqlEqual "MySQL equalled the source under them"
+        RuledSearchEqual "Elasticsearch equalled the source under them"
+        RuledKafkaEqual "Kafka equalled the source under them"
+    }
 }
 
 const COUNTERS: usize = LABELS.len() + STATES.len() * FAULTS.len();

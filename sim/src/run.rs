@@ -5,6 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use crate::plan::Plan;
 use crate::reach::Reach;
 use crate::targets::Target;
+use crate::trials::rules;
 use crate::verdict::{Invariant, Verdict};
 use crate::world::{Summary, World};
 use crate::{memory, pure, story};
@@ -18,6 +19,8 @@ pub enum Level {
     Turmoil,
     /// The same as `pure`, with sinks in every seed.
     Sinks,
+    /// Only the trial of a sink under rules.
+    Rules,
 }
 
 impl Level {
@@ -65,6 +68,7 @@ fn run_once(plan: &Plan, level: Level, tracing: bool) -> Report {
     story::tell!("{plan:?}");
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| match level {
         Level::Pure | Level::Sinks => pure::run(&mut World::new(plan)),
+        Level::Rules => rules::check(plan, plan.rng.clone()),
         #[cfg(feature = "turmoil")]
         Level::Turmoil => crate::networked::run(plan),
     }));

@@ -3,6 +3,7 @@
 mod ddl;
 mod dml;
 mod gaps;
+pub mod shards;
 
 use std::rc::Rc;
 
@@ -91,22 +92,7 @@ pub enum Bulk {
 }
 
 pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
-    let mut author = Author {
-        rng,
-        dialect,
-        mix,
-        groups: Vec::with_capacity(mix.groups + 4),
-        steps: Vec::with_capacity(mix.groups * 2),
-        database: Vec::new(),
-        old_tables: 0,
-        executed: Executed::default(),
-        origin: Origin::Primary,
-        lanes: LANES,
-        checksum: true,
-        prepared: Vec::new(),
-        version: 0,
-        states: Vec::with_capacity(mix.groups + 4),
-    };
+    let mut author = Author::new(rng, dialect, mix);
     author.checksum = !author.rng.one_in(mix.no_checksum);
     let checksum = author.checksum;
     author.create_old_tables();
@@ -132,20 +118,7 @@ pub fn generate(rng: Rng, dialect: Dialect, mix: &Mix) -> History {
         }
         author.administer();
     }
-    // The oracle knows that the log has caught up by this last row.
-    let mut draft = Draft::default();
-    author.insert_new_row(&mut draft, 0);
-    author.commit(Shape::Transaction, draft.ending_in(Entry::Xid));
-    let mut history = History {
-        dialect,
-        checksum,
-        has_plain_rows: !mix.filters && !mix.optional_db && mix.rollback == 0,
-        has_unlogged_ddl: author.groups.iter().flat_map(|it| &it.entries).any(|it| matches!(it, Entry::Ddl { sql, .. } if sql.ends_with("PARTITION p0") || sql.contains(" MODIFY "))), groups: author.groups,
-        steps: author.steps,
-        states: author.states,
-    };
-    history.cover(&Coverage::default());
-    history
+    author.finish(checksum)
 }
 
 /// A group in the making.
@@ -208,7 +181,53 @@ struct Author<'a> {
     states: Vec<Database>,
 }
 
-impl Author<'_> {
+impl<'a> Author<'a> {
+    fn new(rng: Rng, dialect: Dialect, mix: &'a Mix) -> Self {
+        Self {
+            rng,
+            dialect,
+            mix,
+            groups: Vec::with_capacity(mix.groups + 4),
+            steps: Vec::with_capacity(mix.groups * 2),
+            database: Vec::new(),
+            old_tables: 0,
+            executed: Executed::default(),
+            origin: Origin::Primary,
+            lanes: LANES,
+            checksum: true,
+            prepared: Vec::new(),
+            version: 0,
+            states: Vec::with_capacity(mix.groups + 4),
+        }
+    }
+
+    /// `checksum` is that of the first file.
+    fn finish(mut self, checksum: bool) -> History {
+        // The oracle knows that the log has caught up by this last row.
+        let mut draft = Draft::default();
+        self.insert_new_row(&mut draft, 0);
+        self.commit(Shape::Transaction, draft.ending_in(Entry::Xid));
+        let is_unlogged = |entry: &Entry| match entry {
+            Entry::Ddl { sql, .. } => sql.ends_with("PARTITION p0") || sql.contains(" MODIFY "),
+            _ => false,
+        };
+        let mut history = History {
+            dialect: self.dialect,
+            checksum,
+            has_plain_rows: !self.mix.filters && !self.mix.optional_db && self.mix.rollback == 0,
+            has_unlogged_ddl: self
+                .groups
+                .iter()
+                .flat_map(|it| &it.entries)
+                .any(is_unlogged),
+            groups: self.groups,
+            steps: self.steps,
+            states: self.states,
+        };
+        history.cover(&Coverage::default());
+        history
+    }
+
     fn write(&mut self) {
         if !self.prepared.is_empty() && self.rng.one_in(3) {
             return self.end_xa();

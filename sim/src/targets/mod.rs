@@ -11,8 +11,10 @@ pub mod search;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use binspool_delivery::Sink;
+use binspool_delivery::rules::Rules;
 use binspool_formats::EncoderOptions;
 use binspool_sinks::elasticsearch::SearchSink;
 use binspool_sinks::file::FileSink;
@@ -82,15 +84,25 @@ impl Target {
 
     /// The real sink, for one process.
     pub fn sink(&self, route: &Rc<Route>, format: &EncoderOptions) -> Box<dyn Sink> {
+        self.ruled_sink(route, format, Arc::default())
+    }
+
+    /// The reader applies the rules. A sink needs them only to name its tables, indexes or topics.
+    pub fn ruled_sink(
+        &self,
+        route: &Rc<Route>,
+        format: &EncoderOptions,
+        rules: Arc<Rules>,
+    ) -> Box<dyn Sink> {
         match self {
             Self::Files(folder) => Box::new(FileSink {
                 transport: Box::new(route.to(folder)),
                 rotation: folder.borrow().rotation,
                 format: format.clone(),
             }),
-            Self::Kafka(cluster) => {
-                Box::new(KafkaSink::new(Box::new(route.to(cluster)), format.clone()))
-            }
+            Self::Kafka(cluster) => Box::new(
+                KafkaSink::new(Box::new(route.to(cluster)), format.clone()).with_rules(rules),
+            ),
             Self::Stdout(consumer) => {
                 let from_txn = consumer.borrow_mut().attach();
                 let (pipe, cursor) = (
@@ -104,17 +116,17 @@ impl Target {
                 ))
             }
             Self::MySql(server) => {
-                let options = ApplyOptions {
+                let mut options = ApplyOptions {
                     source_name: format.name.clone(),
-
                     ..ApplyOptions::default()
                 };
+                options.renames.rules = rules;
                 Box::new(MySqlSink::new(Box::new(route.to(server)), options))
             }
             Self::Search(cluster) => Box::new(SearchSink::new(
                 Box::new(route.to(cluster)),
                 format.name.clone(),
-                Default::default(),
+                rules,
             )),
             Self::Http(endpoint) => Box::new(HttpSink::new(
                 Box::new(http::Client::new(route.to(endpoint))),

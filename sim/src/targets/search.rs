@@ -1,6 +1,5 @@
 //! An Elasticsearch cluster, with versions, conditional writes, and searches that see only what was refreshed.
 
-use std::collections::BTreeSet;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -38,7 +37,8 @@ type Hit = (String, u64, Rc<str>);
 #[derive(Default)]
 struct Index {
     mappings: Value,
-    aliases: BTreeSet<String>,
+    /// Each with its filter, which the model only gives back.
+    aliases: BTreeMap<String, Value>,
     /// A deleted document keeps its version.
     documents: BTreeMap<String, (u64, Option<Rc<str>>)>,
     searchable: Vec<Hit>,
@@ -65,6 +65,14 @@ impl Index {
             .iter()
             .filter_map(|(id, (version, source))| Some((id.clone(), *version, source.clone()?)))
     }
+}
+
+/// Of all queries, only a `term` leaves documents out.
+fn is_found(document: &str, query: &Value) -> bool {
+    query["term"].as_object().is_none_or(|terms| {
+        let fields: Value = document.parse().expect("a document is JSON");
+        terms.iter().all(|(name, value)| fields[name] == *value)
+    })
 }
 
 fn failure(status: u16, kind: &str) -> Answer {
@@ -94,7 +102,7 @@ impl Cluster {
                 // An index that has replaced another has the table's name as an alias.
                 let name = index
                     .aliases
-                    .iter()
+                    .keys()
                     .find(|it| !it.contains(".W"))
                     .unwrap_or(name);
                 (
@@ -103,6 +111,15 @@ impl Cluster {
                 )
             })
             .collect()
+    }
+
+    /// Each index's name and then its aliases, with its documents.
+    pub fn named_documents(&self) -> impl Iterator<Item = (Vec<&str>, Vec<&str>)> {
+        self.indexes.iter().map(|(name, index)| {
+            let names = [name].into_iter().chain(index.aliases.keys());
+            let documents = index.documents.values().filter_map(|it| it.1.as_deref());
+            (names.map(String::as_str).collect(), documents.collect())
+        })
     }
 
     pub fn delete_stock(&mut self) -> bool {
@@ -124,7 +141,7 @@ impl Cluster {
     fn resolve(&self, name: &str) -> String {
         self.indexes
             .iter()
-            .find(|(_, it)| it.aliases.contains(name))
+            .find(|(_, it)| it.aliases.contains_key(name))
             .map_or(name, |(own, _)| own)
             .to_owned()
     }
@@ -139,9 +156,9 @@ impl Cluster {
         let found = self
             .indexes
             .iter()
-            .filter(|(name, index)| matches(name) || index.aliases.iter().any(matches));
+            .filter(|(name, index)| matches(name) || index.aliases.keys().any(matches));
         let described = found.map(|(name, index)| {
-        let aliases = Value::from_iter(index.aliases.iter().map(|it| (it.clone(), json!({}))));
+        let aliases = Value::from_iter(index.aliases.clone());
         (name.clone(), match part {
             "_alias" => json!({"aliases": aliases}),
             "_mapping" => json!({"mappings": {"_meta": {"binspool": index.mappings["_meta"]["binspool"]}}}),
@@ -163,23 +180,28 @@ impl Cluster {
                         &**verb,
                         it["index"].as_str().unwrap_or_default(),
                         it["alias"].as_str().unwrap_or_default(),
+                        it.get("filter"),
                     )
                 })
         };
-        if actions().any(|(_, index, _)| !self.indexes.contains_key(index)) {
+        if actions().any(|(_, index, ..)| !self.indexes.contains_key(index)) {
             reached!(
                 Path::Fenced,
                 "target: refuses to change the aliases of an index that is gone"
             );
             return failure(404, "index_not_found_exception");
         }
-        for (verb, name, alias) in actions() {
+        for (verb, name, alias, filter) in actions() {
             match (verb, self.indexes.get_mut(name)) {
                 ("add", Some(index)) => {
                     if !alias.contains(".W") {
-                        count(Path::IndexRebuilt);
+                        count(match name.contains(".r-") {
+                            true => Path::IndexRebuilt,
+                            false => Path::IndexJoined,
+                        });
                     }
-                    index.aliases.insert(alias.into());
+                    let body = filter.map_or(json!({}), |it| json!({"filter": it}));
+                    index.aliases.insert(alias.into(), body);
                 }
                 ("remove", Some(index)) => drop(index.aliases.remove(alias)),
                 _ => drop(self.indexes.remove(name)),
@@ -281,6 +303,8 @@ impl Cluster {
                     name.into(),
                     Index {
                         mappings: body()["mappings"].take(),
+                        aliases: serde_json::from_value(body()["aliases"].take())
+                            .unwrap_or_default(),
                         ..Index::default()
                     },
                 );
@@ -308,8 +332,10 @@ impl Cluster {
                 )
             }
             ("POST", _, "_search", Some(index)) => {
+                let query = body()["query"].take();
+                let hits = index.searchable.iter().filter(|it| is_found(&it.2, &query));
                 self.scrolls.push((
-                    index.searchable.clone().into(),
+                    hits.cloned().collect(),
                     body()["size"].as_u64().expect("it is a number") as usize,
                 ));
                 self.page(self.scrolls.len() - 1)

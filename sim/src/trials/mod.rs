@@ -16,6 +16,7 @@ pub mod released;
 pub mod repairs;
 pub mod requests;
 pub mod retention;
+pub mod rules;
 pub mod servers;
 mod small_log;
 pub mod topics;

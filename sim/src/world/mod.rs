@@ -73,11 +73,16 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} changes from {} bytes of binlog, through {} crashes and {} connections; \
-             capture held at most {} KiB and a reader {} KiB; digest {:08x}",
-            self.changes,
-            self.binlog_bytes,
-            self.crashes,
+            "{} changes from {} bytes of binlog, through {} crashes",
+            self.changes, self.binlog_bytes, self.crashes,
+        )?;
+        // A trial by itself measures no more.
+        if self.connections == 0 {
+            return Ok(());
+        }
+        write!(
+            f,
+            " and {} connections; capture held at most {} KiB and a reader {} KiB; digest {:08x}",
             self.connections,
             self.capture_memory.div_ceil(1024),
             self.reader_memory.div_ceil(1024),

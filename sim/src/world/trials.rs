@@ -8,11 +8,12 @@ use crate::aim::{self, Side};
 use crate::disk::{Directory, DiskFaults, FaultyDisk};
 use crate::model::successor::Successor;
 use crate::reach::Path;
+use crate::rng::Rng;
 use crate::story;
 use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
     claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, refusals,
-    released, repairs, requests, retention, servers, topics,
+    released, repairs, requests, retention, rules, servers, topics,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -28,6 +29,11 @@ impl World {
         }
         if self.rng.one_in(3) {
             self.try_standbys()?;
+        }
+        // A generator of its own leaves the other trials their draws.
+        let mut rng = Rng::at(self.rng.clone().bits(), 1);
+        if rng.one_in(50) {
+            rules::check(&self.plan, rng)?;
         }
         let mark = mark(&mut self.disk.directory);
         let may_copy = self.may_copy();

@@ -33,6 +33,11 @@ fn sink_seeds_pass() {
 }
 
 #[test]
+fn rule_seeds_pass() {
+    pass(0..150, Level::Rules);
+}
+
+#[test]
 fn seeds_that_once_failed_pass() {
     let lines = include_str!("../../failed-seeds.txt").lines();
     for line in lines.filter(|line| !line.starts_with('#')) {

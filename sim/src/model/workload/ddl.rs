@@ -224,7 +224,7 @@ impl Author<'_> {
         self.commit(Shape::Ddl, draft);
     }
 
-    fn redefine(&mut self, index: usize, table: Table) {
+    pub(super) fn redefine(&mut self, index: usize, table: Table) {
         self.version += 1;
         Rc::make_mut(&mut self.database[index]).redefine(Rc::new(Table {
             id: self.version,
@@ -306,7 +306,7 @@ impl Author<'_> {
         }
     }
 
-    fn new_name(&mut self, prefix: &str) -> String {
+    pub(super) fn new_name(&mut self, prefix: &str) -> String {
         self.version += 1;
         format!("{prefix}{}", self.version)
     }

@@ -45,8 +45,10 @@ impl Server {
                 result.completion.count = match verb {
                     "DELETE" if sql.eat("WHERE NOT EXISTS ( SELECT 1 FROM") => {
                         let seen = self.name(id, &mut sql);
-                        sql.0 = &[];
-                        changed.keep_keys_of(&*self.table(id, &seen)?)?
+                        while !sql.eat(")") {
+                            sql.take();
+                        }
+                        changed.keep_keys_of(&*self.table(id, &seen)?, &mut sql)?
                     }
                     "UPDATE" => changed.update(&mut sql)?,
                     "DELETE" => changed.delete(&mut sql)?.len() as u64,
@@ -156,6 +158,10 @@ impl Server {
             return single(Some(1 << 20));
         } else if sql.eat("IS_USED_LOCK") {
             return single(self.lock_holders.get(&sql.texts()[0]).copied());
+        } else if sql.eat("RELEASE_LOCK") {
+            let holder = self.lock_holders.remove(&sql.texts()[0]);
+            assert_eq!(holder, Some(id), "a session releases a lock that it lacks");
+            return single(Some(1));
         } else if sql.eat("GET_LOCK") {
             return single(Some(
                 (*self.lock_holders.entry(sql.texts().remove(0)).or_insert(id) == id).into(),

@@ -148,17 +148,22 @@ impl Table {
         )
     }
 
-    /// Returns how many rows it has deleted.
-    pub fn keep_keys_of(&mut self, seen: &Self) -> Result<u64, Refusal> {
+    /// It spares the rows that fail the conditions which are left. Returns how many it has deleted.
+    pub fn keep_keys_of(&mut self, seen: &Self, sql: &mut Tokens) -> Result<u64, Refusal> {
+        let conditions = Condition::parse_all(sql, &self.names()).ok_or(NO_SUCH_COLUMN)?;
+        if !conditions.is_empty() {
+            count(Path::ShardSwept);
+        }
         let key = seen
             .key
             .iter()
             .map(|name| self.position(name))
             .collect::<Result<Vec<_>, _>>()?;
         let gone = self.rows.extract_if(.., |_, row| {
-            !seen
-                .rows
-                .contains_key(&Vec::from_iter(key.iter().map(|&at| row[at].clone())))
+            conditions.iter().all(|it| it.holds(row))
+                && !seen
+                    .rows
+                    .contains_key(&Vec::from_iter(key.iter().map(|&at| row[at].clone())))
         });
         Ok(gone.inspect(|_| count(Path::TableSwept)).count() as u64)
     }
@@ -288,6 +293,10 @@ impl Table {
             .into_iter()
             .collect::<Result<Vec<_>, Refusal>>()?;
         let rows = self.delete(sql)?;
+        let is_move = |(_, value): &(usize, Expression)| matches!(value, Expression::Column(_));
+        if !rows.is_empty() && assignments.iter().any(is_move) {
+            count(Path::ShardColumnMoved);
+        }
         let count = rows.len() as u64;
         for mut row in rows {
             // Each assignment sees those before it.
