@@ -8,6 +8,7 @@ pub mod events;
 mod lines;
 pub mod log;
 mod memory;
+pub mod rules;
 mod settings;
 pub mod text;
 pub mod values;

@@ -45,54 +45,89 @@ const FIXED_MEMORY: usize = 256 << 10;
 /// A long row has a cache, and JSON diffs a tree; both stop growing far above any input here.
 const MEMORY_PER_BYTE: usize = 64;
 
-pub fn check(input: &[u8]) -> bool {
-    let ([format, op, columns, key, first, second, frame, _], mut bytes) = settings::split(input);
-    let mut layout = TableLayout {
-        cascades: None,
-        details: Default::default(),
-        name: TableName {
-            db: "d\"".to_owned(),
-            table: "t\\é".to_owned(),
-        },
-        columns: (0..=columns % MOST_COLUMNS)
-            .map(|index| column(index, settings::take(&mut bytes)))
-            .collect(),
-        key: (0..8).filter(|&index| flags(key)[index]).collect(),
-    };
-    // Maxwell's records embed what the server has printed, which is JSON only if it came from one.
-    if settings::format(format).format == Format::Maxwell {
-        let printed = Arc::make_mut(&mut layout.columns)
-            .iter_mut()
-            .filter(|it| matches!(it.encoding, Encoding::Json { .. }));
-        printed.for_each(|column| column.special = None);
-    }
-    let op = pick(&OPS, op);
-    let is_update = matches!(op, RowOp::Update | RowOp::PartialUpdate);
-    let second_columns = [!second, 0xff];
-    let head = RowsHead {
-        op,
-        first_columns: &[!first, 0xff],
-        second_columns: if is_update { &second_columns } else { &[] },
-        skips_cascades: false,
-        needs_edits: false,
-        table_id: 1,
-        position: 4,
-        timestamp: 1_700_000_000,
-        first_row: 0,
-        count: 1,
-    };
-    let mut shape = RowShape::default();
-    shape.set(&layout, op, head.first_columns, head.second_columns);
-    let mut rest = bytes;
-    let is_whole = RowWalker::default().walk(&shape, &mut rest, &mut ()) == Ok(true);
-    let row = &bytes[..bytes.len() - rest.len()];
-    assert_eq!(is_whole, shape.whole_rows(row, u64::MAX) == (1, row.len()));
+/// One row, and the layout that it is read by.
+pub(crate) struct Sample<'a> {
+    pub layout: TableLayout,
+    pub op: RowOp,
+    /// The bitmaps of the columns in its two images.
+    images: [[u8; 2]; 2],
+    pub row: &'a [u8],
+    pub is_whole: bool,
+    /// The size of its frames, if it is taken for a long row.
+    pub frame: usize,
+}
 
+impl<'a> Sample<'a> {
+    pub fn new(input: &'a [u8]) -> Self {
+        let ([format, op, columns, key, first, second, frame, _], mut bytes) =
+            settings::split(input);
+        let mut layout = TableLayout {
+            cascades: None,
+            details: Default::default(),
+            name: TableName {
+                db: "d\"".to_owned(),
+                table: "t\\é".to_owned(),
+            },
+            columns: (0..=columns % MOST_COLUMNS)
+                .map(|index| column(index, settings::take(&mut bytes)))
+                .collect(),
+            key: (0..8).filter(|&index| flags(key)[index]).collect(),
+        };
+        // Maxwell's records embed what the server has printed, which is JSON only if it came from one.
+        if settings::format(format).format == Format::Maxwell {
+            let printed = Arc::make_mut(&mut layout.columns)
+                .iter_mut()
+                .filter(|it| matches!(it.encoding, Encoding::Json { .. }));
+            printed.for_each(|column| column.special = None);
+        }
+        let mut sample = Self {
+            layout,
+            op: pick(&OPS, op),
+            images: [[!first, 0xff], [!second, 0xff]],
+            row: &[],
+            is_whole: false,
+            frame: usize::from(frame) + 1,
+        };
+        let (mut shape, head) = (RowShape::default(), sample.head());
+        shape.set(
+            &sample.layout,
+            head.op,
+            head.first_columns,
+            head.second_columns,
+        );
+        let mut rest = bytes;
+        let is_whole = RowWalker::default().walk(&shape, &mut rest, &mut ()) == Ok(true);
+        let row = &bytes[..bytes.len() - rest.len()];
+        assert_eq!(is_whole, shape.whole_rows(row, u64::MAX) == (1, row.len()));
+        (sample.row, sample.is_whole) = (row, is_whole);
+        sample
+    }
+
+    pub fn head(&self) -> RowsHead<'_> {
+        let is_update = matches!(self.op, RowOp::Update | RowOp::PartialUpdate);
+        RowsHead {
+            op: self.op,
+            first_columns: &self.images[0],
+            second_columns: if is_update { &self.images[1] } else { &[] },
+            skips_cascades: false,
+            needs_edits: false,
+            table_id: 1,
+            position: 4,
+            timestamp: 1_700_000_000,
+            first_row: 0,
+            count: 1,
+        }
+    }
+}
+
+pub fn check(input: &[u8]) -> bool {
+    let (([format, ..], _), sample) = (settings::split(input), Sample::new(input));
+    let (layout, head, row) = (&sample.layout, sample.head(), sample.row);
     let render = |frame: Option<usize>| {
         let mut lines = Lines::default();
         let result = within(FIXED_MEMORY + MEMORY_PER_BYTE * row.len(), || {
             let out = &mut Output::new(Box::new(&mut lines), frame.unwrap_or(4096));
-            let result = with_rows(&layout, row, frame, |table, data| {
+            let result = with_rows(layout, row, frame, |table, data| {
                 let (transaction, buffers) = (&Transaction::default(), &mut RowBuffers::default());
                 let changes = &mut Changes {
                     transaction,
@@ -109,20 +144,20 @@ pub fn check(input: &[u8]) -> bool {
         (result.map_err(|error| error.to_string()), lines)
     };
     let (result, lines) = render(None);
-    let (long_result, long_lines) = render(Some(usize::from(frame) + 1));
+    let (long_result, long_lines) = render(Some(sample.frame));
     if !lines.is_full && !long_lines.is_full {
         assert_eq!(result, long_result);
         lines.assert_same(&long_lines);
     }
     assert_eq!(
-        literals(&layout, &head, row, None),
-        literals(&layout, &head, row, Some(usize::from(frame) + 1))
+        literals(layout, &head, row, None),
+        literals(layout, &head, row, Some(sample.frame))
     );
     result.is_ok()
 }
 
 /// With `frame`, the row is a long one in frames of that size.
-fn with_rows<T>(
+pub(crate) fn with_rows<T>(
     layout: &TableLayout,
     row: &[u8],
     frame: Option<usize>,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use binspool_fuzz::{SETTINGS, chunk, events, log, text, values, wire};
+use binspool_fuzz::{SETTINGS, chunk, events, log, rules, text, values, wire};
 
 /// How many other settings each input is tried with.
 const VARIATIONS: u8 = 20;
@@ -45,6 +45,11 @@ fn events_corpus() {
 #[test]
 fn log_corpus() {
     replay("log", log::check);
+}
+
+#[test]
+fn rules_corpus() {
+    replay("rules", rules::check);
 }
 
 #[test]

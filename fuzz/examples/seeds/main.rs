@@ -1,8 +1,9 @@
 //! Writes the seeds of the corpus: `cargo run --package binspool-fuzz --example seeds [servers]`.
 //!
 //! With `servers`, it first records `events` and `wire` from real ones. `log` and `values` are what
-//! the engine makes of `events`.
+//! the engine makes of `events`, and `rules` has rows of `values`.
 
+mod conditions;
 mod derived;
 mod recorded;
 mod selects;
@@ -24,6 +25,7 @@ fn main() {
             derived::derive(&name, &fs::read(entry.path()).unwrap()[SETTINGS..]);
         }
     }
+    conditions::write();
 }
 
 fn directory(target: &str) -> PathBuf {
