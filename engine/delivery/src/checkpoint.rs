@@ -6,6 +6,7 @@ use binspool_log::storage::{LogId, Wanted};
 use binspool_mysql::position::{Position, SourceCursor};
 use binspool_types::change::Transaction;
 use binspool_types::error::Error;
+use binspool_types::filter::Filter;
 use binspool_types::gtid::{GtidSet, write_uuid};
 use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
@@ -147,6 +148,13 @@ impl Checkpoint {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .collect()
+    }
+
+    /// The tables that the sink gets, of those that are captured.
+    pub fn filter(&self) -> Result<Filter, Error> {
+        Filter::everything()
+            .within("include", &self.included)?
+            .without("exclude", &self.excluded)
     }
 
     /// Differs between checkpoints under which a statement may come to other steps.

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use binspool_formats::{Destination, EncoderOptions, encoder};
 use binspool_io::directory::{Access, Directory, create_durably};
-use binspool_log::read::{NewStage, ReadOptions, ReadStep, Reader};
+use binspool_log::read::{ReadOptions, ReadStep, Reader};
 use binspool_log::storage::CursorOwner;
 use binspool_types::change::{ChangeId, StatementKinds};
 use binspool_types::error::ChangeError;
@@ -62,10 +61,13 @@ impl SkipFolder {
         &self,
         refusal: &Refusal,
         dir: &Path,
-        stage: Option<Arc<dyn NewStage>>,
+        read: &ReadOptions,
     ) -> io::Result<()> {
         self.write(&self.0.join(STOPPED_AT), refusal, |file| {
-            stage.map_or(Ok(()), |it| write_change(dir, refusal, Some(it), file))
+            match refusal.has_rules {
+                true => write_change(dir, refusal, read, file),
+                false => Ok(()),
+            }
         })
     }
 
@@ -91,7 +93,7 @@ impl SkipFolder {
     pub fn keep(&self, refusal: &Refusal, dir: &Path) -> io::Result<()> {
         self.write(&self.path_of(refusal), refusal, |mut file| {
             match refusal.has_rules {
-                false => write_change(dir, refusal, None, file),
+                false => write_change(dir, refusal, &ReadOptions::default(), file),
                 true => match self.open_stopped_at()? {
                     (now, mut change) if self.path_of(&now) == self.path_of(refusal) => {
                         io::copy(&mut change, &mut file).map(drop)
@@ -148,18 +150,13 @@ impl SkipFolder {
 }
 
 /// Writes the change as a line of the `json` format.
-fn write_change(
-    dir: &Path,
-    refusal: &Refusal,
-    stage: Option<Arc<dyn NewStage>>,
-    file: &File,
-) -> io::Result<()> {
+fn write_change(dir: &Path, refusal: &Refusal, read: &ReadOptions, file: &File) -> io::Result<()> {
     let options = ReadOptions {
         from_txn: refusal.txn,
         sink: Some(refusal.sink.clone()),
         statements: StatementKinds::FOR_COPIES,
-        stage,
-        ..ReadOptions::default()
+        hidden_parents: false,
+        ..read.clone()
     };
     let (mut log, mut encoder) = (
         Directory::new(dir, Access::Read),

@@ -66,6 +66,16 @@ impl RuledPlan {
         }
     }
 
+    /// The names of the key's columns that have a mask.
+    pub fn masked_key(&self) -> Vec<&str> {
+        let layout = &self.source.layout;
+        let masked = layout
+            .key
+            .iter()
+            .filter(|&&at| self.projection.as_ref().is_some_and(|it| !it.keeps(at)));
+        masked.map(|&at| &*layout.columns[at].name).collect()
+    }
+
     /// The source's key for one of the sink's. `None` if a mask hides it.
     pub fn source_key(&self, key: Key) -> Option<Key> {
         let Some(projection) = &self.projection else {
@@ -73,7 +83,7 @@ impl RuledPlan {
         };
         let literals = key.literals().skip(projection.has_origin().into());
         Key::of_literals(literals.map(|it| Some(it.to_owned())))
-            .filter(|_| projection.keeps_key_of(&self.source.layout))
+            .filter(|_| self.masked_key().is_empty())
     }
 }
 

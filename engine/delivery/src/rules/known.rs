@@ -13,6 +13,8 @@ pub struct KnownTables {
     pub columns: BTreeMap<TableName, Arc<KnownColumns>>,
     /// Each table with a name that it has had.
     pub renamed: Vec<[TableName; 2]>,
+    /// The same by the old name, where no table has that any more.
+    pub successors: BTreeMap<TableName, Vec<TableName>>,
     /// Each rule's index with a name of its that has matched a column.
     pub matched: BTreeSet<(usize, String)>,
 }

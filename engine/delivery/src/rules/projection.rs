@@ -231,12 +231,9 @@ impl Projection {
         self.origin.is_some()
     }
 
-    /// Whether a row's key tells the source's.
-    pub fn keeps_key_of(&self, source: &TableLayout) -> bool {
-        source
-            .key
-            .iter()
-            .all(|&at| self.treatments[at] == Treatment::Kept)
+    /// Whether the sink gets the source's column as it is.
+    pub fn keeps(&self, column: usize) -> bool {
+        self.treatments[column] == Treatment::Kept
     }
 
     /// The column's index in what the sink gets.

@@ -31,7 +31,7 @@ pub struct Rules {
 pub struct Selection {
     /// The first that matches its name.
     pub own: Option<usize>,
-    /// That one and those of its earlier names, if they withhold anything.
+    /// That one and those of its other names, if they withhold anything. The first that has a `where` or a list decides.
     pub withholding: Vec<usize>,
 }
 
@@ -95,10 +95,20 @@ impl Rules {
     pub(super) fn select(&self, table: &TableName, lineage: &Lineage) -> Selection {
         let copied = originals(&table.table).map(|it| TableName::new(&table.db, it));
         let (own, mut withholding) = (self.position(table), Vec::new());
-        let earlier = copied
-            .chain(lineage.tables.iter().rev().cloned())
-            .filter_map(|it| self.position(&it));
-        for index in own.into_iter().chain(earlier) {
+        let others = copied.chain(
+            lineage
+                .tables
+                .iter()
+                .chain(self.later_names(table))
+                .cloned(),
+        );
+        let mut indexes: Vec<_> = own
+            .into_iter()
+            .chain(others.filter_map(|it| self.position(&it)))
+            .collect();
+        // A rule for many tables must not loosen the narrower one that a table brings along.
+        indexes.sort_by_key(|&at| (Some(at) != own || !self.rules[at].pattern.is_literal(), at));
+        for index in indexes {
             if self.rules[index].withholds() && !withholding.contains(&index) {
                 withholding.push(index);
             }
@@ -119,7 +129,19 @@ impl Rules {
     }
 
     pub(super) fn known_columns(&self, table: &TableName) -> Option<&Arc<KnownColumns>> {
-        self.known.get()?.columns.get(table)
+        let columns = &self.known.get()?.columns;
+        [table]
+            .into_iter()
+            .chain(self.later_names(table))
+            .find_map(|it| columns.get(it))
+    }
+
+    /// The known tables that once had this name, which none has now.
+    fn later_names(&self, table: &TableName) -> &[TableName] {
+        self.known
+            .get()
+            .and_then(|it| it.successors.get(table))
+            .map_or(&[], Vec::as_slice)
     }
 
     pub fn stored(&self) -> Vec<StoredRule> {

@@ -38,17 +38,16 @@ enum Fate {
     Hidden,
     Enters {
         has_edits: bool,
-        cascades: bool,
     },
-    Leaves {
-        cascades: bool,
-    },
+    Leaves,
 }
 
 /// Rows in the writer that have one fate, and no other between them.
 #[derive(Clone, Copy)]
 struct Pending {
     fate: Fate,
+    /// Whether they set off foreign keys that they do not show.
+    hides_cascades: bool,
     first: u64,
     count: u64,
 }
@@ -211,38 +210,42 @@ impl RuleStage {
         &mut self,
         input: &Input<'_>,
         row: &mut Row<'_, impl RowSource>,
-    ) -> ValueResult<Option<Fate>> {
-        let Some(test) = &input.shape.projection.test else {
-            return Ok(Some(Fate::Same));
+    ) -> ValueResult<Option<(Fate, bool)>> {
+        let mut passes = |side| match &input.shape.projection.test {
+            Some(test) => test
+                .on(row, side, &mut self.scratch)
+                .map(|it| it == Some(true)),
+            None => Ok(true),
         };
-        let was_in = test.on(row, Side::First, &mut self.scratch)? == Some(true);
-        let is_in = match is_update(input.head) {
-            true => test.on(row, Side::Merged, &mut self.scratch)? == Some(true),
-            false => was_in,
+        let was_in = passes(Side::First)?;
+        let is_in = if is_update(input.head) {
+            passes(Side::Merged)?
+        } else {
+            was_in
         };
-        if was_in && is_in {
-            return Ok(Some(Fate::Same));
-        }
-        let table = row.table;
-        let cascades = match table
+        let (table, conceals) = (row.table, input.table.conceals_references);
+        let sets_off = match table
             .layout
             .cascades
             .as_deref()
-            .filter(|_| input.table.hidden.is_some())
+            .filter(|_| input.table.hidden.is_some() && (conceals || !was_in || !is_in))
         {
             Some(cascades) => row.parent_change(input.head, cascades)?.is_some(),
             None => false,
         };
         Ok(match (was_in, is_in) {
-            (true, _) => Some(Fate::Leaves { cascades }),
-            (_, true) => Some(Fate::Enters {
-                has_edits: row
-                    .cells(Side::Second)
-                    .iter()
-                    .any(|it| matches!(it, Cell::Diffs(_))),
-                cascades,
-            }),
-            _ => cascades.then_some(Fate::Hidden),
+            (true, true) => Some((Fate::Same, sets_off)),
+            (true, false) => Some((Fate::Leaves, sets_off)),
+            (false, true) => Some((
+                Fate::Enters {
+                    has_edits: row
+                        .cells(Side::Second)
+                        .iter()
+                        .any(|it| matches!(it, Cell::Diffs(_))),
+                },
+                sets_off,
+            )),
+            (false, false) => sets_off.then_some((Fate::Hidden, conceals)),
         })
     }
 
@@ -255,18 +258,21 @@ impl RuleStage {
         let mut pending: Option<Pending> = None;
         self.writer.clear();
         while let Some(mut row) = cursor.next_row()? {
-            let Some(fate) = self.fate(input, &mut row)? else {
+            let Some((fate, hides_cascades)) = self.fate(input, &mut row)? else {
                 continue;
             };
             // A run waits for the next row that is emitted, since it may be the last.
             if let Some(run) = pending.take_if(|it| {
-                it.fate != fate || it.first + it.count != row.number || self.writer.is_full()
+                (it.fate, it.hides_cascades) != (fate, hides_cascades)
+                    || it.first + it.count != row.number
+                    || self.writer.is_full()
             }) {
                 self.hand_over(input, run, false, row.source, each)?;
             }
             pending
                 .get_or_insert(Pending {
                     fate,
+                    hides_cascades,
                     first: row.number,
                     count: 0,
                 })
@@ -288,13 +294,7 @@ impl RuleStage {
         let plan = RunPlan {
             key: self.rules.key.as_ref(),
             origin: &input.table.origin,
-            prints_json: matches!(
-                fate,
-                Fate::Enters {
-                    has_edits: true,
-                    ..
-                }
-            ),
+            prints_json: matches!(fate, Fate::Enters { has_edits: true }),
         };
         let (writer, text, [first, second, merged]) =
             (&mut self.writer, &mut self.scratch.text, &self.images);
@@ -304,7 +304,7 @@ impl RuleStage {
             return writer.image(row, Side::Merged, merged, &plan, text);
         }
         writer.image(row, Side::First, first, &plan, text)?;
-        if matches!(fate, Fate::Leaves { .. }) || !is_update(input.head) {
+        if fate == Fate::Leaves || !is_update(input.head) {
             return Ok(());
         }
         if input.head.op == RowOp::PartialUpdate {
@@ -326,14 +326,13 @@ impl RuleStage {
             self.images.each_ref().map(|it| &it.present[..]),
             input.table,
         );
-        let (op, first_columns, second_columns, hides_cascades) = match run.fate {
-            Fate::Enters { cascades, .. } => (RowOp::Insert, merged, &[][..], cascades),
-            Fate::Leaves { cascades } => (RowOp::Delete, first, &[][..], cascades),
+        let (op, first_columns, second_columns) = match run.fate {
+            Fate::Enters { .. } => (RowOp::Insert, merged, &[][..]),
+            Fate::Leaves => (RowOp::Delete, first, &[][..]),
             Fate::Same | Fate::Hidden => (
                 input.head.op,
                 first,
                 if is_update(input.head) { second } else { &[] },
-                false,
             ),
         };
         let head = RowsHead {
@@ -346,14 +345,7 @@ impl RuleStage {
             count: run.count,
             ..*input.head
         };
-        let printed = matches!(
-            run.fate,
-            Fate::Enters {
-                has_edits: true,
-                ..
-            }
-        )
-        .then(|| table.printed());
+        let printed = matches!(run.fate, Fate::Enters { has_edits: true }).then(|| table.printed());
         let decoder = printed
             .as_ref()
             .or(table.hidden.as_ref().filter(|_| run.fate == Fate::Hidden))
@@ -371,7 +363,7 @@ impl RuleStage {
         each(
             Rows::new(decoder, &head, data, &mut self.buffers),
             ordinal,
-            hides_cascades,
+            run.hides_cascades,
         )?;
         self.writer.clear();
         Ok(())

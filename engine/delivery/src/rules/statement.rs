@@ -63,6 +63,8 @@ impl Rules {
             [step.from, step.to]
                 .iter()
                 .any(|it| self.route(it).origin.is_some())
+                || self.route(step.from).table_of(step.from)
+                    == self.route(step.to).table_of(step.to)
                 || self.selection_in(step.first, 0, step.from).withholding
                     != self.selection_in(step.last, 1, step.to).withholding
         };

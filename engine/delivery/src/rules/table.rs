@@ -7,7 +7,8 @@ use binspool_types::row::{Cascades, ColumnLayout, Encoding, Special, TableLayout
 use binspool_types::value::TableDecoder;
 
 use super::known::KnownColumns;
-use super::projection::{ORIGIN_LENGTH, Projection, require_names};
+use super::mask::Mask;
+use super::projection::{ORIGIN_LENGTH, Projection, Treatment, require_names};
 use super::run::CellPlan;
 use super::set::{Rules, Selection};
 
@@ -17,6 +18,8 @@ pub struct RuledTable {
     pub decoder: Arc<TableDecoder>,
     /// For the rows that the filter leaves out, but that cascade.
     pub hidden: Option<Arc<TableDecoder>>,
+    /// The rows do not show when a column changes that a foreign key refers to.
+    pub conceals_references: bool,
     /// The origin column's cell, with its length.
     pub origin: Vec<u8>,
 }
@@ -118,7 +121,22 @@ impl RuledTable {
                 "Give the source a shorter --name",
             ));
         }
+        let mut referenced = layout
+            .cascades
+            .iter()
+            .flat_map(|it| it.direct())
+            .flat_map(|it| &it.parent_columns)
+            .filter_map(|it| layout.position(it));
+        let conceals = |shape: &Arc<Shape>| {
+            referenced.any(|at| {
+                !matches!(
+                    shape.projection.treatments[at],
+                    Treatment::Kept | Treatment::Masked(Mask::Hash)
+                )
+            })
+        };
         Ok(Some(Self {
+            conceals_references: shape.as_ref().is_some_and(conceals),
             hidden: cascades
                 .as_deref()
                 .filter(|it| has_hidden_parents && !it.references.is_empty())

@@ -104,9 +104,11 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
         {
             return Err(unmarked_merge([&other, &table], &target));
         }
-        if selection.withholding.is_empty() {
-            exposed.get_or_insert_with(|| table.clone());
-        }
+        let last_rule = selection
+            .own
+            .filter(|it| selection.withholding.contains(it))
+            .unwrap_or(usize::MAX);
+        exposed = exposed.max(Some((last_rule, table.clone())));
         if !rules.is_reshaping(&selection) {
             continue;
         }
@@ -185,14 +187,15 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
             .into_iter()
             .chain([catalogs.logged])
             .flat_map(Catalog::table_names);
-        // It may wait for its table only if no table passes whole that it could have been meant for.
-        if let Some(table) = exposed.as_ref().filter(|_| {
-            !has_table
+        // It may wait for its table only if each that it could have been meant for has a narrower rule.
+        if let Some((_, table)) = exposed.as_ref().filter(|(own, _)| {
+            *own > index
+                && !has_table
                 && !catalogs.logged.has_matched(&rule.pattern)
                 && !everywhere.any(|it| is_matched(&it))
         }) {
             return Err(rule.refuse(
-                &format!("matches no table, and others such as {table} would pass whole"),
+                &format!("matches no table, and others such as {table} would pass without it"),
                 "Correct its `match`, or create the table first",
             ));
         }
@@ -205,6 +208,17 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
                 layout,
             )?;
         }
+    }
+    for [now, was] in known
+        .renamed
+        .iter()
+        .filter(|[_, was]| !catalogs.logged.names(was))
+    {
+        known
+            .successors
+            .entry(was.clone())
+            .or_default()
+            .push(now.clone());
     }
     // A second verdict leaves the first in force, since readers may be running.
     let _ = rules.known.set(known);

@@ -159,10 +159,9 @@ impl RunningJob<'_> {
             has_rules: !sink.rules.is_empty(),
         });
         let noted = match &refusal {
-            Some(refusal) => {
-                self.skips
-                    .set_stopped_at(refusal, &self.job.dir, sink.read.stage.clone())
-            }
+            Some(refusal) => self
+                .skips
+                .set_stopped_at(refusal, &self.job.dir, &sink.read),
             None => self.skips.clear_stopped_at(),
         };
         match (noted, &refusal) {

@@ -23,7 +23,7 @@ use super::registry::SchemaRegistry;
 use super::schemas::Schemas;
 use super::sender::{COPY_HEADER, Headers, RecordSender};
 use super::sweep::{KeyState, avro_key};
-use super::topics::{Topics, checkpoint_topic};
+use super::topics::{TopicUser, Topics, checkpoint_topic};
 use super::transport::{KafkaTransport, PartitionReader, RegistryTransport};
 
 /// Confluent Cloud allows no smaller segments.
@@ -291,8 +291,21 @@ impl SinkSession for KafkaSession {
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
+        let is_claim = self.committed.writer.is_empty();
         self.committed.clone_from(checkpoint);
-        self.sender.commit(checkpoint)
+        self.sender.commit(checkpoint)?;
+        let moved = if is_claim {
+            self.sender.topics.moved()
+        } else {
+            Vec::new()
+        };
+        for (table, topic, user) in moved {
+            if checkpoint.filter()?.captures(&table) {
+                self.sweep_topic(&topic, &user, None)?;
+                self.sender.commit(checkpoint)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -427,22 +440,33 @@ impl KafkaSession {
     /// Sends a tombstone for each key that has a value, unless the copy with this mark has sent one. A repeat
     /// finds only the keys that are left.
     fn sweep(&mut self, table: &TableName, mark: Option<u64>) -> Result<(), Error> {
-        let topic = self.sender.topics.name(table);
-        if !self.format.has_tombstones || !self.sender.topics.existing.contains(&topic) {
+        self.sweep_topic(
+            &self.sender.topics.name(table),
+            &self.sender.topics.user(table),
+            mark,
+        )
+    }
+
+    fn sweep_topic(
+        &mut self,
+        topic: &str,
+        user: &TopicUser,
+        mark: Option<u64>,
+    ) -> Result<(), Error> {
+        if !self.format.has_tombstones || !self.sender.topics.existing.contains(topic) {
             return Ok(());
         }
-        let user = self.sender.topics.user(table);
         // A commit returns before readers can see it, but the next one waits for that.
         self.sender.commit(&self.committed)?;
         if user.id.is_some() {
-            self.reader.await_other_writers(&topic)?;
+            self.reader.await_other_writers(topic)?;
         }
         let (new_file, mark) = (
             || self.transport.spill_file(),
             mark.map(|it| it.to_string()),
         );
         let mut states = Groups::new(&new_file);
-        self.reader.scan(&topic, COPY_HEADER, &mut |record| {
+        self.reader.scan(topic, COPY_HEADER, &mut |record| {
             if !user.has(&record) {
                 return Ok(());
             }
@@ -460,7 +484,7 @@ impl KafkaSession {
             if state != KeyState::Stale {
                 return Ok(());
             }
-            self.sender.send_tombstone(&topic, key, &user)?;
+            self.sender.send_tombstone(topic, key, user)?;
             count += 1;
             if count.is_multiple_of(TOMBSTONES_PER_COMMIT)
                 || simulation::takes(RareStep::SinkCommit)

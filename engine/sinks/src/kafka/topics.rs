@@ -209,6 +209,26 @@ impl Topics {
             .topic(&self.source_name, &self.rules.route(table).table_of(table))
     }
 
+    /// The tables that a rule has sent to another topic, each with the old one and its records there.
+    pub fn moved(&self) -> Vec<(TableName, String, TopicUser)> {
+        let has_moved = |it: &&TopicUse| {
+            !it.is_dropped
+                && it.to != self.rules.route(&it.table).name
+                && it.topic != self.name(&it.table)
+        };
+        let old = |it: &TopicUse| {
+            let is_shared = it.to.is_some() || self.template.is_shared();
+            let id = (is_shared || !self.template.names_source())
+                .then(|| table_id(&self.source_name, &it.table));
+            (
+                it.table.clone(),
+                it.topic.clone(),
+                TopicUser { id, is_shared },
+            )
+        };
+        self.uses.values().filter(has_moved).map(old).collect()
+    }
+
     /// Refuses a rule's `to` that names a topic which has another use.
     pub fn require_free(&self, table: &TableName) -> Result<(), Error> {
         let (route, topic) = (self.rules.route(table), self.name(table));
@@ -227,7 +247,12 @@ impl Topics {
         ]
         .iter()
         .any(|it| folded(it) == folded(&topic));
-        let user = match self.uses.values().find(is_other) {
+        let user = match self
+            .taken
+            .get(&folded(&topic))
+            .and_then(|it| self.get(it.as_ref()?))
+            .filter(is_other)
+        {
             _ if is_own => "binspool itself".to_owned(),
             Some(other)
                 if route.origin.is_none() || self.rules.route(&other.table).origin.is_none() =>

@@ -4,7 +4,6 @@ use binspool_delivery::Checkpoint;
 use binspool_delivery::rules::Origin;
 use binspool_mysql::sql::quote_table;
 use binspool_types::error::Error;
-use binspool_types::filter::Filter;
 
 use super::applier::Applier;
 use super::owners::{ALL_SHARDS, Holding, Place};
@@ -13,9 +12,7 @@ use super::sql::is_from;
 impl Applier {
     /// A table that keeps its place, and shares it with none, stays under its readers until its copy.
     pub fn retire(&mut self, claim: &Checkpoint) -> Result<(), Error> {
-        let filter = Filter::everything()
-            .within("include", &claim.included)?
-            .without("exclude", &claim.excluded)?;
+        let filter = claim.filter()?;
         for old in self.catalog.owners.held(&mut self.catalog.session)? {
             let new = self.catalog.holding(&old.source);
             if old.rule == new.rule || !filter.captures(&old.source) {

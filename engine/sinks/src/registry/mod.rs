@@ -72,15 +72,19 @@ impl Sinks {
         // Each with the name that its URL gives it.
         let (mut sinks, mut specs) = (Self::default(), Vec::new());
         for section in sections {
-            let added =
-                Rules::parse(&section.rules, key.cloned(), &run.format.name).and_then(|rules| {
-                    let mut run = RunOptions {
-                        rules: Arc::new(rules),
-                        ..run.clone()
-                    };
-                    run.format.name = section.source_name.clone().unwrap_or(run.format.name);
-                    sinks.add(section, run, &mut specs)
-                });
+            let added = Rules::parse(
+                &section.rules,
+                key.cloned(),
+                section.source_name.as_ref().unwrap_or(&run.format.name),
+            )
+            .and_then(|rules| {
+                let mut run = RunOptions {
+                    rules: Arc::new(rules),
+                    ..run.clone()
+                };
+                run.format.name = section.source_name.clone().unwrap_or(run.format.name);
+                sinks.add(section, run, &mut specs)
+            });
             added.map_err(|error| {
                 section
                     .name

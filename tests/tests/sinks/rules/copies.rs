@@ -125,6 +125,14 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
     );
 
     let topics = latest_by_key(broker, &format!("{name}\\..*"));
+    let places: Vec<_> = rules
+        .iter()
+        .map(|it| it.to.clone().unwrap_or(format!("{name}.d.{}", it.table)))
+        .collect();
+    let is_left_behind = |topic: &&String| {
+        !places.contains(topic) && !topic.ends_with(".root") && !topics[*topic].is_empty()
+    };
+    assert_eq!(topics.keys().find(is_left_behind), None, "seed {seed}");
     for Rule {
         table,
         to,

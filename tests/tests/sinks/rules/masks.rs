@@ -285,3 +285,89 @@ fn a_giant_update_passes_a_filter_and_a_mask_within_the_bound() {
     );
     assert!(cells["b"] == "*".repeat(cell) + "tail" && cells["c"] == "x".repeat(cell) + "tail");
 }
+
+#[test]
+fn a_rule_holds_under_a_table_s_other_names() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    source.execute(&format!(
+        "{USERS}; INSERT INTO users VALUES {}, {}",
+        user(1),
+        user(2)
+    ));
+    let configured = Configured(Capture::begin(&source, &["--snapshot"]));
+    source.execute("RENAME TABLE shop.users TO shop.customers");
+    configured.0.catch_up();
+    let own = MASKS.replace(
+        "shop.users'",
+        "shop.customers'\nto = 'shop.users'\nwhere = 'id = 1'",
+    );
+    let rules = [&own, "match = 'shop.*'\nwhere = 'id > 0'"];
+    configured
+        .write(&(section("out", "stdout", &rules) + &section("copy", &target.sink_url(), &rules)));
+    let mut printed = configured.run().success().stdout;
+    assert_eq!(
+        target.session().column("SELECT card FROM shop.users"),
+        ["************0001"]
+    );
+    source.execute(&format!(
+        "RENAME TABLE shop.customers TO shop.old; INSERT INTO shop.old VALUES {}",
+        user(3)
+    ));
+    printed += &configured.run().success().stdout;
+    assert!(
+        printed.contains("****0001")
+            && !["secret", "****0002", "****0003"]
+                .iter()
+                .any(|it| printed.contains(it)),
+        "{printed}"
+    );
+    assert_eq!(
+        target.session().column("SELECT card FROM shop.old"),
+        ["************0001"]
+    );
+}
+
+#[test]
+fn a_cascade_from_a_withheld_column_reaches_the_copy() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    source.execute(&format!(
+        "{USERS}; CREATE TABLE orders (id INT PRIMARY KEY, email VARCHAR(40), FOREIGN KEY (email) REFERENCES users (email) ON UPDATE CASCADE);
+         INSERT INTO users VALUES {}; INSERT INTO orders SELECT id, email FROM users", user(1)
+    ));
+    let configured = Configured(Capture::new(&source, &["--snapshot"]));
+    configured
+        .write(&section(
+            "copy",
+            &target.sink_url(),
+            &["match = 'shop.users'\nexclude-columns = ['email']"],
+        ))
+        .run()
+        .success();
+    source.execute("UPDATE shop.users SET email = 'new'");
+    configured.run().success();
+    assert_eq!(
+        target.session().column("SELECT email FROM shop.orders"),
+        ["new"]
+    );
+
+    source.execute("CREATE TABLE shop.mails (email VARCHAR(40) PRIMARY KEY); INSERT INTO shop.mails VALUES ('secret')");
+    configured.run().success();
+    let diff = configured
+        .write(&section(
+            "copy",
+            &target.sink_url(),
+            &["match = 'shop.mails'\nmask = { email = 'hash' }"],
+        ))
+        .diff(&["shop.mails"]);
+    assert!(
+        diff.stdout.contains(r#""key":{},"kind":"extra""#) && !diff.stdout.contains("secret"),
+        "{}",
+        diff.stdout
+    );
+}

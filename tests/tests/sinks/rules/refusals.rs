@@ -17,6 +17,13 @@ fn a_mistaken_rule_is_refused_before_any_row() {
     let users = |keys: &str| vec![format!("match = 'shop.users'\n{keys}")];
     for (rules, words) in [
         (
+            vec![
+                "match = 'shop.user'\nmask = { email = 'hash' }".into(),
+                "match = '*.*'\nwhere = 'id > 0'".into(),
+            ],
+            "matches no table",
+        ),
+        (
             users("mask = { emial = 'hash' }"),
             "The nearest name is `email`",
         ),

@@ -284,7 +284,7 @@ impl<'a> Comparison<'a> {
         diff.drain(&*self.copy, &mut |mut difference| {
             self.lines
                 .iter_mut()
-                .try_for_each(|it| it.row(sink, &plan.shown.layout, &difference))?;
+                .try_for_each(|it| it.row(sink, plan, &difference))?;
             difference.key = difference.key.and_then(|it| plan.source_key(it));
             if repairs {
                 repair.add(difference, &mut self.progress)

@@ -2,11 +2,11 @@
 
 use std::io::{BufWriter, ErrorKind, Write};
 
-use binspool_delivery::diff::{Difference, DifferenceKind, key_to_json};
+use binspool_delivery::diff::{Difference, DifferenceKind, RuledPlan, key_to_json};
 use binspool_io::report;
 use binspool_io::stdout::{Stdout, raw_stdout, unwritable};
 use binspool_types::error::Error;
-use binspool_types::row::{TableLayout, TableName};
+use binspool_types::row::TableName;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -49,11 +49,11 @@ impl Lines {
     pub fn row(
         &mut self,
         sink: &str,
-        layout: &TableLayout,
+        plan: &RuledPlan,
         difference: &Difference<'_>,
     ) -> Result<(), Error> {
-        let id = String::from_utf8_lossy(difference.id);
-        let key = match (&difference.key, &layout.key[..]) {
+        let (id, layout) = (String::from_utf8_lossy(difference.id), &plan.shown.layout);
+        let mut key = match (&difference.key, &layout.key[..]) {
             (_, []) => "{}".to_owned(),
             (Some(key), _) => key_to_json(layout, key),
             (None, _) if let Ok(object @ Value::Object(_)) = id.parse() => object.to_string(),
@@ -62,6 +62,17 @@ impl Lines {
             }
             (None, _) => json!({"_id": id.trim_start_matches('\0')}).to_string(),
         };
+        // The target may still have a key from before its mask.
+        let is_hash = |name: &&str| {
+            key.parse::<Value>().is_ok_and(|it| {
+                it[name]
+                    .as_str()
+                    .is_some_and(|it| it.len() == 64 && it.bytes().all(|it| it.is_ascii_hexdigit()))
+            })
+        };
+        if difference.kind == DifferenceKind::Extra && !plan.masked_key().iter().all(is_hash) {
+            key = "{}".to_owned();
+        }
         let TableName { db, table } = &layout.name;
         let line = Line {
             sink,

@@ -231,7 +231,7 @@ impl MySqlCopy {
             match key_from_texts(&layout, key) {
                 _ if key.is_empty() => pairs.count(&id_of(&cells), -1),
                 Some(key) => pairs.add_target(key.text().as_bytes(), Held::Row(cells)),
-                // The key may be one that a mask has yet to replace, so the id does not show it.
+                // No literal starts with this byte, so the id is never taken for a key.
                 None => pairs.add_target(
                     format!(
                         "\0{:016x}",
