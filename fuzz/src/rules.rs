@@ -47,6 +47,7 @@ pub fn check(input: &[u8]) -> bool {
             condition: Some(condition.into()),
             columns: None,
             excluded_columns: Vec::from_iter(excludes.then(|| excluded.clone())),
+            partition: None,
             masks: Vec::from_iter(has_mask.then(|| (masked.clone(), mask.into()))),
         };
         let parse = || Rules::parse(&[text], Some(MaskKey::new(b"key")), "source");

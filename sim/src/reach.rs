@@ -198,6 +198,7 @@ paths! {
         StdoutEqual "stdout had each change"
         MySqlEqual "MySQL equalled the source"
         SearchEqual "Elasticsearch equalled the source"
+        IcebergEqual "Iceberg equalled the source"
         HttpEqual "an HTTP endpoint held each change once"
         BatchRepeated "sent a batch again under its key"
         BatchShrunk "met an endpoint's limit on size"

@@ -21,11 +21,17 @@ pub enum Level {
     Sinks,
     /// Only the trial of a sink under rules.
     Rules,
+    /// The same as `sinks`, with Iceberg in the place of another copy. It is slow, so `pure` has it in few seeds.
+    Iceberg,
 }
 
 impl Level {
     pub fn plan(self, seed: u64) -> Plan {
-        Plan::new(seed, self == Self::Sinks)
+        match self {
+            Self::Iceberg => Plan::with_iceberg(seed),
+            Self::Pure if seed % 500 == 499 => Plan::with_iceberg(seed),
+            _ => Plan::new(seed, self == Self::Sinks),
+        }
     }
 }
 
@@ -67,7 +73,7 @@ fn run_once(plan: &Plan, level: Level, tracing: bool) -> Report {
     story::begin(tracing);
     story::tell!("{plan:?}");
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| match level {
-        Level::Pure | Level::Sinks => pure::run(&mut World::new(plan)),
+        Level::Pure | Level::Sinks | Level::Iceberg => pure::run(&mut World::new(plan)),
         Level::Rules => rules::check(plan, plan.rng.clone()),
         #[cfg(feature = "turmoil")]
         Level::Turmoil => crate::networked::run(plan),

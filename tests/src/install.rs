@@ -237,6 +237,25 @@ pub(crate) fn conda(prefix: &Path, packages: &[&str]) {
     );
 }
 
+/// Runs a script of `tests/python` in an environment that has these packages.
+pub(crate) fn python(packages: &[&str], script: &str) -> Command {
+    let environment = once(&packages[0].replace(['[', ']', ',', '='], "-"), |dir| {
+        succeed(Command::new("python3").args(["-m", "venv"]).arg(dir));
+        succeed(
+            Command::new(dir.join("bin/pip"))
+                .args(["install", "--quiet", "--no-compile"])
+                .args(packages),
+        );
+    });
+    let mut command = Command::new(environment.join("bin/python"));
+    command.arg(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("python")
+            .join(script),
+    );
+    command
+}
+
 fn micromamba() -> PathBuf {
     if let Some(found) = which("micromamba") {
         return found;

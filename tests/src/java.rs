@@ -28,6 +28,10 @@ impl JavaProject {
         Self { source, jars }
     }
 
+    pub(crate) fn jars(&self) -> &Path {
+        &self.jars
+    }
+
     /// For a program whose memory is measured: `command` can then run its class without the compiler.
     pub fn compile(&self, file: &str) {
         let mut javac = tool("javac");

@@ -3,13 +3,11 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::install::once;
-use crate::process::succeed;
+use crate::install::python;
 use crate::server::reserve_port;
 use crate::{Broker, Process, java};
 
@@ -60,13 +58,10 @@ impl Registry {
 
     /// The committed records of the topics that match, each as the JSON of `--keyed`.
     pub fn dump(&self, broker: &Broker, topics: &str) -> Vec<Value> {
-        let environment = once("confluent-kafka-2.16.2", |dir| {
-            succeed(Command::new("python3").args(["-m", "venv"]).arg(dir));
-            let package = "confluent-kafka[avro,schemaregistry]==2.16.2";
-            succeed(Command::new(dir.join("bin/pip")).args(["install", "--quiet", package]));
-        });
-        let mut command = Command::new(environment.join("bin/python"));
-        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("python/avro_dump.py"));
+        let mut command = python(
+            &["confluent-kafka[avro,schemaregistry]==2.16.2"],
+            "avro_dump.py",
+        );
         command.args([&broker.address(), &self.url(), topics]);
         Process::spawn(command.stdout(Stdio::piped()))
             .finish()

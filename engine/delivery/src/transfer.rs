@@ -15,7 +15,7 @@ use crate::refusal::{Part, Refusals, SearchStep};
 use crate::resume_matcher::ResumeMatcher;
 use crate::sink::{CommitPolicy, SinkSession};
 
-/// How long writes may go without a commit, where the target allows one.
+/// How long writes may go without a commit, where the target allows one, unless the sink lingers for longer.
 const BATCH_TIME: Duration = Duration::from_secs(1);
 /// How often a checkpoint follows a source that has nothing to deliver.
 const REFRESH_TIME: Duration = Duration::from_secs(60);
@@ -162,7 +162,7 @@ impl Transfer {
             Ok(())
         } else if self.is_due(now) {
             self.commit(reader, now)
-        } else if self.written_at.is_none() && now >= self.committed_at + BATCH_TIME {
+        } else if self.written_at.is_none() && now >= self.committed_at + self.batch_time() {
             // A backlog that the filters leave out must not hold the log's history either.
             if let Some(matcher) = self.matcher.as_mut().filter(|it| it.is_current())
                 && matcher.is_passed(reader.replay_state(), false)?
@@ -345,9 +345,13 @@ impl Transfer {
         Ok(false)
     }
 
+    fn batch_time(&self) -> Duration {
+        BATCH_TIME.max(self.policy.linger)
+    }
+
     fn is_due(&self, now: Duration) -> bool {
         self.written_at.is_some_and(|at| {
-            now >= at + BATCH_TIME
+            now >= at + self.batch_time()
                 || self.session.wants_commit(now)
                 || simulation::takes(RareStep::SinkCommit)
         })
@@ -381,10 +385,12 @@ impl Transfer {
             self.written_at.is_some() || reader.next_txn() != self.committed.txn || has_wishes;
         let pause = if is_finishing || self.session.wants_commit(now) {
             Duration::ZERO
+        } else if has_wishes {
+            self.policy.linger.min(BATCH_TIME)
         } else if has_news {
             self.policy.linger
         } else {
-            REFRESH_TIME
+            REFRESH_TIME.max(self.policy.linger)
         };
         let wait = (self.committed_at + pause).saturating_sub(now);
         if !wait.is_zero() {

@@ -28,7 +28,8 @@ mod visit;
 
 pub use self::avro::{AvroReader, AvroSchema, avro_field_name, avro_preamble, split_avro_preamble};
 pub use self::connect::{
-    ColumnDefaults, PreambleCache, Preambles, RecordSchemas, Schema, column_defaults,
+    ColumnDefaults, Constant, PreambleCache, Preambles, RecordSchemas, Schema, Type as ConnectType,
+    column_defaults, constant,
 };
 pub use self::documents::{DocumentEncoder, KeyedDocument};
 pub use self::encoder::Encoder;

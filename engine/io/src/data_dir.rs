@@ -102,6 +102,12 @@ pub fn outbox(path: &Path, sink: &str) -> PathBuf {
     path.join("outbox").join(stem)
 }
 
+/// Where a sink keeps what it can work out again from its target.
+pub fn index(path: &Path, sink: &str) -> PathBuf {
+    path.join("index")
+        .join(CursorOwner::Sink(sink.to_owned()).file_stem())
+}
+
 /// `None` if another process holds it.
 fn lock(path: &Path, name: &str) -> Result<Option<File>, Error> {
     let file = Directory::new(path, Access::Write)

@@ -10,6 +10,8 @@ pub mod file;
 pub mod http;
 #[cfg(feature = "http-client")]
 pub mod http_client;
+#[cfg(feature = "iceberg")]
+pub mod iceberg;
 pub mod kafka;
 #[cfg(feature = "mysql")]
 pub mod mysql;

@@ -64,6 +64,11 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// Whether a rule's `partition` means anything to the target.
+    fn takes_partitions(&self) -> bool {
+        false
+    }
+
     /// Whether the target keeps whole rows by their keys.
     fn keeps_documents(&self) -> bool {
         false

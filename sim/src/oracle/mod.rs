@@ -5,5 +5,6 @@ pub(crate) mod copied;
 
 pub(crate) mod feed;
 
+pub mod iceberg;
 pub mod tables;
 pub(crate) mod transcript;

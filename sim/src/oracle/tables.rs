@@ -13,14 +13,14 @@ use crate::targets::kafka;
 use crate::targets::{mysql, search};
 use crate::verdict::{Invariant, Verdict};
 
-fn copied(database: &Database) -> impl Iterator<Item = &Contents> {
+pub(super) fn copied(database: &Database) -> impl Iterator<Item = &Contents> {
     database
         .iter()
         .map(|it| &**it)
         .filter(|it| it.table.db == CAPTURED_DB)
 }
 
-fn require(holds: bool, table: &str, what: impl FnOnce() -> String) -> Verdict {
+pub(super) fn require(holds: bool, table: &str, what: impl FnOnce() -> String) -> Verdict {
     holds
         .then_some(())
         .ok_or_else(|| Invariant::Delivery.broken(format!("in the copy of {table}, {}", what())))
@@ -29,7 +29,7 @@ fn require(holds: bool, table: &str, what: impl FnOnce() -> String) -> Verdict {
 /// For each table with rows, a digest of which it has. Those that a snapshot fills are left out.
 pub type Digests = Vec<(String, u64)>;
 
-fn digests_of<'a, Ids: Iterator<Item = i128>>(
+pub(super) fn digests_of<'a, Ids: Iterator<Item = i128>>(
     tables: impl Iterator<Item = (&'a String, Ids)>,
 ) -> Digests {
     let digest = |ids: Ids| {

@@ -122,6 +122,20 @@ impl Plan {
         }
     }
 
+    pub fn with_iceberg(seed: u64) -> Self {
+        let mut plans = (0..).map(|nth| Self::new(seed ^ nth << 48, true));
+        let replace = |mut plan: Self| {
+            let sink = plan
+                .sinks
+                .iter_mut()
+                .find(|it| matches!(it.kind, TargetKind::MySql | TargetKind::Search))?;
+            // One of its commits takes dozens of requests.
+            (sink.kind, sink.failures) = (TargetKind::Iceberg, sink.failures * 4);
+            Some(plan)
+        };
+        plans.find_map(replace).expect("some plans have a copy")
+    }
+
     /// Also leaves out of the history what the manual says that such a target cannot follow.
     pub fn draw_sink(&mut self, kind: TargetKind, replaces_log: bool, rng: &mut Rng) -> SinkPlan {
         let is_eager = !kind.is_copy() && kind != TargetKind::Http && rng.one_in(2);

@@ -2,6 +2,7 @@
 
 mod files;
 mod http;
+pub mod iceberg;
 pub mod kafka;
 pub mod mysql;
 mod pipe;
@@ -40,12 +41,13 @@ pub enum TargetKind {
     MySql,
     Search,
     Http,
+    Iceberg,
 }
 
 impl TargetKind {
     /// Whether it holds tables, and not a stream of changes.
     pub fn is_copy(self) -> bool {
-        matches!(self, Self::MySql | Self::Search)
+        matches!(self, Self::Iceberg | Self::MySql | Self::Search)
     }
 
     pub fn filter(self) -> Filter {
@@ -63,6 +65,7 @@ pub enum Target {
     MySql(Shared<mysql::Server>),
     Search(Shared<search::Cluster>),
     Http(Shared<http::Endpoint>),
+    Iceberg(Shared<iceberg::Lake>),
 }
 
 fn share<T>(value: T) -> Shared<T> {
@@ -78,6 +81,7 @@ impl Target {
             TargetKind::Stdout => Self::Stdout(Shared::default()),
             TargetKind::MySql => Self::MySql(share(mysql::Server::new(flavor, keeps_journal))),
             TargetKind::Search => Self::Search(share(search::Cluster::new(keeps_journal))),
+            TargetKind::Iceberg => Self::Iceberg(share(iceberg::Lake::new(rng))),
             TargetKind::Http => Self::Http(share(http::Endpoint::new(rng))),
         }
     }
@@ -128,6 +132,7 @@ impl Target {
                 format.name.clone(),
                 rules,
             )),
+            Self::Iceberg(lake) => Box::new(iceberg::sink(route.to(lake), &format.name)),
             Self::Http(endpoint) => Box::new(HttpSink::new(
                 Box::new(http::Client::new(route.to(endpoint))),
                 endpoint.borrow().batch_bytes,
@@ -151,6 +156,7 @@ impl Target {
         match self {
             Self::MySql(server) => server.borrow_mut().delete_stock(),
             Self::Search(cluster) => cluster.borrow_mut().delete_stock(),
+            Self::Iceberg(lake) => lake.borrow_mut().delete_stock(),
             _ => false,
         }
     }
@@ -162,6 +168,7 @@ impl Target {
             Self::MySql(server) => server.borrow_mut().deliver_late(),
             Self::Search(cluster) => cluster.borrow_mut().deliver_late(),
             Self::Http(endpoint) => endpoint.borrow_mut().deliver_late(),
+            Self::Iceberg(lake) => lake.borrow_mut().deliver_late(),
             Self::Files(_) | Self::Stdout(_) => false,
         }
     }
@@ -180,6 +187,7 @@ impl Target {
         while self.deliver_late() {}
         match self {
             Self::Kafka(cluster) => Some(Self::Kafka(share(cluster.borrow().clone()))),
+            Self::Iceberg(lake) => Some(Self::Iceberg(share(lake.borrow().clone()))),
             Self::MySql(server) => Some(Self::MySql(share(server.borrow().clone()))),
             _ => None,
         }
@@ -192,7 +200,7 @@ impl Target {
             Self::Kafka(cluster) => Some(cluster.borrow().lines()),
             Self::Stdout(consumer) => Some(Ok(consumer.borrow().lines.clone())),
             Self::Http(endpoint) => Some(Ok(endpoint.borrow().lines.clone())),
-            Self::MySql(_) | Self::Search(_) => None,
+            Self::Iceberg(_) | Self::MySql(_) | Self::Search(_) => None,
         }
     }
 }

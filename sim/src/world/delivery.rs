@@ -11,7 +11,7 @@ use super::sink::RunningSink;
 use super::{World, log_view, mark};
 use crate::model::history::Gap;
 use crate::model::table::Table;
-use crate::oracle::{feed, tables};
+use crate::oracle::{feed, iceberg, tables};
 use crate::plan::SinkPlan;
 use crate::reach::Path;
 use crate::story::{self, count, reached, tell};
@@ -31,7 +31,7 @@ impl World {
         if self.may_copy() {
             sink.expect_copies();
         }
-        if plan.kind == TargetKind::MySql {
+        if matches!(plan.kind, TargetKind::MySql | TargetKind::Iceberg) {
             self.digests = self
                 .source
                 .history
@@ -332,6 +332,12 @@ impl World {
             (Target::MySql(server), _) => {
                 tables::check_mysql(&server.borrow(), self.source.database())
             }
+            (Target::Iceberg(lake), _) => iceberg::check(
+                lake,
+                &sink.format.name,
+                self.source.database(),
+                &history.states[..=*sink.terms.start.end()],
+            ),
             (Target::Search(cluster), _) => {
                 tables::check_search(&cluster.borrow(), self.source.database())
             }
@@ -372,6 +378,7 @@ impl World {
             TargetKind::Stdout => Path::StdoutEqual,
             TargetKind::MySql => Path::MySqlEqual,
             TargetKind::Search => Path::SearchEqual,
+            TargetKind::Iceberg => Path::IcebergEqual,
             TargetKind::Http => Path::HttpEqual,
         });
         verdict.map_err(|it| {

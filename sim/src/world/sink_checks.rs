@@ -3,6 +3,7 @@
 use super::sink::RunningSink;
 use crate::disk::{Directory, FaultyDisk};
 use crate::model::table::CAPTURED_DB;
+use crate::oracle::iceberg;
 use crate::oracle::tables::{self, Digests};
 use crate::reach::Path;
 use crate::story::{self, count};
@@ -52,17 +53,36 @@ impl RunningSink {
         }
     }
 
-    /// A MySQL copy never shows a part of a transaction, and never goes back, but for the tables that it says are not whole.
+    /// A MySQL or an Iceberg copy never shows a part of a transaction, and never goes back, but for the tables that it says are not whole.
     pub fn check_moment(&mut self, digests: &[Digests]) -> Verdict {
-        let Target::MySql(server) = &self.target else {
-            return Ok(());
+        let commits = match &self.target {
+            Target::MySql(server) => server.borrow().commits,
+            // It has had no dump of the rows from before its start.
+            Target::Iceberg(lake)
+                if digests[..=*self.terms.start.end()]
+                    .iter()
+                    .all(Vec::is_empty) =>
+            {
+                lake.borrow().commits
+            }
+            _ => return Ok(()),
         };
-        let (server, (group, commits)) = (server.borrow(), self.copy_at);
-        if commits == server.commits || self.grounds.has_lost_table {
+        let group = self.copy_at.0;
+        if commits == self.copy_at.1 || self.grounds.has_lost_table {
             return Ok(());
         }
-        let own = tables::digests_of_target(&server);
-        let (checkpoint, is_in_ddl) = server.checkpoint();
+        let moment = match &self.target {
+            Target::MySql(server) => Some((
+                server.borrow().checkpoint(),
+                tables::digests_of_target(&server.borrow()),
+            )),
+            Target::Iceberg(lake) => iceberg::moment(lake, &self.format.name)?
+                .map(|(checkpoint, own)| ((checkpoint, false), own)),
+            _ => None,
+        };
+        let Some(((checkpoint, is_in_ddl), own)) = moment else {
+            return Ok(());
+        };
         let filling = checkpoint.filling();
         let is_whole = |(name, _): &&(String, u64)| {
             !filling
@@ -79,7 +99,7 @@ impl RunningSink {
         if digests[group + later] != own {
             count(Path::TableFilling);
         }
-        self.copy_at = (group + later, server.commits);
+        self.copy_at = (group + later, commits);
         Ok(())
     }
 

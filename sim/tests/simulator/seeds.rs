@@ -33,6 +33,11 @@ fn sink_seeds_pass() {
 }
 
 #[test]
+fn iceberg_seeds_pass() {
+    pass(0..40, Level::Iceberg);
+}
+
+#[test]
 fn rule_seeds_pass() {
     pass(0..150, Level::Rules);
 }

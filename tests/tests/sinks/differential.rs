@@ -2,6 +2,7 @@
 //! `TESTBED_SEEDS=A..B` runs other seeds.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -21,11 +22,15 @@ fn every_copy_ends_equal_to_its_source() {
     run_seeds("0..6", check);
 }
 
+pub fn seeds(usual: &str) -> Range<u64> {
+    let seeds = std::env::var("TESTBED_SEEDS").unwrap_or(usual.into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 /// Each seed's indexes must start with `seedN.`.
 pub fn run_seeds(usual: &str, check: fn(u64, &Broker, &dyn SearchNode)) {
-    let seeds = std::env::var("TESTBED_SEEDS").unwrap_or(usual.into());
-    let [first, end] =
-        <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|it| it.parse::<u64>().unwrap());
+    let Range { start: first, end } = seeds(usual);
     let (broker, node) = (&*broker(), &*node());
     let fails = |&seed: &u64| {
         let has_failed = catch_unwind(AssertUnwindSafe(|| check(seed, broker, node))).is_err();

@@ -13,6 +13,7 @@ mod flink;
 mod gateway;
 mod histories;
 mod http;
+mod iceberg;
 mod kafka;
 mod kafka_settings;
 mod kafka_topics;

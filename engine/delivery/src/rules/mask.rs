@@ -146,7 +146,11 @@ impl LastFour {
         let starts = (0..self.tail.len())
             .rev()
             .filter(|&at| starts_character(&self.tail[at]));
-        let start = starts.take(4).last().unwrap_or(self.tail.len());
+        let mut start = starts.take(4).last().unwrap_or(self.tail.len());
+        // In bytes that are no UTF-8, each may be a character.
+        if str::from_utf8(&self.tail[start..]).is_err() {
+            start = start.max(self.tail.len().saturating_sub(4));
+        }
         let written = write(
             std::mem::take(&mut self.characters).saturating_sub(4),
             &self.tail[start..],
@@ -197,5 +201,7 @@ mod tests {
                 assert_eq!(found, masked);
             }
         }
+        last.add(b"a\x80\x81\x82\x83\x84");
+        assert_eq!(last.finish(|_, tail| tail.len()), 4);
     }
 }

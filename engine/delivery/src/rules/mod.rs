@@ -9,6 +9,7 @@ mod condition;
 mod definition;
 mod known;
 mod mask;
+mod partition;
 mod projection;
 mod route;
 mod rule;
@@ -21,6 +22,7 @@ mod value_text;
 mod verify;
 
 pub use self::mask::MaskKey;
+pub use self::partition::PartitionRule;
 pub use self::projection::Projection;
 pub use self::route::{Origin, Route};
 pub use self::rule::RuleText;

@@ -1,6 +1,7 @@
 //! What a table's rules come to for one of its layouts.
 
 use std::sync::Arc;
+use std::sync::PoisonError;
 
 use binspool_mysql::schema::layout_of;
 use binspool_types::charset::Charset;
@@ -45,6 +46,8 @@ struct Names<'a> {
     folded: Vec<String>,
     /// The columns of the same table, perhaps after later DDL.
     known: Option<&'a KnownColumns>,
+    /// The names that other tables have had for its columns, each with the column.
+    borrowed: Vec<(String, usize)>,
 }
 
 impl Names<'_> {
@@ -87,7 +90,12 @@ impl Names<'_> {
                 && !self.layout.details.lineage().has_had(name)
                 && !(0..self.folded.len()).any(is_named)
         };
-        is_named(column) || self.known.is_some_and(may_become)
+        let is_borrowed = self
+            .borrowed
+            .iter()
+            .any(|it| (&*it.0, it.1) == (name, column))
+            && !(0..self.folded.len()).any(is_named);
+        is_named(column) || is_borrowed || self.known.is_some_and(may_become)
     }
 
     /// The one column that a `where` or a list of columns names.
@@ -243,13 +251,32 @@ impl Projection {
 }
 
 fn names_in<'a>(rules: &'a Rules, layout: &'a TableLayout) -> Names<'a> {
+    let folded = Vec::from_iter(layout.columns.iter().map(|it| fold_case(&it.name)));
+    let mut renames = rules
+        .column_renames
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    let is_withheld = |name: &String| {
+        rules
+            .rules
+            .iter()
+            .flat_map(Rule::names)
+            .any(|it| it.1 == name)
+    };
+    let own = layout
+        .details
+        .lineage()
+        .columns
+        .iter()
+        .filter(|it| !it.is_doubtful && is_withheld(&it.was));
+    renames.extend(own.map(|it| [it.was.clone(), it.now.clone()]));
+    let borrowed = renames
+        .iter()
+        .filter_map(|[was, now]| Some((was.clone(), folded.iter().position(|it| it == now)?)));
     Names {
         layout,
-        folded: layout
-            .columns
-            .iter()
-            .map(|it| fold_case(&it.name))
-            .collect(),
+        borrowed: borrowed.collect(),
+        folded,
         known: rules.known_columns(&layout.name).map(|it| &**it),
     }
 }

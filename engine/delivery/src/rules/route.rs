@@ -2,6 +2,7 @@
 
 use binspool_types::row::TableName;
 
+use super::partition::PartitionRule;
 use super::rule::Rule;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +12,7 @@ pub struct Route {
     /// The same as the name of a topic or an index.
     pub name: Option<String>,
     pub origin: Option<Origin>,
+    pub partition: Option<PartitionRule>,
     /// Stands for the table's rule. Zero if it has none.
     pub digest: u32,
 }
@@ -52,6 +54,7 @@ impl Route {
             table,
             name,
             origin,
+            partition: rule.partition.clone(),
             digest: rule.digest,
         }
     }

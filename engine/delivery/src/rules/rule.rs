@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::condition::Condition;
 use super::mask::{Mask, MaskKey};
+use super::partition::PartitionRule;
 
 /// A rule as the user wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -21,6 +22,7 @@ pub struct RuleText {
     pub excluded_columns: Vec<String>,
     /// Each column with its kind of mask.
     pub masks: Vec<(String, String)>,
+    pub partition: Option<String>,
 }
 
 /// The names of the source's columns are case-folded.
@@ -33,6 +35,8 @@ pub struct Rule {
     pub columns: Option<Vec<String>>,
     pub excluded_columns: Vec<String>,
     pub masks: Vec<(String, Mask)>,
+    /// It is not in the digest, since it leaves the rows as they are.
+    pub partition: Option<PartitionRule>,
     /// Differs between rules that give other rows. Checkpoints store it, so it must stay the same in every release.
     pub digest: u32,
 }
@@ -111,6 +115,18 @@ impl Rule {
             text.columns.as_deref().map(folded),
             folded(&text.excluded_columns),
         );
+        let partition = text
+            .partition
+            .as_deref()
+            .map(|it| {
+                PartitionRule::parse(it).ok_or_else(|| {
+                    refuse(
+                        "has a `partition` that binspool cannot read",
+                        r#"Write it as "day(created_at)", "month(created_at)" or a column's name"#,
+                    )
+                })
+            })
+            .transpose()?;
         // Neither the order of a list nor the spacing of a condition calls for a new copy.
         let sorted = |names: &[String]| BTreeSet::from_iter(names.to_vec());
         let parts = (
@@ -132,6 +148,7 @@ impl Rule {
             columns,
             excluded_columns,
             masks,
+            partition,
         })
     }
 

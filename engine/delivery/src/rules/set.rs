@@ -1,7 +1,7 @@
 //! All the rules of one sink, and which of them a table has.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use binspool_log::read::NewStage;
 use binspool_types::definition::Lineage;
@@ -24,6 +24,8 @@ pub struct Rules {
     /// `--name`.
     source_name: String,
     pub(super) known: OnceLock<KnownTables>,
+    /// Each column's old name with its new one, in any table that has passed. A new shard has only the new one.
+    pub(super) column_renames: Mutex<BTreeSet<[String; 2]>>,
 }
 
 /// The rules of one table, by their indexes.
@@ -57,11 +59,23 @@ impl Rules {
             key,
             source_name: source_name.to_owned(),
             known: OnceLock::new(),
+            column_renames: Mutex::default(),
         })
     }
 
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty()
+    }
+
+    /// For a sink whose target has no partitions.
+    pub fn forbid_partitions(&self) -> Result<(), Error> {
+        let rule = self.rules.iter().find(|it| it.partition.is_some());
+        rule.map_or(Ok(()), |it| {
+            Err(it.refuse(
+                "has a `partition`, which only an Iceberg sink takes",
+                "Leave it out",
+            ))
+        })
     }
 
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {

@@ -83,6 +83,7 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
     let mut found = vec![(false, BTreeSet::new()); rules.rules.len()];
     let (mut targets, mut exposed) = (BTreeMap::new(), None);
     let tables = catalogs.tables();
+    verify_partitions(rules, &catalogs, &tables)?;
     for table in tables.iter().cloned() {
         let lineage = catalogs.logged.lineage(&table);
         let lineage = lineage.as_deref().unwrap_or(Lineage::NONE);
@@ -267,4 +268,34 @@ pub fn describe(rules: &Rules, catalogs: Catalogs<'_>) -> Vec<(TableName, String
         .filter(|it| catalogs.today.is_none_or(|today| today.names(it)))
         .filter_map(describe)
         .collect()
+}
+
+/// A `partition` must name a column of one of its rule's tables, at least.
+fn verify_partitions<'a>(
+    rules: &Rules,
+    catalogs: &Catalogs<'_>,
+    tables: impl IntoIterator<Item = &'a TableName> + Copy,
+) -> Result<(), Error> {
+    for (rule, partition) in rules
+        .rules
+        .iter()
+        .filter_map(|it| Some((it, it.partition.as_ref()?)))
+    {
+        let name = ("partition", &*partition.column);
+        let mut layouts = tables
+            .into_iter()
+            .filter(|it| rule.pattern.matches_table(it))
+            .flat_map(|it| catalogs.layouts(it))
+            .peekable();
+        if let Some(first) = layouts.peek().cloned()
+            && !layouts.any(|it| matches_column(rules, &it, name))
+        {
+            return Err(rule.unmatched(
+                name,
+                "its tables",
+                first.columns.iter().map(|it| &*it.name),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -153,6 +153,26 @@ impl ServerUrl {
         ))
     }
 
+    /// For a scheme that says whether there is TLS. `secure` is the name of the one that has it.
+    pub fn require_tls_of(
+        &self,
+        scheme: &UrlScheme,
+        secure: &str,
+        parameters: &Parameters,
+    ) -> Result<(), Error> {
+        let is_plain = matches!(self.ssl.mode, SslMode::Disabled | SslMode::Unchosen);
+        if self.ssl.mode == SslMode::Preferred
+            || scheme.ssl_mode.is_some() == is_plain
+            || is_plain && self.ssl.identity.is_some()
+        {
+            return Err(parameters.invalid(
+                "has ssl- parameters that contradict its scheme",
+                &format!("For TLS use {secure}://, with no ssl-mode or with required, verify_ca or verify_identity"),
+            ));
+        }
+        self.ssl.load().map(drop)
+    }
+
     /// With the password as it is now.
     pub fn credentials(&self) -> Credentials {
         Credentials {

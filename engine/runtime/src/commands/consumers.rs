@@ -47,9 +47,10 @@ pub fn run(ConsumersArgs { dir, remove }: ConsumersArgs) -> Result<(), Error> {
             )
         })?;
     let _lock = data_dir::claim_cursor(&dir, owner)?;
-    let outbox = data_dir::outbox(&dir, &name);
-    if matches!(owner, CursorOwner::Sink(_)) && outbox.exists() {
-        fs::remove_dir_all(outbox).map_err(|error| failed(error.into()))?;
+    for folder in [data_dir::outbox(&dir, &name), data_dir::index(&dir, &name)] {
+        if matches!(owner, CursorOwner::Sink(_)) && folder.exists() {
+            fs::remove_dir_all(folder).map_err(|error| failed(error.into()))?;
+        }
     }
     Cursor::remove(&mut disk, owner).map_err(|error| failed(error.into()))
 }

@@ -10,7 +10,7 @@ use super::entry::Entry;
 
 pub const SINKS: &str = "sinks";
 const SINK_KEYS: [&str; 5] = ["url", "include", "exclude", "tables", "name"];
-const RULE_KEYS: [&str; 7] = [
+const RULE_KEYS: [&str; 8] = [
     "match",
     "to",
     "origin-column",
@@ -18,6 +18,7 @@ const RULE_KEYS: [&str; 7] = [
     "columns",
     "exclude-columns",
     "mask",
+    "partition",
 ];
 const LONGEST_NAME: usize = 64;
 
@@ -91,6 +92,7 @@ fn rule(section: Entry<'_>, span: Range<usize>) -> Result<RuleText, Error> {
         columns,
         excluded_columns,
         masks,
+        partition,
     ] = section.known(RULE_KEYS, "Start each rule with [[sinks.NAME.tables]]")?;
     let unmatched = || {
         Error::usage(
@@ -106,6 +108,7 @@ fn rule(section: Entry<'_>, span: Range<usize>) -> Result<RuleText, Error> {
         to: to.map(Entry::text).transpose()?,
         origin_column: origin_column.map(Entry::text).transpose()?,
         condition: condition.map(Entry::text).transpose()?,
+        partition: partition.map(Entry::text).transpose()?,
         columns: columns.map(Entry::texts).transpose()?,
         excluded_columns: excluded_columns.map_or(Ok(Vec::new()), Entry::texts)?,
         masks: masks

@@ -23,7 +23,6 @@ use binspool_delivery::rules::Rules;
 use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
 use binspool_io::password::Password;
-use binspool_io::tls::SslMode;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
@@ -62,17 +61,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
         ssl_mode: has_tls.then_some("verify_identity"),
     };
     let (url, mut parameters) = ServerUrl::parse(&scheme, rest)?;
-    let is_plain = matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen);
-    if url.ssl.mode == SslMode::Preferred
-        || has_tls == is_plain
-        || is_plain && url.ssl.identity.is_some()
-    {
-        return Err(parameters.invalid(
-            "has ssl- parameters that contradict its scheme",
-            "For TLS use elasticsearch+https://, with no ssl-mode or with required, verify_ca or verify_identity",
-        ));
-    }
-    url.ssl.load()?;
+    url.require_tls_of(&scheme, "elasticsearch+https", &parameters)?;
     let api_key = parameters
         .take_path("api-key-file")?
         .map(|path| Password::from_file("api-key-file", &path))

@@ -14,7 +14,7 @@ use binspool_io::url::Parameters;
 use binspool_types::error::Error;
 use percent_encoding::percent_decode_str;
 
-use self::client::LocalDirectory;
+pub(crate) use self::client::LocalDirectory;
 pub use self::session::Rotation;
 pub use self::sink::{FileSink, FileTransport};
 use crate::spec::{Connector, RunOptions, SinkSpec};
@@ -30,18 +30,26 @@ struct FileConnector {
     format: EncoderOptions,
 }
 
-/// Reads what follows `file`.
-pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+/// Reads `:DIR?PARAMETERS`, which follows the scheme `kind`.
+pub(crate) fn directory_of(kind: &str, rest: &str) -> Result<(PathBuf, Parameters), Error> {
     let (path, parameters) = rest.split_once('?').unwrap_or((rest, ""));
-    let mut parameters = Parameters::of_sink("file", parameters);
+    let parameters = Parameters::of_sink(kind, parameters);
     let path = path.strip_prefix(':').unwrap_or(path);
     let path = percent_decode_str(path.strip_prefix("//").unwrap_or(path)).decode_utf8();
     // The path is made absolute, so that the cursor is the same from any working directory.
     let path = path.ok().and_then(|path| std::path::absolute(&*path).ok());
     let path: PathBuf = path
-        .ok_or_else(|| parameters.invalid("names no directory", "Write it as file:DIR"))?
+        .ok_or_else(|| {
+            parameters.invalid("names no directory", &format!("Write it as {kind}:DIR"))
+        })?
         .components()
         .collect();
+    Ok((path, parameters))
+}
+
+/// Reads what follows `file`.
+pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
+    let (path, mut parameters) = directory_of("file", rest)?;
     let bytes = parameters.take("rotate-bytes", units::parse_size)?;
     let time = parameters.take("rotate-time", units::parse_time)?;
     let rotation = Rotation {

@@ -18,7 +18,6 @@ use std::time::Duration;
 use binspool_delivery::Sink;
 use binspool_formats::EncoderOptions;
 use binspool_io::network::Protocol;
-use binspool_io::tls::SslMode;
 use binspool_io::url::{ServerUrl, UrlScheme};
 use binspool_io::{data_dir, units};
 use binspool_log::read::Delivery;
@@ -68,17 +67,7 @@ fn parse_with(rest: &str, has_tls: bool, run: &RunOptions) -> Result<SinkSpec, E
             "Give one host, and write an international name as xn--",
         ));
     }
-    let is_plain = matches!(url.ssl.mode, SslMode::Disabled | SslMode::Unchosen);
-    if url.ssl.mode == SslMode::Preferred
-        || has_tls == is_plain
-        || is_plain && url.ssl.identity.is_some()
-    {
-        return Err(parameters.invalid(
-            "has ssl- parameters that contradict its scheme",
-            "For TLS use https://, with no ssl-mode or with required, verify_ca or verify_identity",
-        ));
-    }
-    url.ssl.load()?;
+    url.require_tls_of(&scheme, "https", &parameters)?;
     let header_file = parameters
         .take_path("header-file")?
         .map(|path| HeaderFile::open(&path, !url.user.is_empty()))

@@ -29,6 +29,12 @@ const SCHEMES: &[(&str, Parse)] = &[
     ("http", crate::http::parse),
     #[cfg(feature = "http")]
     ("https", crate::http::parse_https),
+    #[cfg(feature = "iceberg")]
+    ("iceberg", crate::iceberg::parse),
+    #[cfg(feature = "iceberg")]
+    ("iceberg+http", crate::iceberg::parse_http),
+    #[cfg(feature = "iceberg")]
+    ("iceberg+https", crate::iceberg::parse_https),
     #[cfg(feature = "kafka")]
     ("kafka", crate::kafka::parse),
     #[cfg(not(feature = "kafka"))]
@@ -127,11 +133,15 @@ impl Sinks {
         };
         let name = if scheme.eq_ignore_ascii_case("stdout") && !rest.starts_with(':') {
             let name = section.name.clone().unwrap_or_else(|| "stdout".to_owned());
+            run.rules.forbid_partitions()?;
             self.add_stdout(&name, rest, narrowed(Filter::everything())?, &run)?;
             name
         } else {
             let parse = parser_of(scheme)?;
             let mut spec = parse(rest, &run)?;
+            if !spec.connector.takes_partitions() {
+                run.rules.forbid_partitions()?;
+            }
             let is_taken =
                 |name: &str, place: &str| specs.iter().any(|it| it.0 == place && it.1 == name);
             // A server tells its writers apart by their names.

@@ -3,8 +3,10 @@
 mod schema;
 mod statement;
 
-pub use self::schema::{ColumnOrigin, Move, OnUnlogged, SchemaChange, TableChange, Unlogged};
-pub use self::statement::{DdlSession, Statement, StatementKind, StatementKinds};
+pub use self::schema::{ColumnOrigin, OnUnlogged, TableChange, Unlogged};
+pub use self::statement::{
+    DdlSession, Move, SchemaChange, Statement, StatementKind, StatementKinds,
+};
 use crate::gtid::Gtid;
 use crate::value::Rows;
 

@@ -1,36 +1,12 @@
-//! What DDL did, as data, so that no consumer has to read SQL. The log stores it as JSON.
+//! What DDL did to one table, as data, so that no consumer has to read SQL. The log stores it as JSON.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Statement;
-use crate::charset::Collation;
 use crate::definition::{Lineage, Literal, PackedTable, Table};
 use crate::row::TableName;
 use crate::serde_util::is_default;
-use crate::server::ServerVersion;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SchemaChange {
-    /// In the statement's order. A rename lists each step, also those of tables that are not captured.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tables: Vec<TableChange>,
-    /// MariaDB's `CREATE OR REPLACE`, which first drops the table or the database that it names.
-    #[serde(skip_serializing_if = "is_default")]
-    pub replaces: bool,
-    /// The server whose dialect the definitions are in.
-    #[serde(skip_serializing_if = "is_default")]
-    pub server: Option<ServerVersion>,
-    /// For a statement about a database, its default collation afterwards.
-    #[serde(skip_serializing_if = "is_default")]
-    pub collation: Option<Collation>,
-    /// The statement as a feed's record has it, if a rule has given one of its tables another name.
-    #[serde(skip)]
-    pub renamed: Option<Box<Statement>>,
-}
 
 /// What one statement did to one table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,67 +130,5 @@ impl TableChange {
     /// The old and the new name, if they differ.
     pub fn rename(&self) -> Option<[&TableName; 2]> {
         Some([self.old_name.as_ref()?, self.new_name.as_ref()?]).filter(|[old, new]| old != new)
-    }
-}
-
-/// Where a table was before a statement, and where it is afterwards.
-pub struct Move<'a> {
-    pub from: &'a TableName,
-    pub to: &'a TableName,
-    pub first: &'a TableChange,
-    pub last: &'a TableChange,
-}
-
-impl SchemaChange {
-    /// The old and the new name of each table that it renames, in order.
-    pub fn renames(&self) -> impl Iterator<Item = [&TableName; 2]> {
-        self.tables.iter().filter_map(TableChange::rename)
-    }
-
-    /// For each table that ends up under another name, its first and its last step.
-    pub fn moves(&self) -> Vec<Move<'_>> {
-        let mut moves = BTreeMap::<&TableName, Move<'_>>::new();
-        for step in &self.tables {
-            if let Some([from, to]) = step.rename() {
-                let (from, first) = moves
-                    .remove(from)
-                    .map_or((from, step), |it| (it.from, it.first));
-                moves.insert(
-                    to,
-                    Move {
-                        from,
-                        to,
-                        first,
-                        last: step,
-                    },
-                );
-            }
-        }
-        moves.into_values().filter(|it| it.from != it.to).collect()
-    }
-
-    /// Leaves out what concerns only other tables than these. Of a rename, the names stay.
-    pub fn retain(&mut self, is_captured: impl Fn(&TableName) -> bool) {
-        self.tables.retain_mut(|change| {
-            if change
-                .old_name
-                .iter()
-                .chain(&change.new_name)
-                .any(&is_captured)
-            {
-                return true;
-            }
-            let (old_name, new_name) = (change.old_name.take(), change.new_name.take());
-            *change = TableChange {
-                old_name,
-                new_name,
-                ..TableChange::default()
-            };
-            change.rename().is_some()
-        });
-    }
-
-    pub fn has(&self, cause: Unlogged) -> bool {
-        self.tables.iter().any(|it| it.unlogged.contains(&cause))
     }
 }

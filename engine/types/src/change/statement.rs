@@ -1,9 +1,14 @@
 //! Changes that are not rows.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::SchemaChange;
+use super::schema::{TableChange, Unlogged};
+use crate::charset::Collation;
 use crate::row::TableName;
+use crate::serde_util::is_default;
+use crate::server::ServerVersion;
 
 /// DDL, a `TRUNCATE` or a marker. The log stores it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,5 +108,87 @@ impl StatementKinds {
 
     pub fn contains(self, kind: StatementKind) -> bool {
         self.0 >> kind as u16 & 1 == 1
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SchemaChange {
+    /// In the statement's order. A rename lists each step, also those of tables that are not captured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: Vec<TableChange>,
+    /// MariaDB's `CREATE OR REPLACE`, which first drops the table or the database that it names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: bool,
+    /// The server whose dialect the definitions are in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server: Option<ServerVersion>,
+    /// For a statement about a database, its default collation afterwards.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collation: Option<Collation>,
+    /// The statement as a feed's record has it, if a rule has given one of its tables another name.
+    #[serde(skip)]
+    pub renamed: Option<Box<Statement>>,
+}
+
+/// Where a table was before a statement, and where it is afterwards.
+pub struct Move<'a> {
+    pub from: &'a TableName,
+    pub to: &'a TableName,
+    pub first: &'a TableChange,
+    pub last: &'a TableChange,
+}
+
+impl SchemaChange {
+    /// The old and the new name of each table that it renames, in order.
+    pub fn renames(&self) -> impl Iterator<Item = [&TableName; 2]> {
+        self.tables.iter().filter_map(TableChange::rename)
+    }
+
+    /// For each table that ends up under another name, its first and its last step.
+    pub fn moves(&self) -> Vec<Move<'_>> {
+        let mut moves = BTreeMap::<&TableName, Move<'_>>::new();
+        for step in &self.tables {
+            if let Some([from, to]) = step.rename() {
+                let (from, first) = moves
+                    .remove(from)
+                    .map_or((from, step), |it| (it.from, it.first));
+                moves.insert(
+                    to,
+                    Move {
+                        from,
+                        to,
+                        first,
+                        last: step,
+                    },
+                );
+            }
+        }
+        moves.into_values().filter(|it| it.from != it.to).collect()
+    }
+
+    /// Leaves out what concerns only other tables than these. Of a rename, the names stay.
+    pub fn retain(&mut self, is_captured: impl Fn(&TableName) -> bool) {
+        self.tables.retain_mut(|change| {
+            if change
+                .old_name
+                .iter()
+                .chain(&change.new_name)
+                .any(&is_captured)
+            {
+                return true;
+            }
+            let (old_name, new_name) = (change.old_name.take(), change.new_name.take());
+            *change = TableChange {
+                old_name,
+                new_name,
+                ..TableChange::default()
+            };
+            change.rename().is_some()
+        });
+    }
+
+    pub fn has(&self, cause: Unlogged) -> bool {
+        self.tables.iter().any(|it| it.unlogged.contains(&cause))
     }
 }

@@ -146,7 +146,7 @@ fn condition(rng: &mut Rng, depth: u8) -> String {
     // In a list, one constant with quotes or an exponent makes the server compare all as doubles.
     let member = |rng: &mut Rng| {
         Some(value(rng))
-            .filter(|it| family > 2 || family == 0 || !it.contains(['e', '\'']))
+            .filter(|it| !(1..=2).contains(&family) || !it.contains(['e', '\'']))
             .unwrap_or("7")
     };
     match rng.u8(..if depth == 0 { 8 } else { 15 }) {
@@ -168,7 +168,7 @@ fn condition(rng: &mut Rng, depth: u8) -> String {
                 .unwrap()
                 .0
         ),
-        0..=7 => format!("`{name}` {operator} {}", value(rng)),
+        4..=7 => format!("`{name}` {operator} {}", value(rng)),
         8 => format!("NOT {}", condition(rng, depth - 1)),
         9 => format!("NOT ({})", condition(rng, depth - 1)),
         _ => format!(

@@ -371,3 +371,24 @@ fn a_cascade_from_a_withheld_column_reaches_the_copy() {
         diff.stdout
     );
 }
+
+#[test]
+fn a_new_shard_has_the_mask_of_a_column_that_the_others_have_renamed() {
+    let source = Server::shared(any_version());
+    source.execute("CREATE DATABASE d; CREATE TABLE d.t1 (id INT PRIMARY KEY, card VARCHAR(20))");
+    let configured = Configured(Capture::begin(&source, &[]));
+    source.execute("USE d; ALTER TABLE t1 CHANGE card pan VARCHAR(20); CREATE TABLE t2 (id INT PRIMARY KEY, pan VARCHAR(20)); INSERT INTO t2 VALUES (1, 'secret1234')");
+    let printed = configured
+        .write(&section(
+            "out",
+            "stdout",
+            &["match = 'd.t*'\nmask = { card = 'last4' }"],
+        ))
+        .run()
+        .success()
+        .stdout;
+    assert!(
+        printed.contains("******1234") && !printed.contains("secret"),
+        "{printed}"
+    );
+}

@@ -13,11 +13,11 @@ use binspool_tests::{Capture, Finished, Process};
 const KEY: &str = "sesame key";
 
 /// A data directory with a config file beside it.
-struct Configured(Capture);
+pub struct Configured(pub Capture);
 
 impl Configured {
     /// `sections` follow the line that names the mask key.
-    fn write(&self, sections: &str) -> &Self {
+    pub fn write(&self, sections: &str) -> &Self {
         let key = self.0.scratch().join("key");
         fs::write(&key, format!("{KEY}\r\n")).unwrap();
         fs::write(self.path(), format!("mask-key-file = {key:?}\n{sections}")).unwrap();
@@ -33,19 +33,19 @@ impl Configured {
     }
 
     #[track_caller]
-    fn run(&self) -> Finished {
+    pub fn run(&self) -> Finished {
         self.0.run_to_end(&["--config", &self.path()])
     }
 
     #[track_caller]
-    fn diff(&self, arguments: &[&str]) -> Finished {
+    pub fn diff(&self, arguments: &[&str]) -> Finished {
         self.0
             .diff(&[&["--config", &self.path()], arguments].concat())
     }
 }
 
 /// A sink's section. Each rule is its keys, one to a line.
-fn section(name: &str, url: &str, rules: &[impl AsRef<str>]) -> String {
+pub fn section(name: &str, url: &str, rules: &[impl AsRef<str>]) -> String {
     let rules = rules
         .iter()
         .map(|it| format!("[[sinks.{name}.tables]]\n{}\n", it.as_ref()));
@@ -56,7 +56,7 @@ fn section(name: &str, url: &str, rules: &[impl AsRef<str>]) -> String {
 }
 
 /// The `hash` mask as the server computes it.
-fn hmac(expression: &str) -> String {
+pub fn hmac(expression: &str) -> String {
     let padded = |pad: u8| {
         String::from_iter(
             KEY.bytes()

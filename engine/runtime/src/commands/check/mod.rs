@@ -169,7 +169,7 @@ async fn check_host(
         search::judge_topics(
             &mut connection,
             [&plan.config.filter, sink.filter()],
-            &plan.source_name,
+            |table| sink.target_of(table),
             findings,
         )
         .await?;

@@ -1,6 +1,5 @@
 //! What an index or a topic needs of the source in order to equal its table.
 
-use binspool_formats::table_topic;
 use binspool_io::mysql::Connection;
 use binspool_mysql::sql::quote_table;
 use binspool_types::error::Error;
@@ -51,7 +50,7 @@ pub async fn judge(
 pub async fn judge_topics(
     connection: &mut Connection,
     filters: [&Filter; 2],
-    source_name: &str,
+    topic_of: impl Fn(&TableName) -> String,
     findings: &mut Findings,
 ) -> Result<(), Error> {
     let version = connection.version();
@@ -81,7 +80,7 @@ pub async fn judge_topics(
             "UPDATE SET NULL",
         ];
         if rules.iter().any(|rule| definition.contains(rule)) {
-            cascaded.push(table_topic(source_name, &table));
+            cascaded.push(topic_of(&table));
         }
     }
     if !cascaded.is_empty() {

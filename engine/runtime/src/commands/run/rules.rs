@@ -44,6 +44,7 @@ impl KnownCatalogs {
                 plan.config.filter.captures(table)
                     && sinks.any(|(.., rules)| {
                         wants_all
+                            || rules.route(table).partition.is_some()
                             || rules.reshapes(table, lineage.as_deref().unwrap_or(Lineage::NONE))
                     })
             })
