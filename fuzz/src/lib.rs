@@ -11,6 +11,7 @@ mod memory;
 pub mod rules;
 mod settings;
 pub mod text;
+pub mod time;
 pub mod values;
 pub mod wire;
 

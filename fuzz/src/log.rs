@@ -7,7 +7,7 @@ use binspool_capture::spool::{OnStatement, Policy};
 use binspool_capture::transaction::Assembler;
 use binspool_formats::encoder;
 use binspool_log::disk::MemoryDisk;
-use binspool_log::read::{ReadOptions, Reader};
+use binspool_log::read::{GroupReader, History, ReadOptions, Reader};
 use binspool_log::storage::{
     Commit, DiskJob, Effects, LogFailure, LogSizes, MARK_FILE, Mark, Outcome, Recovered, Repaired,
     SegmentHeader, repair, segment_name, summary, verify,
@@ -62,6 +62,7 @@ pub fn check(input: &[u8]) -> bool {
 
     let (was_readable, seen) = read(&mut disk);
     let found = disk.contents.clone();
+    within(bound, || list(&mut disk, &options));
     let is_verified = within(bound, || {
         summary(&mut disk).is_ok() & verify(&mut disk, read_size).is_ok()
     });
@@ -110,6 +111,21 @@ pub fn check(input: &[u8]) -> bool {
     is_sound
 }
 
+/// What `history` and `revert` read. `None` if the log is unsound.
+fn list(disk: &mut SmallDisk, options: &ReadOptions) -> Option<()> {
+    let mark = Mark::read(disk).ok()??;
+    let (mut history, mut reader) = (
+        History::new(mark, options, 0),
+        GroupReader::new(&mark, options),
+    );
+    while let Some(listed) = history.next(disk).ok()? {
+        reader
+            .backward(disk, &listed.records, &mut |_| Ok(()))
+            .ok()?;
+    }
+    Some(())
+}
+
 fn recover(disk: &mut SmallDisk, read_size: usize) -> Result<Recovered, LogFailure> {
     let mut job = DiskJob::recover([7; 16], read_size);
     job.run(disk);
@@ -142,6 +158,7 @@ fn commit(recovered: Recovered, txn: u64, segment: u8, disk: &mut SmallDisk) {
         on_statement: OnStatement::Stop,
         sinks_apply_edits: false,
         on_unlogged: OnUnlogged::Copy,
+        keeps_sql: true,
         sinks: Vec::new(),
         fallback: Fallback::None,
         skips_repeats: true,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use binspool_fuzz::{SETTINGS, chunk, events, log, rules, text, values, wire};
+use binspool_fuzz::{SETTINGS, chunk, events, log, rules, text, time, values, wire};
 
 /// How many other settings each input is tried with.
 const VARIATIONS: u8 = 20;
@@ -55,6 +55,11 @@ fn rules_corpus() {
 #[test]
 fn text_corpus() {
     replay("text", text::check);
+}
+
+#[test]
+fn time_corpus() {
+    replay("time", time::check);
 }
 
 #[test]

@@ -115,6 +115,8 @@ paths! {
     }
     "On a copy of the directory" {
         RetentionJudged "retention deleted exactly what it may"
+        HistoryJudged "history agreed with the rows"
+        StatementListed "history listed a kept statement"
         RepairJudged "a repair kept all that was sound"
         SuccessorJudged "went on from a changed server, or refused it"
         ImpostorJudged "took nothing from an impostor"

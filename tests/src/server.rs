@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::{env, thread};
 
@@ -135,12 +135,17 @@ impl Server {
         input.write_all(sql.as_ref()).unwrap();
         input.rewind().unwrap();
         succeed(
-            self.installation
-                .client()
-                .args(self.login_arguments())
+            self.client()
                 .args(["--comments", "--max-allowed-packet=1G"])
                 .stdin(input),
         )
+    }
+
+    /// The server's own client, logged in as root.
+    pub fn client(&self) -> Command {
+        let mut client = self.installation.client();
+        client.args(self.login_arguments());
+        client
     }
 
     /// What `mysqldump --no-data` writes for these databases.

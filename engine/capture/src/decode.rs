@@ -60,6 +60,7 @@ impl Decoder {
             on_unlogged: OnUnlogged::Skip,
             sinks: Vec::new(),
             sinks_apply_edits: false,
+            keeps_sql: false,
             fallback: Fallback::Positional,
             skips_repeats: false,
             copies: None,
@@ -72,6 +73,11 @@ impl Decoder {
             head: Vec::new(),
             events: None,
         })
+    }
+
+    /// Also keeps the statements that the files hold beside rows.
+    pub fn keep_sql(&mut self) {
+        self.assembler.spool_mut().policy.keeps_sql = true;
     }
 
     pub fn start_file(&mut self, name: &str) {

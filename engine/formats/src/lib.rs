@@ -4,6 +4,7 @@
 
 mod avro;
 mod canal;
+mod column;
 mod connect;
 mod context;
 mod debezium;
@@ -27,6 +28,7 @@ mod value;
 mod visit;
 
 pub use self::avro::{AvroReader, AvroSchema, avro_field_name, avro_preamble, split_avro_preamble};
+pub use self::column::ColumnEncoder;
 pub use self::connect::{
     ColumnDefaults, Constant, PreambleCache, Preambles, RecordSchemas, Schema, Type as ConnectType,
     column_defaults, constant,

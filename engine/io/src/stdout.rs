@@ -1,13 +1,13 @@
 //! Standard output.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use binspool_types::error::Error;
+use binspool_types::error::{ChangeError, Error};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// How many bytes this process has written to standard output.
@@ -93,5 +93,18 @@ pub fn print_text(text: &str) -> Result<(), Error> {
     match raw_stdout()?.write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&error)),
         _ => Ok(()),
+    }
+}
+
+/// The same for any amount. What was written before a failure is printed.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<(), ChangeError>) -> Result<(), Error> {
+    const WRITE_SIZE: usize = 64 << 10;
+    let mut out = BufWriter::with_capacity(WRITE_SIZE, raw_stdout()?);
+    match write(&mut out).and(out.flush().map_err(ChangeError::Output)) {
+        Err(ChangeError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(ChangeError::Output(error)) => {
+            Err(error.downcast().unwrap_or_else(|it| unwritable(&it)))
+        }
+        result => result.map_err(|error| error.with_remedy("Run `binspool verify`")),
     }
 }

@@ -47,11 +47,14 @@ impl Worker {
         self.thread.unpark();
     }
 
-    pub async fn stop(mut self) -> Result<(), Error> {
+    pub async fn stop(self) -> Result<(), Error> {
+        self.stop_within_grace().await.unwrap_or(Ok(()))
+    }
+
+    /// `None` if the work does not end in time.
+    pub async fn stop_within_grace(mut self) -> Option<Result<(), Error>> {
         self.ask_to_stop();
-        tokio::time::timeout(GRACE, self.ended())
-            .await
-            .unwrap_or(Ok(()))
+        tokio::time::timeout(GRACE, self.ended()).await.ok()
     }
 
     /// Waits for the work to end, and stops it if `stop` comes first.

@@ -11,8 +11,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{
-    ack, check, consumers, decode, diff, manual, read, repair, resnapshot, run, skip, status,
-    verify,
+    ack, check, consumers, decode, diff, history, manual, read, repair, resnapshot, revert, run,
+    skip, status, verify,
 };
 use crate::settings::{self, Settings};
 
@@ -32,6 +32,7 @@ Environment:
   Each option of `run` is also a variable: --retain-time is BINSPOOL_RETAIN_TIME.
   Commas separate the values of a repeatable one.
   BINSPOOL_PASSWORD holds the source's password.
+  BINSPOOL_APPLY_PASSWORD holds that of `revert --apply`.
   BINSPOOL_DIR and BINSPOOL_CONFIG serve every command that has --dir.
 
 Exit status:
@@ -64,6 +65,7 @@ Examples:
 Examples:
   binspool read --follow --include shop.orders
   binspool read --follow --consumer billing
+  binspool read --since 2h --before 90m
   binspool read --dir /var/lib/binspool --from-txn 1200 --format debezium")]
     Read(read::ReadArgs),
     /// Move a consumer past a transaction, also while it reads
@@ -78,6 +80,20 @@ Examples:
   binspool decode binlog.000007 binlog.000008 --schema dump.sql
   zcat binlog.000007.gz | binspool decode -")]
     Decode(decode::DecodeArgs),
+    /// List transactions: when, by which session, and how many rows of which tables
+    #[command(after_help = "\
+Examples:
+  binspool history --since 2h --min-changes 1000
+  binspool history --include shop.orders --key '{\"id\":7}'
+  binspool history --binlog /var/lib/mysql/binlog.0* --schema dump.sql")]
+    History(history::HistoryArgs),
+    /// Print the SQL that undoes transactions, or run it
+    #[command(after_help = "\
+Examples:
+  binspool revert --txn 1200 > undo.sql
+  binspool revert --txn 1200..1203 --include shop.orders --apply mysql://admin@db1
+  binspool revert --binlog binlog.000007 --schema dump.sql --txn 17")]
+    Revert(revert::RevertArgs),
     /// Show position, lag, size and readers, whether or not `run` runs
     #[command(after_help = "\
 Examples:
@@ -183,6 +199,8 @@ fn execute(chosen: CliCommand, settings: &Settings) -> Result<(), Error> {
         CliCommand::Read(options) => read::run(options),
         CliCommand::Ack(options) => ack::run(options),
         CliCommand::Decode(options) => decode::run(options),
+        CliCommand::History(options) => history::run(options),
+        CliCommand::Revert(options) => revert::run(options),
         CliCommand::Status(options) => status::run(options),
         CliCommand::Check(options) => check::run(*options, settings),
         CliCommand::Verify(options) => verify::run(options),

@@ -7,11 +7,19 @@ use serde::{Deserialize, Serialize};
 use crate::bytes::Fields;
 use crate::error::Malformed;
 
+/// The server is busy, restarting, read-only or out of space, or has ended the statement.
+const TRANSIENT: [u16; 22] = [
+    1021, 1040, 1041, 1047, 1053, 1114, 1158, 1159, 1160, 1161, 1180, 1205, 1213, 1290, 1317, 1412,
+    1792, 1836, 1927, 1969, 3101, 4031,
+];
+
 /// What a server is to binspool. It decides which options a remedy names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Source,
     Sink,
+    /// The server that `revert` writes to.
+    Reverted,
 }
 
 impl Role {
@@ -20,6 +28,7 @@ impl Role {
         match self {
             Self::Source => "--source",
             Self::Sink => "--sink",
+            Self::Reverted => "--apply",
         }
     }
 }
@@ -75,6 +84,16 @@ impl ServerError {
     /// Whether the account lacks a privilege on a database, a table or a column.
     pub fn is_denial(&self) -> bool {
         matches!(self.code, 1044 | 1142 | 1143)
+    }
+
+    /// Whether the same statement may pass later.
+    pub fn is_transient(&self) -> bool {
+        TRANSIENT.contains(&self.code)
+    }
+
+    /// Whether the table, or its database, does not exist.
+    pub fn is_missing_table(&self) -> bool {
+        matches!(self.code, 1049 | 1146)
     }
 
     /// Reads what follows the first byte of an error packet.

@@ -246,8 +246,9 @@ fn body(entry: &Entry, group: &Group, dialect: Dialect, deflate: bool) -> (u8, T
         } => {
             return rows_body(rows, *ends_statement, dialect.flavor, deflate);
         }
-        Entry::Annotation => {
-            let text = ["UPDATE t SET pin = '", SECRET, SECRET, "'"].concat();
+        Entry::Annotation(is_private) => {
+            let value = if *is_private { SECRET } else { "#public#" };
+            let text = ["UPDATE v SET pin = '", value, value, "'"].concat();
             match dialect.flavor {
                 Flavor::MySql => (
                     code::ROWS_QUERY,

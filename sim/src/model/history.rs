@@ -187,7 +187,8 @@ pub enum Entry {
         truncate: bool,
     },
     /// The text of the statement whose rows follow.
-    Annotation,
+    /// With whether its statement writes values that must stay off the disk.
+    Annotation(bool),
     Map(Rc<Table>),
     Rows {
         rows: Rc<Rows>,

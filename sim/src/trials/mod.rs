@@ -8,6 +8,7 @@ pub mod failing_disk;
 pub mod foreign;
 pub mod forgery;
 mod ledger;
+pub mod listing;
 pub mod paused_copy;
 pub mod process;
 pub mod records;

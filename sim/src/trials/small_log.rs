@@ -78,6 +78,7 @@ impl SmallLog {
             server_id: 1,
             offset: self.position,
             file: FILE,
+            thread: None,
         };
         self.writer
             .record(RecordKind::Begin, |_, out| begin.encode(None, out));
@@ -172,6 +173,8 @@ impl SmallLog {
             copies: Vec::new(),
             moves_parts: false,
             signature: None,
+            tally: None,
+            skips_foreign_keys: false,
         };
         self.writer.json(RecordKind::Progress, &progress);
     }

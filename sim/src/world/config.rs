@@ -93,6 +93,8 @@ pub fn config(plan: &Plan, source: &Source) -> Config {
         filter: filter(plan, false),
         retention: plan.retention.unwrap_or_default(),
         snapshot: snapshot_options(plan),
+        // Half of the seeds, without a draw that would change the others.
+        keeps_sql: limits.log.segment.is_multiple_of(2),
         limits,
         tls: if plan.dialect.has_tls {
             Tls::Required

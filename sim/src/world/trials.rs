@@ -12,8 +12,8 @@ use crate::rng::Rng;
 use crate::story;
 use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
-    claims, cursors, eager, failing_disk, foreign, forgery, paused_copy, records, refusals,
-    released, repairs, requests, retention, rules, servers, topics,
+    claims, cursors, eager, failing_disk, foreign, forgery, listing, paused_copy, records,
+    refusals, released, repairs, requests, retention, rules, servers, topics,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -36,6 +36,10 @@ impl World {
             rules::check(&self.plan, rng)?;
         }
         let mark = mark(&mut self.disk.directory);
+        let mut rng = Rng::at(self.rng.clone().bits(), 2);
+        if rng.one_in(3) {
+            listing::check(&mut self.disk.directory.clone(), &mark, &mut rng)?;
+        }
         let may_copy = self.may_copy();
         let (directory, mix, rng) = (&self.disk.directory, &self.plan.mix, &mut self.rng);
         match rng.below(64) {

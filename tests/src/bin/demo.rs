@@ -1,4 +1,4 @@
-//! What `scripts/demo` shows: a few changes, then a giant transaction with a SIGKILL in its middle.
+//! What `scripts/demo` shows: a few changes, a giant transaction with a SIGKILL in its middle, and its undo.
 
 use std::io::BufRead;
 use std::process::Stdio;
@@ -17,12 +17,16 @@ fn main() {
     // The workload needs recursive queries.
     let version = Version::selected_where(|version| version != Version::Mysql57)[0];
     println!("Starting a throwaway {version} on loopback.");
-    let server = Server::start(version, &workload::ROOMY);
+    let server = Server::start_target(version, &workload::ROOMY);
     server.script(workload::SCHEMA);
     let capture = Capture::new(&server, &[]);
     let run = capture.start(&[]).measured();
     let last_txn = show_changes(&server, &capture);
+    println!("\nLoading {ROWS} rows of 40 columns, outside the binlog.");
+    fill_wide(&server, ROWS);
+    let before = digest(&server);
     update_and_kill(&server, &capture, run, last_txn + 1);
+    undo(&server, &capture, last_txn + 1, &before);
 }
 
 /// Returns the number of the last transaction.
@@ -51,8 +55,6 @@ fn update_and_kill(server: &Server, capture: &Capture, run: Process, from_txn: u
     let from_txn = from_txn.to_string();
     let read = ["--from-txn", from_txn.as_str()];
 
-    println!("\nLoading {ROWS} rows of 40 columns, outside the binlog.");
-    fill_wide(server, ROWS);
     println!("Updating all of them in one transaction.");
     let size_before = capture.size();
     let spooled = || capture.size().saturating_sub(size_before);
@@ -93,4 +95,45 @@ fn update_and_kill(server: &Server, capture: &Capture, run: Process, from_txn: u
     );
     println!("log to JSON          {} rows a second", rate(reading));
     assert_eq!(found, ROWS);
+}
+
+fn undo(server: &Server, capture: &Capture, txn: u64, before: &str) {
+    println!("\nThat update had no WHERE.\n\n> binspool history --min-changes 1000");
+    let listing = capture.spawn("history", &["--min-changes", "1000"]);
+    print!("{}", listing.finish().success().stdout);
+    assert_ne!(digest(server), before);
+
+    println!("\n> binspool revert --txn {txn} --apply mysql://writer@127.0.0.1");
+    let options = ["--txn", &txn.to_string(), "--apply", &server.sink_url()];
+    let reverted = capture
+        .spawn("revert", &options)
+        .measured()
+        .finish()
+        .success();
+    let (after, usage) = (digest(server), reverted.usage());
+    println!("{}", reverted.stderr.lines().last().unwrap_or_default());
+    println!("\nchecksum before the update  {before}");
+    println!("checksum after the revert   {after}");
+    println!(
+        "revert took                 {:.0} s in {:.1} MiB",
+        usage.seconds,
+        usage.peak_mib()
+    );
+    assert_eq!(after, before);
+}
+
+/// Of every cell. MySQL's `CHECKSUM TABLE` is not repeatable for JSON.
+fn digest(server: &Server) -> String {
+    let mut sql = server.session();
+    let columns = sql.column(
+        "SELECT column_name FROM information_schema.columns WHERE table_schema = 'bench' AND table_name = 'wide' ORDER BY ordinal_position",
+    );
+    let cells: Vec<_> = columns
+        .iter()
+        .map(|it| format!("CAST(`{it}` AS BINARY)"))
+        .collect();
+    sql.value(&format!(
+        "SELECT SUM(CRC32(CONCAT_WS(',', {}))) FROM bench.wide",
+        cells.join(",")
+    ))
 }

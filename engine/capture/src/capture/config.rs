@@ -33,6 +33,8 @@ pub struct Config {
     pub on_statement: OnStatement,
     /// There are sinks, and each can apply JSON edits to a document that the binlog lacks.
     pub sinks_apply_edits: bool,
+    /// The log keeps the statements that the server logs beside rows.
+    pub keeps_sql: bool,
     pub snapshot: snapshot::SnapshotConfig,
     /// The contents of `--schema`.
     pub schema_file: Option<Vec<u8>>,
@@ -57,6 +59,7 @@ impl Config {
             on_unlogged: OnUnlogged::Copy,
             on_statement: OnStatement::Stop,
             sinks_apply_edits: false,
+            keeps_sql: false,
             snapshot: snapshot::SnapshotConfig::default(),
             schema_file: None,
             entropy,

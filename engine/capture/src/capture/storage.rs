@@ -185,6 +185,7 @@ impl Storage {
             filter: config.filter.clone(),
             on_statement: config.on_statement,
             on_unlogged: config.on_unlogged,
+            keeps_sql: config.keeps_sql,
             sinks: config.sinks.clone(),
             sinks_apply_edits: config.sinks_apply_edits,
             fallback: Fallback::None,

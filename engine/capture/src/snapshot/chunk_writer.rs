@@ -76,6 +76,7 @@ impl ChunkWriter {
                 table_id: 0,
                 ends_statement: true,
                 skips_cascades: false,
+                skips_foreign_keys: false,
                 column_count: layout.columns.len(),
                 first_columns: present,
                 second_columns: &[],

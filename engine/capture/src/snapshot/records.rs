@@ -190,6 +190,7 @@ pub fn begin_copy(spool: &mut Spool, server_id: u32) -> Address {
             server_id,
             offset,
             file,
+            thread: None,
         }
         .encode(None, out);
     })

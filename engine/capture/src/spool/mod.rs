@@ -44,6 +44,7 @@ pub struct Policy {
     pub sinks: Vec<SinkProfile>,
     /// Every sink can apply JSON edits to a document that the binlog lacks.
     pub sinks_apply_edits: bool,
+    pub keeps_sql: bool,
     pub fallback: Fallback,
     /// Pass over transactions whose GTID the log holds.
     pub skips_repeats: bool,

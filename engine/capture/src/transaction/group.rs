@@ -2,7 +2,7 @@
 //! how to take that back.
 
 use binspool_log::storage::{
-    Address, Begin, Commit, Effects, FoundSavepoint, LogWriter, OpenGroup, Prepared,
+    Address, Begin, Commit, Effects, FoundSavepoint, GroupSummary, LogWriter, OpenGroup, Prepared,
     ProgressRecord, RecordKind, Tail,
 };
 use binspool_mysql::binlog::Origin;
@@ -13,9 +13,13 @@ use binspool_types::invariant;
 use binspool_types::simulation::{self, RareStep, Window};
 use binspool_types::xa::XaId;
 
+use super::recorder::Recorder;
 use super::savepoints::Savepoints;
 use super::signing::Signing;
 use crate::snapshot::{SnapshotEffects, SnapshotTracker};
+
+/// A group gets a summary once it takes this share of a frame. Counting fewer rows costs a listing no more than a jump.
+const SUMMARIZED_SHARE: u64 = 8;
 
 /// How a group ends, once the event that says so has passed its checksum.
 pub(super) enum Ending {
@@ -51,6 +55,8 @@ pub(super) struct Group {
     pub has_dropped_table: bool,
     /// A digest of the filters, once they may have kept rows out.
     pub filtered_by: Option<u32>,
+    /// Some rows were written under `foreign_key_checks=0`.
+    pub skips_foreign_keys: bool,
     start: Tail,
     /// Written with the first record that needs it.
     begin: Option<Address>,
@@ -64,6 +70,7 @@ pub(super) struct Group {
 /// What the group's first event says.
 pub(super) struct GroupHeader {
     pub size: Option<u64>,
+    pub thread: Option<u32>,
     time: u32,
     gtid: Option<Gtid>,
     server_id: u32,
@@ -105,6 +112,7 @@ impl Group {
             signing: Signing::new(gtid.is_some()),
             header: GroupHeader {
                 size: None,
+                thread: None,
                 time: origin.header.timestamp,
                 gtid,
                 server_id: origin.header.server_id,
@@ -118,6 +126,7 @@ impl Group {
             snapshot: SnapshotEffects::default(),
             has_dropped_table: false,
             filtered_by: None,
+            skips_foreign_keys: false,
             start: log.tail(),
             begin: None,
             schema: Vec::new(),
@@ -141,12 +150,14 @@ impl Group {
             moves_parts,
             filters,
             signature,
+            skips_foreign_keys,
             ..
         } = open.progress;
         let mut group = Self {
             changes,
             snapshot: SnapshotEffects::resume(copies, moves_parts),
             filtered_by: Some(filters),
+            skips_foreign_keys,
             start: open.start,
             begin: Some(open.begin),
             verified: Verified {
@@ -200,6 +211,7 @@ impl Group {
                     server_id: self.header.server_id,
                     offset: self.header.offset,
                     file,
+                    thread: self.header.thread,
                 }
                 .encode(self.header.gtid.as_ref(), out);
             })
@@ -289,7 +301,13 @@ impl Group {
             && !self.has_dropped_table
     }
 
-    pub fn log_progress(&mut self, table_maps: Vec<Vec<u8>>, filters: u32, log: &mut LogWriter) {
+    pub fn log_progress(
+        &mut self,
+        table_maps: Vec<Vec<u8>>,
+        filters: u32,
+        recorder: &Recorder,
+        log: &mut LogWriter,
+    ) {
         self.begin(log);
         simulation::enter(Window::Progress);
         if self.snapshot.moves_parts && log.state.copies.current.is_some() {
@@ -309,6 +327,8 @@ impl Group {
                 copies: self.snapshot.copies.clone(),
                 moves_parts: self.snapshot.moves_parts,
                 signature: self.signing.signature(),
+                tally: recorder.tally(changes),
+                skips_foreign_keys: self.skips_foreign_keys,
             },
         );
         self.verified.tail = log.tail();
@@ -316,10 +336,24 @@ impl Group {
     }
 
     #[inline]
+    fn summary(&self, recorder: &Recorder, log: &LogWriter) -> Option<Box<GroupSummary>> {
+        let least = log.frame_size() as u64 / SUMMARIZED_SHARE;
+        let begin = self
+            .begin
+            .filter(|it| it.plus(least) <= log.tail().address)?;
+        Some(Box::new(GroupSummary {
+            begin,
+            previous: 0,
+            tally: recorder.tally(self.changes)?,
+        }))
+    }
+
+    #[inline]
     pub fn finish(
         mut self,
         ending: Ending,
         timestamp: u32,
+        recorder: &Recorder,
         snapshots: &mut SnapshotTracker,
         log: &mut LogWriter,
     ) {
@@ -332,6 +366,8 @@ impl Group {
             "a commit moves the source's position forward"
         );
         let mut effects = Effects {
+            summary: self.summary(recorder, log),
+            skips_foreign_keys: self.skips_foreign_keys && self.changes > 0,
             schema: self.schema,
             ..Effects::default()
         };

@@ -3,6 +3,8 @@
 
 mod context;
 mod group;
+mod kept_sql;
+mod recorder;
 mod row_events;
 mod savepoints;
 mod shapes;
@@ -60,7 +62,9 @@ impl Assembler {
         assembler
     }
 
-    fn restore(&mut self, open: OpenGroup) {
+    fn restore(&mut self, mut open: OpenGroup) {
+        let progress = &mut open.progress;
+        (self.rows.recorder).resume(progress.tally.take(), progress.changes);
         let same_filters = open.progress.filters == self.spool.filter_digest();
         let has_maps = open
             .progress
@@ -293,6 +297,7 @@ impl Assembler {
         if repeated {
             self.spool.notices.push_back(Notice::Repeated);
         }
+        self.rows.recorder.start();
         Ok(self
             .group
             .insert(Group::start(origin, gtid, open, repeated, &self.spool.log)))
@@ -344,8 +349,14 @@ impl Handler for Assembler {
             }
             Event::Heartbeat { .. } => {}
             Event::PreviousGtids(previous) => self.take_previous_gtids(&previous),
-            Event::Gtid { gtid, open, size } => {
-                self.start_group(origin, gtid, open)?.header.size = size
+            Event::Gtid {
+                gtid,
+                open,
+                size,
+                thread,
+            } => {
+                let header = &mut self.start_group(origin, gtid, open)?.header;
+                (header.size, header.thread) = (size, thread);
             }
             Event::Query(mut query) => {
                 // Before 5.7, no event announces a transaction without a GTID.
@@ -354,7 +365,17 @@ impl Handler for Assembler {
                 }
                 let (mut transaction, _) = self.open()?;
                 query.in_transaction = transaction.group.open;
+                transaction
+                    .group
+                    .header
+                    .thread
+                    .get_or_insert(query.thread_id);
                 statements::handle_query(&mut transaction, origin, &query)?;
+            }
+            Event::RowsQuery { sql, is_cut } => {
+                let keeps_sql = self.spool.policy.keeps_sql;
+                let text = keeps_sql.then(|| kept_sql::text_to_keep(sql, is_cut));
+                self.rows.recorder.announce(text);
             }
             Event::TableMap(body) => self.tables.map(body)?,
             Event::RowsStart(start) => {
@@ -408,6 +429,7 @@ impl Handler for Assembler {
         group.verify_event(origin.offset, event, &self.spool.log);
         if std::mem::take(&mut group.event.ends_statement) {
             self.tables.end_statement();
+            self.rows.recorder.announce(None);
         }
         if let Some(ending) = group.event.ending.take() {
             if matches!(ending, Ending::Rollback) {
@@ -419,6 +441,7 @@ impl Handler for Assembler {
                 group.finish(
                     ending,
                     origin.header.timestamp,
+                    &self.rows.recorder,
                     &mut self.snapshots,
                     &mut self.spool.log,
                 );
@@ -427,6 +450,7 @@ impl Handler for Assembler {
             group.log_progress(
                 self.tables.statement_maps(),
                 self.spool.filter_digest(),
+                &self.rows.recorder,
                 &mut self.spool.log,
             );
         }

@@ -8,6 +8,7 @@ use binspool_types::error::{Error, Malformed};
 use binspool_types::row::TableName;
 
 use super::context::TransactionContext;
+use super::recorder::Recorder;
 use super::tables::{MappedTable, Resolver};
 use crate::notice::Notice;
 use crate::snapshot::SnapshotEffects;
@@ -17,6 +18,7 @@ use crate::spool::{OnStatement, RowGuard, RowProblem, RowSpool, Spool};
 pub(super) struct RowEvents {
     rows: RowSpool,
     guard: RowGuard,
+    pub recorder: Recorder,
 }
 
 impl RowEvents {
@@ -46,6 +48,7 @@ impl RowEvents {
         group.event.ends_statement = start.ends_statement;
         self.rows.skip();
         self.guard.skip();
+        self.recorder.skip_rows();
         snapshots.skip_rows();
         // A statement that changed no row may end in an event that names no table.
         if group.repeated || start.column_count == 0 {
@@ -112,6 +115,9 @@ impl RowEvents {
                 &mut group.snapshot,
             )?;
         }
+        group.skips_foreign_keys |= start.skips_foreign_keys;
+        let is_shown = shape.cascades.is_none_or(|it| !it.is_hidden);
+        let has_excluded_columns = shape.has_excluded_columns;
         self.guard.start(&shape.outline, shape.doubts, start);
         self.rows.keeps_edits =
             spool.policy.sinks_apply_edits && spool.policy.on_statement == OnStatement::Stop;
@@ -128,6 +134,11 @@ impl RowEvents {
                 what,
                 "Set binlog_row_image=FULL on the server",
             )?;
+        } else if is_shown {
+            let Spool { log, policy, .. } = spool;
+            self.recorder.start_shown_rows(start.op, log, |text, log| {
+                !has_excluded_columns && tables.may_keep(text, &log.state.catalog, &policy.filter)
+            });
         }
         Ok(())
     }
@@ -161,10 +172,14 @@ impl RowEvents {
             tables,
             ..
         } = transaction;
-        group.changes += self.rows.finish(&mut spool.log)?;
+        let count = self.rows.finish(&mut spool.log)?;
+        self.recorder
+            .end_rows(self.rows.table(), count, group.changes);
+        group.changes += count;
         group.signing.end_event();
         if group.event.is_in_payload && std::mem::take(&mut group.event.ends_statement) {
             tables.end_statement();
+            self.recorder.announce(None);
         }
         Ok(())
     }

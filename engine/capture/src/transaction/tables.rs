@@ -2,7 +2,7 @@
 //!
 //! A server gives a table a new id whenever it reopens it, so tables are found by their maps' bytes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use binspool_log::storage::{Address, LogWriter, RecordKind};
@@ -14,11 +14,13 @@ use binspool_mysql::stream_error::StreamError;
 use binspool_types::bytes::Fields;
 use binspool_types::definition::Dialect;
 use binspool_types::error::Malformed;
+use binspool_types::filter::Filter;
 use binspool_types::hash::{FixedHashMap, hash};
 use binspool_types::row::Cascades;
 use binspool_types::simulation::{self, RareStep};
 use hashbrown::HashTable;
 
+use super::kept_sql;
 use super::shapes::{Shapes, TableShape, VecRange};
 use crate::notice::Notice;
 use crate::spool::Policy;
@@ -40,6 +42,8 @@ pub(super) struct Tables {
     by_map: HashTable<(VecRange, RowFate)>,
     /// `None` until it is needed, and after the catalog has changed otherwise than by DDL.
     children: Option<Children>,
+    /// The tables with an excluded column. `None` until it is needed, and after the catalog has changed.
+    redacted: Option<BTreeSet<String>>,
     known_maps: Vec<u8>,
     /// Indexes into `shapes` by definition. No DDL can outdate these.
     by_definition: FixedHashMap<LayoutKey, usize>,
@@ -103,6 +107,16 @@ impl Tables {
             .collect()
     }
 
+    /// Whether the log may hold this text of the current statement.
+    pub fn may_keep(&mut self, text: &str, catalog: &Catalog, filter: &Filter) -> bool {
+        let redacted = self
+            .redacted
+            .get_or_insert_with(|| catalog.tables_with_excluded_columns(filter));
+        let bodies = self.statement.values().map(|it| it.of(&self.bodies));
+        let mapped = bodies.flat_map(MapParts::parse).map(|it| it.name());
+        kept_sql::may_keep(text, mapped, redacted, filter)
+    }
+
     /// The catalog has changed.
     pub fn forget_definitions(&mut self) {
         self.children = None;
@@ -112,6 +126,7 @@ impl Tables {
     /// The same, where the changes are known.
     pub fn follow_ddl(&mut self, edits: &[CatalogEdit]) {
         self.children.iter_mut().for_each(|it| it.follow(edits));
+        self.redacted = None;
         self.by_map.clear();
         self.known_maps.clear();
     }

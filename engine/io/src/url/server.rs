@@ -33,22 +33,30 @@ pub struct ServerUrl {
 impl ServerUrl {
     /// Reads `--source`.
     pub fn of_source(url: &str) -> Result<Self, Error> {
-        const MYSQL: UrlScheme = UrlScheme {
+        Self::of_mysql(Role::Source, url)
+    }
+
+    /// Reads the option that names a MySQL server in this role.
+    pub fn of_mysql(role: Role, url: &str) -> Result<Self, Error> {
+        let mysql = UrlScheme {
             name: "mysql",
-            role: Role::Source,
+            role,
             port: 3306,
             ssl_mode: None,
         };
+        let option = role.option();
         let (url, form) = (
             url.trim(),
             "Write it as mysql://user[:password]@host[:port]",
         );
-        let rest = url.split_at_checked(MYSQL.name.len());
+        let rest = url.split_at_checked(mysql.name.len());
         let Some((_, rest)) = rest.filter(|(scheme, rest)| {
-            scheme.eq_ignore_ascii_case(MYSQL.name) && rest.starts_with("://")
+            scheme.eq_ignore_ascii_case(mysql.name) && rest.starts_with("://")
         }) else {
             return Err(Error::usage(
-                "the --source URL does not start with mysql://, which serves for MariaDB too",
+                format!(
+                    "the {option} URL does not start with mysql://, which serves for MariaDB too"
+                ),
                 form,
             ));
         };
@@ -56,19 +64,21 @@ impl ServerUrl {
             .rsplit_once('@')
             .is_none_or(|(before, _)| before == "://")
         {
-            return Err(Error::usage("the --source URL names no user", form));
+            return Err(Error::usage(
+                format!("the {option} URL names no user"),
+                form,
+            ));
         }
-        let (url, parameters) = Self::parse(&MYSQL, rest)?;
+        let (url, parameters) = Self::parse(&mysql, rest)?;
         parameters.finish().map(|()| url)
     }
 
     /// Reads what follows the scheme. The parameters are those that remain.
     pub fn parse(scheme: &UrlScheme, rest: &str) -> Result<(Self, Parameters), Error> {
         let (name, is_source) = (scheme.name, scheme.role == Role::Source);
-        let subject = if is_source {
-            "the --source URL".to_owned()
-        } else {
-            format!("the {name} sink")
+        let subject = match scheme.role {
+            Role::Sink => format!("the {name} sink"),
+            role => format!("the {} URL", role.option()),
         };
         let invalid = |what: &str, remedy: &str| Error::usage(format!("{subject} {what}"), remedy);
         let form = &format!("Write it as {name}://[user[:password]@]host[:port]");

@@ -1,5 +1,6 @@
 //! What a reader is to hand over.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use binspool_types::change::StatementKinds;
@@ -20,6 +21,10 @@ pub struct ReadOptions {
     pub stage: Option<Arc<dyn NewStage>>,
     /// Transactions with lower numbers are passed over. Zero is the oldest that is retained.
     pub from_txn: u64,
+    /// So are those with higher numbers...
+    pub to_txn: u64,
+    /// ...and those that commit at other times, in seconds since 1970.
+    pub seconds: Range<u64>,
     /// How much is read from the disk at once.
     pub read_size: usize,
 }
@@ -33,6 +38,8 @@ impl Default for ReadOptions {
             hidden_parents: false,
             stage: None,
             from_txn: 0,
+            to_txn: u64::MAX,
+            seconds: 0..u64::MAX,
             read_size: 512 << 10,
         }
     }

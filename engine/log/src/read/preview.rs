@@ -8,7 +8,8 @@ use binspool_types::error::ChangeError;
 
 use super::entry::Entry;
 use super::options::ReadOptions;
-use super::reader::{Pass, Reader, is_inside_group, read_begin};
+use super::reader::{Pass, Reader};
+use super::records::{Begun, is_inside_group, read_begin};
 use crate::disk::Disk;
 use crate::storage::{
     Address, Frame, FrameReader, LogFailure, RecordKind, RowsRecord, Tail, segment_name,
@@ -72,7 +73,8 @@ impl Preview {
         let mut frames = FrameReader::new(mark.log_id, search_size);
         let frame = frames.expect(disk, mark.visible, RecordKind::Begin).ok()?;
         let mut transaction = Transaction::default();
-        let (gtid, end) = read_begin(disk, &mut frames, &frame, &mut transaction).ok()?;
+        let Begun { gtid, end, .. } =
+            read_begin(disk, &mut frames, &frame, &mut transaction).ok()?;
         (transaction.txn, transaction.gtid) = (mark.next_txn, gtid);
         let mut reader = Reader::at(mark, end.address, options);
         reader.transaction = transaction;

@@ -3,10 +3,11 @@
 //! Each transaction is read twice. The first pass validates its frames, and finds its commit and its
 //! last emitted change; the second hands it over. So damage never lets half a transaction out.
 
+use std::ops::Range;
+
 use binspool_types::change::{Changes, Content, Ordinal, Statement, StatementKinds, Transaction};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::filter::Filter;
-use binspool_types::gtid::Gtid;
 use binspool_types::row::RowsHead;
 use binspool_types::value::{RowBuffers, RowData, Rows};
 
@@ -15,15 +16,15 @@ use super::entry::{Entry, locate};
 use super::left_out::LeftOut;
 use super::long_row::LogRow;
 use super::options::ReadOptions;
+use super::records::{filtered_statement, is_inside_group, read_begin};
 use super::replay_state::ReplayState;
 use super::seek::{Deleted, SeekFailure, seek};
 use super::stage::Stage;
 use crate::disk::Disk;
-use crate::format1;
 use crate::storage::segment_name;
 use crate::storage::{
-    Address, Begin, Commit, Frame, FrameReader, LogFailure, Mark, RecordKind, RowsRecord,
-    SegmentHeader, Tail, is_among,
+    Address, Commit, Frame, FrameReader, LogFailure, Mark, RecordKind, RowsRecord, SegmentHeader,
+    is_among,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,8 @@ pub enum ReadStep {
 pub struct Reader {
     statements: StatementKinds,
     sink: Option<String>,
+    to_txn: u64,
+    seconds: Range<u64>,
     buffers: RowBuffers,
     filter: Filter,
     stage: Option<Box<dyn Stage>>,
@@ -116,6 +119,8 @@ impl Reader {
         Self {
             statements: options.statements,
             sink: options.sink.clone(),
+            to_txn: options.to_txn,
+            seconds: options.seconds.clone(),
             buffers: RowBuffers::default(),
             filter: options.filter.clone(),
             stage: options
@@ -265,6 +270,7 @@ impl Reader {
                 | RecordKind::Columns
                 | RecordKind::RowData
                 | RecordKind::Savepoint
+                | RecordKind::Query
                 | RecordKind::Progress,
             ) => {}
             (
@@ -355,7 +361,7 @@ impl Reader {
         frame: &Frame,
         committed_at: Option<Address>,
     ) -> Result<(), LogFailure> {
-        let (_, end) = read_begin(disk, &mut self.frames, frame, &mut self.transaction)?;
+        let end = read_begin(disk, &mut self.frames, frame, &mut self.transaction)?.end;
         self.next = end.address;
         self.pass = Pass::Validate {
             first: end.address,
@@ -377,10 +383,13 @@ impl Reader {
         let (bytes, end) = self.frames.record(disk, frame)?;
         let mut commit = Commit::decode(bytes).map_err(LogFailure::at(frame.address))?;
         if commit.txn < self.next_txn.max(1)
+            || commit.txn > self.to_txn
+            || !self.seconds.contains(&commit.timestamp.into())
             || !is_among(&commit.effects.audience, self.sink.as_deref())
         {
             if commit.txn >= self.next_txn.max(1) {
-                self.next_txn = commit.txn.saturating_add(1);
+                let passed = commit.txn.min(self.to_txn);
+                self.next_txn = self.next_txn.max(passed.saturating_add(1));
             }
             (self.pass, self.next) = (Pass::Between, end.address);
             if let Some(replay) = &mut self.replay {
@@ -388,24 +397,7 @@ impl Reader {
             }
             return Ok(());
         }
-        let transaction = &mut self.transaction;
-        (
-            transaction.txn,
-            transaction.gtid,
-            transaction.timestamp,
-            transaction.xid,
-        ) = (
-            commit.txn,
-            commit.gtid.clone(),
-            commit.timestamp,
-            commit.xid,
-        );
-        (transaction.is_copy, transaction.copy_digest) =
-            (commit.effects.is_copy, commit.effects.copy_digest);
-        transaction.commit_position = commit
-            .place
-            .offset
-            .saturating_sub(commit.place.after.map_or(0, |event| event.size.into()));
+        commit.describe(&mut self.transaction);
         self.left_out.rows = std::mem::take(&mut commit.effects.left_out);
         let changes_at = commit.effects.changes_at;
         if self.replay.is_some() {
@@ -496,21 +488,10 @@ impl Reader {
         disk: &mut dyn Disk,
         frame: &Frame,
     ) -> Result<Option<Statement>, LogFailure> {
-        let (stored, end): (format1::StoredStatement, _) = self.frames.json(disk, frame)?;
-        let mut statement = stored.upgrade();
-        self.next = end.address;
-        let is_about_database = statement.tables.is_empty();
-        statement.tables.retain(|table| self.filter.captures(table));
-        statement.schema.retain(|table| self.filter.captures(table));
-        if let Some(table) = statement.tables.first() {
-            statement.db.clone_from(&table.db);
-        }
-        let is_wanted = if is_about_database {
-            self.filter.captures_database(&statement.db)
-        } else {
-            !statement.tables.is_empty()
-        };
-        Ok((is_wanted && self.statements.contains(statement.kind)).then_some(statement))
+        let statement;
+        (statement, self.next) =
+            filtered_statement(disk, &mut self.frames, frame, &self.filter, self.statements)?;
+        Ok(statement)
     }
 
     /// Returns how many changes the record holds, emitted or not.
@@ -616,30 +597,4 @@ impl Reader {
         }
         Ok(count)
     }
-}
-
-/// Notes in `transaction` where it began. Returns the record's GTID and its end.
-pub(super) fn read_begin(
-    disk: &mut dyn Disk,
-    frames: &mut FrameReader,
-    frame: &Frame,
-    transaction: &mut Transaction,
-) -> Result<(Option<Gtid>, Tail), LogFailure> {
-    let (bytes, end) = frames.record(disk, frame)?;
-    let (begin, gtid) = Begin::decode(bytes).map_err(LogFailure::at(frame.address))?;
-    transaction.server_id = begin.server_id;
-    transaction.begin_position = begin.offset;
-    begin.file.clone_into(&mut transaction.file);
-    Ok((gtid, end))
-}
-
-pub(super) fn is_inside_group(kind: RecordKind) -> bool {
-    !matches!(
-        kind,
-        RecordKind::Begin
-            | RecordKind::Commit
-            | RecordKind::Update
-            | RecordKind::Checkpoint
-            | RecordKind::SegmentEnd
-    )
 }

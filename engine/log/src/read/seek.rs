@@ -1,5 +1,7 @@
 //! Finds a transaction's place in the log.
 
+use std::ops::Range;
+
 use binspool_types::error::Error;
 
 use crate::disk::Disk;
@@ -41,6 +43,35 @@ pub(super) fn seek(disk: &mut dyn Disk, mark: &Mark, txn: u64) -> Result<Address
         }
     }
     Ok(entry)
+}
+
+/// No retained transaction has a lower number.
+pub fn first_txn(disk: &mut dyn Disk, mark: &Mark) -> Result<u64, LogFailure> {
+    Ok(match mark.visible.segment {
+        0 => mark.next_txn,
+        _ => SegmentHeader::read(disk, mark.log_id, mark.first_segment)?.next_txn,
+    })
+}
+
+/// The numbers among which are all the retained transactions of these seconds, as far as the segments' indexes tell.
+pub fn txns_within(
+    disk: &mut dyn Disk,
+    mark: &Mark,
+    seconds: &Range<u64>,
+) -> Result<Range<u64>, LogFailure> {
+    let (mut found, mut first) = (None::<Range<u64>>, first_txn(disk, mark)?);
+    for segment in mark.first_segment..=mark.visible.segment {
+        let successor = (segment < mark.visible.segment)
+            .then(|| SegmentHeader::read(disk, mark.log_id, segment + 1))
+            .transpose()?;
+        let end = successor.map_or(mark.next_txn, |it| it.next_txn);
+        let index = successor.and_then(|it| it.previous_index);
+        if index.is_none_or(|it| it.overlaps(seconds)) {
+            found = Some(found.map_or(first, |it| it.start)..end);
+        }
+        first = end;
+    }
+    Ok(found.unwrap_or(first..first))
 }
 
 impl Deleted {

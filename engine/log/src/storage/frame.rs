@@ -31,6 +31,8 @@ pub enum RecordKind {
     Columns = 13,
     /// Any kind that a later release may add without a new format version.
     Optional = FIRST_OPTIONAL_KIND as isize,
+    /// The text of the statement that made the next rows.
+    Query = 65,
 }
 
 impl RecordKind {
@@ -49,6 +51,7 @@ impl RecordKind {
             11 => Self::Checkpoint,
             12 => Self::SegmentEnd,
             13 => Self::Columns,
+            65 => Self::Query,
             FIRST_OPTIONAL_KIND.. => Self::Optional,
             _ => return None,
         })

@@ -50,6 +50,10 @@ impl FrameReader {
         }
     }
 
+    pub fn set_read_size(&mut self, read_size: usize) {
+        self.read_size = read_size;
+    }
+
     pub fn set_limit(&mut self, limit: Address) {
         self.limit = Some(limit);
     }

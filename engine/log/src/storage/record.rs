@@ -8,6 +8,7 @@ use binspool_mysql::position::{EventBoundary, Fingerprint, SourceCursor};
 use binspool_mysql::schema::{Catalog, CatalogEdit};
 use binspool_mysql::signature::Signature;
 use binspool_types::bytes::{Fields, put_sized, put_varint};
+use binspool_types::change::Transaction;
 use binspool_types::error::Malformed;
 use binspool_types::gtid::{Gtid, GtidSource};
 use binspool_types::row::{RowOp, RowsHead};
@@ -16,7 +17,7 @@ use binspool_types::xa::XaId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, CopyChange};
+use super::{Address, CopyChange, GroupSummary, Tally};
 
 const UNFIT_JSON: Malformed = Malformed("a record's JSON is not what its kind holds");
 
@@ -51,6 +52,8 @@ pub struct Begin<'a> {
     pub server_id: u32,
     pub offset: u64,
     pub file: &'a str,
+    /// The id of the session, where the binlog has it.
+    pub thread: Option<u32>,
 }
 
 impl<'a> Begin<'a> {
@@ -60,16 +63,20 @@ impl<'a> Begin<'a> {
         put_varint(out, self.offset);
         put_sized(out, self.file.as_bytes());
         put_gtid(out, gtid);
+        self.thread.inspect(|&id| put_varint(out, id.into()));
     }
 
     pub fn decode(bytes: &'a [u8]) -> Result<(Self, Option<Gtid>), Malformed> {
         let mut fields = Fields::new(bytes);
-        let begin = Self {
+        let mut begin = Self {
             server_id: small(&mut fields)?,
             offset: fields.varint()?,
             file: text(&mut fields)?,
+            thread: None,
         };
-        Ok((begin, read_gtid(&mut fields)?))
+        let gtid = read_gtid(&mut fields)?;
+        begin.thread = small(&mut fields).ok();
+        Ok((begin, gtid))
     }
 }
 
@@ -204,6 +211,12 @@ pub struct Effects {
     pub audience: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyChange>,
+    /// Only a large group of rows has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Box<GroupSummary>>,
+    /// Some of the group's rows were written under `foreign_key_checks=0`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_foreign_keys: bool,
 }
 
 const HAS_XID: u8 = 1;
@@ -213,6 +226,17 @@ const HAS_EFFECTS: u8 = 8;
 const HAS_SIGNATURE: u8 = 16;
 
 impl Commit {
+    /// Fills in what the `Begin` does not tell.
+    #[inline]
+    pub fn describe(&self, transaction: &mut Transaction) {
+        (transaction.txn, transaction.gtid) = (self.txn, self.gtid.clone());
+        (transaction.timestamp, transaction.xid) = (self.timestamp, self.xid);
+        (transaction.is_copy, transaction.copy_digest) =
+            (self.effects.is_copy, self.effects.copy_digest);
+        let last_size = self.place.after.map_or(0, |event| event.size.into());
+        transaction.commit_position = self.place.offset.saturating_sub(last_size);
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         let has_effects = self.effects != Effects::default();
         let flags = [
@@ -362,6 +386,11 @@ pub struct ProgressRecord {
     pub moves_parts: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
+    /// `None` if the group will get no summary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_foreign_keys: bool,
 }
 
 #[inline(always)]

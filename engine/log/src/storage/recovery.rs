@@ -18,6 +18,7 @@ use super::address::parse_segment_name;
 use super::block::Slot;
 use super::replay::Replay;
 use super::retention::SegmentSizes;
+use super::segment_index::Indexer;
 use super::{
     Address, LogFailure, LogId, LogState, MARK_FILE, Mark, OpenGroup, SegmentHeader, Tail,
     segment_name, segments,
@@ -43,6 +44,7 @@ pub struct Recovered {
     pub(super) sealed: SegmentSizes,
     pub(super) since_checkpoint: u64,
     pub(super) checkpoint_size: u64,
+    pub(super) indexer: Indexer,
 }
 
 /// Refuses a directory that holds other things than a log.
@@ -94,6 +96,7 @@ pub(super) fn recover(
         mut mark,
         checkpoint_size,
         since_checkpoint,
+        indexer,
         ..
     } = replay;
     match stop {
@@ -132,6 +135,7 @@ pub(super) fn recover(
         sealed,
         since_checkpoint,
         checkpoint_size,
+        indexer,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use binspool_types::gtid::Gtid;
 
+use super::segment_index::Indexer;
 use super::{
     Address, Begin, Commit, Frame, FrameReader, LogFailure, LogState, Mark, ProgressRecord,
     RecordKind, SegmentHeader, Tail,
@@ -30,6 +31,8 @@ pub(super) struct Replay {
     pub mark: Mark,
     pub checkpoint_size: u64,
     pub since_checkpoint: u64,
+    /// Whole for the last segment, since a replay starts where a segment does.
+    pub indexer: Indexer,
     /// False until the first checkpoint, if the replay did not start at the log's beginning.
     has_state: bool,
     begin: Option<(Address, u64, Option<Gtid>)>,
@@ -97,8 +100,10 @@ impl Replay {
             }
             (RecordKind::Commit, _) => {
                 let (bytes, end) = frames.record(disk, frame)?;
-                self.state
-                    .apply_commit(Commit::decode(bytes).map_err(unsound)?);
+                let commit = Commit::decode(bytes).map_err(unsound)?;
+                self.indexer
+                    .add(frame.address, &commit, self.state.total_changes);
+                self.state.apply_commit(commit);
                 end
             }
             (RecordKind::Begin, None) => {
@@ -128,6 +133,7 @@ impl Replay {
                 | RecordKind::LongRow
                 | RecordKind::RowData
                 | RecordKind::Statement
+                | RecordKind::Query
                 | RecordKind::Savepoint,
                 Some(_),
             )

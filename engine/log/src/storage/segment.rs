@@ -6,7 +6,7 @@ use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 
 use super::address::{parse_segment_name, segment_name};
-use super::{Address, LogFailure, LogId, block};
+use super::{Address, LogFailure, LogId, SegmentIndex, block};
 use crate::disk::Disk;
 
 const MAGIC: &[u8; 8] = b"BINSPOOL";
@@ -39,6 +39,8 @@ pub struct SegmentHeader {
     pub created: u64,
     /// The state's digest of the transactions below `next_txn`. The first release stored none.
     pub digest: Option<u64>,
+    /// What has committed in the segment before. Early logs stored none.
+    pub previous_index: Option<SegmentIndex>,
 }
 
 impl SegmentHeader {
@@ -62,6 +64,8 @@ impl SegmentHeader {
         out.extend(self.created.to_le_bytes());
         out.push(self.digest.is_some().into());
         out.extend(self.digest.unwrap_or(0).to_le_bytes());
+        out.push(self.previous_index.is_some().into());
+        self.previous_index.inspect(|index| index.encode(&mut out));
         block::seal(out)
     }
 
@@ -98,6 +102,7 @@ impl SegmentHeader {
             oldest_needed: fields.u64()?,
             created: fields.u64()?,
             digest: (fields.u8()? != 0).then_some(fields.u64()?),
+            previous_index: (fields.u8()? != 0).then_some(SegmentIndex::decode(&mut fields)?),
         })
     }
 }

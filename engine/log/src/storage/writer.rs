@@ -12,6 +12,7 @@ use super::frame::{CONTINUES, CRC_SIZE, HEAD_SIZE, RecordKind, frame_crc};
 use super::job::Op;
 use super::record::put_json;
 use super::retention::{RetentionReview, SegmentSizes};
+use super::segment_index::Indexer;
 use super::{
     Address, Commit, DiskJob, LogState, Mark, Recovered, Retention, RetentionDecision,
     SegmentHeader, Tail, Update,
@@ -60,6 +61,7 @@ pub struct LogWriter {
     in_record: bool,
     since_checkpoint: u64,
     checkpoint_size: u64,
+    indexer: Indexer,
 }
 
 impl LogWriter {
@@ -72,6 +74,7 @@ impl LogWriter {
             sealed,
             since_checkpoint,
             checkpoint_size,
+            indexer,
             ..
         } = recovered;
         Self {
@@ -95,6 +98,7 @@ impl LogWriter {
             in_record: false,
             since_checkpoint,
             checkpoint_size,
+            indexer,
         }
     }
 
@@ -166,11 +170,7 @@ impl LogWriter {
         head: &[u8],
         body: &[u8],
     ) -> Address {
-        // Readers take no segment without a record.
-        let full_size = self.sizes.segment.max(SegmentHeader::SIZE as u64 + 1);
-        if !self.in_record
-            && (self.tail.address.offset >= full_size || self.tail.address.segment == 0)
-        {
+        if !self.in_record && self.needs_segment() {
             self.start_segment();
         }
         self.in_record = continues;
@@ -179,6 +179,13 @@ impl LogWriter {
             head,
             body,
         )
+    }
+
+    #[inline]
+    fn needs_segment(&self) -> bool {
+        // Readers take no segment without a record.
+        let full_size = self.sizes.segment.max(SegmentHeader::SIZE as u64 + 1);
+        self.tail.address.offset >= full_size || self.tail.address.segment == 0
     }
 
     #[inline]
@@ -259,7 +266,7 @@ impl LogWriter {
         (frames.put(false), frames.size)
     }
 
-    pub fn commit(&mut self, commit: Commit) {
+    pub fn commit(&mut self, mut commit: Commit) {
         invariant!(!self.in_record, "a commit follows whole records");
         invariant!(
             commit.txn == 0 || commit.txn == self.state.next_txn(),
@@ -269,7 +276,12 @@ impl LogWriter {
             commit.txn == 0 || commit.gtid.is_none() || commit.signature.is_some(),
             "a transaction that readers see can be told from another with its GTID"
         );
-        self.record(RecordKind::Commit, |_, out| {
+        if let Some(summary) = &mut commit.effects.summary
+            && !self.needs_segment()
+        {
+            summary.previous = self.indexer.of(self.tail.address.segment).last_summary;
+        }
+        let address = self.record(RecordKind::Commit, |_, out| {
             commit.encode(out);
             invariant!(
                 Commit::decode(out).as_ref() == Ok(&commit),
@@ -277,6 +289,7 @@ impl LogWriter {
             );
         });
         self.is_urgent |= commit.txn != 0;
+        self.indexer.add(address, &commit, self.state.total_changes);
         self.state.apply_commit(commit);
         self.reach_boundary();
     }
@@ -335,6 +348,7 @@ impl LogWriter {
             oldest_needed: self.oldest_needed_from(entry.segment),
             created: self.clock,
             digest: Some(self.state.digest),
+            previous_index: Some(self.indexer.of(previous)),
         }
         .encode();
         self.run = (self.pending.bytes.len(), Address { segment, offset: 0 });

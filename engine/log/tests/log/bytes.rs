@@ -40,6 +40,7 @@ fn a_frame_is_its_size_its_kind_and_a_crc_that_covers_its_place() {
         (Checkpoint, 11),
         (Columns, 13),
         (Optional, 64),
+        (Query, 65),
     ];
     let mut log = Log::new(SMALL);
     log.grow(3);
@@ -71,6 +72,7 @@ fn a_begin_holds_a_gtid_of_either_flavor() {
         server_id: 300,
         offset: 4,
         file: "f",
+        thread: None,
     };
     let mysql = Gtid::MySql {
         source: GtidSource::new(*b"0123456789abcdef", b"t").unwrap(),
@@ -85,6 +87,8 @@ fn a_begin_holds_a_gtid_of_either_flavor() {
         assert_eq!(encoded(|out| begin.encode(gtid.as_ref(), out)), bytes);
         assert_eq!(Begin::decode(&bytes), Ok((begin, gtid)));
     }
+    let (threaded, _) = Begin::decode(b"\x01\x04\x01f\0\x2d").unwrap();
+    assert_eq!(threaded.thread, Some(45));
     assert!(Begin::decode(b"\x01\x04\x01f\x03").is_err());
     assert!(Begin::decode(b"\x80\x80\x80\x80\x10\x04\x01f\0").is_err());
 }

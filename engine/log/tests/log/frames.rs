@@ -137,7 +137,7 @@ proptest! {
         changes_at in option::of((any_number(), any_number())),
         cut: Index,
     ) {
-        let (begin, mut bytes) = (Begin { server_id: seekable, offset, file: &file }, Vec::new());
+        let (begin, mut bytes) = (Begin { server_id: seekable, offset, file: &file, thread: None }, Vec::new());
         begin.encode(gtid.as_ref(), &mut bytes);
         prop_assert!(Begin::decode(&bytes[..cut.index(bytes.len())]).is_err());
         prop_assert_eq!(Begin::decode(&bytes), Ok((begin, gtid.clone())));

@@ -257,6 +257,7 @@ impl Log {
     /// Opens a transaction with one change.
     pub fn begin(&mut self) -> Address {
         let begin = Begin {
+            thread: None,
             server_id: 1,
             offset: 44,
             file: "f.1",
@@ -294,6 +295,8 @@ impl Log {
 
     pub fn progress(&mut self) -> ProgressRecord {
         let progress = ProgressRecord {
+            tally: None,
+            skips_foreign_keys: false,
             signature: None,
             copies: Vec::new(),
             moves_parts: false,

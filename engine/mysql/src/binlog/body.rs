@@ -13,6 +13,9 @@ use crate::stream_error::StreamError;
 
 const BAD_ZLIB: Malformed = Malformed("a compressed event does not inflate");
 
+/// How much is kept of a statement that is logged beside its rows.
+const KEPT_ROWS_QUERY: usize = 4 << 10;
+
 /// How much of an event a stream may hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
@@ -127,7 +130,13 @@ impl BodyReader {
             _ if bytes.is_empty() => {}
             BodyMode::Skip => {}
             BodyMode::Keep => {
-                let room = self.sizes.kept_event - self.buffer.len();
+                let most = match origin.header.kind {
+                    kind::ROWS_QUERY | kind::ANNOTATE_ROWS => KEPT_ROWS_QUERY,
+                    _ => usize::MAX,
+                };
+                let room = most
+                    .min(self.sizes.kept_event)
+                    .saturating_sub(self.buffer.len());
                 self.truncated |= bytes.len() > room;
                 self.buffer
                     .extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -200,6 +209,14 @@ impl BodyReader {
         let mut query = match header.kind {
             kind::QUERY | kind::QUERY_COMPRESSED => Query::parse(&self.buffer)?,
             kind::EXECUTE_LOAD_QUERY => Query::parse_execute_load(&self.buffer)?,
+            kind::ROWS_QUERY | kind::ANNOTATE_ROWS => {
+                // MySQL's text follows the low byte of its length.
+                let start = usize::from(header.kind == kind::ROWS_QUERY);
+                return Ok(Event::RowsQuery {
+                    sql: self.buffer.get(start..).unwrap_or_default(),
+                    is_cut: self.truncated,
+                });
+            }
             // Only labels make a map this large, and the table's definition has those too.
             kind::TABLE_MAP if self.truncated => {
                 return table_map::without_optional_metadata(&self.buffer).map(Event::TableMap);

@@ -31,6 +31,7 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8]) -> Result<Event<'a>, Ma
                 gtid: (header.kind == kind::GTID).then_some(gtid),
                 open: false,
                 size: transaction_size(fields).ok(),
+                thread: None,
             }
         }
         kind::TAGGED_GTID => {
@@ -39,6 +40,7 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8]) -> Result<Event<'a>, Ma
                 gtid,
                 open: false,
                 size: tagged_transaction_size(fields).ok(),
+                thread: None,
             }
         }
         kind::MARIADB_GTID => {
@@ -52,6 +54,7 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8]) -> Result<Event<'a>, Ma
                 gtid: Some(gtid),
                 open: flags & MARIADB_STANDALONE == 0,
                 size: None,
+                thread: mariadb_thread(flags, fields).unwrap_or(None),
             }
         }
         // MySQL 5.6 leaves it empty while GTIDs are off.
@@ -65,6 +68,24 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8]) -> Result<Event<'a>, Ma
         }
         _ => Event::Unknown,
     })
+}
+
+/// The session's id follows the optional fields that the two bytes of flags announce.
+fn mariadb_thread(flags: u8, mut fields: Fields<'_>) -> Result<Option<u32>, Malformed> {
+    const GROUP_COMMIT_ID: u8 = 0x02;
+    const XA: u8 = 0xc0;
+    const SEVERAL_ENGINES: u8 = 0x01;
+    const ENDS_ALTER: u8 = 0x0c;
+    const THREAD_ID: u8 = 0x10;
+    let size_if = |flags: u8, flag: u8, size: usize| if flags & flag == 0 { 0 } else { size };
+    fields.take(size_if(flags, GROUP_COMMIT_ID, 8))?;
+    if flags & XA != 0 {
+        let (_format, gtrid, bqual) = (fields.u32()?, fields.u8()?, fields.u8()?);
+        fields.take(usize::from(gtrid) + usize::from(bqual))?;
+    }
+    let extra = fields.u8()?;
+    fields.take(size_if(extra, SEVERAL_ENGINES, 1) + size_if(extra, ENDS_ALTER, 8))?;
+    (extra & THREAD_ID != 0).then(|| fields.u32()).transpose()
 }
 
 /// Each domain's latest transaction comes last among that domain's.

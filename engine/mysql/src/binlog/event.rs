@@ -41,8 +41,15 @@ pub enum Event<'a> {
         open: bool,
         /// The size of all the transaction's events, if the server gives it.
         size: Option<u64>,
+        /// The session's id, from MariaDB 11.5 on.
+        thread: Option<u32>,
     },
     Query(Query<'a>),
+    /// The start of the statement that made the next rows, in the client's character set.
+    RowsQuery {
+        sql: &'a [u8],
+        is_cut: bool,
+    },
     TableMap(&'a [u8]),
     /// These three come before the event's checksum, so they may be wrong until [`Handler::verified`].
     RowsStart(RowsStart<'a>),

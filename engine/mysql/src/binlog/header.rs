@@ -102,10 +102,8 @@ pub mod kind {
                 | USER_VAR
                 | BEGIN_LOAD_QUERY
                 | IGNORABLE
-                | ROWS_QUERY
                 | TRANSACTION_CONTEXT
                 | VIEW_CHANGE
-                | ANNOTATE_ROWS
                 | BINLOG_CHECKPOINT
                 | START_ENCRYPTION
         )

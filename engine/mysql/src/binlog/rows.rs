@@ -19,6 +19,8 @@ pub struct RowsStart<'a> {
     /// The statement's table maps end with this event.
     pub ends_statement: bool,
     pub skips_cascades: bool,
+    /// The session had `foreign_key_checks=0`.
+    pub skips_foreign_keys: bool,
     pub column_count: usize,
     pub first_columns: &'a [u8],
     /// Empty but for an update.
@@ -82,6 +84,9 @@ impl RowsKind {
             ends_statement: flags & ENDS_STATEMENT != 0,
             skips_cascades: self.op != RowOp::Insert
                 && flags & (NO_FOREIGN_KEY_CHECKS | LOGS_CASCADES) != 0,
+            // A server that logs its cascades gives them this flag too, but they never end a statement.
+            skips_foreign_keys: flags & NO_FOREIGN_KEY_CHECKS != 0
+                && flags & (LOGS_CASCADES | ENDS_STATEMENT) != LOGS_CASCADES,
             column_count,
             first_columns,
             second_columns,

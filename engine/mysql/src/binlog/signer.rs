@@ -81,6 +81,7 @@ mod tests {
             table_id: 1,
             ends_statement: true,
             skips_cascades: false,
+            skips_foreign_keys: false,
             column_count: 3,
             first_columns: &[bitmap],
             second_columns: &[],

@@ -1,5 +1,7 @@
 //! Which columns of a table `--exclude-column` leaves out.
 
+use std::collections::BTreeSet;
+
 use binspool_types::definition::{Column, DefaultValue, PackedTable, fold_case, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
@@ -100,6 +102,19 @@ impl Catalog {
             .filter(|(_, is)| *is)
             .map(|(it, _)| it.name.to_string())
             .collect()
+    }
+
+    /// The case-folded names of the tables that have an excluded column, or may have.
+    pub fn tables_with_excluded_columns(&self, filter: &Filter) -> BTreeSet<String> {
+        let has_any = |name: &TableName| match self.packed(name) {
+            Some(_) => !self.excluded_columns(name, filter).is_empty(),
+            None => filter.excludes_columns_of(name),
+        };
+        let candidates = self
+            .table_names()
+            .take_while(|_| filter.has_column_patterns());
+        let found = candidates.filter(has_any);
+        found.map(|name| fold_case(&name.table)).collect()
     }
 
     /// The definition for a copy, in which an excluded column holds NULL.

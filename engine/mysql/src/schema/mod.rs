@@ -38,6 +38,7 @@ pub use dump::{load_dump, parse_printed};
 pub use effects::TableEffect;
 pub use interpret::{Ddl, QueryMeaning, interpret};
 pub use note::SessionId;
+pub use origins::keeps_values;
 pub use patterns::Match;
 pub use redefined::RedefinedNames;
 pub use relations::Children;

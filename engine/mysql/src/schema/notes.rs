@@ -44,6 +44,14 @@ impl Catalog {
             .any(|note| matches!(note, TableNote::View | TableNote::Trigger(_)))
     }
 
+    /// The names of the table's triggers, as far as the log knows them.
+    pub fn triggers_on(&self, name: &TableName) -> impl Iterator<Item = &str> {
+        self.notes_on(name).filter_map(|note| match note {
+            TableNote::Trigger(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     pub(super) fn has_temporary(&self, session: SessionId, name: &TableName) -> bool {
         self.notes.contains(&Note::Temporary(session, name.clone()))
     }

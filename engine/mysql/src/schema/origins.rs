@@ -100,7 +100,7 @@ fn zero() -> ColumnOrigin {
 
 /// Whether each value of `old` is sure to read the same in `new`.
 /// With `refuses_misfits`, the statement would have failed at a NULL or an integer that does not fit.
-fn keeps_values(old: &Column, new: &Column, refuses_misfits: bool) -> bool {
+pub fn keeps_values(old: &Column, new: &Column, refuses_misfits: bool) -> bool {
     let size = |column: &Column| {
         INTEGERS.iter().position(|&kind| {
             kind == column.kind || (kind, column.kind) == (ColumnKind::TinyInt, ColumnKind::Bool)

@@ -43,6 +43,8 @@ pub enum Reply {
 pub struct Completion {
     /// For an update, how many rows it found. Otherwise how many it changed.
     pub count: u64,
+    /// How many rows it changed.
+    pub changed: u64,
     /// Whether the query has more statements.
     pub has_more: bool,
 }
@@ -288,7 +290,8 @@ impl Client {
                 let mut fields = Fields::new(body);
                 let (affected, _insert_id, status) =
                     (fields.packed()?, fields.packed()?, fields.u16()?);
-                self.end_of_result(rows_matched(fields.rest()).unwrap_or(affected), status)
+                let count = rows_matched(fields.rest()).unwrap_or(affected);
+                self.end_of_result([count, affected], status)
             }
             (Expecting::Prepared, _) => {
                 self.statement = Some(Fields::new(message.get(1..).unwrap_or_default()).u32()?);
@@ -320,9 +323,10 @@ impl Client {
             }
             (Expecting::Columns, _) if is_eof => (Expecting::Rows, None),
             (Expecting::ResultHead | Expecting::Columns, _) => (Expecting::Columns, None),
-            (Expecting::Rows, _) if is_eof => {
-                self.end_of_result(0, Fields::new(message.get(3..).unwrap_or_default()).u16()?)
-            }
+            (Expecting::Rows, _) if is_eof => self.end_of_result(
+                [0, 0],
+                Fields::new(message.get(3..).unwrap_or_default()).u16()?,
+            ),
             (Expecting::Rows, _) => (Expecting::Rows, Some(Reply::Row(parse_row(message)?))),
         };
         self.expecting = next;
@@ -331,12 +335,20 @@ impl Client {
     }
 
     /// Unless the query was queued, the results of a compound statement count as one.
-    fn end_of_result(&mut self, count: u64, status: u16) -> (Expecting, Option<Reply>) {
+    fn end_of_result(
+        &mut self,
+        [count, changed]: [u64; 2],
+        status: u16,
+    ) -> (Expecting, Option<Reply>) {
         const MORE_RESULTS: u16 = 0x08;
         self.results_due = self.results_due.map(|due| due.saturating_sub(1));
         let has_more = status & MORE_RESULTS != 0 || self.results_due.is_some_and(|due| due > 0);
         let reply = match self.results_due {
-            Some(_) => Some(Reply::Completed(Completion { count, has_more })),
+            Some(_) => Some(Reply::Completed(Completion {
+                count,
+                changed,
+                has_more,
+            })),
             None => (!has_more).then_some(Reply::Done(Ok(()))),
         };
         (
@@ -408,7 +420,13 @@ mod tests {
         let mut input = &answers[..];
         let replies: Vec<_> =
             std::iter::from_fn(|| client.receive(&mut input, &mut Vec::new()).unwrap()).collect();
-        let completed = |count, has_more| Reply::Completed(Completion { count, has_more });
+        let completed = |count, has_more| {
+            Reply::Completed(Completion {
+                count,
+                changed: count,
+                has_more,
+            })
+        };
         let refusal = ServerError {
             code: 1062,
             message: "no".into(),

@@ -262,7 +262,9 @@ fn refusal(error: &ServerError, role: Role) -> StreamError {
         Role::Source => {
             "the URL, BINSPOOL_PASSWORD or --password-file, where spaces at the end count"
         }
-        Role::Sink => "the URL or its password-file, where spaces at the end count",
+        Role::Sink | Role::Reverted => {
+            "the URL or its password-file, where spaces at the end count"
+        }
     };
     Error::usage(
         format!("the server refused the login with {error}"),

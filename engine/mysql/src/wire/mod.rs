@@ -1,6 +1,7 @@
 //! The client side of the MySQL protocol: packets, login, queries and the dump.
 
 mod client;
+mod connection;
 mod dump;
 mod login;
 mod packet;
@@ -9,6 +10,7 @@ mod server_key;
 mod settings;
 
 pub use client::{Client, Completion, Reply, ResultColumn, ResultRow, RowsStep};
+pub use connection::SqlConnection;
 pub use dump::{Dump, DumpRequest, DumpStart};
 pub use login::{Credentials, Tls, no_tls_offered};
 pub use packet::{Next, Packet, PacketReader};

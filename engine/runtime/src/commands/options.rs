@@ -1,14 +1,21 @@
 //! Options that several commands take.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
+use binspool_capture::capture::Limits;
+use binspool_capture::decode::DecodeOptions;
 use binspool_capture::spool::OnStatement;
 use binspool_formats::{BigintMode, DecimalMode, EncoderOptions, Format, TopicTemplate};
 use binspool_io::text_file::unreadable;
+use binspool_revert::time;
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use clap::Args;
+use jiff::tz::TimeZone;
+
+use crate::monitor::wall_clock;
 
 pub const DEFAULT_DIR: &str = "./binspool-data";
 
@@ -106,6 +113,33 @@ impl TableOptions {
     }
 }
 
+#[derive(Args)]
+pub struct TimeOptions {
+    /// Only what was committed from then on: 2026-03-01T10:00:00Z, '2026-03-01 10:00' in local time, or back from now, as 90m
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    since: Option<u64>,
+    /// Only what was committed before then
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    before: Option<u64>,
+}
+
+impl TimeOptions {
+    /// Since 1970.
+    pub fn seconds(&self) -> Result<Range<u64>, Error> {
+        match (self.since, self.before) {
+            (Some(since), Some(before)) if since > before => Err(Error::usage(
+                "--since is later than --before, so nothing lies between",
+                "Swap them. A longer span lies further back",
+            )),
+            (since, before) => Ok(since.unwrap_or(0)..before.unwrap_or(u64::MAX)),
+        }
+    }
+}
+
+fn parse_moment(text: &str) -> Result<u64, &'static str> {
+    time::parse(text, wall_clock(), &TimeZone::system())
+}
+
 /// How a binlog is understood.
 #[derive(Args)]
 #[command(next_help_heading = "Tables")]
@@ -119,6 +153,15 @@ pub struct BinlogOptions {
 }
 
 impl BinlogOptions {
+    pub fn for_files(&self, filter: Filter) -> Result<DecodeOptions, Error> {
+        Ok(DecodeOptions {
+            filter: filter.with_user_tables_of_mysql(),
+            on_statement: self.on_statement,
+            schema_file: self.schema_file()?,
+            limits: Limits::default(),
+        })
+    }
+
     pub fn schema_file(&self) -> Result<Option<Vec<u8>>, Error> {
         self.schema
             .as_deref()

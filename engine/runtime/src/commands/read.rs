@@ -11,7 +11,7 @@ use binspool_log::storage::CursorOwner;
 use binspool_types::error::Error;
 use clap::Args;
 
-use super::options::{DEFAULT_DIR, FormatOptions, TableOptions};
+use super::options::{DEFAULT_DIR, FormatOptions, TableOptions, TimeOptions};
 use crate::background::Worker;
 use crate::signals;
 use crate::sink::PrintJob;
@@ -26,13 +26,18 @@ pub struct ReadArgs {
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
     /// Keep printing as changes are committed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "before")]
     follow: bool,
     /// Start at the transaction with this `txn`, or the next after it
     #[arg(long, value_name = "N")]
     from_txn: Option<u64>,
+    /// End after the transaction with this `txn`
+    #[arg(long, value_name = "N")]
+    to_txn: Option<u64>,
+    #[command(flatten)]
+    times: TimeOptions,
     /// Go on where this name left off, and keep retention from deleting what it has not read
-    #[arg(long, value_name = "NAME", value_parser = cursor_file::parse_name)]
+    #[arg(long, value_name = "NAME", value_parser = cursor_file::parse_name, conflicts_with_all = ["since", "before"])]
     consumer: Option<String>,
     /// What moves the consumer: auto, as its lines leave the pipe, or manual, only `binspool ack`
     #[arg(
@@ -62,13 +67,23 @@ pub fn run(
         dir,
         follow,
         from_txn,
+        to_txn,
+        times,
         consumer,
         ack,
         tables,
         format,
     }: ReadArgs,
 ) -> Result<(), Error> {
+    if from_txn.zip(to_txn).is_some_and(|(from, to)| from > to) {
+        return Err(Error::usage(
+            "--from-txn is above --to-txn, so nothing lies between",
+            "Swap them",
+        ));
+    }
     let job = PrintJob {
+        to_txn: to_txn.unwrap_or(u64::MAX),
+        seconds: times.seconds()?,
         filter: tables.reader_filter()?,
         from_txn: from_txn.unwrap_or(0),
         owner: consumer.map(CursorOwner::Consumer),

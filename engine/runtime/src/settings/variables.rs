@@ -24,7 +24,10 @@ pub fn read(
         let Some(key) = name.strip_prefix(PREFIX).map(normal_key) else {
             continue;
         };
-        if value.is_empty() || key == "password" || is_service_link(&key) {
+        if value.is_empty()
+            || ["password", "apply-password"].contains(&&*key)
+            || is_service_link(&key)
+        {
             continue;
         }
         let Some(option) = option(run, &key) else {

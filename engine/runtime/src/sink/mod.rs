@@ -9,6 +9,6 @@ mod worker;
 
 pub use self::board::WishBoard;
 pub use self::lease::LeaseOptions;
-pub use self::print::{PrintJob, Printed, Printer};
+pub use self::print::{PrintJob, Printed};
 pub use self::resume::{has_begun, resume, warn_of_idle_cursors};
 pub use self::threads::SinkThreads;

@@ -1,6 +1,7 @@
 //! Drives the stdout sink, for `run`, `read` and `decode`. Unlike another sink, it ends at its first failure.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,7 +12,7 @@ use binspool_formats::{EncoderOptions, encoder};
 use binspool_io::cursor_file::CursorFile;
 use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::flag::Flag;
-use binspool_log::read::{Delivery, ReadOptions};
+use binspool_log::read::{Delivery, ReadOptions, txns_within};
 use binspool_log::storage::{CursorOwner, Mark};
 use binspool_sinks::stdout::transport::CursorStore;
 use binspool_sinks::stdout::{StandardOutput, StdoutSink};
@@ -27,6 +28,10 @@ pub struct PrintJob {
     pub rules: Arc<Rules>,
     /// Any but zero beats the cursor.
     pub from_txn: u64,
+    /// The job ends after this transaction.
+    pub to_txn: u64,
+    /// Transactions that commit at other times are passed over.
+    pub seconds: Range<u64>,
     pub owner: Option<CursorOwner>,
     /// Whether printing moves the cursor. Otherwise only `binspool ack` does.
     pub acks: bool,
@@ -61,6 +66,8 @@ impl PrintJob {
             filter: Filter::everything(),
             rules: Arc::default(),
             from_txn: 0,
+            to_txn: u64::MAX,
+            seconds: ReadOptions::default().seconds,
             owner: None,
             acks: true,
             delivery: Delivery::Committed,
@@ -83,25 +90,47 @@ impl PrintJob {
                 None => wait(false),
             }
         };
+        self.seek_by_time(&mark, finish.is_set())?;
         let mut cursor = self.open_cursor(&mark)?;
         let mut printer = self.printer(cursor.take_if(|_| self.acks), stop)?;
         let mut is_finishing = false;
+        let end_txn = self.to_txn.saturating_add(1);
+        let has_arrived = |printer: &Printer| printer.driver.next_txn() >= Some(end_txn);
+        if self.to_txn != u64::MAX {
+            printer.driver.finish_before(end_txn);
+        }
         while !stop.is_set() {
             if !is_finishing && finish.is_set() {
                 is_finishing = true;
-                printer
-                    .driver
-                    .finish_before(read_mark(&self.dir)?.map_or(0, |mark| mark.next_txn));
+                let next_txn = read_mark(&self.dir)?.map_or(0, |mark| mark.next_txn);
+                printer.driver.finish_before(next_txn.min(end_txn));
             }
             let before = printer.driver.next_txn();
             match printer.print(|| stop.is_set() || !is_finishing && finish.is_set())? {
                 Printed::PipeClosed => return Ok(()),
                 Printed::Part => {}
-                Printed::Everything if is_finishing => break,
+                Printed::Everything if is_finishing || has_arrived(&printer) => break,
                 Printed::Everything => wait(printer.driver.next_txn() != before),
             }
         }
         printer.close()
+    }
+
+    /// Narrows the numbers to the segments that have commits of the wanted times. `is_final` says that no later ones count.
+    fn seek_by_time(&mut self, mark: &Mark, is_final: bool) -> Result<(), Error> {
+        if self.seconds == ReadOptions::default().seconds {
+            return Ok(());
+        }
+        let log = &mut Directory::new(&self.dir, Access::Read);
+        let txns = txns_within(log, mark, &self.seconds);
+        let txns = txns.map_err(|failure| blame(&self.dir, failure.into()))?;
+        if self.seconds.start > 0 {
+            self.from_txn = self.from_txn.max(txns.start);
+        }
+        if is_final {
+            self.to_txn = self.to_txn.min(txns.end.saturating_sub(1));
+        }
+        Ok(())
     }
 
     /// Also settles `from_txn`.
@@ -138,6 +167,8 @@ impl PrintJob {
             filter: self.filter.clone(),
             stage: self.rules.stage_for_reader(),
             statements: encoder(&self.format).statements(),
+            to_txn: self.to_txn,
+            seconds: self.seconds.clone(),
             ..ReadOptions::default()
         };
         let pipe = Box::new(StandardOutput::new(&self.format, stop.clone())?);

@@ -20,9 +20,9 @@ use super::catalog::TargetCatalog;
 
 use super::collected::KeylessChanges;
 use super::ddl::DdlRunner;
-use super::session::{SqlSession, is_transient, refusal};
+use super::session::{SqlSession, refusal};
 use super::sql::{ApplyMode, Renames, SentStatement, StatementBatch, TargetTable};
-use super::store::{CheckpointStore, DATABASE, HAS_SEEN_TABLE, MISSING};
+use super::store::{CheckpointStore, DATABASE, HAS_SEEN_TABLE};
 
 const PACKET_SIZE: usize = 192 << 10;
 const DUPLICATE_KEY: u16 = 1062;
@@ -247,7 +247,7 @@ impl Applier {
                     continue;
                 }
                 Ok(_) => StatementFailure::NotFound,
-                Err(error) if is_transient(&error) => return Err(refusal(&error)),
+                Err(error) if error.is_transient() => return Err(refusal(&error)),
                 Err(error) => StatementFailure::Refused(error),
             };
             return Err(self.blame(&sent, failure));
@@ -286,7 +286,7 @@ impl Applier {
                 MEND_DRIFT,
             ),
             // The next session makes the table, and asks for its rows.
-            StatementFailure::Refused(error) if MISSING.contains(&error.code) => {
+            StatementFailure::Refused(error) if error.is_missing_table() => {
                 return Error::transient(
                     format!("{table} is gone from the target"),
                     "It is filled again",

@@ -5,7 +5,7 @@ use binspool_mysql::literal::quote_text;
 use binspool_types::error::Error;
 
 use super::session::{SqlSession, refusal};
-use super::store::{CheckpointStore, MISSING};
+use super::store::CheckpointStore;
 use super::transport::SqlTransport;
 
 const TABLE: &str = "`_binspool`.`leases`";
@@ -60,7 +60,7 @@ impl LeaseStore for MySqlLease {
                     .flatten()
                     .flatten()
                     .find_map(|json| Renewal::decode(json))),
-                Err(error) if MISSING.contains(&error.code) => Ok(None),
+                Err(error) if error.is_missing_table() => Ok(None),
                 Err(error) => Err(refusal(&error)),
             }
         })

@@ -7,12 +7,6 @@ use binspool_types::server::{Flavor, ServerError, ServerVersion};
 
 use super::transport::{SqlConnection, SqlTransport};
 
-/// The server is busy, restarting, read-only or out of space, or has ended the statement.
-const TRANSIENT: [u16; 22] = [
-    1021, 1040, 1041, 1047, 1053, 1114, 1158, 1159, 1160, 1161, 1180, 1205, 1213, 1290, 1317, 1412,
-    1792, 1836, 1927, 1969, 3101, 4031,
-];
-
 pub struct SqlSession {
     pub connection: Box<dyn SqlConnection>,
     pub version: ServerVersion,
@@ -63,7 +57,7 @@ impl SqlSession {
     /// Gives the refusal, unless it may pass.
     pub fn try_execute(&mut self, sql: &str) -> Result<Option<ServerError>, Error> {
         match self.attempt(sql)? {
-            Err(error) if is_transient(&error) => Err(refusal(&error)),
+            Err(error) if error.is_transient() => Err(refusal(&error)),
             result => Ok(result.err()),
         }
     }
@@ -76,13 +70,7 @@ impl SqlSession {
 
     /// The last result of statements that the server may refuse.
     pub fn attempt(&mut self, sql: &str) -> Result<Result<QueryResult, ServerError>, Error> {
-        self.connection.send(sql.as_bytes(), 1)?;
-        loop {
-            match self.connection.receive()? {
-                Ok(result) if result.completion.has_more => {}
-                result => return Ok(result),
-            }
-        }
+        self.connection.attempt(sql)
     }
 
     pub fn execute(&mut self, sql: &str) -> Result<QueryResult, Error> {
@@ -101,13 +89,9 @@ impl SqlSession {
     }
 }
 
-pub fn is_transient(error: &ServerError) -> bool {
-    TRANSIENT.contains(&error.code)
-}
-
 pub fn refusal(error: &ServerError) -> Error {
     let cause = format!("the target answered with {error}");
-    if is_transient(error) {
+    if error.is_transient() {
         Error::transient(cause, "Look at the target, if this goes on")
     } else {
         Error::needs_person(

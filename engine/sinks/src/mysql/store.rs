@@ -9,8 +9,6 @@ use super::session::{SqlSession, refusal};
 
 pub const DATABASE: &str = "_binspool";
 const TABLE: &str = "`_binspool`.`checkpoints`";
-/// The errors for a database and for a table that does not exist.
-pub const MISSING: [u16; 2] = [1049, 1146];
 
 #[derive(Clone)]
 pub struct CheckpointStore {
@@ -41,7 +39,7 @@ impl CheckpointStore {
         );
         let mut rows = match session.attempt(&sql)? {
             Ok(done) => done.rows,
-            Err(error) if MISSING.contains(&error.code) => return Ok(None),
+            Err(error) if error.is_missing_table() => return Ok(None),
             Err(error) => return Err(refusal(&error)),
         };
         let Some(Ok([Some(json), Some(ddl)])) = rows.pop().map(<[_; 2]>::try_from) else {

@@ -16,6 +16,9 @@ use crate::row::TableName;
 
 pub const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
+/// Where `revert --apply` notes what it has undone. Like a system schema, it is captured only by name.
+pub const REVERTS_SCHEMA: &str = "_binspool_reverts";
+
 /// What MySQL, MariaDB, their plugins and their hosted forms keep in the `mysql` database.
 const SERVERS_OWN_TABLES: &str = "audit_log_* aurora_* backup_history backup_progress backup_sbt_history \
     column_stats columns_priv component db default_roles engine_cost event firewall_* func general_log* \
@@ -180,7 +183,8 @@ impl Filter {
         excluded: impl Fn(&Glob) -> bool,
     ) -> bool {
         let is_users = self.user_tables_of_mysql && db == "mysql" && !is_servers_own();
-        let must_be_named = !self.system_schemas && !is_users && SYSTEM_SCHEMAS.contains(&db);
+        let is_system = SYSTEM_SCHEMAS.contains(&db) || db == REVERTS_SCHEMA;
+        let must_be_named = !self.system_schemas && !is_users && is_system;
         let includes = |it: &Pattern| {
             (!must_be_named || it.db.is_literal()) && it.db.matches(db) && included(&it.table)
         };

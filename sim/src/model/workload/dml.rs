@@ -8,7 +8,7 @@ use crate::model::event;
 use crate::model::history::Entry;
 use crate::model::kind::Kind;
 use crate::model::rows::{Edits, Op, Rows};
-use crate::model::table::Table;
+use crate::model::table::{FILTERED_DB, Table};
 use crate::model::value::Value;
 use crate::reach::Path;
 use crate::story::count;
@@ -41,7 +41,10 @@ impl Author<'_> {
             return self.insert_new_row(draft, first);
         };
         if self.mix.annotations {
-            draft.entries.push(Entry::Annotation);
+            let is_private = tables.iter().any(|it| {
+                it.table.db == FILTERED_DB || it.table.columns.iter().any(|it| it.excluded)
+            });
+            draft.entries.push(Entry::Annotation(is_private));
         }
         draft
             .entries

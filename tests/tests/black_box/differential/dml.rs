@@ -54,7 +54,7 @@ impl Author {
         self.sql.execute(end);
     }
 
-    fn statement(&mut self, table: &Table) -> String {
+    pub fn statement(&mut self, table: &Table) -> String {
         let name = table.sql_name();
         let some = format!("id % 3 = {}", self.rng.u8(..3));
         let json = writable(table).find(|column| column.holds_json);
@@ -84,7 +84,7 @@ impl Author {
     }
 
     /// IGNORE turns a NULL, or a value that does not fit, into one that does.
-    fn insert(&mut self, table: &Table, rows: usize) -> String {
+    pub fn insert(&mut self, table: &Table, rows: usize) -> String {
         let mut names = vec!["id".to_owned()];
         names.extend(writable(table).map(|column| quoted(&column.name)));
         let mut row = || {

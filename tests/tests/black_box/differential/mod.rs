@@ -10,6 +10,7 @@ mod copied;
 mod ddl;
 mod dml;
 mod replay;
+mod reverted;
 mod schema_changes;
 mod sessions;
 mod values;

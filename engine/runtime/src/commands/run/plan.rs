@@ -49,6 +49,9 @@ pub struct RunArgs {
     /// Keep these columns' values out of the log. Repeatable
     #[arg(long, value_name = "DB.TABLE.COLUMN")]
     exclude_column: Vec<String>,
+    /// Keep the statements that the server logs beside rows, for `history`
+    #[arg(long)]
+    keep_sql: bool,
     #[command(flatten)]
     binlog: BinlogOptions,
     #[command(flatten)]
@@ -235,6 +238,7 @@ impl RunArgs {
                 })
                 .collect(),
             on_unlogged,
+            keeps_sql: self.keep_sql,
             rule_patterns: sinks
                 .rules()
                 .flat_map(|(.., rules)| rules.patterns().cloned())

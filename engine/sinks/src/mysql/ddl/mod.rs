@@ -18,7 +18,6 @@ use crate::mysql::session::SqlSession;
 use crate::mysql::sql::{StatementBatch, text_type};
 use crate::mysql::store::CheckpointStore;
 use crate::mysql::store::HAS_SEEN_TABLE;
-use crate::mysql::store::MISSING;
 
 mod missed;
 mod moves;
@@ -191,7 +190,7 @@ impl DdlRunner<'_> {
             quote_table(&self.catalog.claim(table)?)
         );
         match self.session.try_execute(&sql)? {
-            Some(error) if !MISSING.contains(&error.code) => Err(self.refused(&error, &sql)),
+            Some(error) if !error.is_missing_table() => Err(self.refused(&error, &sql)),
             _ => Ok(()),
         }
     }

@@ -3,7 +3,6 @@
 use super::moves::rename_sql;
 use super::{DdlRunner, SKIP};
 use crate::mysql::sql::{DdlPlan, StatementBatch, required_settings, wished_settings};
-use crate::mysql::store::MISSING;
 use binspool_mysql::sql::quote_name;
 use binspool_mysql::wire::QueryResult;
 use binspool_types::change::StatementKind;
@@ -11,7 +10,7 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::ServerError;
 
-use crate::mysql::session::{is_transient, refusal};
+use crate::mysql::session::refusal;
 use crate::mysql::store::DATABASE;
 
 const DATABASE_EXISTS: u16 = 1007;
@@ -94,10 +93,10 @@ impl DdlRunner<'_> {
         let statement = self.statement;
         match (self.attempt_text(sql)?, statement.kind) {
             (Ok(_), _) => Ok(()),
-            (Err(error), _) if is_transient(&error) => Err(refusal(&error)),
+            (Err(error), _) if error.is_transient() => Err(refusal(&error)),
             (Err(error), StatementKind::CreateDatabase) if error.code == DATABASE_EXISTS => Ok(()),
             // The table is made LIKE a table that the target lacks, so its first row will create it.
-            (Err(error), StatementKind::CreateTable) if MISSING.contains(&error.code) => {
+            (Err(error), StatementKind::CreateTable) if error.is_missing_table() => {
                 let mut replaced = statement
                     .tables
                     .iter()
