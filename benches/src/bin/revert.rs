@@ -1,7 +1,8 @@
 //! `revert` beside `mariadb-binlog --flashback`, and `history` beside `read`, on MariaDB. Prints Markdown tables.
-//! The one argument is the size of the log for `history`, in GB.
+//! The one argument is the size of the log for `history`, in GB. The table has 100,000 rows for each.
 
 use std::io::BufRead;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use binspool_benches::{percentile, settle_disk};
@@ -9,8 +10,7 @@ use binspool_tests::workload::{self, fill_wide};
 use binspool_tests::{Capture, Process, Server, Usage, Version, binspool_command};
 
 const ROUNDS: usize = 5;
-const UPDATED_ROWS: u64 = 1_000_000;
-const SMALL_TRANSACTIONS: u64 = 100_000;
+const FEWEST_ROWS: u64 = 200_000;
 
 fn main() {
     let gigabytes = std::env::args().nth(1).map(|it| it.parse::<f64>());
@@ -21,18 +21,21 @@ fn main() {
         &[&workload::ROOMY[..], &unsynced].concat(),
     );
     server.script(workload::SCHEMA);
-    fill_wide(&server, UPDATED_ROWS);
+    let rows = FEWEST_ROWS.max((gigabytes * 1e5) as u64);
+    fill_wide(&server, rows);
     let capture = Capture::begin(&server, &[]);
-    compare_undo(&server, &capture);
-    compare_listing(&server, &capture, (gigabytes * 1e9) as u64);
+    compare_undo(&server, &capture, rows);
+    compare_listing(&server, &capture, rows, (gigabytes * 1e9) as u64);
 }
 
-fn compare_undo(server: &Server, capture: &Capture) {
+fn compare_undo(server: &Server, capture: &Capture, rows: u64) {
     server.execute("FLUSH BINARY LOGS");
-    let file = server.binlog_path(&server.position().file);
     server.script(workload::WIDE_UPDATE);
     server.execute("FLUSH BINARY LOGS");
     capture.catch_up();
+    // MariaDB gives a large transaction a file of its own.
+    let size = |file: &PathBuf| std::fs::metadata(file).unwrap().len();
+    let file = server.binlog_paths().into_iter().max_by_key(size).unwrap();
     let schema = capture.scratch().join("schema.sql");
     std::fs::write(&schema, server.dump_schema(&["bench"])).unwrap();
 
@@ -54,17 +57,17 @@ fn compare_undo(server: &Server, capture: &Capture) {
         let lines = process.stdout().split(b'\n').map(Result::unwrap);
         let updates = lines.filter(|it| it.starts_with(b"UPDATE")).count() as u64;
         process.finish().success();
-        assert_eq!(updates, UPDATED_ROWS, "the statements of {name}");
+        assert_eq!(updates, rows, "the statements of {name}");
     }
-    let size = std::fs::metadata(&file).unwrap().len() / 1_000_000;
+    let size = size(&file) / 1_000_000;
     compare(
-        &format!("Undo of {UPDATED_ROWS} rows, {size} MB of binlog"),
+        &format!("Undo of {rows} rows, {size} MB of binlog"),
         &mut commands,
     );
 }
 
-/// Each turn adds transactions of 500,000, of 5,000 and of 100 rows, and then some of one row.
-fn compare_listing(server: &Server, capture: &Capture, bytes: u64) {
+/// Each turn adds a transaction on half of `all` rows, and ever more of 5,000 rows, of 100 and of one.
+fn compare_listing(server: &Server, capture: &Capture, all: u64, bytes: u64) {
     let catch_up = || {
         server.execute("FLUSH BINARY LOGS");
         capture.catch_up();
@@ -80,7 +83,12 @@ fn compare_listing(server: &Server, capture: &Capture, bytes: u64) {
         }
     };
     while capture.size() < bytes {
-        for (rows, count) in [(500_000, 1), (5000, 100), (100, 1000), (1, 10_000)] {
+        for (rows, count) in [
+            (all / 2, 1),
+            (5000, all / 10_000),
+            (100, all / 1000),
+            (1, all / 100),
+        ] {
             update(rows, count);
         }
         catch_up();
@@ -104,7 +112,7 @@ fn compare_listing(server: &Server, capture: &Capture, bytes: u64) {
     compare(&heading(capture), &mut commands(capture));
 
     let small = Capture::begin(server, &[]);
-    update(1, SMALL_TRANSACTIONS);
+    update(1, all / 10);
     small.catch_up();
     compare(&heading(&small), &mut commands(&small)[..3]);
 }
