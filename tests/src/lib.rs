@@ -53,7 +53,7 @@ pub use java::JavaProject;
 pub use kafka::Broker;
 pub use namespace::enter_namespace;
 pub use opensearch::{OpenSearch, SearchNode};
-pub use postgres::Postgres;
+pub use postgres::{PgDatabase, Postgres};
 pub use process::{Finished, Process, Usage, announce, skip, wait_until};
 pub use registry::Registry;
 pub use rustix::process::Signal;

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tempfile::TempDir;
 
@@ -20,6 +22,53 @@ pub struct Postgres {
     port: (u16, File),
     dir: TempDir,
     _janitor: Janitor,
+}
+
+/// An empty database of a test's own, on a server that the running tests share.
+pub struct PgDatabase {
+    server: Arc<Postgres>,
+    name: String,
+}
+
+impl PgDatabase {
+    pub fn create() -> Self {
+        static SHARED: Mutex<Weak<Postgres>> = Mutex::new(Weak::new());
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let server = shared
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Postgres::start(&[])));
+        *shared = Arc::downgrade(&server);
+        let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        server.execute(&format!("CREATE DATABASE {name}"));
+        Self { server, name }
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url_of(&self.name)
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.rows(sql);
+    }
+
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<Vec<Option<String>>> {
+        self.try_rows(sql).unwrap()
+    }
+
+    pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, String> {
+        self.server.try_rows_in(&self.name, sql)
+    }
+}
+
+impl Drop for PgDatabase {
+    fn drop(&mut self) {
+        let _ = self
+            .server
+            .try_rows(&format!("DROP DATABASE {} (FORCE)", self.name));
+    }
 }
 
 impl Postgres {
@@ -55,8 +104,12 @@ impl Postgres {
 
     /// With its login, and the database `postgres`.
     pub fn url(&self) -> String {
+        self.url_of("postgres")
+    }
+
+    fn url_of(&self, database: &str) -> String {
         format!(
-            "postgres://writer:{PASSWORD}@127.0.0.1:{}/postgres",
+            "postgres://writer:{PASSWORD}@127.0.0.1:{}/{database}",
             self.port()
         )
     }
@@ -88,14 +141,24 @@ impl Postgres {
 
     /// Each cell as text, or `None` for NULL. The error is the server's.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, String> {
+        self.try_rows_in("postgres", sql)
+    }
+
+    fn try_rows_in(&self, database: &str, sql: &str) -> Result<Vec<Vec<Option<String>>>, String> {
         const NULL: &str = "\u{1e}";
         let mut psql = self.program("psql");
         psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
             .args(["--record-separator-zero", "--field-separator=\u{1f}"])
             .args([&format!("--pset=null={NULL}"), "--command", sql])
-            .args(["--host=127.0.0.1", "--username=writer", "--dbname=postgres"])
+            .args([
+                "--host=127.0.0.1",
+                "--username=writer",
+                "--dbname",
+                database,
+            ])
             .env("PGPORT", self.port().to_string())
             .env("PGPASSWORD", PASSWORD)
+            .env("PGTZ", "UTC")
             .env("PGCLIENTENCODING", "UTF8");
         let output = psql.output().unwrap();
         if !output.status.success() {

@@ -171,6 +171,11 @@ impl SinkDriver {
         self.connection.as_ref().map(|it| it.transfer.committed())
     }
 
+    /// See [`SinkSession::changed_values`](crate::SinkSession::changed_values). `None` unless the sink is connected.
+    pub fn changed_values(&self) -> Option<u64> {
+        Some(self.connection.as_ref()?.transfer.changed_values())
+    }
+
     /// What capture is to copy. It is held back until the log has reached the checkpoint, since before that the
     /// names may mean other tables.
     pub fn wishes(&self) -> Option<&[Wanted]> {

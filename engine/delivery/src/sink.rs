@@ -94,6 +94,11 @@ pub trait SinkSession {
     /// Makes what was written durable, together with `checkpoint`.
     fn commit(&mut self, checkpoint: &Checkpoint, now: Duration) -> Result<(), Error>;
 
+    /// How many values the target has committed in another form, since it cannot hold them as they are.
+    fn changed_values(&self) -> u64 {
+        0
+    }
+
     /// The log holds nothing more for now.
     fn caught_up(&mut self) -> Result<(), Error> {
         Ok(())

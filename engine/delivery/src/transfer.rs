@@ -81,6 +81,10 @@ impl Transfer {
         &self.committed
     }
 
+    pub fn changed_values(&self) -> u64 {
+        self.session.changed_values()
+    }
+
     /// The target holds all of this log before that transaction.
     pub fn committed_txn(&self) -> u64 {
         if self.committed.log == self.template.log {

@@ -8,7 +8,7 @@ use binspool_mysql::wire::{Credentials, Tls, no_tls_offered};
 use binspool_types::error::Error;
 use binspool_types::server::Role;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -44,6 +44,8 @@ pub trait Network {
 pub enum Protocol {
     /// After the server's greeting.
     MySql,
+    /// Once the server has agreed to an `SSLRequest`.
+    Postgres,
     /// At once.
     Tls,
     /// Never.
@@ -82,6 +84,34 @@ impl Tcp {
             return Err(io::Error::other(self.url.ssl.unverified(&why)));
         }
         Ok(())
+    }
+
+    /// Connects to a PostgreSQL server, and encrypts the connection as the URL says. Also gives the mode that this comes to.
+    pub async fn connect_to_postgres(&self, host: usize) -> io::Result<(NetStream, SslMode)> {
+        const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+        let mut stream = self.connect(host).await?;
+        let mode = self.settings_for(&stream)?.mode;
+        if mode == SslMode::Disabled {
+            return Ok((stream, mode));
+        }
+        stream.write_all(&SSL_REQUEST).await?;
+        match (stream.read_u8().await?, mode) {
+            (b'S', _) => Ok((self.start_tls(host, stream).await?, mode)),
+            (b'N', SslMode::Unchosen | SslMode::Preferred) => Ok((stream, mode)),
+            (b'N', _) if self.url.ssl.mode == SslMode::Unchosen => {
+                Err(io::Error::other(self.explain(no_tls_offered())))
+            }
+            (b'N', _) => Err(io::Error::other(Error::usage(
+                format!(
+                    "{} offers no TLS, which the ssl-mode requires",
+                    self.url.hosts[host]
+                ),
+                "Set ssl = on there, or choose another ssl-mode",
+            ))),
+            _ => Err(io::Error::other(
+                "the server does not answer as PostgreSQL does",
+            )),
+        }
     }
 
     fn settings_for(&self, stream: &NetStream) -> io::Result<tls::TlsSettings> {

@@ -4,6 +4,7 @@
 use std::io;
 use std::time::Duration;
 
+use binspool_io::blocking::unreachable;
 use binspool_io::mysql::Connection;
 use binspool_io::network::{Network, Protocol, Tcp};
 use binspool_io::tls::{self, SslMode};
@@ -48,6 +49,10 @@ async fn try_host(url: ServerUrl, index: usize, protocol: Protocol) -> Result<()
         Protocol::MySql => {
             Connection::open(&network, index).await?.close().await;
             Ok(())
+        }
+        Protocol::Postgres => {
+            let connected = network.connect_to_postgres(index).await;
+            connected.map(drop).map_err(unreachable)
         }
         Protocol::Tls => {
             let Ok(stream) = network.connect(index).await else {

@@ -15,7 +15,11 @@ pub mod iceberg;
 pub mod kafka;
 #[cfg(feature = "mysql")]
 pub mod mysql;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod registry;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod replica;
 mod spec;
 pub mod stdout;
 

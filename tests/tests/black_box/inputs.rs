@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use binspool_tests::{Capture, Server, SharedServer, Version};
+use binspool_tests::{Capture, PgDatabase, Server, SharedServer, Version, sized};
 use serde_json::Value;
 
 use crate::support::directory_holds;
@@ -23,6 +23,8 @@ fn each_input_gives_its_right_result() {
         paths.retain(|path| path.to_string_lossy().contains(&part));
     }
     assert!(!paths.is_empty());
+    // Keeps the server running from one input to the next.
+    let _postgres = sized(false, true).then(PgDatabase::create);
     let mut failed = Vec::new();
     for path in paths {
         let input = Input(fs::read_to_string(&path).unwrap());
@@ -104,6 +106,17 @@ impl Input {
             flags if flags.is_empty() && target.is_some() => Lent::Shared(Server::shared(version)),
             flags => Lent::Own(Server::start(version, &flags)),
         };
+        let suits_postgres =
+            target.is_some() && self.header("stops").is_none() && self.header("postgres").is_none();
+        let postgres = (sized(false, true) && suits_postgres).then(PgDatabase::create);
+        let urls = target
+            .iter()
+            .map(|it| it.sink_url())
+            .chain(postgres.as_ref().map(PgDatabase::url));
+        let urls = Vec::from_iter(urls);
+        let sinks = |parameters: &str| {
+            Vec::from_iter(urls.iter().map(|url| format!("--sink={url}?{parameters}")))
+        };
         let capture = Capture::new(&server, &self.words("options"));
         let (mut sql, mut lines) = (String::new(), self.0.lines().peekable());
         let (mut is_for_target, mut parameters) = (false, "");
@@ -117,10 +130,8 @@ impl Input {
                 .filter(|_| is_for_target)
                 .unwrap_or(&server)
                 .script(std::mem::take(&mut sql));
-            let sink = target
-                .as_ref()
-                .map(|it| format!("--sink={}?{parameters}", it.sink_url()));
-            let run = || capture.run_to_end(&Vec::from_iter(sink.as_deref()));
+            let sinks = sinks(parameters);
+            let run = || capture.run_to_end(&Vec::from_iter(sinks.iter().map(String::as_str)));
             match (
                 step,
                 self.header("stops").filter(|_| lines.peek().is_none()),
@@ -143,10 +154,8 @@ impl Input {
             });
             assert_eq!(got, expected, "{query}");
         }
-        if let Some(target) = &target {
-            capture
-                .diff(&[&format!("--sink={}?{parameters}", target.sink_url())])
-                .success();
+        for sink in sinks(parameters) {
+            capture.diff(&[&sink]).success();
         }
         let read = capture.read(&[]);
         assert!(

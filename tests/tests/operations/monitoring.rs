@@ -36,7 +36,7 @@ fn status_follows_a_capture_through_a_kill_and_a_failure() {
             (&json!(end.file), &json!(end.offset))
         );
         assert_eq!(live["gtids"], server.gtids());
-        let billing = json!({"kind": "consumer", "filling": [], "name": "billing", "next_txn": 2, "lag_transactions": 1, "skipped": 0, "state": null, "last_error": null});
+        let billing = json!({"kind": "consumer", "filling": [], "name": "billing", "next_txn": 2, "lag_transactions": 1, "skipped": 0, "changed_values": 0, "state": null, "last_error": null});
         assert_eq!(live["readers"], json!([billing]));
         let manual = fs::read_to_string(repository("docs/commands.md")).unwrap();
         for key in live.as_object().unwrap().keys() {

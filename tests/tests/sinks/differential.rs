@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use binspool_tests::{Broker, Capture, SearchNode, Server, Version, announce};
+use binspool_tests::{Broker, Capture, PgDatabase, SearchNode, Server, Version, announce};
 use fastrand::Rng;
 use serde_json::Value;
 
 use crate::histories::{self, TABLES};
 use crate::kafka::broker;
+use crate::postgres::copied_rows;
 use crate::search::{documents, node};
 
 /// The cells that are not NULL, by column.
@@ -77,6 +78,8 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
         .flatten()
         .map(|it| it.sink_url() + "?")
         .collect();
+    let postgres = PgDatabase::create();
+    sinks.push(postgres.url() + "?");
     sinks.extend([node.url() + "?exclude=d.bag&", broker.url() + "?"]);
     eprintln!("--- seed {seed} on {}: {options:?}", source.version());
 
@@ -141,6 +144,11 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
                 target.version()
             );
         }
+        assert_eq!(
+            copied_rows(&postgres, &format!("d.{table}")),
+            expected,
+            "{table} on PostgreSQL"
+        );
         if table == "bag" {
             continue;
         }

@@ -24,6 +24,7 @@ mod mysql_cost;
 mod mysql_ddl;
 mod mysql_dialects;
 mod nifi;
+mod postgres;
 #[expect(dead_code, reason = "the tests of faults use the rest")]
 #[path = "../faults/proxy.rs"]
 mod proxy;

@@ -207,6 +207,15 @@ impl Report {
                 "  skipped",
                 (reader.skipped > 0).then(|| reader.skipped.to_string()),
             );
+            line(
+                "  changed",
+                (reader.changed_values > 0).then(|| {
+                    format!(
+                        "{} values that its target cannot hold",
+                        reader.changed_values
+                    )
+                }),
+            );
             let error = reader.last_error.as_ref();
             line(
                 "  its error",

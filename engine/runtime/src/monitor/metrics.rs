@@ -173,6 +173,11 @@ pub fn render(state: &MonitorState) -> String {
         }),
     );
     page.family(
+        "sink_changed_values_total",
+        "Values that a sink has written in another form, since its target cannot hold them.",
+        each(|sink| sink.changed_values),
+    );
+    page.family(
         "sink_failures_total",
         "Attempts of a sink that failed.",
         each(|sink| sink.failures),

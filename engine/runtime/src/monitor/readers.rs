@@ -25,6 +25,8 @@ pub struct ReaderStatus {
     pub filling: Vec<String>,
     /// How many changes `binspool skip` has passed over.
     pub skipped: u64,
+    /// How many values a sink has written in another form, since its target cannot hold them.
+    pub changed_values: u64,
 }
 
 impl ReaderStatus {
@@ -55,6 +57,7 @@ impl ReaderStatus {
             self.state = is_running.then_some(sink.state);
             self.last_error.clone_from(&sink.last_error);
             self.filling.clone_from(&sink.filling);
+            self.changed_values = sink.changed_values;
         }
     }
 }
@@ -76,6 +79,7 @@ pub fn readers(disk: &mut dyn Disk, mark: &Mark) -> io::Result<Vec<ReaderStatus>
             last_error: None,
             filling: Vec::new(),
             skipped: 0,
+            changed_values: 0,
         }
     });
     Ok(readers.collect())

@@ -30,5 +30,8 @@ pub struct SinkView {
     /// The first of the tables that are not whole at its checkpoint.
     #[serde(default)]
     pub filling: Vec<String>,
+    /// How many values its target holds in another form.
+    #[serde(default)]
+    pub changed_values: u64,
     pub last_error: Option<Incident>,
 }

@@ -22,6 +22,7 @@ impl SinkGauge {
                 name: name.to_owned(),
                 state: SinkState::Connecting,
                 failures: 0,
+                changed_values: 0,
                 filling: Vec::new(),
                 last_error: None,
             });
@@ -51,6 +52,10 @@ impl SinkGauge {
 
     pub fn set_filling(&self, tables: Vec<String>) {
         self.edit(|sink| sink.filling = tables);
+    }
+
+    pub fn set_changed_values(&self, count: u64) {
+        self.edit(|sink| sink.changed_values = count);
     }
 
     pub fn set(&self, state: SinkState, error: Option<&Error>) {

@@ -342,6 +342,9 @@ impl RunningJob<'_> {
         if let Some(wanted) = self.driver.wishes().filter(|_| !self.stop.is_set()) {
             job.board.post(name, wanted);
         }
+        if let Some(count) = self.driver.changed_values().filter(|it| *it > 0) {
+            job.gauge.set_changed_values(count);
+        }
         if let Some(checkpoint) = self.driver.checkpoint() {
             job.gauge.set_filling(checkpoint.filling());
         }

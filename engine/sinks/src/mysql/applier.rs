@@ -21,22 +21,12 @@ use super::catalog::TargetCatalog;
 use super::collected::KeylessChanges;
 use super::ddl::DdlRunner;
 use super::session::{SqlSession, refusal};
-use super::sql::{ApplyMode, Renames, SentStatement, StatementBatch, TargetTable};
+use super::sql::{ApplyMode, SentStatement, StatementBatch, TargetTable};
 use super::store::{CheckpointStore, DATABASE, HAS_SEEN_TABLE};
+pub use crate::replica::{ApplyOptions, MEND_DRIFT};
 
 const PACKET_SIZE: usize = 192 << 10;
 const DUPLICATE_KEY: u16 = 1062;
-pub const MEND_DRIFT: &str =
-    "Mend that row there. Or add on-drift=overwrite to the sink, and run `binspool diff --repair`";
-
-#[derive(Clone, Default)]
-pub struct ApplyOptions {
-    /// `--name`.
-    pub source_name: String,
-    pub renames: Renames,
-    /// `on-drift=overwrite`.
-    pub overwrites: bool,
-}
 
 /// What a session that fails tells the next one.
 #[derive(Default)]

@@ -18,8 +18,6 @@ mod sql;
 mod store;
 pub mod transport;
 
-use std::sync::Arc;
-
 use binspool_delivery::diff::CopyReader;
 use binspool_delivery::{LeaseStore, Sink};
 use binspool_io::network::Protocol;
@@ -28,12 +26,11 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::Role;
 
-pub use self::applier::ApplyOptions;
 use self::client::{ChunkConnection, SqlClient};
 use self::diff::MySqlCopy;
 use self::lease::MySqlLease;
 pub use self::sink::MySqlSink;
-pub use self::sql::Renames;
+pub use crate::replica::{ApplyOptions, Renames};
 use crate::spec::{Connector, RunOptions, SinkSpec};
 
 const SCHEME: UrlScheme = UrlScheme {
@@ -57,24 +54,8 @@ pub fn parse(rest: &str, run: &RunOptions) -> Result<SinkSpec, Error> {
             "Write it as mysql://user[:password]@host[:port]",
         ));
     }
-    let mut renames = Renames::parse(&parameters.take_all("rename")?).map_err(|why| {
-        parameters.invalid(
-            &format!("has a rename that {why}"),
-            "Write each as rename=FROM:TO",
-        )
-    })?;
-    renames.rules = Arc::clone(&run.rules);
-    let overwrites = parameters.take("on-drift", |word| match &*word.to_ascii_lowercase() {
-        "stop" => Ok(false),
-        "overwrite" => Ok(true),
-        _ => Err("expected stop or overwrite"),
-    })?;
     let name = SinkSpec::server_name(SCHEME.name, &url.hosts);
-    let options = ApplyOptions {
-        source_name: run.format.name.clone(),
-        renames,
-        overwrites: overwrites.unwrap_or(false),
-    };
+    let options = ApplyOptions::take(&mut parameters, run)?;
     SinkSpec::copy(name, parameters, MySqlConnector { url, options })
 }
 

@@ -46,6 +46,10 @@ const SCHEMES: &[(&str, Parse)] = &[
     }),
     #[cfg(feature = "mysql")]
     ("mysql", crate::mysql::parse),
+    #[cfg(feature = "postgres")]
+    ("postgres", crate::postgres::parse),
+    #[cfg(feature = "postgres")]
+    ("postgresql", crate::postgres::parse),
 ];
 
 #[derive(Clone, Default)]
@@ -217,7 +221,7 @@ impl Sinks {
                 format!(
                     "--standby cannot feed the sink {name}, which cannot fence: nothing there would keep a writer that was replaced from going on"
                 ),
-                "Use mysql://, kafka:// or elasticsearch:// sinks, or leave --standby out",
+                "Use mysql://, postgres://, kafka:// or elasticsearch:// sinks, or leave --standby out",
             )),
         }
     }

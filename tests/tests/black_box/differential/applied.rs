@@ -1,6 +1,6 @@
-//! The same histories through the `mysql://` sink: the target must end with the same tables and rows.
+//! The same histories through the `mysql://` sink: the target must end with the same tables and rows. So must PostgreSQL.
 
-use binspool_tests::{Capture, Server, Version};
+use binspool_tests::{Capture, PgDatabase, Server, Version};
 
 use super::catalog::{Table, read_tables};
 use super::cells::Cell;
@@ -52,6 +52,41 @@ fn applying_the_log_to_another_server_equals_select() {
                         "{context}\n{}.{column} has {cell:.200?}, not {wanted:.200?}",
                         got.0
                     );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn applying_the_log_to_postgres_leaves_no_difference() {
+    for version in Version::selected() {
+        let (source, _running) = (
+            Server::start(version, &["--sql-mode="]),
+            PgDatabase::create(),
+        );
+        for seed in seeds().step_by(4) {
+            let (target, mut author) = (PgDatabase::create(), Author::new(&source, seed));
+            author.uses_old_mode = false;
+            author.clear_server(&source);
+            let capture = Capture::begin(&source, &["--sink", &target.url()]);
+            author.create_databases();
+            let mut tables = Vec::new();
+            for number in 0..ROUNDS {
+                author.change_schema(&tables);
+                tables = author.round(number).end;
+                // A later copy would hide what the sink has made of the changes so far.
+                if number % 5 == 4 || number + 1 == ROUNDS {
+                    let context = format!("{version}, seed {seed}:\n{}", author.ddl.join(";\n"));
+                    for done in [capture.run_to_end(&[]), capture.diff(&[])] {
+                        assert_eq!(
+                            done.code,
+                            Some(0),
+                            "{context}\n{}{}",
+                            done.stdout,
+                            done.stderr
+                        );
+                    }
                 }
             }
         }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use binspool_tests::{Broker, Capture, SearchNode, Server, Version};
+use binspool_tests::{Broker, Capture, PgDatabase, SearchNode, Server, Version};
 use fastrand::Rng;
 
 use super::{Configured, hmac, section};
 use crate::differential::{latest_by_key, rows_of, run_seeds, selected_rows};
 use crate::histories::{self, TABLES};
+use crate::postgres::copied_rows;
 use crate::search::documents;
 
 #[derive(Debug)]
@@ -75,11 +76,13 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
         .iter()
         .map(|table| Rule::random(&mut rng, table, seed))
         .collect();
+    let postgres = PgDatabase::create();
     let write = |rules: &[Rule], stale: &str| {
         let texts = Vec::from_iter(rules.iter().map(Rule::text));
         configured.write(
             &[
                 section("sql", &target.sink_url(), &texts),
+                section("postgres", &postgres.url(), &texts),
                 section("index", &(node.url() + "?exclude=d.bag"), &texts),
                 section("topic", &(broker.url() + stale), &texts),
             ]
@@ -160,6 +163,8 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
             "TRUE",
         );
         assert_eq!(found, expected, "seed {seed}: {table}");
+        let found = copied_rows(&postgres, to.as_ref().unwrap_or(&format!("d.{table}")));
+        assert_eq!(found, expected, "seed {seed}: {table} on PostgreSQL");
         let place = to.unwrap_or(format!("{name}.d.{table}"));
         if table != "bag" {
             assert_eq!(

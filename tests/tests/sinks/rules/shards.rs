@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use binspool_tests::{Broker, Capture, SearchNode, Server, Version};
+use binspool_tests::{Broker, Capture, PgDatabase, SearchNode, Server, Version};
 use fastrand::Rng;
 
 use super::{Configured, section};
 use crate::differential::{Row, latest_by_key, rows_of, run_seeds, selected_rows};
+use crate::postgres::copied_rows;
 use crate::search::documents;
 use crate::support::{any_version, differences};
 
@@ -64,7 +65,9 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
         .map(|(name, db)| (format!("{merged}{name}"), db));
     shards.iter().for_each(|(_, db)| sql.execute(&create(db)));
     let rules = [merge(&merged)];
+    let postgres = PgDatabase::create();
     let sections = [
+        section("postgres", &postgres.url(), &rules),
         section("sql", &target.sink_url(), &rules),
         section("index", &(node.url() + "?exclude=*.bag"), &rules),
         section("topic", &broker.url(), &rules),
@@ -126,6 +129,8 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
             expected,
             "seed {seed}: {table}"
         );
+        let found = copied_rows(&postgres, &format!("{merged}.{table}"));
+        assert_eq!(found, expected, "seed {seed}: {table} on PostgreSQL");
         expected
     });
     let place = format!("{merged}.orders");
