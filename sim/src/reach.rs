@@ -199,6 +199,8 @@ paths! {
         KafkaEqual "Kafka held each change once"
         StdoutEqual "stdout had each change"
         MySqlEqual "MySQL equalled the source"
+        PostgresEqual "PostgreSQL did"
+        PostgresSwept "PostgreSQL swept a table"
         SearchEqual "Elasticsearch equalled the source"
         IcebergEqual "Iceberg equalled the source"
         HttpEqual "an HTTP endpoint held each change once"
@@ -231,6 +233,7 @@ paths! {
         ShardColumnMoved "moved one shard's values to another column"
         IndexJoined "gave a shard an index that was there"
         RuledMySqlEqual "MySQL equalled the source under them"
+        RuledPostgresEqual "PostgreSQL equalled it under them"
         RuledSearchEqual "Elasticsearch equalled the source under them"
         RuledKafkaEqual "Kafka equalled the source under them"
     }

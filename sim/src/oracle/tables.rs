@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use binspool_types::row::TableName;
 use serde_json::value::RawValue;
 
 use crate::model::contents::{Contents, Database, Item};
@@ -10,7 +11,7 @@ use crate::model::kind::Kind;
 use crate::model::table::{CAPTURED_DB, OPTIONAL_DB, STOCK, Table};
 use crate::model::tape::Tape;
 use crate::targets::kafka;
-use crate::targets::{mysql, search};
+use crate::targets::{mysql, postgres, search};
 use crate::verdict::{Invariant, Verdict};
 
 pub(super) fn copied(database: &Database) -> impl Iterator<Item = &Contents> {
@@ -59,6 +60,21 @@ pub fn digests_of_target(server: &mysql::Server) -> Digests {
             (name, table.rows.values().map(|row| mysql::integer(&row[0])))
         }),
     )
+}
+
+pub fn digests_of_postgres(server: &postgres::Server) -> Digests {
+    let id = |row: &Vec<postgres::Cell>| {
+        row[0]
+            .as_ref()
+            .and_then(|it| it.parse().ok())
+            .expect("it has an id")
+    };
+    let tables = server
+        .committed
+        .tables
+        .iter()
+        .filter(|it| it.0.db == CAPTURED_DB);
+    digests_of(tables.map(|(name, table)| (&name.table, table.rows.iter().map(id))))
 }
 
 /// No topic has a key that its table lacks, and those of the tables that `is_whole` names have all.
@@ -187,6 +203,69 @@ pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
         require(table.rows.is_empty(), name, || {
             "there are rows of a table that is gone".into()
         })
+    })
+}
+
+/// Here too a table without rows may be missing.
+pub fn check_postgres(server: &postgres::Server, database: &Database) -> Verdict {
+    let mut found = server.committed.tables.clone();
+    found.retain(|name, _| name.db != "_binspool");
+    for Contents { table, items } in copied(database) {
+        let (name, own) = (
+            &table.name,
+            found
+                .remove(&TableName::new(CAPTURED_DB, &table.name))
+                .unwrap_or_default(),
+        );
+        let count = own.rows.len();
+        require(count == items.len(), name, || {
+            format!("there are {count} rows, and the source has {}", items.len())
+        })?;
+        let key = table
+            .columns
+            .iter()
+            .filter(|it| it.is_key)
+            .map(|it| &it.name);
+        require(
+            count == 0 || own.key().iter().map(|it| &it.name).eq(key),
+            name,
+            || format!("the key is {:?}", own.key()),
+        )?;
+        let rows: BTreeMap<_, _> = own.rows.iter().map(|row| (&row[0], row)).collect();
+        for (at, column) in table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| !it.excluded)
+        {
+            let own_at = own.columns.iter().position(|it| it.name == column.name);
+            for item in items.values() {
+                let cell = rows
+                    .get(&Some(item.id.to_string()))
+                    .zip(own_at)
+                    .map(|(row, at)| &row[at]);
+                let wanted = postgres::cell_of(item.values[at], column.kind);
+                let document = |it: &postgres::Cell| {
+                    it.as_ref().map(|it| it.parse::<serde_json::Value>().ok())
+                };
+                let is_same = cell == Some(&wanted)
+                    || column.kind == Kind::Json && cell.map(document) == Some(document(&wanted));
+                require(is_same, name, || {
+                    format!(
+                        "{} of row {} is {cell:?}, and not {wanted:?}",
+                        column.sql(),
+                        item.id
+                    )
+                })?;
+            }
+        }
+    }
+    found.into_iter().try_for_each(|(name, table)| {
+        require(
+            table.rows.is_empty() && name.db == CAPTURED_DB,
+            &name.table,
+            || "there is a table that is gone or excluded".into(),
+        )
     })
 }
 

@@ -88,6 +88,7 @@ impl Plan {
             TargetKind::Files,
             TargetKind::Kafka,
             TargetKind::MySql,
+            TargetKind::Postgres,
             TargetKind::Search,
         ];
         // Its cursor is not in the directory, so it neither holds history nor goes with a backup.
@@ -148,10 +149,7 @@ impl Plan {
             self.mix.statement = 0;
             self.mix.xa *= u64::from(self.start == Start::Earliest || self.mix.copies_all);
             self.mix.ddl = self.mix.ddl.max(odds(rng, &[2]));
-            self.mix.ddl = self
-                .mix
-                .ddl
-                .min(if kind == TargetKind::MySql { 2 } else { 3 });
+            self.mix.ddl = self.mix.ddl.min(if kind.is_sql() { 2 } else { 3 });
         }
         let has_rivals = !matches!(
             kind,
@@ -174,7 +172,7 @@ impl Plan {
                 Format::Json
             },
             is_eager,
-            failures: rng.pick(&[0, 20, 60, 200]) * if kind == TargetKind::MySql { 2 } else { 1 },
+            failures: rng.pick(&[0, 20, 60, 200]) * if kind.is_sql() { 2 } else { 1 },
             crashes: odds(rng, &[40, 150]),
             has_rivals,
             pace: Duration::from_micros(rng.pick(&[100, 10_000, 3_000_000])),

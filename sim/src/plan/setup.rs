@@ -3,7 +3,6 @@
 use super::{Plan, Start};
 use crate::model::Flavor;
 use crate::rng::Rng;
-use crate::targets::TargetKind;
 
 /// binspool must refuse each of these before it does harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +39,7 @@ impl Plan {
         if !self.acts.is_empty() || self.faults.bit_rot || self.mix.deletes_domain {
             return;
         }
-        let has_copy = self.sinks.iter().any(|it| it.kind == TargetKind::MySql);
+        let has_copy = self.sinks.iter().any(|it| it.kind.is_sql());
         match rng.below(12) {
             _ if self.mix.failover => {}
             _ if self.mix.stock > 0 && rng.one_in(5) => self.spoil_snapshot(rng),

@@ -6,6 +6,7 @@ pub mod iceberg;
 pub mod kafka;
 pub mod mysql;
 mod pipe;
+pub mod postgres;
 pub mod registry;
 mod route;
 pub mod search;
@@ -22,6 +23,7 @@ use binspool_sinks::file::FileSink;
 use binspool_sinks::http::HttpSink;
 use binspool_sinks::kafka::KafkaSink;
 use binspool_sinks::mysql::{ApplyOptions, MySqlSink};
+use binspool_sinks::postgres::PostgresSink;
 use binspool_sinks::stdout::StdoutSink;
 use binspool_types::filter::Filter;
 
@@ -39,6 +41,7 @@ pub enum TargetKind {
     Kafka,
     Stdout,
     MySql,
+    Postgres,
     Search,
     Http,
     Iceberg,
@@ -47,7 +50,12 @@ pub enum TargetKind {
 impl TargetKind {
     /// Whether it holds tables, and not a stream of changes.
     pub fn is_copy(self) -> bool {
-        matches!(self, Self::Iceberg | Self::MySql | Self::Search)
+        matches!(self, Self::Iceberg | Self::MySql | Self::Postgres | Self::Search)
+    }
+
+    /// Whether it is a copy in an SQL server.
+    pub fn is_sql(self) -> bool {
+        matches!(self, Self::MySql | Self::Postgres)
     }
 
     pub fn filter(self) -> Filter {
@@ -63,6 +71,7 @@ pub enum Target {
     Kafka(Shared<kafka::Cluster>),
     Stdout(Shared<pipe::Consumer>),
     MySql(Shared<mysql::Server>),
+    Postgres(Shared<postgres::Server>),
     Search(Shared<search::Cluster>),
     Http(Shared<http::Endpoint>),
     Iceberg(Shared<iceberg::Lake>),
@@ -70,6 +79,15 @@ pub enum Target {
 
 fn share<T>(value: T) -> Shared<T> {
     Rc::new(RefCell::new(value))
+}
+
+fn apply_options(format: &EncoderOptions, rules: Arc<Rules>) -> ApplyOptions {
+    let mut options = ApplyOptions {
+        source_name: format.name.clone(),
+        ..ApplyOptions::default()
+    };
+    options.renames.rules = rules;
+    options
 }
 
 impl Target {
@@ -80,6 +98,7 @@ impl Target {
             TargetKind::Kafka => Self::Kafka(share(kafka::Cluster::new(keeps_journal))),
             TargetKind::Stdout => Self::Stdout(Shared::default()),
             TargetKind::MySql => Self::MySql(share(mysql::Server::new(flavor, keeps_journal))),
+            TargetKind::Postgres => Self::Postgres(Shared::default()),
             TargetKind::Search => Self::Search(share(search::Cluster::new(keeps_journal))),
             TargetKind::Iceberg => Self::Iceberg(share(iceberg::Lake::new(rng))),
             TargetKind::Http => Self::Http(share(http::Endpoint::new(rng))),
@@ -119,14 +138,14 @@ impl Target {
                     from_txn,
                 ))
             }
-            Self::MySql(server) => {
-                let mut options = ApplyOptions {
-                    source_name: format.name.clone(),
-                    ..ApplyOptions::default()
-                };
-                options.renames.rules = rules;
-                Box::new(MySqlSink::new(Box::new(route.to(server)), options))
-            }
+            Self::MySql(server) => Box::new(MySqlSink::new(
+                Box::new(route.to(server)),
+                apply_options(format, rules),
+            )),
+            Self::Postgres(server) => Box::new(PostgresSink::new(
+                Box::new(route.to(server)),
+                apply_options(format, rules),
+            )),
             Self::Search(cluster) => Box::new(SearchSink::new(
                 Box::new(route.to(cluster)),
                 format.name.clone(),
@@ -145,6 +164,7 @@ impl Target {
     pub fn load(&self, database: &Database) {
         match self {
             Self::MySql(server) => server.borrow_mut().load(database),
+            Self::Postgres(server) => server.borrow_mut().load(database),
             Self::Search(cluster) => cluster.borrow_mut().load(database),
             _ => {}
         }
@@ -155,6 +175,7 @@ impl Target {
         while self.deliver_late() {}
         match self {
             Self::MySql(server) => server.borrow_mut().delete_stock(),
+            Self::Postgres(server) => server.borrow_mut().delete_stock(),
             Self::Search(cluster) => cluster.borrow_mut().delete_stock(),
             Self::Iceberg(lake) => lake.borrow_mut().delete_stock(),
             _ => false,
@@ -166,6 +187,7 @@ impl Target {
         match self {
             Self::Kafka(cluster) => cluster.borrow_mut().deliver_late(),
             Self::MySql(server) => server.borrow_mut().deliver_late(),
+            Self::Postgres(server) => server.borrow_mut().deliver_late(),
             Self::Search(cluster) => cluster.borrow_mut().deliver_late(),
             Self::Http(endpoint) => endpoint.borrow_mut().deliver_late(),
             Self::Iceberg(lake) => lake.borrow_mut().deliver_late(),
@@ -189,6 +211,31 @@ impl Target {
             Self::Kafka(cluster) => Some(Self::Kafka(share(cluster.borrow().clone()))),
             Self::Iceberg(lake) => Some(Self::Iceberg(share(lake.borrow().clone()))),
             Self::MySql(server) => Some(Self::MySql(share(server.borrow().clone()))),
+            Self::Postgres(server) => Some(Self::Postgres(share(server.borrow().clone()))),
+            _ => None,
+        }
+    }
+
+    /// A table that the sink had written in that backup, and that has other rows now.
+    pub fn changed_since(&self, backup: &Self) -> Option<String> {
+        match (self, backup) {
+            (Self::MySql(now), Self::MySql(then)) => {
+                let (now, mut tables) = (now.borrow(), then.borrow().owned_tables().into_iter());
+                let changed = tables.find(|(name, table)| {
+                    now.tables.get(name).is_none_or(|it| it.rows != table.rows)
+                });
+                changed.map(|it| it.0.join("."))
+            }
+            (Self::Postgres(now), Self::Postgres(then)) => {
+                let (now, then) = (
+                    &now.borrow().committed.tables,
+                    &then.borrow().committed.tables,
+                );
+                let changed = then
+                    .iter()
+                    .find(|(name, table)| now.get(name) != Some(table));
+                changed.map(|it| it.0.to_string())
+            }
             _ => None,
         }
     }
@@ -200,7 +247,7 @@ impl Target {
             Self::Kafka(cluster) => Some(cluster.borrow().lines()),
             Self::Stdout(consumer) => Some(Ok(consumer.borrow().lines.clone())),
             Self::Http(endpoint) => Some(Ok(endpoint.borrow().lines.clone())),
-            Self::Iceberg(_) | Self::MySql(_) | Self::Search(_) => None,
+            Self::Iceberg(_) | Self::MySql(_) | Self::Postgres(_) | Self::Search(_) => None,
         }
     }
 }

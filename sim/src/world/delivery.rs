@@ -31,7 +31,7 @@ impl World {
         if self.may_copy() {
             sink.expect_copies();
         }
-        if matches!(plan.kind, TargetKind::MySql | TargetKind::Iceberg) {
+        if plan.kind.is_sql() || plan.kind == TargetKind::Iceberg {
             self.digests = self
                 .source
                 .history
@@ -332,6 +332,9 @@ impl World {
             (Target::MySql(server), _) => {
                 tables::check_mysql(&server.borrow(), self.source.database())
             }
+            (Target::Postgres(server), _) => {
+                tables::check_postgres(&server.borrow(), self.source.database())
+            }
             (Target::Iceberg(lake), _) => iceberg::check(
                 lake,
                 &sink.format.name,
@@ -377,6 +380,7 @@ impl World {
             TargetKind::Kafka => Path::KafkaEqual,
             TargetKind::Stdout => Path::StdoutEqual,
             TargetKind::MySql => Path::MySqlEqual,
+            TargetKind::Postgres => Path::PostgresEqual,
             TargetKind::Search => Path::SearchEqual,
             TargetKind::Iceberg => Path::IcebergEqual,
             TargetKind::Http => Path::HttpEqual,

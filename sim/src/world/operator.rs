@@ -266,7 +266,9 @@ impl World {
 }
 
 fn restore_target(sink: &mut RunningSink) {
-    if let Some(target @ (Target::Kafka(_) | Target::MySql(_))) = sink.backup.take() {
+    if let Some(target @ (Target::Kafka(_) | Target::MySql(_) | Target::Postgres(_))) =
+        sink.backup.take()
+    {
         reached!(
             Path::TargetRestored,
             "operator: restores the target of {}",

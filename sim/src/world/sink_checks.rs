@@ -53,10 +53,11 @@ impl RunningSink {
         }
     }
 
-    /// A MySQL or an Iceberg copy never shows a part of a transaction, and never goes back, but for the tables that it says are not whole.
+    /// An SQL or an Iceberg copy never shows a part of a transaction, and never goes back, but for the tables that it says are not whole.
     pub fn check_moment(&mut self, digests: &[Digests]) -> Verdict {
         let commits = match &self.target {
             Target::MySql(server) => server.borrow().commits,
+            Target::Postgres(server) => server.borrow().commits,
             // It has had no dump of the rows from before its start.
             Target::Iceberg(lake)
                 if digests[..=*self.terms.start.end()]
@@ -76,6 +77,7 @@ impl RunningSink {
                 server.borrow().checkpoint(),
                 tables::digests_of_target(&server.borrow()),
             )),
+            Target::Postgres(server) => Some(((server.borrow().checkpoint(), false), tables::digests_of_postgres(&server.borrow()))),
             Target::Iceberg(lake) => iceberg::moment(lake, &self.format.name)?
                 .map(|(checkpoint, own)| ((checkpoint, false), own)),
             _ => None,
@@ -105,14 +107,13 @@ impl RunningSink {
 
     /// The same log under another `--name` must leave this sink's tables as they are.
     pub fn check_other_source(&mut self, config: &Config, log: &mut Directory) -> Verdict {
-        let (Target::MySql(server), false) = (&self.target, self.plan.keeps_journal) else {
+        if !self.plan.kind.is_sql() || self.plan.keeps_journal {
             return Ok(());
-        };
-        let (server, name) = (
-            server.clone(),
+        }
+        let (before, name) = (
+            self.target.backup(),
             std::mem::replace(&mut self.format.name, "other".into()),
         );
-        let before = server.borrow().owned_tables();
         log.delete(&CursorOwner::Sink(self.name()).file());
         let mut process = self.new_process(config, false);
         self.format.name = name;
@@ -126,15 +127,9 @@ impl RunningSink {
         {
             count(Path::OtherSourceRefused);
         }
-        match before.iter().find(|(name, table)| {
-            server
-                .borrow()
-                .tables
-                .get(name)
-                .is_none_or(|now| now.rows != table.rows)
-        }) {
-            Some((name, _)) => {
-                Err(Invariant::Ownership.broken(format!("a second source has changed {name:?}")))
+        match before.and_then(|it| self.target.changed_since(&it)) {
+            Some(name) => {
+                Err(Invariant::Ownership.broken(format!("a second source has changed {name}")))
             }
             None => Ok(()),
         }

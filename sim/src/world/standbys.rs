@@ -100,7 +100,7 @@ impl World {
         let fences = |kind| {
             matches!(
                 kind,
-                TargetKind::Kafka | TargetKind::MySql | TargetKind::Search | TargetKind::Iceberg
+                TargetKind::Kafka | TargetKind::MySql | TargetKind::Postgres | TargetKind::Search | TargetKind::Iceberg
             )
         };
         let Some(&sink) = plan
@@ -297,6 +297,8 @@ impl Trial<'_> {
             rows.keys.push(Key::from_text(&id.to_string()));
             rows.extra.push(if kind == TargetKind::Kafka {
                 format!("{{\"{}\":{id}}}", contents.table.columns[0].name)
+            } else if kind == TargetKind::Postgres {
+                format!("{id:08x}")
             } else if kind == TargetKind::Iceberg {
                 format!("[{id}]")
             } else {

@@ -83,6 +83,7 @@ pub fn check(plan: &Plan, mut rng: Rng) -> Verdict<Summary> {
     let kind = rng.pick(&[
         TargetKind::MySql,
         TargetKind::MySql,
+        TargetKind::Postgres,
         TargetKind::Search,
         TargetKind::Kafka,
     ]);

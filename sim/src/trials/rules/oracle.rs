@@ -9,7 +9,7 @@ use crate::model::contents::Database;
 use crate::model::filler::SECRET;
 use crate::reach::Path;
 use crate::story::count;
-use crate::targets::{Target, kafka, mysql, search};
+use crate::targets::{Target, kafka, mysql, postgres, search};
 use crate::verdict::{Invariant, Verdict};
 
 type Places = BTreeMap<String, Place>;
@@ -26,12 +26,14 @@ pub struct Leftovers {
 pub fn check(target: &Target, policy: &Policy, database: &Database, allowed: Leftovers) -> Verdict {
     let (prefix, path) = match target {
         Target::MySql(_) => (String::new(), Path::RuledMySqlEqual),
+        Target::Postgres(_) => (String::new(), Path::RuledPostgresEqual),
         Target::Search(_) => (format!("{SOURCE_NAME}."), Path::RuledSearchEqual),
         _ => (format!("{SOURCE_NAME}."), Path::RuledKafkaEqual),
     };
     let mut wanted = policy.apply(database, &prefix);
     let (mut found, has_secret) = match target {
         Target::MySql(server) => tables(&server.borrow()),
+        Target::Postgres(server) => postgres_tables(&server.borrow()),
         Target::Search(cluster) => indexes(&cluster.borrow(), &wanted),
         Target::Kafka(cluster) => topics(&cluster.borrow(), &wanted, allowed.records),
         _ => unreachable!("the trial has no other targets"),
@@ -82,7 +84,7 @@ fn is_secret(bytes: &[u8]) -> bool {
     memchr::memmem::find(bytes, SECRET.as_bytes()).is_some()
 }
 
-/// This and the next two also say whether any request has held a secret.
+/// This and the next three also say whether any request has held a secret.
 fn tables(server: &mysql::Server) -> (Places, bool) {
     let place = |table: &mysql::Table| {
         let names = || table.columns.iter().map(|it| it.name.clone());
@@ -105,6 +107,33 @@ fn tables(server: &mysql::Server) -> (Places, bool) {
         own.map(|(name, table)| (name.join("."), place(table)))
             .collect(),
         requests.any(|(_, it, _)| matches!(it, mysql::Request::Query(sql) if is_secret(sql))),
+    )
+}
+
+fn postgres_tables(server: &postgres::Server) -> (Places, bool) {
+    let place = |table: &postgres::Table| {
+        let names = || table.columns.iter().map(|it| it.name.clone());
+        let row = |cells: &Vec<postgres::Cell>| {
+            names()
+                .zip(cells)
+                .filter_map(|(name, cell)| Some((name, cell.clone()?)))
+                .collect()
+        };
+        Place {
+            columns: names().collect(),
+            rows: table.rows.iter().map(row).collect(),
+            ..Place::default()
+        }
+    };
+    let own = server
+        .committed
+        .tables
+        .iter()
+        .filter(|it| it.0.db != "_binspool");
+    (
+        own.map(|(name, table)| (name.to_string(), place(table)))
+            .collect(),
+        server.has_had_secret,
     )
 }
 
