@@ -199,7 +199,7 @@ paths! {
         KafkaEqual "Kafka held each change once"
         StdoutEqual "stdout had each change"
         MySqlEqual "MySQL equalled the source"
-        PostgresEqual "PostgreSQL did"
+        PostgresEqual "PostgreSQL equalled the source"
         PostgresSwept "PostgreSQL swept a table"
         SearchEqual "Elasticsearch equalled the source"
         IcebergEqual "Iceberg equalled the source"

@@ -44,7 +44,7 @@ pub use binspool::{binspool, binspool_command};
 pub use capture::Capture;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
-pub use connect::JdbcSink;
+pub use connect::{ConnectWorker, JdbcSink};
 pub use details::{DefaultProbe, ServerDetails};
 pub use elasticsearch::Elasticsearch;
 pub use events::{Event, events};

@@ -23,6 +23,7 @@ pub fn begin(mut tables: Conformer<'_>, marker: &Statement) -> Result<(), Error>
     };
     tables.fills.copy = None;
     let mut found = tables.target.find_for_ddl(table)?;
+    found.require_plain()?;
     // A marker of log format 1 has no definition, and so names no key.
     let definition = change
         .and_then(|it| it.after.as_ref())

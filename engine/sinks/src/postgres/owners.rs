@@ -125,7 +125,8 @@ impl Target {
     /// The same, and it stays true until the commit.
     pub fn find_for_rows(&mut self, source: &TableName) -> Result<Found, Error> {
         self.db.lock_table(&rows_of(&self.options, source).table)?;
-        self.find(source)
+        let found = self.find(source)?;
+        found.require_plain().map(|()| found)
     }
 
     pub fn find_for_ddl(&mut self, source: &TableName) -> Result<Found, Error> {

@@ -65,7 +65,6 @@ impl Session {
             return Ok(Rc::clone(found));
         }
         let found = Rc::new(self.target.find_for_rows(table)?);
-        found.require_plain()?;
         self.found.insert(table.clone(), Rc::clone(&found));
         Ok(found)
     }
