@@ -50,7 +50,10 @@ pub enum TargetKind {
 impl TargetKind {
     /// Whether it holds tables, and not a stream of changes.
     pub fn is_copy(self) -> bool {
-        matches!(self, Self::Iceberg | Self::MySql | Self::Postgres | Self::Search)
+        matches!(
+            self,
+            Self::Iceberg | Self::MySql | Self::Postgres | Self::Search
+        )
     }
 
     /// Whether it is a copy in an SQL server.

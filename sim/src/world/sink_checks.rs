@@ -77,7 +77,10 @@ impl RunningSink {
                 server.borrow().checkpoint(),
                 tables::digests_of_target(&server.borrow()),
             )),
-            Target::Postgres(server) => Some(((server.borrow().checkpoint(), false), tables::digests_of_postgres(&server.borrow()))),
+            Target::Postgres(server) => Some((
+                (server.borrow().checkpoint(), false),
+                tables::digests_of_postgres(&server.borrow()),
+            )),
             Target::Iceberg(lake) => iceberg::moment(lake, &self.format.name)?
                 .map(|(checkpoint, own)| ((checkpoint, false), own)),
             _ => None,

@@ -100,7 +100,11 @@ impl World {
         let fences = |kind| {
             matches!(
                 kind,
-                TargetKind::Kafka | TargetKind::MySql | TargetKind::Postgres | TargetKind::Search | TargetKind::Iceberg
+                TargetKind::Kafka
+                    | TargetKind::MySql
+                    | TargetKind::Postgres
+                    | TargetKind::Search
+                    | TargetKind::Iceberg
             )
         };
         let Some(&sink) = plan

@@ -63,7 +63,7 @@ impl Alteration<'_> {
             };
             let keeps_type = actual == Some(column.ty);
             plan.spoils_rows |= actual != Some(old.ty)
-                || !keeps_type && !(converts && old.ty.casts_exactly(column.ty));
+                || !(keeps_type || converts && old.ty.casts_exactly(column.ty));
             if !keeps_type {
                 retyped.push((
                     column.field(),

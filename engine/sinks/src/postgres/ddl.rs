@@ -4,7 +4,6 @@ use binspool_delivery::Checkpoint;
 use binspool_types::change::{ColumnOrigin, Move, Statement, StatementKind, TableChange};
 use binspool_types::definition::{PackedTable, Table};
 use binspool_types::error::Error;
-use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
 use super::alter::{ColumnSource, moving};
@@ -237,9 +236,7 @@ impl DdlRunner<'_> {
 /// Removes what a table's earlier rule has left on the target, in the transaction of the claim that asks for its new copy.
 /// A table that keeps its place, and shares it with none, stays under its readers until then.
 pub fn retire(mut tables: Conformer<'_>, claim: &Checkpoint) -> Result<(), Error> {
-    let filter = Filter::everything()
-        .within("include", &claim.included)?
-        .without("exclude", &claim.excluded)?;
+    let filter = claim.filter()?;
     for old in tables.target.db.holdings(Holdings::Own)? {
         let (is_in_place, rule) = (
             tables.target.is_in_place(&old),
