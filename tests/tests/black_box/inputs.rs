@@ -106,8 +106,7 @@ impl Input {
             flags if flags.is_empty() && target.is_some() => Lent::Shared(Server::shared(version)),
             flags => Lent::Own(Server::start(version, &flags)),
         };
-        let suits_postgres =
-            target.is_some() && self.header("stops").is_none() && self.header("postgres").is_none();
+        let suits_postgres = target.is_some() && self.header("stops").is_none();
         let postgres = (sized(false, true) && suits_postgres).then(PgDatabase::create);
         let urls = target
             .iter()

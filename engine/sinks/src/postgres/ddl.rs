@@ -168,6 +168,10 @@ impl DdlRunner<'_> {
     }
 
     fn create_table(&mut self, table: &TableName, change: &TableChange) -> Result<(), Error> {
+        // A `CREATE OR REPLACE` that has failed has only dropped the table.
+        if self.statement.schema.replaces && change.after.is_none() {
+            return self.tables.drop_table(table);
+        }
         let found = self.tables.target.find_for_ddl(table)?;
         if self.statement.schema.replaces {
             self.tables.clear(&found)?;

@@ -1,6 +1,6 @@
 //! The same histories through the `mysql://` sink: the target must end with the same tables and rows. So must PostgreSQL.
 
-use binspool_tests::{Capture, PgDatabase, Server, Version};
+use binspool_tests::{Capture, PgDatabase, Server, Version, sized};
 
 use super::catalog::{Table, read_tables};
 use super::cells::Cell;
@@ -65,7 +65,7 @@ fn applying_the_log_to_postgres_leaves_no_difference() {
             Server::start(version, &["--sql-mode="]),
             PgDatabase::create(),
         );
-        for seed in seeds().step_by(4) {
+        for seed in seeds().step_by(sized(8, 1)) {
             let (target, mut author) = (PgDatabase::create(), Author::new(&source, seed));
             author.uses_old_mode = false;
             author.clear_server(&source);
