@@ -12,11 +12,10 @@ use binspool_tests::{
 
 /// Looking more often would take time from the peer.
 const POLL_TIME: Duration = Duration::from_millis(500);
-/// The JDBC sink's fastest documented way. It takes no bytes, so the connector sends those as base64.
+/// Large batches. The JDBC sink's `UNNEST` inserts fail on the workloads' binary and `DATETIME` columns, so they stay off.
 const SINK_TUNING: &str = "batch.size=5000
     consumer.override.max.poll.records=5000
-    consumer.override.max.partition.fetch.bytes=33554432
-    dialect.postgres.unnest.insert.enabled=true";
+    consumer.override.max.partition.fetch.bytes=33554432";
 
 struct Peer {
     source: ConnectWorker,
@@ -53,7 +52,6 @@ impl Peer {
              schema.history.internal.file.filename=history
              topic.creation.default.partitions=1
              topic.creation.default.replication.factor=1
-             binary.handling.mode=base64
              max.batch.size=2048
              max.queue.size=16384
              poll.interval.ms=10
