@@ -1,4 +1,4 @@
-//! The sink's own table, `_binspool.NAME`. Iceberg commits one table at a time, so a commit to several is first decided here.
+//! The sink's own table, `binspool_sinks.NAME`. Iceberg commits one table at a time, so a commit to several is first decided here.
 //!
 //! 1. The data files are written, and a journal that lists them.
 //! 2. This table gets the journal's location, on condition that nobody has written to it since. That decides the commit.
@@ -29,7 +29,8 @@ use super::table_commit::{TableCommit, contended};
 use super::transport::Properties;
 use super::workspace::Warehouse;
 
-const DB: &str = "_binspool";
+/// Some catalogs take no name that starts with `_`.
+const DB: &str = "binspool_sinks";
 const JOURNAL: &str = "binspool.journal";
 const HELD: &str = "binspool.table.";
 

@@ -398,7 +398,12 @@ fn commits_keep_files_and_snapshots_few() {
                 .unwrap()
                 .count()
         };
-        let counts = ["d.t/data", "d.t/metadata", "_binspool.binspool/metadata"].map(count);
+        let counts = [
+            "d.t/data",
+            "d.t/metadata",
+            "binspool_sinks.binspool/metadata",
+        ]
+        .map(count);
         assert!(counts.iter().all(|&it| it <= 26), "{counts:?}");
     }
 }
