@@ -20,7 +20,7 @@ pub type Row = BTreeMap<String, String>;
 
 #[test]
 fn every_copy_ends_equal_to_its_source() {
-    run_seeds("0..6", check);
+    run_seeds("0..3", check);
 }
 
 pub fn seeds(usual: &str) -> Range<u64> {

@@ -115,7 +115,7 @@ impl Control {
     }
 
     pub fn lease_location(&self) -> String {
-        self.table.metadata.folder("metadata/lease.json")
+        self.table.metadata.folder("metadata/lease")
     }
 
     /// Every table shows at least this.
@@ -172,7 +172,7 @@ impl Control {
         }
         let transport = self.warehouse.transport();
         let location = self.table.metadata.folder(&format!(
-            "metadata/journal-{}-{:x}.json",
+            "metadata/journal-{}-{:x}",
             journal.number,
             transport.random()?
         ));

@@ -51,6 +51,18 @@ pub trait IcebergTransport {
     /// The time since 1970.
     fn wall_clock(&self) -> Duration;
 
+    fn random_uuid(&self) -> Result<String, Error> {
+        let [high, low] = [self.random()?, self.random()?];
+        Ok(format!(
+            "{:08x}-{:04x}-4{:03x}-a{:03x}-{:012x}",
+            high >> 32,
+            high as u16,
+            (high >> 16) & 0xfff,
+            low >> 52,
+            low << 16 >> 16
+        ))
+    }
+
     fn write(&self, location: &str, bytes: &[u8]) -> Result<(), Error> {
         let mut upload = self.create(location)?;
         upload.append(bytes)?;

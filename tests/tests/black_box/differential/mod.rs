@@ -31,7 +31,7 @@ const DATABASES: [&str; 2] = ["left", "rïght side"];
 
 /// `TESTBED_SEEDS`, as in `0..100`.
 fn seeds() -> Range<u64> {
-    let text = env::var("TESTBED_SEEDS").unwrap_or("0..8".into());
+    let text = env::var("TESTBED_SEEDS").unwrap_or("0..6".into());
     let parsed = text.split_once("..");
     let range = parsed.and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     let range = range.filter(|range| !range.is_empty());

@@ -125,15 +125,7 @@ impl Catalog for DirectoryCatalog {
     }
 
     fn create(&self, name: &TableName, table: NewTable) -> Result<(), Error> {
-        let [high, low] = [self.transport.random()?, self.transport.random()?];
-        let uuid = format!(
-            "{:08x}-{:04x}-4{:03x}-a{:03x}-{:012x}",
-            high >> 32,
-            high as u16,
-            (high >> 16) & 0xfff,
-            low >> 52,
-            low << 16 >> 16
-        );
+        let uuid = self.transport.random_uuid()?;
         let mut metadata = Metadata::new(
             table.format_version,
             uuid,

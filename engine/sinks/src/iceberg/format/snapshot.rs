@@ -29,6 +29,8 @@ struct SnapshotWriter<'a> {
     waiting: BTreeMap<(bool, i32), Vec<ManifestEntry>>,
     counts: BTreeMap<String, i64>,
     written: Vec<String>,
+    /// Some stores take only the names that Java's library gives, which have one.
+    uuid: String,
 }
 
 /// Makes it the draft's current snapshot. Returns the files that were written for it.
@@ -45,7 +47,10 @@ pub fn add_snapshot(
             .map(|it| draft.provide_spec(&it.partition.spec)),
     );
     let (metadata, transport) = (&draft.metadata, &files.transport);
-    let snapshot_id = (transport.random()? >> 1).max(1) as i64;
+    let (snapshot_id, uuid) = (
+        (transport.random()? >> 1).max(1) as i64,
+        transport.random_uuid()?,
+    );
     let mut writer = SnapshotWriter {
         files,
         metadata,
@@ -54,7 +59,7 @@ pub fn add_snapshot(
             parent_snapshot_id: metadata.snapshot().map(|it| it.snapshot_id),
             sequence_number: metadata.last_sequence_number.saturating_add(1),
             timestamp_ms: (transport.wall_clock().as_millis() as i64).max(metadata.last_updated_ms),
-            manifest_list: metadata.folder(&format!("metadata/snap-{snapshot_id}.avro")),
+            manifest_list: metadata.folder(&format!("metadata/snap-{snapshot_id}-1-{uuid}.avro")),
             summary,
             schema_id: Some(metadata.current_schema_id),
             first_row_id: (metadata.format_version >= 3).then(|| metadata.next_row_id.unwrap_or(0)),
@@ -73,6 +78,7 @@ pub fn add_snapshot(
         .map(|it| (format!("total-{it}"), 0))
         .into(),
         written: Vec::new(),
+        uuid,
     };
     for manifest in files.manifests(metadata.snapshot())? {
         writer.carry_over(manifest, changes)?;
@@ -167,7 +173,8 @@ impl SnapshotWriter<'_> {
             ..
         } = self.snapshot;
         let path = self.metadata.folder(&format!(
-            "metadata/{snapshot_id:x}-m{}.avro",
+            "metadata/{}-m{}.avro",
+            self.uuid,
             self.written.len()
         ));
         let spec = self
