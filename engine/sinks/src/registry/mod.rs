@@ -221,7 +221,7 @@ impl Sinks {
                 format!(
                     "--standby cannot feed the sink {name}, which cannot fence: nothing there would keep a writer that was replaced from going on"
                 ),
-                "Use mysql://, postgres://, kafka:// or elasticsearch:// sinks, or leave --standby out",
+                "Use MySQL, PostgreSQL, Iceberg, Elasticsearch or Kafka sinks, or leave --standby out",
             )),
         }
     }

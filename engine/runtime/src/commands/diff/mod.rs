@@ -65,7 +65,7 @@ pub fn run(
     {
         return Err(Error::usage(
             "no --sink keeps a copy, so there is nothing to compare",
-            "Give the options of `run`, with its mysql://, postgres://, elasticsearch:// or kafka:// sinks",
+            "Give the options of `run`, with its MySQL, PostgreSQL, Iceberg, Elasticsearch or Kafka sinks",
         ));
     }
     data_dir::require_log(&plan.dir)?;

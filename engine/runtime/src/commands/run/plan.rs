@@ -56,7 +56,7 @@ pub struct RunArgs {
     binlog: BinlogOptions,
     #[command(flatten)]
     snapshot: SnapshotOptions,
-    /// Where changes go besides the log: stdout, file:DIR, https://HOST/PATH, kafka://HOST, mysql://USER@HOST or elasticsearch://HOST. Repeatable
+    /// Where changes go besides the log: stdout, file:DIR, iceberg:DIR, or a URL of kafka, mysql, postgres, elasticsearch or https. Repeatable
     #[arg(long, value_name = "URL", help_heading = "Output")]
     sink: Vec<String>,
     /// The file with the secret for the `hash` masks in the rules of --config
