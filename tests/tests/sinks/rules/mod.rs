@@ -19,7 +19,7 @@ impl Configured {
     /// `sections` follow the line that names the mask key.
     pub fn write(&self, sections: &str) -> &Self {
         let key = self.0.scratch().join("key");
-        fs::write(&key, format!("{KEY}\r\n")).unwrap();
+        fs::write(&key, format!("{KEY} \r\n\r\n")).unwrap();
         fs::write(self.path(), format!("mask-key-file = {key:?}\n{sections}")).unwrap();
         self
     }

@@ -107,6 +107,10 @@ impl Condition {
                 return Err("has a quote or a comment that is never closed".into());
             }
             let value = String::from_utf8_lossy(&lexer.unquote(token, token.kind)).into_owned();
+            // Pasted text can have spaces that SQL takes for a part of a name.
+            if token.kind == TokenKind::Word && value.contains(char::is_whitespace) {
+                return Err("has a no-break space, or another that is not ASCII".into());
+            }
             tokens.push(Token {
                 kind: token.kind,
                 start: token.start,
@@ -413,6 +417,10 @@ mod tests {
             (
                 "a IN (SELECT 1)",
                 "has `SELECT 1)` where a column or a constant should come",
+            ),
+            (
+                "a\u{a0}= 1",
+                "has a no-break space, or another that is not ASCII",
             ),
             ("a IN (1", "ends where `)` should come"),
             ("a NOT 1", "has `1` where IN, BETWEEN or LIKE should come"),

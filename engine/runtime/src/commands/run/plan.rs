@@ -121,26 +121,22 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time from 1s to 1d".to_owned())
 }
 
-/// The key is the file's bytes, less its line end and any mark that an editor has put in front.
+/// The key is the file's bytes, less any white space at the end and any mark that an editor has put in front.
 fn read_mask_key(path: &Path) -> Result<MaskKey, Error> {
     let bytes = text_file::read_bytes("--mask-key-file", path)?;
     let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let line = [&b"\r\n"[..], b"\n", b"\r"]
-        .into_iter()
-        .find_map(|end| line.strip_suffix(end))
-        .unwrap_or(line);
     let refuse = |what| {
         Error::usage(
             format!("--mask-key-file {} {what}", path.display()),
             "Make a key with: openssl rand -hex 32",
         )
     };
-    match line {
-        _ if line.trim_ascii().is_empty() => Err(refuse("is empty")),
+    match line.trim_ascii_end() {
+        [] => Err(refuse("is empty")),
         [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => Err(refuse(
             "is UTF-16, so its bytes are not the key that it shows",
         )),
-        _ => Ok(MaskKey::new(line)),
+        key => Ok(MaskKey::new(key)),
     }
 }
 
