@@ -6,6 +6,7 @@ mod cascades;
 mod client;
 mod conform;
 mod copies;
+mod copy_begin;
 mod ddl;
 mod diff;
 pub mod names;

@@ -14,7 +14,6 @@ use binspool_types::value::Rows;
 use super::batch::Batch;
 use super::cascades::{Cascader, parent_changes};
 use super::conform::{Change, Conformer};
-use super::copies;
 use super::ddl::{DdlRunner, retire};
 use super::names::OWN_SCHEMA;
 use super::owners::{Found, Target};
@@ -22,6 +21,7 @@ use super::rows::{Images, RowEncoder, RowWriter};
 use super::shape::Shape;
 use super::table::TargetTable;
 use super::transport::{Holdings, Progress};
+use super::{copies, copy_begin};
 
 /// How much the batches of all tables hold before they are sent.
 const BATCH_BYTES: usize = 4 << 20;
@@ -284,7 +284,7 @@ impl Session {
                 }
                 Ok(())
             }
-            kind if kind.begins_copy() => copies::begin(Conformer { target, fills }, statement),
+            kind if kind.begins_copy() => copy_begin::begin(Conformer { target, fills }, statement),
             kind if kind.ends_copy() => copies::end(target, statement, fills),
             _ => DdlRunner {
                 tables: Conformer { target, fills },
