@@ -169,6 +169,11 @@ impl SinkSession for AuditedSession {
                 .and_then(|it| it.copies.current.as_ref());
             self.has_written_copy |= is_copy && current.is_some_and(|it| it.audience.is_empty());
         }
+        // The log forgets the copy of a table that DDL drops or replaces.
+        if matches!(&changes.content, Content::Statement(it) if !it.kind.begins_copy() && !it.kind.ends_copy())
+        {
+            self.has_written_copy = false;
+        }
         self.session.write(entry, fills)
     }
 

@@ -420,10 +420,10 @@ mod tests {
         let mut input = &answers[..];
         let replies: Vec<_> =
             std::iter::from_fn(|| client.receive(&mut input, &mut Vec::new()).unwrap()).collect();
-        let completed = |count, has_more| {
+        let completed = |count, changed, has_more| {
             Reply::Completed(Completion {
                 count,
-                changed: count,
+                changed,
                 has_more,
             })
         };
@@ -434,10 +434,10 @@ mod tests {
         assert_eq!(
             replies,
             [
-                completed(3, true),
-                completed(2, true),
+                completed(3, 1, true),
+                completed(2, 2, true),
                 Reply::Done(Err(refusal)),
-                completed(5, false)
+                completed(5, 5, false)
             ]
         );
     }

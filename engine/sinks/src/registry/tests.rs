@@ -61,7 +61,8 @@ fn mistakes_are_named_without_repeating_the_url() {
             &["mysql://u@h", "mysql://v:secret@h:3306?rename=a:b"],
             "twice",
         ),
-        (&["postgres://u:secret@h"], "supported"),
+        (&["postgres://u:secret@h"], "needs a user"),
+        (&["oracle://u:secret@h"], "supported"),
     ] {
         let error = parse(urls).err().unwrap().to_string();
         assert!(error.contains(word) && !error.contains("secret"), "{error}");

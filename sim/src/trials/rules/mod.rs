@@ -18,7 +18,7 @@ use binspool_log::read::{Delivery, ReadOptions};
 use binspool_log::storage::LogSizes;
 use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::change::StatementKinds;
-use binspool_types::filter::Filter;
+use binspool_types::filter::{Filter, Pattern};
 
 use self::oracle::Leftovers;
 use self::policy::{Policy, SOURCE_NAME};
@@ -133,6 +133,10 @@ fn config(kind: TargetKind, rng: &mut Rng) -> Config {
 impl Trial {
     fn run(mut self) -> Verdict<Summary> {
         tell!("trial: {:?} under {:?}", self.kind, self.policy.texts());
+        // Capture notes that they have matched, so they stay valid once their tables are gone.
+        self.capture.config.rule_patterns = Vec::from(self.policy.texts().map(|it| {
+            Pattern::of_table("match", &it.pattern).expect("the pattern is well-formed")
+        }));
         self.capture.config.from = Some(StartPoint::Now);
         self.capture(true)?;
         let change_odds = self.rng.pick(&[0, 12, 32]);

@@ -157,7 +157,9 @@ impl Replay {
                 .iter()
                 .any(|verb| sql.starts_with(verb))
                 && !sql.contains("REPLACE INTO");
-            rows(wanted) == rows(found) && (!is_counted || wanted.completion == found.completion)
+            let [wanted_count, found_count] =
+                [wanted, found].map(|it| (it.completion.count, it.completion.has_more));
+            rows(wanted) == rows(found) && (!is_counted || wanted_count == found_count)
         }
     }
 }
