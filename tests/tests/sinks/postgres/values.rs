@@ -50,7 +50,7 @@ const TYPES: &[[&str; 4]] = &[
     ["BIT(1)", "b'1'", "smallint", "1"],
     [
         "BIT(64)",
-        "x'ffffffffffffffff'",
+        "0xffffffffffffffff",
         "numeric(20,0)",
         "18446744073709551615",
     ],
