@@ -108,12 +108,13 @@ impl<'a> RunProgress<'a> {
     /// Waits until the log has all that the source has now, and returns the next `txn` there.
     pub fn await_log(&mut self, source: &mut Source) -> Result<u64, Error> {
         let (end, server) = (source.binlog_end()?, &source.identity);
-        let (began, visible_txn) = (Instant::now(), self.mark()?.next_txn);
+        let (began, mark) = (Instant::now(), self.mark()?);
+        let is_log_empty = mark.digest == 0;
         let is_of_other_server =
             |state: &LogState| state.source.as_ref().is_some_and(|it| it.server != *server);
         let has_end = |state: &LogState| {
             // The numbers of a log that has no transaction yet may start anywhere.
-            (state.next_txn() >= visible_txn || state.last_txn == 0)
+            (state.next_txn() >= mark.next_txn || is_log_empty)
                 && state.source.as_ref().is_some_and(|it| {
                     it.server == *server && end.is_reached_at(&it.file, it.place.offset)
                 })
@@ -121,12 +122,7 @@ impl<'a> RunProgress<'a> {
         let next_txn = self.await_state(|state| {
             has_end(state) || is_of_other_server(state) && began.elapsed() > PATIENCE / 6
         })?;
-        match self
-            .reader
-            .as_ref()
-            .and_then(|(reader, _)| reader.replay_state().state())
-            .is_some_and(has_end)
-        {
+        match self.log_state().is_some_and(has_end) {
             true => Ok(next_txn),
             false => Err(Error::transient(
                 "`run` captures another server than the one that was reached",
@@ -170,8 +166,14 @@ impl<'a> RunProgress<'a> {
                         .try_for_each(|why| Err(not_advancing(why)))?;
                     let next_txn = goal.map_or_else(|| self.await_log(source), Ok)?;
                     let checkpoint = self.checkpoint()?;
+                    // `run` calls a copy done before its last transactions are synced, and so readable.
+                    let is_unsynced = goal.is_none()
+                        && self
+                            .log_state()
+                            .is_some_and(|it| it.total_changes < view.total_changes);
                     // Before it streams, `run` cannot say what it has to copy.
                     let is_filling = view.snapshot.is_some()
+                        || is_unsynced
                         || view.state != CaptureState::Streaming
                         || self.is_copying()
                         || checkpoint
@@ -198,12 +200,13 @@ impl<'a> RunProgress<'a> {
         }
     }
 
+    /// Where the last wait for the log has ended.
+    fn log_state(&self) -> Option<&LogState> {
+        self.reader.as_ref()?.0.replay_state().state()
+    }
+
     fn is_copying(&self) -> bool {
-        let state = self
-            .reader
-            .as_ref()
-            .and_then(|(reader, _)| reader.replay_state().state());
-        state.is_some_and(|LogState { copies, .. }| {
+        self.log_state().is_some_and(|LogState { copies, .. }| {
             // The copy of a `--snapshot` that is no longer given stands still.
             let is_paused = copies
                 .current
