@@ -153,20 +153,21 @@ pub fn decimal_of(bytes: &[u8]) -> i128 {
 }
 
 impl<'a> Cell<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn write(self, row: &mut Vec<u8>) {
-        let mut put = |tag: u8, bytes: &[u8]| {
+        #[inline(always)]
+        fn put<const N: usize>(row: &mut Vec<u8>, tag: u8, bytes: [u8; N]) {
             row.push(tag);
-            row.extend_from_slice(bytes);
-        };
+            row.extend_from_slice(&bytes);
+        }
         match self {
-            Self::Absent => put(ABSENT, &[]),
-            Self::Null => put(NULL, &[]),
-            Self::Int(number) => put(INT, &number.to_le_bytes()),
-            Self::Float(number) => put(FLOAT, &number.to_le_bytes()),
-            Self::Decimal(number) => put(DECIMAL, &number.to_le_bytes()),
+            Self::Absent => row.push(ABSENT),
+            Self::Null => row.push(NULL),
+            Self::Int(number) => put(row, INT, number.to_le_bytes()),
+            Self::Float(number) => put(row, FLOAT, number.to_le_bytes()),
+            Self::Decimal(number) => put(row, DECIMAL, number.to_le_bytes()),
             Self::Bytes(bytes) => {
-                put(BYTES, &(bytes.len() as u32).to_le_bytes());
+                put(row, BYTES, (bytes.len() as u32).to_le_bytes());
                 row.extend_from_slice(bytes);
             }
         }
@@ -187,7 +188,7 @@ impl<'a> Cell<'a> {
     }
 
     /// Takes the first cell off a row.
-    #[inline]
+    #[inline(always)]
     pub fn read(row: &mut &'a [u8]) -> Option<Self> {
         fn take<const N: usize>(row: &mut &[u8]) -> Option<[u8; N]> {
             row.split_off(..N)?.try_into().ok()

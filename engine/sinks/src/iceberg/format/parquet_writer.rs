@@ -37,9 +37,10 @@ pub struct ParquetWriter {
     upload: Box<dyn Upload>,
     /// Each column's id and type.
     columns: Vec<(i32, Type)>,
-    /// The rows of the next group, and where each starts.
-    rows: Vec<u8>,
-    starts: Vec<usize>,
+    /// The next group's cells, by column. A pass over whole rows for each column would miss the CPU's cache at every cell.
+    cells: Vec<Vec<u8>>,
+    group_rows: usize,
+    group_bytes: usize,
 }
 
 impl ParquetWriter {
@@ -71,18 +72,22 @@ impl ParquetWriter {
             upload: transport.create(&path)?,
             path,
             columns: columns.iter().map(|it| (it.id, it.kind)).collect(),
-            rows: Vec::new(),
-            starts: Vec::new(),
+            cells: vec![Vec::new(); columns.len()],
+            group_rows: 0,
+            group_bytes: 0,
         })
     }
 
-    pub fn push(&mut self, row: &[u8]) -> Result<(), Error> {
-        if self.rows.len() + row.len() > GROUP_BYTES || self.starts.len() == GROUP_ROWS {
+    pub fn push(&mut self, mut row: &[u8]) -> Result<(), Error> {
+        if self.group_bytes + row.len() > GROUP_BYTES || self.group_rows == GROUP_ROWS {
             self.write_group().map_err(unwritable)?;
             self.pass_on()?;
         }
-        self.starts.push(self.rows.len());
-        self.rows.extend_from_slice(row);
+        self.group_rows += 1;
+        self.group_bytes += row.len();
+        for column in &mut self.cells {
+            Cell::read(&mut row).unwrap_or(Cell::Absent).write(column);
+        }
         Ok(())
     }
 
@@ -111,13 +116,10 @@ impl ParquetWriter {
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
-        if self.starts.is_empty() {
+        if self.group_rows == 0 {
             return Ok(());
         }
-        let (rows, mut group) = (
-            Bytes::from(std::mem::take(&mut self.rows)),
-            self.writer.next_row_group()?,
-        );
+        let mut group = self.writer.next_row_group()?;
         let number = |cell: Cell<'_>| match cell {
             Cell::Int(number) => Some(number),
             Cell::Decimal(number) => number.try_into().ok(),
@@ -130,14 +132,14 @@ impl ParquetWriter {
                 None
             }
         };
-        for &(_, kind) in &self.columns {
+        for (&(_, kind), buffer) in self.columns.iter().zip(&mut self.cells) {
             let Some(writer) = group.next_column()? else {
                 break;
             };
+            let cells = Bytes::from(std::mem::take(buffer));
             let column = Column {
                 writer,
-                rows: &rows,
-                cursors: &mut self.starts,
+                cells: &cells,
             };
             match physical(kind) {
                 Physical::INT32 => column.write::<Int32Type>(|it| number(it)?.try_into().ok()),
@@ -146,7 +148,7 @@ impl ParquetWriter {
                 Physical::DOUBLE => column.write::<DoubleType>(float),
                 Physical::BYTE_ARRAY => column.write::<ByteArrayType>(|it| {
                     if let Cell::Bytes(bytes) = it {
-                        Some(rows.slice_ref(bytes).into())
+                        Some(cells.slice_ref(bytes).into())
                     } else {
                         None
                     }
@@ -160,21 +162,20 @@ impl ParquetWriter {
                     _ => None,
                 }),
             }?;
+            // The next group takes the same memory, but no column keeps more than it has just needed.
+            *buffer = cells.try_into_mut().map(Vec::from).unwrap_or_default();
+            buffer.shrink_to(buffer.len() + buffer.len() / 8);
+            buffer.clear();
         }
         group.close()?;
-        self.starts.clear();
-        // The next group takes the same memory.
-        self.rows = rows.try_into_mut().map(Vec::from).unwrap_or_default();
-        self.rows.clear();
+        (self.group_rows, self.group_bytes) = (0, 0);
         Ok(())
     }
 }
 
 struct Column<'a> {
     writer: SerializedColumnWriter<'a>,
-    rows: &'a [u8],
-    /// Where each row's next cell starts.
-    cursors: &'a mut [usize],
+    cells: &'a [u8],
 }
 
 impl Column<'_> {
@@ -185,15 +186,15 @@ impl Column<'_> {
         let writer = self.writer.typed::<T>();
         let is_optional = writer.get_descriptor().max_def_level() > 0;
         let (mut values, mut levels) = (Vec::new(), Vec::new());
-        for batch in self.cursors.chunks_mut(BATCH_ROWS) {
+        while !self.cells.is_empty() {
             values.clear();
             levels.clear();
-            for cursor in batch {
-                let mut rest = &self.rows[*cursor..];
-                let cell = Cell::read(&mut rest).unwrap_or(Cell::Absent);
-                *cursor = self.rows.len() - rest.len();
-                levels.push(i16::from(cell != Cell::Null));
-                if cell != Cell::Null {
+            while levels.len() < BATCH_ROWS
+                && let Some(cell) = Cell::read(&mut self.cells)
+            {
+                let is_null = matches!(cell, Cell::Null);
+                levels.push(i16::from(!is_null));
+                if !is_null {
                     values.push(value(cell).ok_or_else(|| {
                         ParquetError::General(format!(
                             "a value does not fit the column {}",

@@ -173,9 +173,16 @@ impl RowSet {
         scan: impl FnOnce(EachRow<'_>) -> Result<(), Error>,
     ) -> Result<Option<(DataFile, RoaringTreemap)>, Error> {
         let (mut writer, mut ids) = (None, RoaringTreemap::new());
+        // Ids mostly follow each other, and a range goes into the bitmap far faster than its members.
+        let mut run = 0..0;
         scan(&mut |id, row| {
-            ids.try_push(id)
-                .map_err(|_| failed("rows are out of order"))?;
+            if id < run.end {
+                return Err(failed("rows are out of order"));
+            }
+            if id > run.end {
+                ids.insert_range(std::mem::replace(&mut run, id..id));
+            }
+            run.end = id + 1;
             match &mut writer {
                 Some(writer) => writer,
                 none => {
@@ -192,6 +199,7 @@ impl RowSet {
             }
             .push(row)
         })?;
+        ids.insert_range(run);
         writer
             .map(|it| {
                 Ok((
