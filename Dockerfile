@@ -6,8 +6,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --no-track --path engine/runtime --root /built \
-    && strip --strip-debug /built/bin/binspool
+RUN cargo install --locked --no-track --path engine/runtime --root /built
 
 FROM debian:bookworm-slim
 RUN apt-get update \
