@@ -33,6 +33,8 @@ use super::workspace::Warehouse;
 const DB: &str = "binspool_sinks";
 const JOURNAL: &str = "binspool.journal";
 const HELD: &str = "binspool.table.";
+/// For the lease and the journal. A table bucket takes only Iceberg's own kinds of file, and no engine opens one of this kind unasked.
+const ENDING: &str = ".stats";
 
 pub struct Control {
     warehouse: Rc<Warehouse>,
@@ -115,7 +117,9 @@ impl Control {
     }
 
     pub fn lease_location(&self) -> String {
-        self.table.metadata.folder("metadata/lease")
+        self.table
+            .metadata
+            .folder(&format!("metadata/lease{ENDING}"))
     }
 
     /// Every table shows at least this.
@@ -172,7 +176,7 @@ impl Control {
         }
         let transport = self.warehouse.transport();
         let location = self.table.metadata.folder(&format!(
-            "metadata/journal-{}-{:x}",
+            "metadata/journal-{}-{:x}{ENDING}",
             journal.number,
             transport.random()?
         ));

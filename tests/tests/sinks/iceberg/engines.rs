@@ -129,7 +129,7 @@ fn a_catalog_takes_signed_requests_and_s3_a_file_in_parts() {
     .run_to_end(&[]);
     assert!(
         !refused
-            .failure(2, &["login"])
+            .failure(2, &["InvalidAccessKeyId", "credentials"])
             .stderr
             .contains(binspool_tests::PASSWORD)
     );
