@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use binspool_tests::workload::{self, check_wide_update, fill_wide};
-use binspool_tests::{Capture, Process, Server, Version};
+use binspool_tests::{Capture, Process, Server, Version, wait_until};
 use serde_json::Value;
 
 const ROWS: u64 = 500_000;
@@ -105,13 +105,16 @@ fn undo(server: &Server, capture: &Capture, txn: u64, before: &str) {
 
     println!("\n> binspool revert --txn {txn} --apply mysql://writer@127.0.0.1");
     let options = ["--txn", &txn.to_string(), "--apply", &server.sink_url()];
-    let reverted = capture
-        .spawn("revert", &options)
-        .measured()
-        .finish()
-        .success();
-    let (after, usage) = (digest(server), reverted.usage());
-    println!("{}", reverted.stderr.lines().last().unwrap_or_default());
+    let reverting = capture.spawn("revert", &options).measured();
+    let mut shown = 0;
+    wait_until("the undo", || {
+        let (has_ended, said) = (reverting.has_ended(), reverting.stderr());
+        print!("{}", &said[shown..]);
+        shown = said.len();
+        has_ended
+    });
+    let usage = reverting.finish().success().usage();
+    let after = digest(server);
     println!("\nchecksum before the update  {before}");
     println!("checksum after the revert   {after}");
     println!(
