@@ -10,6 +10,7 @@ use crate::differential::{latest_by_key, rows_of, run_seeds, selected_rows};
 use crate::histories::{self, TABLES};
 use crate::postgres::copied_rows;
 use crate::search::documents;
+use crate::support::any_version;
 
 #[derive(Debug)]
 struct Rule {
@@ -54,6 +55,45 @@ impl Rule {
 #[test]
 fn every_copy_ends_equal_to_its_source_under_its_rules() {
     run_seeds("1000..1003", check);
+}
+
+#[test]
+fn a_table_that_was_made_just_before_a_crash_follows_a_new_rule() {
+    const TABLE: &str =
+        "CREATE TABLE d.t (id INT PRIMARY KEY, v INT); INSERT INTO d.t VALUES (1, 2)";
+    for is_made_by_copy in [false, true] {
+        let (source, target) = (
+            Server::shared(any_version()),
+            Server::shared_target(any_version()),
+        );
+        source.execute("CREATE DATABASE d; CREATE TABLE d.other (id INT PRIMARY KEY)");
+        let configured = Configured(Capture::new(&source, &["--snapshot"]));
+        let run = |parameters: &str, rules: &[&str]| {
+            let url = target.sink_url() + parameters;
+            configured.write(&section("sql", &url, rules)).run()
+        };
+        run("", &[]).success();
+        source.execute(TABLE);
+        if is_made_by_copy {
+            run("?exclude=d.t", &[]).success();
+        }
+        // The checkpoint stays before the table, as after a crash.
+        target.script(
+            "DELIMITER //
+             CREATE TRIGGER _binspool.crash BEFORE INSERT ON _binspool.checkpoints FOR EACH ROW
+             IF EXISTS (SELECT 1 FROM information_schema.tables WHERE table_schema = 'd' AND table_name = 't')
+             THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'crash'; END IF//",
+        );
+        run("", &[]).failure(3, &["crash"]);
+        target.execute("DROP TRIGGER _binspool.crash");
+
+        let rule = "match = 'd.t'\nmask = { id = 'hash' }\nexclude-columns = ['v']";
+        run("", &[rule]).success();
+        assert_eq!(
+            target.session().rows("SELECT * FROM d.t"),
+            source.session().rows(&format!("SELECT {}", hmac("1")))
+        );
+    }
 }
 
 fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use binspool_mysql::sql::quote_table;
 use binspool_types::change::Move;
-use binspool_types::definition::PackedTable;
 use binspool_types::definition::same_name;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
@@ -46,9 +45,10 @@ impl DdlRunner<'_> {
                 .release(&mut self.catalog.session, &Place::sole(&name))?;
         }
         for step in moves.iter().filter(|it| !is_own(it.from) && is_own(it.to)) {
-            let Some(after) = step.last.after.as_ref().map(PackedTable::unpack) else {
+            let Some(packed) = &step.last.after else {
                 continue;
             };
+            let after = packed.unpack();
             if let Some(before) = stays
                 .iter()
                 .find(|it| it.from == step.to)
@@ -66,7 +66,7 @@ impl DdlRunner<'_> {
                     false,
                 )?;
             }
-            self.provide_table(step.to, &after)?;
+            self.provide_table(step.to, packed)?;
         }
         Ok(())
     }

@@ -42,7 +42,14 @@ impl DdlRunner<'_> {
                         "the target has rows of an earlier table of that name",
                     )?;
                 }
-                after.map_or(Ok(()), |after| self.provide_table(new, &after))
+                let Some(packed) = &change.after else {
+                    return Ok(());
+                };
+                // It may have been made under another rule, just before a crash.
+                if self.catalog.has_table(&name)? && !self.catalog.has_rows(&name)? {
+                    self.bring_to(new, packed)?;
+                }
+                self.provide_table(new, packed)
             }
             // `CREATE TABLE IF NOT EXISTS` has found the table there.
             _ if self.statement.kind == StatementKind::CreateTable => Ok(()),
@@ -73,14 +80,20 @@ impl DdlRunner<'_> {
     pub(super) fn provide_table(
         &mut self,
         table: &TableName,
-        definition: &Table,
+        packed: &PackedTable,
     ) -> Result<(), Error> {
-        let name = self.catalog.claim(table)?;
+        let (name, definition) = (self.catalog.claim(table)?, &packed.unpack());
         if self.catalog.has_table(&name)? {
             // A crash may have come between the table and its foreign keys.
             let is_new = !definition.foreign_keys.is_empty() && !self.catalog.has_rows(&name)?;
             return self.add_foreign_keys(table, definition.foreign_keys.iter().filter(|_| is_new));
         }
+        // The table outlives a crash, so its definition cannot wait for the checkpoint.
+        self.catalog.owners.note_definition(
+            &mut self.catalog.session,
+            &Place::sole(&name),
+            packed,
+        )?;
         self.create_table(&name, definition)?;
         self.add_foreign_keys(table, definition.foreign_keys.iter())
     }
@@ -131,7 +144,7 @@ impl DdlRunner<'_> {
                 .iter()
                 .any(|it| own.column(&it.name).is_none())
         }) else {
-            return self.provide_table(table, definition);
+            return self.provide_table(table, packed);
         };
         let mut before = definition.clone();
         before
