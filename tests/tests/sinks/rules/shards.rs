@@ -219,6 +219,42 @@ fn a_merged_table_follows_each_shard_without_a_copy() {
 }
 
 #[test]
+fn a_shard_finishes_the_narrowing_that_another_process_died_in() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    let [east, west] = ["shop_1", "shop_2"].map(|db| {
+        source.execute(&create(db));
+        let options = ["--snapshot", "--name", db, "--include", &format!("{db}.*")];
+        let configured = Configured(Capture::new(&source, &options));
+        configured.write(&section("sql", &target.sink_url(), &[merge("shop")]));
+        configured.run().success();
+        configured
+    });
+    source.execute("ALTER TABLE shop_1.orders ADD paid INT");
+    east.run().success();
+    // The column is dropped, and the note of that is lost, as in a crash.
+    target.script(
+        "DELIMITER //
+         CREATE TRIGGER _binspool.crash BEFORE INSERT ON _binspool.owners FOR EACH ROW
+         IF NEW.origin = '*' AND NEW.definition NOT LIKE '%paid%'
+         THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'crash'; END IF//",
+    );
+    source.execute("ALTER TABLE shop_1.orders DROP paid");
+    let said = east.run().stderr;
+    assert!(said.contains("crash"), "{said}");
+    target.execute("DROP TRIGGER _binspool.crash");
+
+    source.execute("ALTER TABLE shop_2.orders ADD paid INT DEFAULT 5");
+    west.run().success();
+    assert_eq!(
+        target.session().value("SELECT SUM(paid) FROM shop.orders"),
+        "10"
+    );
+}
+
+#[test]
 fn shards_with_other_keys_stop_the_sink_until_the_table_is_made_anew() {
     let (source, target) = (
         Server::shared(any_version()),

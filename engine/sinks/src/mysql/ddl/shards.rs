@@ -154,10 +154,24 @@ impl<'a> DdlRunner<'a> {
             ));
         }
         let mut merged = self.read_merged(table)?;
+        self.finish_narrowing(&mut merged)?;
         work(self, &mut merged)?;
         self.session
             .execute(&format!("SELECT RELEASE_LOCK({lock})"))
             .map(drop)
+    }
+
+    /// Another process may have died between narrowing the table and noting that, so `applied` may promise too much.
+    fn finish_narrowing(&mut self, merged: &mut Merged) -> Result<(), Error> {
+        let own = self
+            .catalog
+            .owners
+            .definition(&mut self.catalog.session, &merged.place)?
+            .map(|it| it.unpack());
+        if merged.applied.is_none() || own.is_none() && merged.others.is_empty() {
+            return Ok(());
+        }
+        self.narrow(merged, &Vec::from_iter(&own))
     }
 
     pub(super) fn change_shard(&mut self, table: &TableName) -> Result<(), Error> {
