@@ -232,7 +232,7 @@ fn a_shard_finishes_the_narrowing_that_another_process_died_in() {
         configured.run().success();
         configured
     });
-    source.execute("ALTER TABLE shop_1.orders ADD paid INT");
+    source.execute("ALTER TABLE shop_1.orders ADD paid INT DEFAULT 5");
     east.run().success();
     // The column is dropped, and the note of that is lost, as in a crash.
     target.script(
