@@ -144,11 +144,14 @@ fn a_standby_takes_over_from_a_writer_that_hangs() {
 fn rows_wait_for_the_interval_and_until_commits_them() {
     let (source, warehouse) = (Server::shared(any_version()), Warehouse::directory());
     let capture = Capture::begin(&source, &["--sink", &warehouse.url("commit-interval=1h")]);
+    // A sink commits at once when it finds its place in a log that is new to it.
+    source.execute("CREATE DATABASE d");
+    capture.catch_up();
     let run = capture.start(&[]);
-    source.execute(&format!("CREATE DATABASE d; USE d; {ORDERS}"));
+    source.execute(&format!("USE d; {ORDERS}"));
     run.wait_for("the last table", || warehouse.metadata("d.bag").is_some());
-    run.terminate().success();
     assert!(warehouse.metadata("d.t").unwrap()["current-snapshot-id"].is_null());
+    run.terminate().success();
     capture.catch_up();
     require_equal(&mut warehouse.reader("pyiceberg"), &source, "d.bag");
     let checked = binspool(&[
