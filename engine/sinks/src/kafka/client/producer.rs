@@ -199,6 +199,9 @@ impl Producer for RealProducer {
     }
 
     fn commit(&mut self) -> Result<(), Error> {
+        // librdkafka would commit with a record that no broker has confirmed.
+        self.flush()?;
+        self.reports().undelivered()?;
         let committed = self.producer.commit_transaction(TIMEOUT);
         committed.map_err(|error| self.explain("commit", &error))
     }

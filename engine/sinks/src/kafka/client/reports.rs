@@ -142,6 +142,21 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, result: &DeliveryResult<'_>, weight: usize) {
         self.in_flight.fetch_sub(weight, Ordering::Relaxed);
+        // librdkafka calls a failed batch delivered, with no offset, once a later one has succeeded. But a partition
+        // that is new to the producer takes any batch as its first, so the failed one may be missing there.
+        if let Ok(record) = result
+            && record.offset() < 0
+        {
+            lock(&self.undelivered).get_or_insert_with(|| {
+                Error::transient(
+                    format!(
+                        "the brokers have not confirmed a record for {}",
+                        record.topic()
+                    ),
+                    "Its transaction is sent again",
+                )
+            });
+        }
         if let Err((error, record)) = result {
             let size = record.payload().map_or(0, <[u8]>::len);
             let mut first = lock(&self.undelivered);
