@@ -42,14 +42,8 @@ impl DdlRunner<'_> {
                         "the target has rows of an earlier table of that name",
                     )?;
                 }
-                let Some(packed) = &change.after else {
-                    return Ok(());
-                };
-                // It may have been made under another rule, just before a crash.
-                if self.catalog.has_table(&name)? && !self.catalog.has_rows(&name)? {
-                    self.bring_to(new, packed)?;
-                }
-                self.provide_table(new, packed)
+                let after = change.after.as_ref();
+                after.map_or(Ok(()), |after| self.provide_table(new, after))
             }
             // `CREATE TABLE IF NOT EXISTS` has found the table there.
             _ if self.statement.kind == StatementKind::CreateTable => Ok(()),
@@ -84,9 +78,12 @@ impl DdlRunner<'_> {
     ) -> Result<(), Error> {
         let (name, definition) = (self.catalog.claim(table)?, &packed.unpack());
         if self.catalog.has_table(&name)? {
-            // A crash may have come between the table and its foreign keys.
-            let is_new = !definition.foreign_keys.is_empty() && !self.catalog.has_rows(&name)?;
-            return self.add_foreign_keys(table, definition.foreign_keys.iter().filter(|_| is_new));
+            if self.catalog.has_rows(&name)? {
+                return Ok(());
+            }
+            // It may be from just before a crash: made under another rule, or without its foreign keys.
+            self.bring_to(table, packed)?;
+            return self.add_foreign_keys(table, definition.foreign_keys.iter());
         }
         // The table outlives a crash, so its definition cannot wait for the checkpoint.
         self.catalog.owners.note_definition(
