@@ -65,7 +65,7 @@ pub fn check(input: &[u8]) -> bool {
     let Some((result, lines)) = run(ROOMY, 4096, &mut [&file[..]].into_iter()) else {
         return false;
     };
-    // Inverted, so that zeros are the cheapest sizes and not the dearest.
+    // The bytes are inverted, so that zeros give the largest sizes, which run fastest.
     let tiny = LogSizes {
         frame: usize::from(!frame) + 1,
         segment: u64::from(!segment) * 16 + 1,

@@ -136,7 +136,7 @@ fn recover(disk: &mut SmallDisk, read_size: usize) -> Result<Recovered, LogFailu
     }
 }
 
-/// To make the mark durable is to write it again, which zeroes the bytes that no field has.
+/// Compares the marks as values: `repair` writes the mark again, which zeroes its unused bytes.
 fn assert_same_log(before: MemoryDisk, after: MemoryDisk) {
     let [before, after] = [before, after].map(|mut disk| {
         let mark = Mark::read(&mut disk).expect("a sound log has a mark");
@@ -196,7 +196,7 @@ pub fn pack(disk: &MemoryDisk) -> Vec<u8> {
     bytes
 }
 
-fn unpack(mut bytes: &[u8], mends: bool) -> MemoryDisk {
+pub(crate) fn unpack(mut bytes: &[u8], mends: bool) -> MemoryDisk {
     let mut disk = MemoryDisk::default();
     let mut mark = Vec::new();
     for start in [0, SLOT_DISTANCE] {

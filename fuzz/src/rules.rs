@@ -78,7 +78,7 @@ pub fn check(input: &[u8]) -> bool {
         assert!(!has_mask || is_masked, "{mask} has left {image}");
     }
 
-    // An update has two images, so it can meet both.
+    // An update has two images, so it can meet both a condition and its negation.
     let has_one_image = !matches!(sample.op, RowOp::Update | RowOp::PartialUpdate);
     if let Some(opposite) = rules(&format!("NOT ({condition}\n)")).filter(|_| has_one_image) {
         assert!(
@@ -122,7 +122,7 @@ fn deliver(
                 json.encode(changes, Destination::Lines(out))
             })
         });
-        // The reader goes by this to say which change is a transaction's last.
+        // The reader uses `emits` to find a transaction's last change, so it must agree with `rows`.
         assert_eq!(is_announced, has_passed || result.is_err());
         let flushed = out.flush().map_err(ChangeError::Output);
         result.and(flushed).map(|()| has_passed)

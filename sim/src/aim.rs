@@ -8,7 +8,7 @@ use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::{self, count, tell};
 
-/// Each has a clock that counts its operations.
+/// Where an operation happens. Each side counts its own operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Log,
@@ -40,7 +40,7 @@ pub enum State {
     TargetRenamed,
 }
 
-/// Each with its side, its name, how many operations it lasts, and about how often a run enters it.
+/// Each state, with its side, its name, how many operations it lasts, and about how often a run enters it.
 pub const STATES: [(State, Side, &str, u64, u64); 22] = [
     (State::Truncated, Side::Log, "a truncation", 4, 6),
     (State::Removed, Side::Log, "a removal", 4, 3),
@@ -162,10 +162,11 @@ pub const STATES: [(State, Side, &str, u64, u64); 22] = [
     ),
 ];
 
-/// How much a run aims.
+/// How often a run injects aimed faults and rare steps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AimPlan {
-    /// One in so many of the states gets a fault. Those of sinks do more often, and those that a run enters at most once always.
+    /// The odds ("one in") that a state gets a fault; 0 is never. A sink's states have better odds, and
+    /// a state that a run enters about once always gets one.
     pub states: u64,
     /// The engine takes a rare step at one in so many chances, for about half of the kinds of step.
     pub rare_steps: u64,
@@ -174,7 +175,7 @@ pub struct AimPlan {
 #[derive(Default)]
 struct Aim {
     rng: Rng,
-    /// A fault follows the entry that brings this to zero.
+    /// For each state, how many more times it is entered before a fault is armed.
     entries_left: [u64; STATES.len()],
     /// How many more operations each state lasts.
     open_for: [u64; STATES.len()],
@@ -223,7 +224,7 @@ pub fn aside<T>(trial: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A new process is in no window.
+/// Closes all windows and disarms all faults, for the start of a new process.
 pub fn forget_process() {
     AIM.with_borrow_mut(|aim| (aim.open_for, aim.armed, aim.crash) = Default::default());
 }

@@ -42,7 +42,7 @@ impl Stage {
         charge(Account::Simulator, || act(&mut self.world.borrow_mut()))
     }
 
-    /// The process runs on to the end of the tick, but is not heard once it is dead.
+    /// A dead process runs on to the end of the tick, and what it does then is ignored.
     fn is_silenced(&self) -> bool {
         self.ending.borrow().is_some() || self.world.borrow().process_is_dead()
     }
@@ -184,7 +184,7 @@ impl Network for Turmoil {
 
 struct Runner<'a> {
     stage: &'a Stage,
-    /// With the time of its next step.
+    /// The running job, with the time of its next step.
     job: Option<(DiskJob, Instant)>,
 }
 

@@ -13,14 +13,15 @@ use crate::verdict::{Invariant, Verdict};
 use crate::world::{Summary, World};
 
 const NEVER: Duration = Duration::MAX;
-const LANES: [Lane; 2] = [Lane::Binlog, Lane::Snapshot];
 
 pub fn run(world: &mut World) -> Verdict<Summary> {
     loop {
         let config = world.start_process()?;
+        let lanes = Lane::all(&config);
         let mut process = Process {
             capture: charge(Account::Capture, || Capture::new(config, world.now)),
-            wires: Default::default(),
+            wires: lanes.iter().map(|_| Wire::default()).collect(),
+            lanes,
             job: None,
             disk_at: NEVER,
             has_logged_in: false,
@@ -36,7 +37,8 @@ pub fn run(world: &mut World) -> Verdict<Summary> {
 
 struct Process {
     capture: Capture,
-    wires: [Wire; LANES.len()],
+    lanes: Vec<Lane>,
+    wires: Vec<Wire>,
     job: Option<DiskJob>,
     disk_at: Duration,
     has_logged_in: bool,
@@ -56,7 +58,7 @@ impl Process {
         while let Some(command) = charge(Account::Capture, || self.capture.poll(world.now)) {
             match command {
                 Command::Connect(lane, host) => {
-                    let wire = &mut self.wires[lane as usize];
+                    let wire = &mut self.wires[lane.index()];
                     assert!(wire.link.is_none(), "two connections in one lane");
                     (wire.is_connecting, wire.host, wire.due_at) =
                         (true, host, world.after(world.pace.network_read));
@@ -68,7 +70,7 @@ impl Process {
                         link: Some(link),
                         due_at,
                         ..
-                    } = &mut self.wires[lane as usize]
+                    } = &mut self.wires[lane.index()]
                     {
                         world.send(link, &bytes);
                         *due_at = world.after(world.pace.network_read).min(*due_at);
@@ -77,7 +79,7 @@ impl Process {
 
                 Command::Disconnect(lane) => {
                     tell!("binspool: hangs up its {lane:?} connection");
-                    self.wires[lane as usize] = Wire::default();
+                    self.wires[lane.index()] = Wire::default();
                 }
                 Command::Disk(job) => {
                     assert!(self.job.replace(job).is_none(), "two disk jobs at once");
@@ -104,15 +106,16 @@ impl Process {
 
     /// Lets the next thing happen. False if the process is to end.
     fn take_turn(&mut self, world: &mut World) -> Verdict<bool> {
-        let due_at = |lane: Lane| {
-            let wire = &self.wires[lane as usize];
+        let due_at = |&lane: &Lane| {
+            let wire = &self.wires[lane.index()];
             let listens =
                 wire.is_connecting || wire.link.is_some() && self.capture.wants_bytes(lane);
             (if listens { wire.due_at } else { NEVER }, lane)
         };
-        let (network_at, lane) = LANES
+        let (network_at, lane) = self
+            .lanes
+            .iter()
             .map(due_at)
-            .into_iter()
             .min_by_key(|it| it.0)
             .expect("there are lanes");
         let timer_at = self.capture.wake_at().unwrap_or(NEVER);
@@ -126,7 +129,13 @@ impl Process {
             let is_listening = |(lane, wire): &(Lane, &mut Wire)| {
                 !wire.is_connecting && (*lane == Lane::Binlog || wire.link.is_some())
             };
-            for (_, wire) in LANES.into_iter().zip(&mut self.wires).filter(is_listening) {
+            for (_, wire) in self
+                .lanes
+                .iter()
+                .copied()
+                .zip(&mut self.wires)
+                .filter(is_listening)
+            {
                 wire.due_at = wire.due_at.min(world.after(world.pace.network_read));
             }
         }
@@ -164,7 +173,7 @@ impl Process {
     }
 
     fn step_network(&mut self, lane: Lane, world: &mut World) -> Verdict {
-        let (now, capture, wire) = (world.now, &mut self.capture, &mut self.wires[lane as usize]);
+        let (now, capture, wire) = (world.now, &mut self.capture, &mut self.wires[lane.index()]);
         wire.due_at = world.after(world.pace.network_read);
         let Some(link) = &mut wire.link else {
             wire.is_connecting = false;

@@ -10,7 +10,7 @@ type Count = fn(&mut Plan) -> &mut u64;
 type Switch = fn(&mut Plan) -> &mut bool;
 
 /// The odds that a plan can do without. Zero is never.
-const ODDS: [Count; 34] = [
+const ODDS: [Count; 35] = [
     |plan| &mut plan.mix.empty_rows,
     |plan| &mut plan.faults.spoiled_reads,
     |plan| &mut plan.faults.impostors,
@@ -45,6 +45,7 @@ const ODDS: [Count; 34] = [
     |plan| &mut plan.mix.restart,
     |plan| &mut plan.mix.tear,
     |plan| &mut plan.mix.purge,
+    |plan| &mut plan.mix.extra_connections,
 ];
 
 const SWITCHES: [Switch; 8] = [

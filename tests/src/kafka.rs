@@ -125,6 +125,35 @@ impl Broker {
         Process::spawn(self.tool("Dump.java").args([&self.address(), topics]))
     }
 
+    /// The sum of the end offsets of a topic's first three partitions. A transaction's marker takes an offset too.
+    pub fn end_offsets(&self, topic: &str) -> u64 {
+        const LIST_OFFSETS_1: [u8; 10] = [0, 2, 0, 1, 0, 0, 0, 1, 0xff, 0xff];
+        let (one, no_replica, latest) = (1_i32.to_be_bytes(), [0xff; 4], [0xff; 8]);
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports[0].0)).unwrap();
+        let end_offset = |partition: i32| {
+            let request: [&[u8]; 8] = [
+                &LIST_OFFSETS_1,
+                &no_replica,
+                &one,
+                &(topic.len() as u16).to_be_bytes(),
+                topic.as_bytes(),
+                &one,
+                &partition.to_be_bytes(),
+                &latest,
+            ];
+            let (request, mut size) = (request.concat(), [0; 4]);
+            stream
+                .write_all(&[&(request.len() as u32).to_be_bytes(), &request[..]].concat())
+                .unwrap();
+            stream.read_exact(&mut size).unwrap();
+            let mut answer = vec![0; u32::from_be_bytes(size) as usize];
+            stream.read_exact(&mut answer).unwrap();
+            // A partition that does not exist yet has the offset -1.
+            i64::from_be_bytes(*answer.last_chunk().unwrap()).max(0) as u64
+        };
+        (0..3).map(end_offset).sum()
+    }
+
     fn ask_for_versions(&self) -> io::Result<()> {
         const API_VERSIONS: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0xff, 0xff];
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports[0].0))?;

@@ -31,6 +31,14 @@ impl<'a> Sysbench<'a> {
         process
     }
 
+    /// Writes so many transactions to the ids up to `rows`. Each has four changes.
+    pub fn run(&self, rows: u64, transactions: u64) {
+        succeed(
+            self.command(rows)
+                .args(["--time=0", &format!("--events={transactions}"), "run"]),
+        );
+    }
+
     fn command(&self, rows: u64) -> Command {
         let prefix = once("sysbench-1.0", |prefix| {
             debian::unpack("bookworm", &["sysbench"], prefix)

@@ -78,9 +78,16 @@ pub enum Notice {
         rows: u64,
     },
     ChunkCommitted {
+        parts: usize,
         left_out: usize,
         to_read_again: usize,
+        /// Another connection than the main one has read it.
+        is_extra: bool,
     },
+    /// So many small tables were read at once and copied whole.
+    CopiedTogether(usize),
+    /// One of `--snapshot-connections` has failed, for this reason. It is said once.
+    FewerConnections(String),
     /// DDL or too many changes came between a chunk's SELECT and its commit.
     ChunkDiscarded,
     CopyDelayed {
@@ -130,6 +137,7 @@ impl Notice {
             | Self::Repeated
             | Self::ChunkCommitted { .. }
             | Self::ChunkDiscarded
+            | Self::CopiedTogether(_)
             | Self::Abandoned(Abandonment::RolledBack) => Level::Debug,
             Self::Recovered { cut: false, .. } => Level::Debug,
             Self::Reconnecting { .. }
@@ -139,6 +147,7 @@ impl Notice {
             | Self::Paused
             | Self::NoTables
             | Self::CopyDelayed { .. }
+            | Self::FewerConnections(_)
             | Self::NotCopied { .. }
             | Self::CopyingAfterXa(_)
             | Self::Unmatched(_)
@@ -209,7 +218,7 @@ impl fmt::Display for Notice {
                     Abandonment::NeedsSchema => "it is fetched again once its tables are known",
                     Abandonment::OtherFilters => "the filters have changed, so it is fetched again",
                     Abandonment::NeedsKeys => "it is fetched again, since a snapshot needs the keys that it changes",
-Abandonment::InputEnded => "the input ends inside it",
+                    Abandonment::InputEnded => "the input ends inside it",
                 };
                 write!(f, "left out an unfinished transaction: {why}")
             }
@@ -232,15 +241,17 @@ Abandonment::InputEnded => "the input ends inside it",
                 }
             }
             Self::Copied { table, rows } => write!(f, "copied {table}: {}", RowCount(*rows)),
-            Self::ChunkCommitted { left_out, to_read_again } => write!(
+            Self::CopiedTogether(count) => write!(f, "copied {count} small tables that were read at once"),
+            Self::FewerConnections(reason) => write!(f, "the snapshot goes on with fewer connections until this passes: {reason}"),
+            Self::ChunkCommitted { parts, left_out, to_read_again, .. } => write!(
                 f,
-                "committed a chunk without {left_out} rows that have changed; {to_read_again} are to be read again"
+                "committed a chunk in {parts} parts, without {left_out} rows that have changed; {to_read_again} are to be read again"
             ),
             Self::ChunkDiscarded => f.write_str("discarded a chunk that the binlog has overtaken"),
             Self::CopyDelayed { reason, delay } => write!(f, "the snapshot goes on in {delay:.1?}: {reason}"),
             Self::NotCopied { table, why } => write!(f, "{table} is not copied: {why}"),
             Self::CopyingAgain(why) => write!(f, "{why}, so the table is copied again"),
-Self::CopyingAfterXa(id) => write!(
+            Self::CopyingAfterXa(id) => write!(
                 f,
                 "the XA transaction {id} commits, but was prepared before its rows were captured, so every table that was copied before now is copied again; \
                  only the markers of the json format show which rows it has deleted"

@@ -24,7 +24,7 @@ pub struct Checkpoint {
     pub writer: String,
     pub log: String,
     pub epoch: u32,
-    /// Zero if it holds none.
+    /// Zero if the target holds no transaction.
     pub txn: u64,
     pub index: u64,
     /// Names the transaction that is held in part, as another log would know it.
@@ -46,7 +46,7 @@ pub struct Checkpoint {
     /// The digest of the `--snapshot` filter whose tables the target has all had, or are listed here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_done: Option<u32>,
-    /// It has had them from another log, so this log's first copies are passed over.
+    /// The target has had those tables from another log, so this log's first copies are passed over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherits_snapshot: bool,
     /// The copy between whose markers the target stands.
@@ -58,7 +58,7 @@ pub struct Checkpoint {
     /// The sink's own `exclude` patterns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excluded: Vec<String>,
-    /// Its own `include` patterns, and its rules.
+    /// The sink's own `include` patterns, and its rules.
     #[serde(default, skip_serializing_if = "is_default")]
     pub included: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -69,7 +69,7 @@ pub struct Checkpoint {
     /// The target may also hold uncommitted changes with this `txn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ahead: Option<u64>,
-    /// How many `undo` markers it holds.
+    /// How many `undo` markers the target holds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub undos: u64,
 }
@@ -77,7 +77,7 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenCopy {
     pub table: TableName,
-    /// What the sink tells the rows from before the copy by.
+    /// The sink's own value for telling the copy's rows from older ones.
     pub mark: u64,
 }
 
@@ -117,15 +117,22 @@ impl Checkpoint {
     }
 
     /// False also if the two do not number changes alike, or if `other` has no number yet.
-    pub fn is_past(&self, other: &Self) -> bool {
+    pub(crate) fn is_past(&self, other: &Self) -> bool {
         other.txn != 0
             && (&self.log, self.epoch) == (&other.log, other.epoch)
             && (self.txn, self.index) > (other.txn, other.index)
     }
 
+    /// Whether this is past a statement that may be half done at `other`. A repair can give that statement a higher number.
+    pub fn is_past_statement_at(&self, other: &Self) -> bool {
+        let is_at_same_place = (self.source.as_ref().zip(other.source.as_ref()))
+            .is_some_and(|(own, earlier)| earlier.covers(own));
+        self.is_past(other) && (self.open.is_some() || !is_at_same_place)
+    }
+
     /// Whether a session's first checkpoint leaves a gap after this one, so that no half-done change is taken up again.
     pub fn is_given_up_for(&self, claim: &Self) -> bool {
-        claim.txn == 0 && claim.log != self.log
+        claim.txn == 0 && (claim.log != self.log || self.txn != 0)
     }
 
     /// Names or patterns of the first tables that are not whole.
@@ -157,7 +164,7 @@ impl Checkpoint {
             .without("exclude", &self.excluded)
     }
 
-    /// Differs between checkpoints under which a statement may come to other steps.
+    /// The filters and rules as text. If these differ, the same statement may lead to other DDL on the target.
     pub fn selection(&self) -> Vec<String> {
         let included = self.included.iter().map(|it| format!("include {it}"));
         let rules = self
@@ -245,6 +252,22 @@ mod tests {
         assert_eq!(checkpoint.encode(), FIRST_RELEASE);
         let extended = FIRST_RELEASE.replacen('{', r#"{"later":[],"#, 1);
         assert_eq!(Checkpoint::decode(extended.as_bytes()), Ok(checkpoint));
+    }
+
+    #[test]
+    fn a_gap_in_the_numbers_passes_no_statement() {
+        let before = Checkpoint {
+            index: 0,
+            open: None,
+            ..Checkpoint::decode(FIRST_RELEASE.as_bytes()).unwrap()
+        };
+        let mut later = Checkpoint {
+            txn: 20,
+            ..before.clone()
+        };
+        assert!(!later.is_past_statement_at(&before));
+        later.source.as_mut().unwrap().gtids = "0-1-43".parse().ok();
+        assert!(later.is_past_statement_at(&before));
     }
 
     #[test]

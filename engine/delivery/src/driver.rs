@@ -63,7 +63,7 @@ pub struct SinkDriver {
     /// `None` under [`Tracking::ByNumber`].
     writer: Option<TargetWriter>,
     standby: Option<Standby>,
-    /// `None` unless the caller wants to know which change was refused. A session has it meanwhile.
+    /// `None` unless the caller wants to know which change was refused. An open session works on a copy.
     refusals: Option<Refusals>,
     refused: Option<ChangeId>,
     connection: Option<Connected>,
@@ -156,12 +156,12 @@ impl SinkDriver {
         self.connection.is_some() && self.failures == 0
     }
 
-    /// The same, but in this session.
+    /// Like [`is_healthy`](Self::is_healthy), but only the current session counts.
     pub fn has_delivered(&self) -> bool {
         self.connection.as_ref().is_some_and(|it| it.has_delivered)
     }
 
-    /// The number of the next transaction that it reads, while it is connected.
+    /// The number of the next transaction to read, while the sink is connected.
     pub fn next_txn(&self) -> Option<u64> {
         self.connection.as_ref().map(|it| it.reader.next_txn())
     }
@@ -226,7 +226,7 @@ impl SinkDriver {
                 _ => SearchStep::Failed,
             });
         }
-        // The first failure is the one that explains.
+        // An error in closing would hide the original one.
         let _ = self.close(log);
         if error.severity == Severity::Transient {
             let backoff = BACKOFF.after(self.failures).max(sink.take_wait());
@@ -436,7 +436,7 @@ impl Connected {
                 });
                 transfer.write(entry, now)
             });
-            transfer.follow(reader);
+            transfer.follow(reader)?;
             match step.map_err(explain)? {
                 EagerStep::Ahead(txn) => transfer.go_ahead(txn, reader, now)?,
                 EagerStep::Confirmed(index) => transfer.confirm(index, reader, now)?,

@@ -1,7 +1,7 @@
 //! Which of a sink's tables are not whole, and which it has to ask the log for.
 //!
-//! A wish goes into the checkpoint first and to capture afterwards, so no crash can lose it. It stays
-//! there until the sink reads the commit that took it in.
+//! A wish is a request for a copy. It is stored in the checkpoint before capture gets it, so no crash can
+//! lose it. It stays there until the sink reads the commit that took it in.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -20,6 +20,7 @@ use crate::{Checkpoint, OpenCopy};
 
 /// A checkpoint names no more of the tables that wait.
 const MOST_LISTED: usize = 16;
+const FORGOTTEN: &str = "the log no longer has the rest of it";
 
 #[derive(Clone, Debug, Default)]
 pub struct FillOptions {
@@ -41,22 +42,26 @@ pub struct Fills {
     options: FillOptions,
     /// The wishes that a checkpoint has, oldest first.
     stored: Vec<Wanted>,
-    /// What none has yet.
+    /// The wish that no checkpoint has yet.
     fresh: Wanted,
-    /// Those of the wishes' patterns.
+    /// The patterns of all wishes, compiled.
     patterns: Vec<Filter>,
-    /// The tables that the checkpoint had as unfinished, and this log has not been seen to.
+    /// The tables that the checkpoint lists as unfinished, until this log is seen to list them too.
     unconfirmed: Vec<TableName>,
     /// The tables that the log is to fill, for when retention has deleted the records that tell.
     expected: BTreeSet<TableName>,
+    /// The reader has yet to reach a record that says whether the log knows of `expected`.
+    doubts_expected: bool,
     /// Makes the ids of wishes differ from those of other sessions.
     last_id: u64,
     pub copy: Option<OpenCopy>,
-    /// For the person on call.
+    /// Messages for the operator.
     pub(crate) reports: Vec<String>,
     skipped: BTreeSet<TableName>,
     /// The digest of the `--snapshot` filter.
     snapshot_digest: Option<u32>,
+    /// That of the last `--snapshot` that the checkpoint has seen end.
+    had_snapshot: Option<u32>,
     /// The target has had the snapshot from another log.
     inherits: bool,
     /// The checkpoint is another process's, whose log ran beside this one.
@@ -83,9 +88,15 @@ impl Fills {
             expected: stored.copying.iter().cloned().collect(),
             last_id: seed,
             snapshot_digest: options.snapshot.as_ref().map(Filter::digest),
+            had_snapshot: stored.snapshot_done,
             copy: stored.copy.clone().filter(|_| is_current),
             ..Self::default()
         };
+        // This log may have answered a wish before, with a copy that the sink is about to pass over.
+        for wish in fills.stored.iter_mut().filter(|_| !is_current) {
+            fills.last_id = fills.last_id.wrapping_add(1);
+            wish.id = fills.last_id;
+        }
         fills.compile_patterns();
         fills
     }
@@ -237,7 +248,7 @@ impl Fills {
             .iter()
             .filter(|it| !it.is_copied_again)
         {
-            // Capture once made no copies of its own accord.
+            // A log of an older release has no copy after an unlogged change.
             let was_passed_over = statement.schema.server.is_none() && !change.unlogged.is_empty();
             if let Some(table) = change
                 .new_name
@@ -265,7 +276,7 @@ impl Fills {
         Ok(self.options.on_unlogged == OnUnlogged::Copy)
     }
 
-    /// A table that a rule takes out of a rename goes by a name without a database.
+    /// A name without a database is the placeholder of a rename that a rule has split, and is never delivered.
     pub fn delivers(&self, table: &TableName) -> bool {
         !table.db.is_empty() && self.filter.captures(table)
     }
@@ -284,6 +295,26 @@ impl Fills {
                         && !copies.done.contains(table)
                         && !is_under_way
             })
+    }
+
+    /// [`Self::awaits`] for a sink that would otherwise stop. If the log no longer tells, it asks again.
+    pub fn awaits_or_asks(
+        &mut self,
+        table: &TableName,
+        state: &ReplayState,
+    ) -> Result<bool, Error> {
+        if self.may_be_due(table, state) {
+            self.want(table, state, "the log no longer tells of its copy")?;
+        }
+        Ok(self.awaits(table, state))
+    }
+
+    /// A copy was to come, and retention has deleted the records that say whether it still is.
+    fn may_be_due(&self, table: &TableName, state: &ReplayState) -> bool {
+        state.state().is_none()
+            && (self.expected.contains(table)
+                || self.is_snapshot_of(table) && self.had_snapshot != self.snapshot_digest)
+            && self.copy.as_ref().is_none_or(|it| it.table != *table)
     }
 
     /// Whether the target may lack rows of the table, or hold stale ones.
@@ -305,11 +336,10 @@ impl Fills {
     pub fn holding(&self, reference: &Reference, state: &ReplayState) -> Holding {
         let child = &reference.child;
         let is_under_way = self.copy.as_ref().is_some_and(|it| it.table == *child);
+        let is_due = || self.awaits(child, state) || self.may_be_due(child, state);
         match self.delivers(child) {
             false => Holding::Unsearchable,
-            true if is_under_way || reference.is_filtered || self.awaits(child, state) => {
-                Holding::Part
-            }
+            true if is_under_way || reference.is_filtered || is_due() => Holding::Part,
             true => Holding::Whole,
         }
     }
@@ -354,10 +384,8 @@ impl Fills {
     fn compile_patterns(&mut self) {
         let texts = self.wishes().flat_map(|it| &it.patterns);
         let snapshot = self
-            .options
-            .snapshot
-            .clone()
-            .filter(|_| self.wishes().any(|it| it.snapshot));
+            .wishes()
+            .find_map(|it| it.snapshot_tables(self.options.snapshot.as_ref()));
         self.patterns = texts
             .flat_map(|it| Filter::only("exclude", it))
             .chain(snapshot)
@@ -394,13 +422,31 @@ impl Fills {
         }
         for table in std::mem::take(&mut self.unconfirmed) {
             if !is_current || state.state().is_some() {
-                self.want(&table, state, "the log no longer has the rest of it")?;
+                self.want(&table, state, FORGOTTEN)?;
+            } else {
+                self.doubts_expected = true;
             }
         }
         Ok(())
     }
 
-    /// Drops what the log has taken over.
+    /// Does what [`Self::resume`] could not, once the log tells of its copies again.
+    #[inline]
+    pub(crate) fn confirm_late(&mut self, replay: &ReplayState) -> Result<(), Error> {
+        if let (true, Some(state)) = (self.doubts_expected, replay.state()) {
+            self.doubts_expected = false;
+            let mut forgotten = self.expected.clone();
+            for table in state.copies.unfinished(self.sink.as_deref()) {
+                forgotten.remove(table);
+            }
+            forgotten
+                .iter()
+                .try_for_each(|it| self.want(it, replay, FORGOTTEN))?;
+        }
+        Ok(())
+    }
+
+    /// Drops the wishes that the log has accepted.
     #[inline]
     pub(crate) fn follow(&mut self, state: &ReplayState) {
         self.row_repair
@@ -458,6 +504,26 @@ impl Fills {
         Ok(())
     }
 
+    /// For a statement that the target has had. Its checkpoint lists the unfinished tables as they were before it.
+    pub(crate) fn skip(&mut self, statement: &Statement) -> Result<(), Error> {
+        let owed = statement
+            .schema
+            .tables
+            .iter()
+            .filter(|it| it.is_copied_again);
+        self.expected
+            .extend(owed.flat_map(|it| it.new_name.clone()));
+        for step in statement.schema.moves() {
+            if self.expected.contains(step.from) {
+                self.expected.insert(step.to.clone());
+            }
+            if !step.last.is_copied_again && self.is_wanted(step.from) && !self.is_wanted(step.to) {
+                self.want_after_ddl(step.to, &format!("it was {}", step.from))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Before the sink gets rows that a rule has taken the cascades from.
     pub(crate) fn want_children(&mut self, entry: &Entry<'_>) -> Result<(), Error> {
         let Content::Rows(rows) = &entry.changes.content else {
@@ -472,7 +538,7 @@ impl Fills {
         })
     }
 
-    /// After the sink has had it. The sink itself opens a copy, with its mark.
+    /// After the sink has had a statement. The sink itself opens a copy, since only it knows the mark.
     pub(crate) fn pass(&mut self, statement: &Statement) {
         let moves = statement.schema.moves();
         let moved: Vec<_> = moves

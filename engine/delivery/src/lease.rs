@@ -13,13 +13,13 @@ use crate::checkpoint::{Checkpoint, hex};
 const RENEWALS_PER_LEASE: u32 = 3;
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 
-/// It holds no time of day, so clocks need not agree.
+/// A writer's heartbeat. It holds no time of day, so clocks need not agree.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Renewal {
     /// As in the checkpoint.
     pub writer: String,
     pub count: u64,
-    /// How long it is until the next.
+    /// The time until the next renewal.
     pub period_ms: u64,
 }
 
@@ -37,7 +37,7 @@ impl Renewal {
         serde_json::to_string(self).expect("text and numbers are always JSON")
     }
 
-    /// One that cannot be read counts as none.
+    /// A renewal that cannot be read counts as none.
     pub fn decode(json: &str) -> Option<Self> {
         serde_json::from_str(json).ok()
     }
@@ -71,7 +71,7 @@ impl LeaseHolder {
     }
 
     /// False if this process seems to be the writer no longer.
-    /// One that does not get the source's changes lets its lease run out.
+    /// A process that does not get the source's changes lets its lease run out.
     pub fn renew(&mut self, store: &mut dyn LeaseStore, is_capturing: bool) -> Result<bool, Error> {
         let checkpoint = store.checkpoint()?;
         let is_own = checkpoint

@@ -82,7 +82,7 @@ impl Refusals {
         self.search.take_if(|it| *it.suspects.end() < next);
     }
 
-    /// The target has refused one of `in_flight`. `first` is none later than that, if the sink knows one.
+    /// The target has refused one of `in_flight`. `first` is the earliest that may be at fault, if the sink knows it.
     pub fn narrow(
         &mut self,
         in_flight: Option<RangeInclusive<ChangeId>>,

@@ -18,9 +18,11 @@ pub(super) struct ResumeMatcher {
     has_same_filters: bool,
     /// The log's digest of the transactions below the checkpoint's, as far as they are read.
     digest: Option<u64>,
-    /// Once numbers have failed to agree they are not asked again.
+    /// Transactions are matched by the source's GTIDs or positions, since the log's numbers do not apply.
     goes_by_source: bool,
-    /// They have failed with no repair, as in a directory that was restored.
+    /// [`ReplayState::source_commits`] at the last place that the checkpoint covers.
+    held_commits: Option<u64>,
+    /// The numbers disagree although there was no repair, as in a directory that was restored.
     pub has_other_numbers: bool,
     /// The checkpoint's log has run beside this one.
     pub is_from_peer: bool,
@@ -36,6 +38,7 @@ impl ResumeMatcher {
             has_same_filters: stored.filters == filters,
             digest: None,
             goes_by_source: !is_same_log,
+            held_commits: None,
             has_other_numbers: false,
             is_from_peer: false,
             stored,
@@ -52,8 +55,14 @@ impl ResumeMatcher {
         self.is_same_log && self.is_same_epoch
     }
 
-    /// To be called after each of the reader's steps.
+    /// To be called before the reader's first step, and after each.
     pub fn follow(&mut self, replay: &ReplayState) {
+        if !self.is_current()
+            && let Some((held, here)) = self.stored.source.as_ref().zip(replay.source())
+            && held.covers(&here.into())
+        {
+            self.held_commits = Some(replay.source_commits());
+        }
         match replay.numbering() {
             Some((last_txn, digest)) if last_txn < self.stored.txn => self.digest = Some(digest),
             // The sink's `exclude` has left out the rest of the transaction that it held in part.
@@ -84,9 +93,11 @@ impl ResumeMatcher {
                     .open
                     .as_deref()
                     .is_some_and(|it| !names_copy(it));
+            // Positions cannot tell this: the events that open a binlog file move them too.
+            let is_at_checkpoint = self.held_commits == Some(replay.source_commits());
             let (is_held, is_next) = match (&held.gtids, &transaction.gtid) {
                 _ if transaction.is_copy => (
-                    !here.covers(held) || may_be_in_source_txn && held.covers(&here),
+                    !here.covers(held) || may_be_in_source_txn && is_at_checkpoint,
                     true,
                 ),
                 (Some(gtids), Some(gtid)) => (gtids.contains(gtid), here.covers(held)),
@@ -127,6 +138,17 @@ impl ResumeMatcher {
             self.has_other_numbers = true;
             return Err(self.mismatch());
         }
+        if is_behind && !self.is_repaired && is_finishing && self.stored.source.is_none() {
+            return Err(Error::needs_person(
+                format!(
+                    "its checkpoint at txn {} lies past the log's end, and does not say where the source stood",
+                    self.stored.txn
+                ),
+                format!(
+                    "Let capture go on, since the two are compared at that txn. Otherwise: {START_OVER}"
+                ),
+            ));
+        }
         // The rest of a source's transaction will come, but that of another log's copy never does.
         let is_open = self.stored.open.as_deref().is_some_and(|open| {
             !names_copy(open)
@@ -163,7 +185,7 @@ impl ResumeMatcher {
         Ok(())
     }
 
-    /// Only a repair has a right to renumber.
+    /// Changed numbers are an error, unless a repair has changed them.
     fn distrust_numbers(&mut self) -> Result<(), Error> {
         if self.is_same_epoch {
             self.has_other_numbers = true;

@@ -22,7 +22,7 @@ pub struct CommitPolicy {
     pub linger: Duration,
 }
 
-/// One process's way to a target. It outlives its sessions.
+/// One process's access to a target. It outlives its sessions.
 ///
 /// After a [`Transient`](binspool_types::error::Severity::Transient) failure here or in a session, the
 /// driver starts over with `read_checkpoint`. Any other failure stops the sink. A call that fails

@@ -120,6 +120,11 @@ impl Standby {
                 }
             }
         }
+        // Chunks of a snapshot share one place in the source, so in its own log a checkpoint's number counts too.
+        let own = self.seen.iter().flat_map(|it| &it.checkpoint);
+        let passed = own
+            .filter(|it| it.is_of(mark.log_id))
+            .fold(passed, |passed, it| passed.min(it.txn));
         // One transaction less keeps the segment that says where the source stood.
         writer.advance_cursor(log, passed.saturating_sub(1), now);
         self.reader = Some(reader);

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use binspool_log::disk::Disk;
-use binspool_log::read::{ReadOptions, ReadStep, Reader, SeekFailure};
+use binspool_log::read::{self, ReadOptions, ReadStep, Reader, SeekFailure};
 use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
 use binspool_types::change::OnUnlogged;
 use binspool_types::change::StatementKinds;
@@ -73,7 +73,7 @@ impl TargetWriter {
         })
     }
 
-    /// A person may remove it before the next session.
+    /// Forgets the cursor, since an operator may remove it before the next session.
     pub fn release_cursor(&mut self) {
         self.cursor = None;
     }
@@ -131,7 +131,7 @@ impl TargetWriter {
         } = sink.take_over()?;
         let earlier_log = checkpoint.as_ref().map(|it| it.log.clone());
         let (stored, first_txn) = self.accept(checkpoint, &template, cursor_txn, log, options)?;
-        let starts_anew = earlier_log.as_ref() != Some(&stored.log);
+        let starts_anew = self.distrusts_numbers || earlier_log.as_ref() != Some(&stored.log);
 
         let mut matcher = ResumeMatcher::new(stored.clone(), mark, template.filters);
         let from_txn = matcher.first_txn().max(first_txn);
@@ -140,6 +140,14 @@ impl TargetWriter {
             cursor.save(log, from_txn).map_err(LogFailure::from)?;
         }
         let reader = reader(log, options, from_txn)?;
+        // A reader from zero starts wherever the log now does, and the checkpoint was accepted for its earlier start.
+        if from_txn == 0 && Mark::require(log)?.first_segment != mark.first_segment {
+            return Err(Error::transient(
+                "retention has moved the log's start during the takeover",
+                "binspool compares the checkpoint with the new start",
+            ));
+        }
+        matcher.follow(reader.replay_state());
         self.sessions += 1;
         // A sink that is started anew in the same process must not repeat the ids of its wishes.
         let seed = BuildHasherDefault::<DefaultHasher>::new().hash_one((
@@ -320,14 +328,11 @@ impl TargetWriter {
             Some(stored)
                 if stored.log == template.log
                     && stored.txn == 0
-                    && cursor_txn > 1
-                    && Mark::require(log)?.first_segment > 1
-                    && (stored.restart.is_none() || stored.restart != log_start(log, options)?) =>
+                    && has_lost_transactions(log)?
+                    && has_start_moved(&stored, cursor_txn, log, options)? =>
             {
                 Err(Error::needs_person(
-                    format!(
-                        "its checkpoint is back at the start, and retention has deleted history before txn {cursor_txn}"
-                    ),
+                    "its checkpoint is at the log's former start, and retention has deleted history since",
                     START_OVER,
                 ))
             }
@@ -352,6 +357,26 @@ impl TargetWriter {
             None => log_start(log, options).map(starting_at),
         }
     }
+}
+
+/// Retention also deletes the segments before the first transaction, which no cursor holds.
+fn has_lost_transactions(log: &mut dyn Disk) -> Result<bool, Error> {
+    let mark = Mark::require(log)?;
+    Ok(mark.first_segment > 1 && read::first_txn(log, &mark)? > 1)
+}
+
+/// For a checkpoint at txn 0, in a log that has lost transactions.
+fn has_start_moved(
+    stored: &Checkpoint,
+    cursor_txn: u64,
+    log: &mut dyn Disk,
+    options: &ReadOptions,
+) -> Result<bool, Error> {
+    // The cursor is the weaker witness: an earlier takeover may have moved it back too late to stop a deletion.
+    if stored.restart.is_none() {
+        return Ok(cursor_txn > 1);
+    }
+    Ok(stored.restart != log_start(log, options)?)
 }
 
 /// Whether a log starts later than the checkpoint, in the same source's history.

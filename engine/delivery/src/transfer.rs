@@ -27,7 +27,7 @@ pub const IDLE_TIME: Duration = Duration::from_millis(500);
 pub struct Transfer {
     session: Box<dyn SinkSession>,
     policy: CommitPolicy,
-    /// What this writer's checkpoints have in common, until it goes ahead or comes back.
+    /// What this writer's checkpoints have in common. Only eager delivery changes it.
     template: Checkpoint,
     committed: Checkpoint,
     committed_at: Duration,
@@ -45,7 +45,7 @@ pub struct Transfer {
     pub refusals: Refusals,
     /// The changes that the target has yet to accept, and how many they are.
     in_flight: Option<(RangeInclusive<ChangeId>, u64)>,
-    /// The session has failed, where otherwise the log or the driver has.
+    /// The failure came from the session, and not from the log or the driver.
     has_failed: bool,
 }
 
@@ -126,7 +126,7 @@ impl Transfer {
 
     /// To be called after each of the reader's steps.
     #[inline]
-    pub fn follow(&mut self, reader: &Reader) {
+    pub fn follow(&mut self, reader: &Reader) -> Result<(), Error> {
         self.fills.follow(reader.replay_state());
         if let Some(matcher) = &mut self.matcher {
             matcher.follow(reader.replay_state());
@@ -135,6 +135,7 @@ impl Transfer {
                     .confirm(reader.replay_state(), self.committed.txn);
             }
         }
+        self.fills.confirm_late(reader.replay_state())
     }
 
     /// Uncommitted changes of `txn` follow.
@@ -225,6 +226,9 @@ impl Transfer {
         }
         if self.resumed.0 == txn && !entry.changes.skip_to(self.resumed.1) {
             self.session.skip(entry);
+            if let Content::Statement(statement) = entry.changes.content {
+                self.fills.skip(statement)?;
+            }
             return Ok(());
         }
         self.fills.check_copy(entry.state);

@@ -25,7 +25,7 @@ pub struct ChangeContext {
     pub file: Vec<u8>,
     /// The fields of `source` from `server_id` to the name of `pos`.
     pub origin: Vec<u8>,
-    /// Those of the changes that are being written.
+    /// The preambles of the changes that are being written.
     pub preambles: Arc<Preambles>,
 }
 

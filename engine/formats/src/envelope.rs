@@ -60,7 +60,7 @@ pub trait Envelope: Default {
         records: &mut RecordWriter,
     ) -> Result;
 
-    /// Copies its state, if it has any.
+    /// Copies the envelope's state, if it has any, so that an `encode` can be taken back.
     fn save_to(&self, _copy: &mut Self) {}
 
     /// Notes rows of `db` that an earlier process wrote, in the transaction that this one resumes.

@@ -14,6 +14,7 @@ mod envelope;
 mod fit;
 mod jdbc;
 mod json;
+mod key_format;
 mod maxwell;
 mod nifi;
 mod options;
@@ -36,6 +37,7 @@ pub use self::connect::{
 pub use self::documents::{DocumentEncoder, KeyedDocument};
 pub use self::encoder::Encoder;
 use self::encoder::EnvelopeEncoder;
+pub use self::key_format::KeyFormat;
 pub use self::options::{BigintMode, DecimalMode, EncoderOptions, Format};
 pub use self::record::{Destination, Record};
 use self::renaming::Renaming;

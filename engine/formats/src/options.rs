@@ -3,10 +3,12 @@
 use std::str::FromStr;
 
 use binspool_types::error::Error;
+use serde::{Deserialize, Serialize};
 
 use crate::template::TopicTemplate;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
     Json,
@@ -19,7 +21,8 @@ pub enum Format {
 }
 
 /// How the `debezium` format writes a `DECIMAL`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DecimalMode {
     /// The unscaled value's bytes in base64.
     #[default]
@@ -28,7 +31,8 @@ pub enum DecimalMode {
 }
 
 /// How the `debezium` format writes a `BIGINT UNSIGNED`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum BigintMode {
     #[default]
     Long,
@@ -92,7 +96,7 @@ impl EncoderOptions {
         }
     }
 
-    /// The same, for output in lines.
+    /// As [`check`](Self::check), and also refuses a format that has no lines.
     pub fn check_for_lines(&self) -> Result<(), Error> {
         match self.format {
             Format::Avro => Err(Self::avro_needs_kafka()),

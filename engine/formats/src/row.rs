@@ -19,6 +19,28 @@ pub struct JsonRow<'a, S> {
     pub starts: &'a mut [usize],
 }
 
+/// A stretch of the before image that the after image has too. Most cells lie in the same one as the cell before.
+#[derive(Default)]
+struct EqualBytes {
+    old: Span,
+    new_start: u64,
+}
+
+impl EqualBytes {
+    /// Whether the bytes at `new_start` equal those of `old`, which is no longer than [`LONGEST_COMPARED`].
+    #[inline(always)]
+    fn covers(&mut self, source: &mut impl RowSource, old: Span, new_start: u64) -> Result<bool> {
+        let is_known = old.start >= self.old.start
+            && old.end() <= self.old.end()
+            && new_start == self.new_start + (old.start - self.old.start);
+        if !is_known {
+            let len = source.common_length(old.start, new_start, LONGEST_COMPARED)?;
+            (self.old, self.new_start) = (Span { len, ..old }, new_start);
+        }
+        Ok(old.end() <= self.old.end())
+    }
+}
+
 impl<'a, S: RowSource> JsonRow<'a, S> {
     pub fn layout(&self) -> &'a TableLayout {
         &self.row.table.layout
@@ -52,10 +74,10 @@ impl<'a, S: RowSource> JsonRow<'a, S> {
     fn updated_object(&mut self, end: usize, out: &mut Output) -> Result {
         let columns = &self.columns.fields;
         out.byte(b'{');
-        let (mut next, mut comma) = (0, false);
+        let (mut next, mut comma, mut equal) = (0, false, EqualBytes::default());
         while next < columns.len() {
             let first = next;
-            while next < columns.len() && self.is_kept(&columns[next])? {
+            while next < columns.len() && self.is_kept(&columns[next], &mut equal)? {
                 next += 1;
             }
             let stop = if next < columns.len() {
@@ -81,13 +103,13 @@ impl<'a, S: RowSource> JsonRow<'a, S> {
     }
 
     #[inline(always)]
-    fn is_kept(&mut self, field: &Field) -> Result<bool> {
+    fn is_kept(&mut self, field: &Field, equal: &mut EqualBytes) -> Result<bool> {
         match (
             self.cell(Side::First, field),
             self.cell(Side::Second, field),
         ) {
             (Cell::Value(old), Cell::Value(new)) if old.len <= LONGEST_COMPARED => {
-                self.row.source.same(old, new)
+                Ok(old.len == new.len && equal.covers(self.row.source, old, new.start)?)
             }
             (old, new) => Ok(old == Cell::Null && new == Cell::Null),
         }

@@ -46,12 +46,13 @@ pub fn keep_alive(stream: &NetStream) -> io::Result<()> {
     sockopt::set_tcp_keepidle(socket, Duration::from_secs(20))?;
     sockopt::set_tcp_keepintvl(socket, Duration::from_secs(10))?;
     // No probe is sent while data waits for its acknowledgement.
+    // This also ends a connection to a live peer whose receive window stays full for as long.
     #[cfg(target_os = "linux")]
     sockopt::set_tcp_user_timeout(socket, 60_000)?;
     Ok(sockopt::set_tcp_keepcnt(socket, 4)?)
 }
 
-/// A failure of the network, unless it holds an error that says more.
+/// Turns an I/O error into a transient one, unless it wraps an [`Error`].
 pub fn unreachable(error: io::Error) -> Error {
     error.downcast().unwrap_or_else(|error| {
         Error::transient(

@@ -11,9 +11,9 @@ use binspool_types::error::Error;
 use crate::data_dir;
 use crate::directory::{Access, Directory, blame};
 
-/// Escaped, a name must still fit in a file's.
+/// A consumer's name must fit in a file name once it is escaped.
 const MAX_NAME: usize = 64;
-/// The reader of a consumer that has just died needs a moment to notice.
+/// How long to wait for the lock, which the `read` process of a consumer that has just died may still hold.
 const HANDOVER: Duration = Duration::from_millis(300);
 
 pub struct CursorFile {

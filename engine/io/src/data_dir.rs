@@ -48,7 +48,7 @@ pub fn require_log(path: &Path) -> Result<(), Error> {
     ))
 }
 
-/// Makes the directory if need be, and makes it this process's until that ends: the disk's thread may outlive the caller.
+/// Creates the directory if need be, and locks it until the process ends: the disk thread may outlive the caller.
 pub fn claim(path: &Path) -> Result<ManuallyDrop<[File; 2]>, Error> {
     has_log(path)?;
     create_durably(path, 0o700).map_err(|error| unusable(path, &error))?;
@@ -82,7 +82,7 @@ fn lock_log(path: &Path) -> Result<[File; 2], Error> {
     })
 }
 
-/// Makes a cursor this process's until the returned file is dropped.
+/// Locks a cursor until the returned file is dropped.
 pub fn claim_cursor(path: &Path, owner: &CursorOwner) -> Result<File, Error> {
     lock(path, &format!("{}.lock", owner.file_stem()))?.ok_or_else(|| {
         Error::transient(

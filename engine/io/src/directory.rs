@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use binspool_log::disk::Disk;
 use binspool_types::error::Error;
 
 const OPEN_FILES: usize = 4;
+const WRITEBACK_SIZE: u64 = 2 << 20;
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,9 +132,15 @@ impl Disk for Directory {
     }
 
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<usize> {
-        self.file(name)?
-            .write_all_at(bytes, offset)
-            .map(|()| bytes.len())
+        let is_synced_later = self.access != Access::Scratch;
+        let file = self.file(name)?;
+        file.write_all_at(bytes, offset)?;
+        let [first, last] =
+            [offset, offset + bytes.len() as u64].map(|at| at - at % WRITEBACK_SIZE);
+        if is_synced_later && first < last {
+            start_writeback(file, first..last);
+        }
+        Ok(bytes.len())
     }
 
     fn truncate(&mut self, name: &str, size: u64) -> io::Result<()> {
@@ -170,6 +178,21 @@ impl Disk for Directory {
         self.open.clear();
     }
 }
+
+/// Lets the disk work while more is written, so that the next sync has little left to wait for. That sync
+/// also reports any failure.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "no crate that is in use wraps this call")]
+fn start_writeback(file: &File, bytes: Range<u64>) {
+    use std::os::fd::AsRawFd;
+
+    let [start, length] = [bytes.start, bytes.end - bytes.start].map(u64::cast_signed);
+    // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_writeback(_: &File, _: Range<u64>) {}
 
 /// Puts the directory's name in front of an error about it.
 pub fn blame(path: &Path, error: Error) -> Error {

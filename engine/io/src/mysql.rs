@@ -41,13 +41,13 @@ struct Channel {
     stream: NetStream,
     client: Client,
     unread: Vec<u8>,
-    /// How much of `unread` has been read after all.
+    /// How many bytes at the start of `unread` the client has consumed.
     consumed: usize,
     unsent: Vec<u8>,
 }
 
 impl Connection {
-    /// The first of so many hosts that answers.
+    /// Tries the first `hosts` hosts in order, and returns the first connection or the last error.
     pub async fn open_any(network: &Tcp, hosts: usize) -> Result<Self, Error> {
         let mut opened = Self::open(network, 0).await;
         for host in 1..hosts {
@@ -100,7 +100,7 @@ impl Connection {
         }
     }
 
-    /// A refusal counts as no: the grant that it lacks is reported by itself.
+    /// Whether a replication thread runs. A refused query counts as no, as missing grants are reported separately.
     pub async fn is_replicating(&mut self) -> Result<bool, Error> {
         let (sql, columns, stopped) = match (self.version.flavor, self.version.number) {
             (Flavor::MariaDb, _) => ("SHOW GLOBAL STATUS LIKE 'Slaves_running'", 1..2, "0"),

@@ -17,7 +17,7 @@ use crate::host::Host;
 use crate::tls::{self, SslMode};
 use crate::url::ServerUrl;
 
-/// The way to a server's hosts, which the simulator replaces.
+/// Opens connections to a server's hosts. The simulator has its own implementation.
 pub trait Network {
     type Stream: AsyncRead + AsyncWrite + Unpin;
 
@@ -152,7 +152,7 @@ impl Network for Tcp {
             // Such as an IPv6 address with a zone.
             Err(_) => stream.peer_addr()?.ip().into(),
         };
-        // Loading each time picks up renewed files. Meeting them half renewed is no reason to stop.
+        // Loading each time picks up renewed certificates. A failure is transient, as a renewal may be under way.
         let config = match ssl.load() {
             Err(error) if is_by_default && ssl.identity.is_none() => return Err(refuse(error)),
             config => config.map_err(|error| io::Error::other(error.cause))?,
@@ -193,7 +193,7 @@ fn explained(error: &io::Error, peer: &Peer) -> Option<Error> {
     tls::explain(tls_error(error)?, &peer.host, peer.role)
 }
 
-/// What a failure of TLS has to name.
+/// The server that a TLS error is reported for.
 pub struct Peer {
     host: Host,
     role: Role,
@@ -231,9 +231,9 @@ impl AsyncRead for NetStream {
             Self::Encrypted(stream, peer) => (Pin::new(stream), peer),
         };
         Poll::Ready(match ready!(stream.poll_read(context, buffer)) {
-            // Servers close without TLS's farewell. Packets have lengths, so a cut cannot pass for an end.
+            // Servers close without `close_notify`. Packets have lengths, so truncation is still detected.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
-            // Under TLS 1.3 the verdict on a client certificate comes after the handshake.
+            // Under TLS 1.3 a client certificate is refused only after the handshake.
             result => {
                 result.map_err(|error| explained(&error, peer).map_or(error, io::Error::other))
             }

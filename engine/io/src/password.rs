@@ -35,7 +35,7 @@ impl Password {
         })
     }
 
-    /// A pipe can be read only once, and a file may be removed after the start. Both keep what they gave.
+    /// A pipe can be read only once, and a file may be removed after the start. Both keep their first value.
     pub fn current(&self) -> Vec<u8> {
         let file = self.file.as_ref().filter(|path| path.is_file());
         let line = file.and_then(|path| text_file::read("", path).ok());
@@ -81,6 +81,18 @@ fn mask_webhook(word: &str) -> Option<String> {
         None if authority.contains(':') && path.contains('@') => "***".to_owned(),
         None => authority.to_owned(),
     };
-    let path = if path.is_empty() { "" } else { "/***" };
+    let path = if path.is_empty() || is_path_digest(path) {
+        path
+    } else {
+        "/***"
+    };
     Some(format!("{before}://{shown}{path}"))
+}
+
+/// Whether this is what stands for the path in a sink's name, with the punctuation of the message around it.
+fn is_path_digest(path: &str) -> bool {
+    let digest = path
+        .trim_end_matches(['`', '"', '.', ',', ':', ';'])
+        .strip_prefix("/~");
+    digest.is_some_and(|it| it.len() == 8 && it.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

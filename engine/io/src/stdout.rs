@@ -61,7 +61,15 @@ impl Stdout {
 
 impl Write for &Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = (&self.0).write(bytes)?;
+        let count = loop {
+            match (&self.0).write(bytes) {
+                // Any process that shares the pipe can make it non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?;
+                }
+                result => break result?,
+            }
+        };
         WRITTEN.fetch_add(count as u64, Ordering::AcqRel);
         Ok(count)
     }
@@ -106,5 +114,33 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<(), ChangeError>) -> R
             Err(error.downcast().unwrap_or_else(|it| unwritable(&it)))
         }
         result => result.map_err(|error| error.with_remedy("Run `binspool verify`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::OwnedFd;
+    use std::thread;
+
+    use rustix::fs::{OFlags, fcntl_setfl};
+
+    use super::*;
+
+    #[test]
+    fn a_full_non_blocking_pipe_is_waited_for() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
+        let slow = thread::spawn(move || {
+            thread::sleep(Duration::from_millis(50));
+            let mut bytes = Vec::new();
+            reader.read_to_end(&mut bytes).unwrap();
+            bytes
+        });
+        let sent: Vec<u8> = (0..=250).cycle().take(2 << 20).collect();
+        let mut out = Stdout(OwnedFd::from(writer).into());
+        out.write_all(&sent).unwrap();
+        drop(out);
+        assert!(slow.join().unwrap() == sent, "other bytes");
     }
 }

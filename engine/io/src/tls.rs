@@ -136,7 +136,7 @@ impl TlsSettings {
     }
 }
 
-/// Whether it comes from [`TlsSettings::unverified`].
+/// Whether the error comes from [`TlsSettings::unverified`].
 pub fn is_unverified(error: &Error) -> bool {
     error.cause.ends_with(UNVERIFIED)
 }

@@ -24,7 +24,7 @@ pub struct Key(String);
 pub struct KeyId(pub [u8; 16]);
 
 impl Key {
-    /// Each must come from [`literal`]. `None` if one is.
+    /// Joins literals that [`literal`] wrote. `None` if one is missing.
     pub fn of_literals(literals: impl Iterator<Item = Option<String>>) -> Option<Self> {
         Some(Self(
             literals
@@ -33,7 +33,7 @@ impl Key {
         ))
     }
 
-    /// Takes what [`text`](Self::text) gave.
+    /// The inverse of [`text`](Self::text).
     pub fn from_text(text: &str) -> Self {
         Self(text.to_owned())
     }
@@ -151,8 +151,14 @@ impl KeyReader {
         mut bytes: &[u8],
         mut each: impl FnMut(RowKeys<'_>),
     ) -> Result<(), Malformed> {
+        let last_cell = self.images.0[0].iter().filter_map(|cell| cell.nth).max();
+        let count = last_cell.map_or(0, |nth| nth + 1);
         while !bytes.is_empty() {
-            if !self
+            if self.walker.is_between_rows()
+                && let Some(size) = self.shape.leading_values(bytes, count, &mut self.images)
+            {
+                bytes = &bytes[size..];
+            } else if !self
                 .walker
                 .walk(&self.shape, &mut bytes, &mut self.images)?
             {

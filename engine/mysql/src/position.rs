@@ -13,7 +13,7 @@ pub const FIRST_EVENT: u64 = 4;
 /// An encrypted file's size counts a header that its positions do not.
 pub const ENCRYPTION_HEADER: u64 = 512;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub file: String,
     pub offset: u64,
@@ -158,7 +158,7 @@ impl EventBoundary {
     }
 }
 
-/// Enough of an event to recognise it.
+/// Identifies an event, so that a new dump can be checked against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub kind: u8,

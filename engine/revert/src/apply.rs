@@ -17,11 +17,11 @@ use crate::undo::{session_setup, undo};
 const BATCH_SIZE: usize = 64 << 10;
 /// Under `stop`, the search for conflicts ends once it has found so many.
 const MOST_NAMED: usize = 20;
-/// A duplicate key, a missing parent or a remaining child.
+/// The server's error codes for a duplicate key, a missing parent and a remaining child.
 const CONFLICTS: [u16; 8] = [1062, 1216, 1217, 1451, 1452, 1586, 1761, 1762];
 const LOCK: &str = "'binspool revert'";
 
-/// An error from any of these ends the run, and nothing is committed.
+/// Is told how a run goes. An error from any method ends the run, and nothing is committed.
 pub trait Observer {
     /// Nothing stands in the way, and the first change comes next.
     fn start(&mut self, plan: &Plan);
@@ -47,7 +47,7 @@ pub enum Applied {
 struct Batch {
     sql: Vec<u8>,
     steps: Vec<(Expect, String)>,
-    /// How many of the log's rows are done with it.
+    /// How many of the log's rows are undone once this batch has run.
     rows: u64,
 }
 
@@ -64,7 +64,7 @@ struct Runner<'a> {
     conflicts: Vec<String>,
 }
 
-/// After an error, closing the connection rolls back.
+/// Runs the undo and commits it. After an error, the caller rolls back by closing the connection.
 pub fn apply(
     plan: &mut Plan,
     disk: &mut dyn Disk,
@@ -150,7 +150,7 @@ fn repeated(plan: &Plan, how: &str) -> Error {
 }
 
 impl<'a> Runner<'a> {
-    /// Returns how many changes it has left.
+    /// Returns how many changes were not undone because of a conflict.
     fn run(
         plan: &'a Plan,
         disk: &mut dyn Disk,

@@ -10,7 +10,7 @@ use binspool_types::value::source::{RowSource, Span};
 use binspool_types::value::temporal::{DateTime, Time};
 use binspool_types::value::{Document, Result, malformed};
 
-use crate::statement::{Spelling, StatementWriter, hexadecimal};
+use crate::statement::{LiteralKind, StatementWriter, hexadecimal};
 
 // The server's numbers for the types of opaque values.
 const TIMESTAMP: u8 = 7;
@@ -100,7 +100,7 @@ pub fn write_text(
         Ok(())
     };
     Output::in_pieces(buffer, each, |out| Ok(print(source, document, out)?))?;
-    failure.map_or_else(|| sql.end_string(Spelling::Characters), Err)
+    failure.map_or_else(|| sql.end_string(LiteralKind::Characters), Err)
 }
 
 pub fn print(source: &mut impl RowSource, document: Document, out: &mut Output<'_>) -> Result {
@@ -146,7 +146,7 @@ fn build<S: RowSource>(
         JsonValue::Unsigned(number) => write!(sql.text, "CAST({number} AS UNSIGNED)"),
         JsonValue::Double(number) if number.is_finite() => write!(sql.text, "{number:e}"),
         JsonValue::Double(_) => return malformed("binary JSON has a number that is not finite"),
-        JsonValue::Text(span) => return string(source, span, Spelling::Characters, sql),
+        JsonValue::Text(span) => return string(source, span, LiteralKind::Characters, sql),
         JsonValue::Opaque(sql_type, span) => return opaque(source, sql_type, span, sql),
         JsonValue::Container(container) => {
             sql.put([if container.is_object {
@@ -157,7 +157,7 @@ fn build<S: RowSource>(
             for_each_member(source, &container, level, |source, index, key, member| {
                 sql.put([if index == 0 { "" } else { "," }]);
                 if let Some(key) = key {
-                    string(source, key, Spelling::Characters, sql)?;
+                    string(source, key, LiteralKind::Characters, sql)?;
                     sql.put([","]);
                 }
                 build(source, member, level + 1, sql)?;
@@ -205,7 +205,7 @@ fn opaque(
             hexadecimal(&source.to_vec(span)?, &mut sql.text);
             return Ok(());
         }
-        _ => return string(source, span, Spelling::Hexadecimal, sql),
+        _ => return string(source, span, LiteralKind::Hexadecimal, sql),
     };
     sql.put(["CAST("]);
     sql.text.extend_from_slice(out.buffered());
@@ -216,9 +216,9 @@ fn opaque(
 fn string(
     source: &mut impl RowSource,
     span: Span,
-    spelling: Spelling,
+    kind: LiteralKind,
     sql: &mut StatementWriter<'_>,
 ) -> Result {
     source.pieces(span, |piece| sql.push_string(piece))?;
-    sql.end_string(spelling)
+    sql.end_string(kind)
 }

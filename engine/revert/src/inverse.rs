@@ -50,7 +50,7 @@ pub struct Inverter<'a> {
     assigned: Vec<usize>,
 }
 
-/// One change on its way through the [`Inverter`].
+/// Writes the statements that undo one change.
 struct Inverse<'a, 'writer, 'row, S> {
     out: &'a mut ValueWriter<'writer>,
     shape: &'a Shape,
@@ -64,7 +64,7 @@ struct Inverse<'a, 'writer, 'row, S> {
 }
 
 impl<'a> Inverter<'a> {
-    /// The session has the usual [`Modes`].
+    /// The session must have [`Modes::USUAL`] set.
     pub fn new(values: ValueWriter<'a>, on_conflict: OnConflict) -> Self {
         Self {
             values,
@@ -99,13 +99,8 @@ impl<'a> Inverter<'a> {
         // An update may omit a generated column whose value it has changed.
         let is_logged = |&nth: &usize| {
             let column = &shape.columns[nth];
-            let side = if column.is_generated {
+            let side = if action == Action::Update && column.is_generated {
                 Side::Second
-            } else {
-                current
-            };
-            let side = if action == Action::Update {
-                side
             } else {
                 current
             };
@@ -213,8 +208,8 @@ impl<'a, S: RowSource> Inverse<'a, '_, '_, S> {
         }
     }
 
-    /// Rows that have come to refer to this one would be lost to a cascade. Says whether it has set `@children` to
-    /// whether there are any.
+    /// Sets `@children` to whether other rows now refer to this one, since a cascade would change them. Returns
+    /// false, and writes nothing, if no cascade can.
     fn look_for_children(&mut self, action: Action) -> Result<bool> {
         let mut joint = "SET @children=";
         for link in &self.shape.links {

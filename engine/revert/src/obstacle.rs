@@ -7,7 +7,7 @@ use binspool_types::row::TableName;
 
 use crate::options::{Allowance, RevertOptions};
 
-/// A message names no more than these.
+/// The most obstacles that one message names.
 const MOST_NAMED: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +31,7 @@ pub enum Obstacle {
     HiddenParent(TableName),
     /// The server has a foreign key that the log does not know, and that may have cascaded.
     UnknownCascade,
-    /// The same, where deleting the inserted rows would set it off.
+    /// The server has a foreign key that the log does not know, and deleting the inserted rows would cascade through it.
     UnknownChildren,
     /// With the column's name.
     JsonType(String),

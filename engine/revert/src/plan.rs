@@ -36,7 +36,7 @@ pub struct Plan {
     pub(crate) obstacles: Obstacles,
     catalog: Catalog,
     pub rows: u64,
-    /// What will not be as it was.
+    /// What the undo will not restore, and the obstacles that were allowed.
     pub warnings: Vec<String>,
 }
 
@@ -148,7 +148,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Notes all that stands in the way. With a server to `describe` the tables, that has the last word on them.
+    /// Collects the obstacles. If `describe` is given, the server's definitions replace the log's.
     pub(crate) fn examine(
         &mut self,
         disk: &mut dyn Disk,
@@ -158,7 +158,7 @@ impl Plan {
             match &mut describe {
                 _ if target.lost.is_some() => {}
                 Some(describe) => match describe(&target.name)? {
-                    Ok(definition) => target.believe(definition),
+                    Ok(definition) => target.use_server_definition(definition),
                     Err(why) => target.lost = Some(why),
                 },
                 None => {

@@ -29,7 +29,7 @@ struct Script<'a> {
     on_conflict: OnConflict,
 }
 
-/// Refuses what cannot be undone before it writes anything. The plan has its warnings when `start` is called.
+/// Refuses what cannot be undone before writing anything. The plan has its warnings when `start` is called.
 pub fn write_script(
     plan: &mut Plan,
     disk: &mut dyn Disk,

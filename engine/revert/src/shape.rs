@@ -8,7 +8,7 @@ use binspool_types::value::{Result, Row, Side};
 
 use crate::links::Link;
 use crate::obstacle::Obstacle;
-use crate::target::{Fate, Target};
+use crate::target::{ColumnStatus, Target};
 
 pub struct Shape {
     /// Today's name, quoted and not.
@@ -61,10 +61,10 @@ impl Shape {
         let (mut dropped, mut excluded) = (Vec::new(), Vec::new());
         let definition = target.definition.as_ref();
         for (index, logged) in layout.columns.iter().enumerate() {
-            match (logged.presence, target.fate(&logged.name)) {
+            match (logged.presence, target.column_status(&logged.name)) {
                 (
                     Presence::Shown,
-                    Fate::Kept {
+                    ColumnStatus::Kept {
                         name,
                         definition: column,
                         is_retyped,
@@ -79,7 +79,7 @@ impl Shape {
                     is_constrained: definition.is_none_or(|it| is_constrained(it, name)),
                 }),
                 _ if logged.generated => {}
-                (_, Fate::Dropped) => dropped.push(logged.name.clone()),
+                (_, ColumnStatus::Dropped) => dropped.push(logged.name.clone()),
                 (Presence::Shown, _) => obstacles.push(Obstacle::Altered(format!(
                     "no longer has the column {}, and the log does not show what became of it",
                     logged.name
@@ -87,7 +87,9 @@ impl Shape {
                 _ => excluded.push(logged.name.clone()),
             }
         }
-        let row_end = layout.row_end();
+        let row_end = layout
+            .row_end()
+            .or_else(|| declared_row_end(definition?, &columns));
         let logged_key = layout.key.iter().filter(|&&it| Some(it) != row_end);
         let key: Option<Vec<_>> = logged_key
             .map(|&index| columns.iter().position(|it| it.index == index))
@@ -141,6 +143,16 @@ impl Shape {
             RowOp::Update | RowOp::PartialUpdate => Some(Action::Update),
         })
     }
+}
+
+/// In the log of an older release, a layout shows the row end only by its usual name or its place in the key.
+fn declared_row_end(table: &Table, logged: &[ShapeColumn]) -> Option<usize> {
+    let mut columns = table.columns.iter();
+    let declared = columns.find(|it| it.generated == Some(Generated::RowEnd))?;
+    let column = logged
+        .iter()
+        .find(|it| same_name(&it.name, &declared.name))?;
+    (column.encoding == Encoding::Timestamp { digits: 6 }).then_some(column.index)
 }
 
 /// Other tables' foreign keys need an index here, so any index counts.

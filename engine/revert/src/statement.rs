@@ -34,9 +34,9 @@ pub trait Destination {
     fn end_row(&mut self) -> Result;
 }
 
-/// How a string may be spelled.
+/// Which literals a string may be written as.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Spelling {
+pub enum LiteralKind {
     /// For a column of this charset: as text where that gives the same bytes.
     Stored(Charset),
     /// UTF-8 that must be a string of characters, as for JSON.
@@ -50,7 +50,7 @@ pub struct StatementWriter<'a> {
     pub text: Vec<u8>,
     /// ...and the variables that hold its start, if it has grown too long.
     text_pieces: Vec<u32>,
-    /// The same for the string that is being written.
+    /// The end of the string that is being written, and the variables that hold its start.
     string: Vec<u8>,
     string_pieces: Vec<u32>,
     /// How many variables the current row has used.
@@ -89,16 +89,16 @@ impl<'a> StatementWriter<'a> {
         Ok(())
     }
 
-    pub fn end_string(&mut self, spelling: Spelling) -> Result {
+    pub fn end_string(&mut self, kind: LiteralKind) -> Result {
         let is_inline =
             self.string_pieces.is_empty() && (self.string.len() < 64 || self.text.len() < PIECE);
-        if is_inline && is_legible(&self.string, spelling) {
+        if is_inline && is_legible(&self.string, kind) {
             quote(&self.string, &mut self.text);
             self.string.clear();
             return Ok(());
         }
-        let (opening, closing) = match spelling {
-            Spelling::Characters => ("CONVERT(", " USING utf8mb4)"),
+        let (opening, closing) = match kind {
+            LiteralKind::Characters => ("CONVERT(", " USING utf8mb4)"),
             _ => ("", ""),
         };
         self.put([opening]);
@@ -115,7 +115,7 @@ impl<'a> StatementWriter<'a> {
         Ok(())
     }
 
-    /// For an expression that has no bound. The statement is then prepared from its pieces.
+    /// Moves a long statement's text into variables, so that memory stays bounded. `finish` prepares it from them.
     pub fn store_long_text(&mut self) -> Result {
         if self.text.len() > 2 * PIECE {
             self.store_text()?;
@@ -149,7 +149,7 @@ impl<'a> StatementWriter<'a> {
         Ok(())
     }
 
-    /// A statement that comes before the one being built.
+    /// Runs a statement before the one that is being built.
     pub fn run(&mut self, sql: &str) -> Result {
         (self.destination).step(sql.as_bytes(), Expect::Success, &self.label)
     }
@@ -202,7 +202,7 @@ impl<'a> StatementWriter<'a> {
 
 /// Writes any text as a literal that no client or terminal takes for a command.
 pub fn write_text(text: &str, sql: &mut Vec<u8>) {
-    if is_legible(text.as_bytes(), Spelling::Characters) {
+    if is_legible(text.as_bytes(), LiteralKind::Characters) {
         return quote(text.as_bytes(), sql);
     }
     sql.extend_from_slice(b"_utf8mb4 ");
@@ -210,12 +210,12 @@ pub fn write_text(text: &str, sql: &mut Vec<u8>) {
 }
 
 /// Whether quoted text reaches the server as these bytes.
-fn is_legible(bytes: &[u8], spelling: Spelling) -> bool {
-    let is_utf8 = match spelling {
-        Spelling::Hexadecimal => return false,
-        Spelling::Characters => true,
-        Spelling::Stored(charset) if !charset.extends_ascii() => return false,
-        Spelling::Stored(charset) => charset.is_utf8(),
+fn is_legible(bytes: &[u8], kind: LiteralKind) -> bool {
+    let is_utf8 = match kind {
+        LiteralKind::Hexadecimal => return false,
+        LiteralKind::Characters => true,
+        LiteralKind::Stored(charset) if !charset.extends_ascii() => return false,
+        LiteralKind::Stored(charset) => charset.is_utf8(),
     };
     if bytes
         .iter()
@@ -279,11 +279,11 @@ mod tests {
         }
     }
 
-    fn steps(bytes: &[u8], spelling: Spelling) -> Vec<String> {
+    fn steps(bytes: &[u8], kind: LiteralKind) -> Vec<String> {
         let mut steps = Vec::new();
         let mut writer = StatementWriter::new(&mut steps);
         writer.push_string(bytes).unwrap();
-        writer.end_string(spelling).unwrap();
+        writer.end_string(kind).unwrap();
         writer.finish(Expect::Success).unwrap();
         steps
     }
@@ -291,8 +291,8 @@ mod tests {
     #[test]
     fn text_is_quoted_only_where_no_client_or_charset_changes_it() {
         let [utf8, latin1, ucs2] =
-            [Charset::Utf8mb4, Charset::Latin1, Charset::Ucs2].map(Spelling::Stored);
-        for (text, spelling, literal) in [
+            [Charset::Utf8mb4, Charset::Latin1, Charset::Ucs2].map(LiteralKind::Stored);
+        for (text, kind, literal) in [
             ("it's", latin1, "'it''s'"),
             ("a\\\r\n", utf8, r"'a\\\r\n'"),
             ("é", utf8, "'é'"),
@@ -300,15 +300,19 @@ mod tests {
             ("é\\", utf8, "X'C3A95C'"),
             ("\x1b[2J", utf8, "X'1B5B324A'"),
             ("ab", ucs2, "X'6162'"),
-            ("\0", Spelling::Characters, "CONVERT(X'00' USING utf8mb4)"),
+            (
+                "\0",
+                LiteralKind::Characters,
+                "CONVERT(X'00' USING utf8mb4)",
+            ),
         ] {
-            assert_eq!(steps(text.as_bytes(), spelling), [literal]);
+            assert_eq!(steps(text.as_bytes(), kind), [literal]);
         }
     }
 
     #[test]
     fn a_long_string_goes_in_pieces() {
-        let steps = steps(&vec![7; 2 * PIECE + 1], Spelling::Hexadecimal);
+        let steps = steps(&vec![7; 2 * PIECE + 1], LiteralKind::Hexadecimal);
         assert!(steps.iter().all(|it| it.len() < 2 * PIECE + 20));
         assert_eq!(
             steps[2..],

@@ -24,9 +24,9 @@ const NON_TRANSACTIONAL: [&str; 10] = [
 
 #[derive(Debug)]
 pub struct Target {
-    /// Today's.
+    /// The table's name today.
     pub name: TableName,
-    /// Today's, if it is known.
+    /// The table's definition today, if it is known.
     pub definition: Option<Table>,
     /// Today's foreign keys that cascade from it.
     pub cascades: Option<Cascades>,
@@ -39,7 +39,7 @@ pub struct Target {
 }
 
 /// What has become of a column.
-pub enum Fate<'a> {
+pub enum ColumnStatus<'a> {
     Dropped,
     /// Today's definition lacks it, and the log does not say why.
     Missing,
@@ -112,7 +112,7 @@ impl Target {
         true
     }
 
-    /// Says whether it could.
+    /// Follows the columns through one step's renames and drops. False if the log does not show what the step did.
     fn follow_columns(&mut self, step: &TableChange) -> bool {
         let (Some(before), Some(after), false) =
             (&step.before, &step.after, step.columns.is_empty())
@@ -134,7 +134,7 @@ impl Target {
     }
 
     /// The server's definition takes the place of the log's, which may be out of date.
-    pub fn believe(&mut self, printed: Table) {
+    pub fn use_server_definition(&mut self, printed: Table) {
         if let Some(logged) = self.definition.take() {
             let places = logged
                 .columns
@@ -152,19 +152,19 @@ impl Target {
     }
 
     /// `logged` is the column's name in the rows.
-    pub fn fate<'a>(&'a self, logged: &'a str) -> Fate<'a> {
+    pub fn column_status<'a>(&'a self, logged: &'a str) -> ColumnStatus<'a> {
         let name = match self.renamed.get(&fold_case(logged)) {
-            Some(None) => return Fate::Dropped,
+            Some(None) => return ColumnStatus::Dropped,
             Some(Some(name)) => name,
             None => logged,
         };
         let definition = self.definition.as_ref().map(|it| it.column(name));
         if definition == Some(None) {
-            return Fate::Missing;
+            return ColumnStatus::Missing;
         }
         let original = self.original.as_ref().and_then(|it| it.column(logged));
         let pair = original.zip(definition.flatten());
-        Fate::Kept {
+        ColumnStatus::Kept {
             name,
             definition: definition.flatten(),
             is_retyped: pair.is_some_and(|(old, new)| !holds_values(old, new)),
@@ -177,7 +177,7 @@ impl Target {
     }
 }
 
-/// What either definition is unsure of counts as unchanged.
+/// Whether `new` holds every value of `old`. A charset or a label that either is unsure of counts as unchanged.
 fn holds_values(old: &Column, new: &Column) -> bool {
     let mut old = old.clone();
     old.charset = old.charset.filter(|_| !new.lacks_charset());

@@ -6,7 +6,7 @@ use binspool_log::disk::Disk;
 use binspool_log::read::GroupReader;
 use binspool_log::storage::Address;
 use binspool_mysql::wire::SESSION_SETTINGS;
-use binspool_types::error::ChangeError;
+use binspool_types::error::{ChangeError, Malformed};
 
 use crate::inverse::{Inverter, Modes};
 use crate::plan::Plan;
@@ -16,12 +16,14 @@ use crate::values::ValueWriter;
 /// How many transactions are listed at a time, to be taken last first.
 const WINDOW: u64 = 1 << 16;
 const ORPHANS: &str = "rows that were added since would lose the parent that they refer to";
+/// A plan refuses each table without a shape that the log's summaries list.
+const UNLISTED: Malformed = Malformed("a transaction has rows of a table that its summary lacks");
 
 /// What a session runs first. Without autocommit, nothing that follows a deadlock is committed by itself.
 pub fn session_setup() -> [String; 4] {
     [
         SESSION_SETTINGS.to_owned(),
-        // The look for a row's children locks the gap where a new one would go.
+        // At this level, the query for a row's children locks the gap where a new one would go.
         "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE".to_owned(),
         "SET autocommit=0,unique_checks=1,net_write_timeout=3600".to_owned(),
         Modes::USUAL.sql(),
@@ -65,7 +67,7 @@ pub fn undo(
             (inverter.values.sql.destination).begin_transaction(group.txn)?;
             reader.backward(disk, &group.records, &mut |mut rows| {
                 let (shape, head) = (plan.shape(rows.table), rows.head);
-                let shape = shape.expect("a plan refuses the tables that have no shape");
+                let shape = shape.ok_or(UNLISTED)?;
                 let mut cursor = rows.cursor();
                 while let Some(mut row) = cursor.next_row()? {
                     inverter.undo(shape, head, &mut row)?;

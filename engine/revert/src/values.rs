@@ -9,9 +9,9 @@ use binspool_types::value::{Binary, Cell, Result, Row, Side, Value};
 
 use crate::documents::{self, Fidelity};
 use crate::shape::ShapeColumn;
-use crate::statement::{Spelling, StatementWriter};
+use crate::statement::{LiteralKind, StatementWriter};
 
-/// How much of a string names its row.
+/// How many bytes of a string go into a row's label.
 const LONGEST_NAMED: usize = 64;
 /// Two longer documents count as different if their bytes are.
 const LONGEST_COMPARED: u64 = 256 << 10;
@@ -33,11 +33,11 @@ impl<'a> ValueWriter<'a> {
 
     /// `index` is the column's place in the layout.
     pub fn value(&mut self, row: &mut Row<impl RowSource>, side: Side, index: usize) -> Result {
-        let (bytes, spelling) = match row.value(side, index)? {
-            Some(Value::Text(text)) => (text.bytes, Spelling::Stored(text.charset)),
-            Some(Value::Bytes(bytes)) => (bytes, Spelling::Stored(Charset::Binary)),
+        let (bytes, kind) = match row.value(side, index)? {
+            Some(Value::Text(text)) => (text.bytes, LiteralKind::Stored(text.charset)),
+            Some(Value::Bytes(bytes)) => (bytes, LiteralKind::Stored(Charset::Binary)),
             Some(Value::Geometry(span) | Value::Vector(span)) => {
-                (Binary::plain(span), Spelling::Hexadecimal)
+                (Binary::plain(span), LiteralKind::Hexadecimal)
             }
             Some(Value::Json(document)) => {
                 return documents::write_value(
@@ -50,7 +50,7 @@ impl<'a> ValueWriter<'a> {
             _ => return self.literals.write(row, side, index, &mut self.sql.text),
         };
         row.stream(bytes, &mut |piece| self.sql.push_string(piece))?;
-        self.sql.end_string(spelling)
+        self.sql.end_string(kind)
     }
 
     /// A condition that an index can serve. Text is compared under the column's collation.
@@ -66,7 +66,7 @@ impl<'a> ValueWriter<'a> {
                 self.sql.put([name, " IS NULL"]);
                 return Ok(());
             }
-            // Compared as they are, the highest bit would be a sign, and the bytes a shape.
+            // Without the casts, the server would take a SET's highest bit for a sign, and the bytes for a geometry.
             (_, Encoding::Set { bytes: 8 }) => self.sql.put(["CAST(", name, " AS UNSIGNED)="]),
             (_, Encoding::Geometry { .. } | Encoding::Vector { .. }) => {
                 self.sql.put(["CAST(", name, " AS BINARY)="])

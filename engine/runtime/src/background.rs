@@ -66,7 +66,7 @@ impl Worker {
     }
 }
 
-/// Sleeps until the time is over or `is_due` holds. An unpark only has that looked at, as has each fifth of a second.
+/// Sleeps until the time is over or `is_due` holds. That is checked at each unpark, and five times a second.
 pub fn wait_out(time: Duration, is_due: impl Fn() -> bool) {
     let end = Instant::now() + time;
     while !is_due()

@@ -1,9 +1,10 @@
 //! Carries out a capture's commands on tokio. It decides nothing.
 
-use std::future::{Future, pending};
+use std::future::{Future, pending, poll_fn};
 use std::io;
 use std::ops::Range;
 use std::pin::{Pin, pin};
+use std::task::Poll;
 use std::time::Duration;
 
 use binspool_capture::capture::{Capture, Command, Config, Lane, Status};
@@ -75,7 +76,11 @@ pub async fn drive(
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let epoch = Instant::now();
-    let mut sockets = [Lane::Binlog, Lane::Snapshot].map(|_| Socket::new(config.limits.log.frame));
+    let lanes = Lane::all(&config).into_iter();
+    let mut sockets: Vec<_> = lanes
+        .map(|lane| Socket::new(lane, config.limits.log.frame))
+        .collect();
+    let mut last_served = 0;
     let mut capture = Capture::new(config, epoch.elapsed());
     let mut stop = pin!(stop);
     let mut is_stopping = false;
@@ -86,17 +91,17 @@ pub async fn drive(
         while let Some(command) = capture.poll(epoch.elapsed()) {
             match command {
                 Command::Connect(lane, host) => {
-                    let socket = &mut sockets[lane as usize];
+                    let socket = &mut sockets[lane.index()];
                     (socket.host, socket.state) = (
                         host,
                         SocketState::Connecting(Box::pin(network.connect(host))),
                     );
                 }
                 Command::StartTls(lane, request) => {
-                    sockets[lane as usize].start_tls(request, network)
+                    sockets[lane.index()].start_tls(request, network)
                 }
-                Command::Send(lane, bytes) => sockets[lane as usize].unsent.extend(bytes),
-                Command::Disconnect(lane) => sockets[lane as usize].close(),
+                Command::Send(lane, bytes) => sockets[lane.index()].unsent.extend(bytes),
+                Command::Disconnect(lane) => sockets[lane.index()].close(),
                 Command::Disk(job) => disk.start(job),
                 Command::Committed(mark) => observer.committed(&mark),
                 Command::Notice(notice) => observer.notice(&notice),
@@ -133,10 +138,15 @@ pub async fn drive(
         }
         // A chunk is short, and a backlog in the binlog must not starve it.
         let has_unread =
-            |&lane: &Lane| capture.wants_bytes(lane) && !sockets[lane as usize].unread.is_empty();
-        if let Some(lane) = [Lane::Snapshot, Lane::Binlog].into_iter().find(has_unread) {
-            let Socket { buffer, unread, .. } = &mut sockets[lane as usize];
-            unread.start += capture.handle_bytes(epoch.elapsed(), lane, &buffer[unread.clone()]);
+            |it: &&mut Socket<_>| !it.unread.is_empty() && capture.wants_bytes(it.lane);
+        if let Some(socket) = sockets.iter_mut().rfind(has_unread) {
+            let Socket {
+                lane,
+                buffer,
+                unread,
+                ..
+            } = socket;
+            unread.start += capture.handle_bytes(epoch.elapsed(), *lane, &buffer[unread.clone()]);
             continue;
         }
         // Waking early does no harm, so the timer is set anew only if it must fire sooner, or has fired.
@@ -144,7 +154,6 @@ pub async fn drive(
         if wake_at < timer.deadline() || timer.is_elapsed() {
             timer.as_mut().reset(wake_at);
         }
-        let [binlog, snapshot] = &mut sockets;
         tokio::select! {
             biased;
             () = &mut stop, if !is_stopping => {
@@ -152,18 +161,36 @@ pub async fn drive(
                 capture.stop(epoch.elapsed());
             }
             job = disk.finished() => capture.handle_disk(epoch.elapsed(), job),
-            event = snapshot.work(capture.wants_bytes(Lane::Snapshot)) => {
-                snapshot.report(event, Lane::Snapshot, network, &mut capture, epoch.elapsed());
-            }
-            event = binlog.work(capture.wants_bytes(Lane::Binlog)) => {
-                binlog.report(event, Lane::Binlog, network, &mut capture, epoch.elapsed());
+            (index, event) = any_event(&mut sockets, last_served, &capture) => {
+                last_served = index;
+                sockets[index].report(event, network, &mut capture, epoch.elapsed());
             }
             () = &mut timer => {}
         }
     }
 }
 
+/// Waits until one of the sockets has done something. They take turns, so that a fast one starves no other.
+async fn any_event<'a, S: AsyncRead + AsyncWrite + Unpin + 'a>(
+    sockets: &mut [Socket<'a, S>],
+    last_served: usize,
+    capture: &Capture,
+) -> (usize, io::Result<SocketEvent>) {
+    poll_fn(|context| {
+        for turn in 1..=sockets.len() {
+            let index = (last_served + turn) % sockets.len();
+            let may_read = capture.wants_bytes(sockets[index].lane);
+            if let Poll::Ready(event) = pin!(sockets[index].work(may_read)).poll(context) {
+                return Poll::Ready((index, event));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}
+
 struct Socket<'a, S> {
+    lane: Lane,
     state: SocketState<'a, S>,
     host: usize,
     buffer: Vec<u8>,
@@ -183,8 +210,9 @@ enum SocketEvent {
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
-    fn new(read_size: usize) -> Self {
+    fn new(lane: Lane, read_size: usize) -> Self {
         Self {
+            lane,
             state: SocketState::Closed,
             host: 0,
             buffer: vec![0; read_size],
@@ -208,7 +236,6 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
     fn report(
         &mut self,
         event: io::Result<SocketEvent>,
-        lane: Lane,
         network: &impl Network<Stream = S>,
         capture: &mut Capture,
         now: Duration,
@@ -218,7 +245,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
                 if let Some((credentials, tls)) = network.login(stream)? {
                     capture.set_login(credentials, tls);
                 }
-                capture.handle_connected(now, lane);
+                capture.handle_connected(now, self.lane);
             }
             Ok(())
         });
@@ -226,7 +253,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin + 'a> Socket<'a, S> {
             self.close();
             match error.downcast::<Error>() {
                 Ok(fatal) => capture.fail(now, fatal),
-                Err(error) => capture.handle_disconnected(now, lane, &error.to_string()),
+                Err(error) => capture.handle_disconnected(now, self.lane, &error.to_string()),
             }
         }
     }

@@ -16,9 +16,9 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::de::DeserializeOwned;
 
-/// It only grows.
+/// The file of `resnapshot`'s requests, which only grows.
 const NAME: &str = "resnapshot";
-/// It holds one request.
+/// The file of `diff --repair`, which holds one request.
 const ROW_REPAIR: &str = "row-repair";
 
 /// Opens a file of requests, and waits until no other command has it.
@@ -56,7 +56,7 @@ impl PostedRepair {
 
 impl Drop for PostedRepair {
     fn drop(&mut self) {
-        // One that stays is at worst carried out again.
+        // A request that stays in the file is at worst carried out again.
         let _ = self.0.set_len(0);
     }
 }
@@ -89,7 +89,9 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Vec<T> {
 
 pub struct Requests {
     path: PathBuf,
+    /// The length and the time of the file when it was last read.
     seen: Option<(u64, SystemTime)>,
+    has_warned: bool,
 }
 
 impl Requests {
@@ -97,6 +99,7 @@ impl Requests {
         Self {
             path: dir.join(NAME),
             seen: None,
+            has_warned: false,
         }
     }
 
@@ -104,6 +107,7 @@ impl Requests {
         Self {
             path: dir.join(ROW_REPAIR),
             seen: None,
+            has_warned: false,
         }
     }
 
@@ -111,20 +115,25 @@ impl Requests {
     pub fn look<T: DeserializeOwned>(&mut self) -> Option<Vec<T>> {
         let metadata = self.path.metadata().ok()?;
         let version = (metadata.len(), metadata.modified().ok()?);
-        if self.seen.replace(version) == Some(version) {
+        if self.seen == Some(version) {
             return None;
         }
-        let unreadable = |error| {
-            let path = self.path.display();
-            report::line(
-                "warning",
-                &format_args!("cannot read {path}, so its requests wait: {error}"),
-            );
-        };
-        fs::read(&self.path)
-            .map(|bytes| parse(&bytes))
-            .map_err(unreadable)
-            .ok()
+        match fs::read(&self.path) {
+            Ok(bytes) => {
+                (self.seen, self.has_warned) = (Some(version), false);
+                Some(parse(&bytes))
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    let path = self.path.display();
+                    report::line(
+                        "warning",
+                        &format_args!("cannot read {path}, so its requests wait: {error}"),
+                    );
+                }
+                None
+            }
+        }
     }
 }
 
@@ -150,5 +159,19 @@ mod tests {
         });
         assert_eq!(requests.look::<Request>(), Some(expected.to_vec()));
         assert_eq!(requests.look::<Request>(), None);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_does_not_count_as_seen() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut requests = Requests::new(dir.path());
+        // Unlike a file's mode, this also stops root.
+        fs::create_dir(&requests.path).unwrap();
+        assert_eq!(requests.look::<Request>(), None);
+        assert_eq!((requests.seen, requests.has_warned), (None, true));
+        fs::remove_dir(&requests.path).unwrap();
+        add(dir.path(), Vec::new(), 0).unwrap();
+        assert_eq!(requests.look::<Request>().unwrap()[0].number, 1);
+        assert!(!requests.has_warned);
     }
 }

@@ -18,14 +18,14 @@ use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
 pub struct SinkSpec {
-    /// What messages and its cursor call it. It holds no account and no parameter, which may change.
+    /// The sink's name in messages and in its cursor. It leaves out the account and the parameters, which may change.
     pub name: String,
     pub read: ReadOptions,
     pub delivery: Delivery,
-    /// It holds tables, where a feed passes changes on.
+    /// Whether the sink keeps tables. Otherwise it is a feed of changes.
     pub is_copy: bool,
     pub rules: Arc<Rules>,
-    /// If the config file names it: the other sinks that write to its server.
+    /// For a sink from the config file: the other sinks that write to its server.
     pub neighbours: Option<Vec<String>>,
     pub connector: Box<dyn Connector>,
 }
@@ -49,12 +49,12 @@ pub trait Connector: Send + Sync {
         None
     }
 
-    /// `None` if the target holds no tables. Such a sink needs a [`lease_store`](Self::lease_store) too.
+    /// `None` if the target holds no tables. A sink with a reader needs a [`lease_store`](Self::lease_store) too.
     fn copy_reader(&self) -> Option<Result<Box<dyn CopyReader>, Error>> {
         None
     }
 
-    /// The table, the topic or the index that holds this table's rows. `None` if it is as its records name it.
+    /// The table, the topic or the index that holds this table's rows. `None` if the table's route names it.
     fn target_of(&self, _table: &TableName) -> Option<String> {
         None
     }
@@ -178,7 +178,7 @@ pub struct RunOptions {
     pub delivery: Delivery,
     /// The data directory, for files that last no longer than the process.
     pub dir: PathBuf,
-    /// Those of the sink that is being made.
+    /// The rules of the sink that is being made.
     pub rules: Arc<Rules>,
 }
 
@@ -189,7 +189,7 @@ impl RunOptions {
         format.check_for_lines().map(|()| format)
     }
 
-    /// The same for a sink that takes records one by one.
+    /// Like [`format_for`](Self::format_for), for a sink that takes records one by one.
     pub(crate) fn records_for(&self, parameters: &mut Parameters) -> Result<EncoderOptions, Error> {
         let mut options = self.format.clone();
         if let Some(format) = parameters.take("format", str::parse)? {
@@ -223,7 +223,7 @@ impl RunOptions {
     }
 }
 
-/// Shortens a name that would not fit in that of its cursor's file, where a byte may take three.
+/// Shortens a name that is too long for its cursor's file name, in which an escaped byte takes three.
 fn fitting(name: String) -> String {
     const MAX_ESCAPED: usize = 220;
     let escaped = |text: &str| CursorOwner::Sink(text.to_owned()).file_stem().len();

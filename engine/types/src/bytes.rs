@@ -56,10 +56,16 @@ impl<'a> Fields<'a> {
     /// An unsigned integer of `width` bytes, at most eight.
     #[inline]
     pub fn uint(&mut self, width: usize) -> Result<u64, Malformed> {
-        self.take(width).map(little_endian)
+        let word = self.0.first_chunk().map(|it| u64::from_le_bytes(*it));
+        let bytes = self.take(width)?;
+        Ok(match word {
+            Some(word) if (1..=8).contains(&width) => word & u64::MAX >> (64 - 8 * width),
+            _ => little_endian(bytes),
+        })
     }
 
     /// MySQL's length-encoded integer.
+    #[inline]
     pub fn packed(&mut self) -> Result<u64, Malformed> {
         match self.u8()? {
             small @ 0..=250 => Ok(small.into()),

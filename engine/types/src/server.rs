@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::bytes::Fields;
 use crate::error::Malformed;
 
-/// The server is busy, restarting, read-only or out of space, or has ended the statement.
+/// The error codes of a server that is busy, restarting, read-only or out of space, or has ended the statement.
 const TRANSIENT: [u16; 22] = [
     1021, 1040, 1041, 1047, 1053, 1114, 1158, 1159, 1160, 1161, 1180, 1205, 1213, 1290, 1317, 1412,
     1792, 1836, 1927, 1969, 3101, 4031,

@@ -6,7 +6,7 @@ use binspool_fuzz::rules;
 
 use crate::{directory, save};
 
-/// Each with the start of the names of the rows to try.
+/// A prefix of the names of seeds of `values`, and a condition to try on those rows.
 const CONDITIONS: [(&str, &str); 8] = [
     ("mysql-numbers", "a IN (1, 2.5, NULL) OR NOT b <=> -1e2"),
     ("mariadb-numbers", "c BETWEEN -0.5 AND 1e30 AND `d` <> e"),

@@ -11,7 +11,7 @@ use binspool_tests::{PASSWORD, Server, USER, Version};
 
 use crate::save;
 
-/// Each starts with a comment that names its flavor, or both, and itself.
+/// Each scenario starts with a comment: `mysql`, `mariadb` or `both`, and then its name.
 const SCENARIOS: &str = include_str!("scenarios.sql");
 
 pub fn record() {

@@ -11,7 +11,7 @@ use crate::reach::Path;
 use crate::rng::Rng;
 use crate::story::reached;
 
-/// A name that goes and one that comes, at once. The number is an index into the files.
+/// An atomic create, remove or rename. The number is an index into the files.
 #[derive(Clone, Debug)]
 struct NameChange {
     gone: Option<String>,
@@ -45,7 +45,7 @@ impl Directory {
         Ok(&mut self.files[index])
     }
 
-    /// Of a file that exists.
+    /// All bytes of a file, which must exist.
     pub fn contents(&self, name: &str) -> Vec<u8> {
         let file = &self.files[self.names[name]];
         let mut contents = vec![0; file.size()];

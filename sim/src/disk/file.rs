@@ -1,4 +1,4 @@
-//! One file: what the page cache shows, what the platter holds, and what lies between.
+//! One file: its page cache, its durable bytes, and the writes that are not yet synced.
 
 use super::store::Store;
 use crate::reach::Path;

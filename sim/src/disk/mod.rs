@@ -1,4 +1,4 @@
-//! The disk that capture writes to: a [`Directory`] behind failures and a fuse.
+//! The disk that capture writes to: a [`Directory`] with injected failures, and a countdown to a crash (the fuse).
 
 mod directory;
 mod file;
@@ -17,7 +17,7 @@ use crate::rng::Rng;
 use crate::story::{reached, tell};
 pub use directory::Directory;
 
-/// Each is "one in" so many operations, and 0 is never.
+/// The odds of each fault: one in so many operations, and 0 is never.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DiskFaults {
     pub failed_sync: u64,
@@ -35,9 +35,9 @@ pub struct FaultyDisk {
     pub blown: bool,
     /// How many operations have failed on purpose.
     pub failures: u64,
-    /// Whether it was ever given a value that must stay off the disk.
+    /// Whether any write has held an excluded value.
     pub has_leaked: bool,
-    /// Of all that was written, and where.
+    /// A CRC of every write and its offset, for the determinism check.
     pub digest: crc32fast::Hasher,
     /// How many more writes find no room.
     full_for: u64,

@@ -21,16 +21,16 @@ pub const USURPED: Refusal =
 const TORN: Refusal =
     "binlog truncated in the middle of event; consider out of disk space on master";
 
-/// What the link is to do to a session, in terms that only the server can count.
+/// Faults that the server injects for the link, since only the server can count events and queries.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sabotage {
     /// A dump by position stops after this many events of transactions.
     pub events: Option<u64>,
-    /// It then says that another replica has taken its place.
+    /// The dump then ends with the error that another replica has the same server id.
     pub is_usurped: bool,
     /// Flips a bit in the event of this rank among those that have a checksum, at a place drawn from the second number.
     pub flip: Option<(u64, u64)>,
-    /// Kills the query that follows this many.
+    /// How many commands pass before one is killed.
     pub kill: Option<u64>,
 }
 

@@ -352,7 +352,8 @@ pub fn rows_body(
     (code, out)
 }
 
-/// Each has the count and its own number. The first also has the size of the event, which has no checksum.
+/// The bodies of an event's fragments. Each starts with the count of fragments and its own number.
+/// The first also has the size of the whole event, which has no checksum.
 fn fragments(whole: &Event, size: u64) -> impl Iterator<Item = Vec<u8>> {
     count(Path::Fragmented);
     let mut bytes = Vec::new();

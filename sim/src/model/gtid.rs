@@ -11,7 +11,7 @@ const UUIDS: [&str; 3] = [
     "c4a1b2d3-5e6f-11f0-8a9b-0242ac120002",
 ];
 
-/// Which server.
+/// The server that wrote a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Primary,
@@ -110,7 +110,7 @@ impl Executed {
             .filter(|gtid| self.0.iter().all(|lanes| lanes[gtid.lane] <= gtid.number))
     }
 
-    /// As `gtid:` takes it.
+    /// The set as `--from gtid:` takes it.
     pub fn text(&self, flavor: Flavor) -> String {
         match flavor {
             Flavor::MySql => self.mysql_text(),
@@ -179,7 +179,7 @@ pub fn mariadb_text(gtids: impl Iterator<Item = Gtid>) -> String {
     texts.join(",")
 }
 
-/// What a client says that it has.
+/// The GTIDs that a client sends when it asks for a dump.
 #[derive(Clone, Debug, Default)]
 pub struct Claimed(Vec<(u64, Gtid)>);
 

@@ -106,7 +106,7 @@ impl History {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gap {
     None,
-    /// It does not, but binspool cannot know.
+    /// No rows are missing, but binspool cannot know that.
     Possible,
     Certain,
 }
@@ -187,7 +187,7 @@ pub enum Entry {
         truncate: bool,
     },
     /// The text of the statement whose rows follow.
-    /// With whether its statement writes values that must stay off the disk.
+    /// The flag says whether that text holds an excluded value.
     Annotation(bool),
     Map(Rc<Table>),
     Rows {

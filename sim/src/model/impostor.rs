@@ -41,7 +41,7 @@ pub enum Impostor {
 }
 
 impl Impostor {
-    /// Those that only one check can tell come twice.
+    /// The kinds to draw from. A kind that only one of binspool's checks detects is listed twice.
     pub const CHOICES: [Self; 13] = [
         Self::Reset,
         Self::Restored,
@@ -279,7 +279,7 @@ impl Impostor {
     }
 }
 
-/// From its rows, and not from their table map.
+/// Drops the last column from the group's rows, but not from their table map.
 fn drop_last_column(group: &mut Group) {
     for entry in &mut group.entries {
         if let Entry::Rows { rows, .. } = entry {
@@ -313,7 +313,7 @@ fn log_again(server: &mut Server, groups: &[Group]) {
 }
 
 /// Logs other rows under the same GTIDs, in the same seconds.
-fn log_other_rows(server: &mut Server, groups: &[Group]) {
+pub fn log_other_rows(server: &mut Server, groups: &[Group]) {
     for group in groups {
         let (mut group, mut has_rows) = (group.clone(), false);
         for entry in &mut group.entries {

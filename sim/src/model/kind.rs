@@ -7,10 +7,10 @@ use crate::rng::Rng;
 pub const TEXT_COLLATION: u8 = 45;
 const LATIN1_COLLATION: u8 = 8;
 const BINARY_COLLATION: u8 = 63;
-/// An `ENUM` or a `SET` has the usual ones, or all.
+/// An `ENUM` or a `SET` has the first `USUAL_LABELS` of these labels, or all of them.
 pub const LABELS: [&str; 4] = ["red", "green", "blue", WIDE_LABEL];
 pub const USUAL_LABELS: u8 = 3;
-/// It lies outside the charset that servers print definitions in.
+/// A label outside utf8mb3, the charset that servers print definitions in.
 pub const WIDE_LABEL: &str = "\u{1f34e}";
 pub const DIMENSIONS: usize = 2;
 
@@ -150,7 +150,7 @@ impl Kind {
         }
     }
 
-    /// For the strings whose table map gives it.
+    /// A string's greatest length in bytes, for the types whose table map gives one.
     fn most_bytes(self) -> u16 {
         match self {
             Self::Char(length) | Self::Varchar(length) => length * 4,

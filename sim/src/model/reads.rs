@@ -1,5 +1,5 @@
 //! The server's answers to a snapshot. As on real ones, a transaction is in the binlog first, then
-//! visible, and only then said to be.
+//! visible to reads, and only then reported as executed.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -19,7 +19,8 @@ use crate::story::{count, reached};
 
 const MOST_LAG: usize = 4;
 
-/// How many of the logged groups have come how far. Each question lets a little time pass.
+/// How many of the logged groups are visible to reads, and how many are reported as executed.
+/// Both may advance with each query.
 #[derive(Clone, Debug)]
 pub struct Lag {
     rng: Rng,
@@ -29,7 +30,7 @@ pub struct Lag {
     announced: usize,
     /// An older server has announced the last visible group, an XA commit, and the engine does not have it yet.
     is_xa_pending: bool,
-    /// Each transaction that holds locks has a clone.
+    /// Counts the transactions that hold locks: each keeps a clone.
     locks: Rc<()>,
 }
 
@@ -38,7 +39,7 @@ pub struct Lag {
 pub enum View {
     #[default]
     None,
-    /// So many groups.
+    /// A consistent snapshot that sees this many groups.
     Consistent(usize),
     /// The server logs nothing from its locking read on.
     Locking(Option<Rc<()>>),
@@ -60,7 +61,7 @@ impl Lag {
         Rc::strong_count(&self.locks) > 1
     }
 
-    /// A login takes longer than any commit.
+    /// Makes every logged group visible, since a login takes longer than any commit.
     pub fn settle(&mut self, logged: usize) {
         (self.visible, self.announced, self.is_xa_pending) = (logged, logged, false);
     }
@@ -233,7 +234,7 @@ pub enum Ending {
     Whole,
     /// An error follows half of the rows.
     Killed,
-    /// Likewise, with an error that does not say that it will pass.
+    /// Like `Killed`, but the error is not a transient one.
     Failed,
     Unanswered,
     /// It has one row more than its limit.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::contents::Database;
 use super::gtid::Origin;
-use super::history::{History, Step};
+use super::history::{Entry, Group, History, Shape, Step};
 use super::reads::Lag;
 use super::server::Server;
 use crate::reach::Path;
@@ -43,7 +43,7 @@ impl Source {
         }
     }
 
-    /// One at which this server answers for good, with the history's first tables.
+    /// A source at which `server` always answers, with the history's first tables.
     pub fn fixed(history: &History, server: &Server) -> Self {
         let history = History {
             groups: Vec::new(),
@@ -87,6 +87,11 @@ impl Source {
                         group.shape,
                         group.entries.len(),
                     );
+                    for entry in &group.entries {
+                        if let Entry::Ddl { sql, .. } = entry {
+                            tell!("server: that is {sql}");
+                        }
+                    }
                     server.commit(group);
                 }
             }
@@ -167,6 +172,28 @@ impl Source {
                 }
             }
         }
+    }
+
+    /// Adds a statement to the history and to the binlog. The tables stay as they are.
+    pub fn log_ddl(&mut self, sql: &str) {
+        let known = &*self.history;
+        let server = self.servers.last_mut().expect("a source has a server");
+        let last = &known.groups[known.groups.len() - 1];
+        let group = Group {
+            gtid: (server.executed).next(known.dialect.flavor, last.gtid.origin, 0),
+            shape: Shape::Ddl,
+            entries: vec![Entry::Query(sql.into())],
+            ..last.clone()
+        };
+        server.commit(&group);
+        let mut states = known.states.clone();
+        states.extend(states.last().cloned());
+        self.history = Rc::new(History {
+            groups: [&known.groups[..], &[group]].concat(),
+            steps: known.steps.clone(),
+            states,
+            ..*known
+        });
     }
 
     /// The server that answers at the source's address.

@@ -12,7 +12,7 @@ use super::table::Column;
 use super::value::Value;
 use crate::rng::Rng;
 
-/// The model's queries come from the first, and binspool's own connection lies between the two.
+/// Session ids. The model's queries use the old one, and binspool's connection id (9) lies between the two.
 const OLD_SESSION: u32 = 7;
 const NEW_SESSION: u32 = 10;
 
@@ -81,7 +81,7 @@ pub enum Duty {
 #[derive(Clone)]
 pub struct Successor {
     pub server: Server,
-    /// It has one group more than the server, which is the pattern for each write.
+    /// The server's groups and one more, which is the template for each new write.
     pub history: History,
     /// How many changes the log has yet to get.
     pub news: u64,
@@ -119,7 +119,8 @@ impl Successor {
         !self.history.dialect.galera || self.history.groups.iter().all(|it| it.gtid.lane == 0)
     }
 
-    fn renew_pattern(&mut self, lane: usize) -> Group {
+    /// The write that the server would log next in this lane.
+    pub fn renew_pattern(&mut self, lane: usize) -> Group {
         let (server, groups) = (&self.server, &mut self.history.groups);
         let pattern = groups.last_mut().expect("there is a pattern");
         pattern.gtid = server
@@ -129,7 +130,7 @@ impl Successor {
         pattern.clone()
     }
 
-    fn commit(&mut self, group: Group, changes: u64) {
+    pub fn commit(&mut self, group: Group, changes: u64) {
         self.server.commit(&group);
         self.history
             .groups
@@ -235,7 +236,7 @@ impl Successor {
         let mut table = Rc::unwrap_or_clone(self.history.states[0][0].table.clone());
         table.id += 1000;
         table.columns.push(Column {
-            name: "unlogged".into(),
+            name: format!("unlogged{}", table.columns.len()),
             named_at: 0,
             kind: Kind::Date,
             excluded: false,

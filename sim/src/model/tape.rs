@@ -1,4 +1,4 @@
-//! Bytes of any length in little memory: the bulky stretches are recipes, cooked a piece at a time.
+//! Bytes of any length in little memory: long stretches are stored as generators (recipes), which yield a piece at a time.
 
 use std::rc::Rc;
 
@@ -45,7 +45,7 @@ impl Recipe {
 #[derive(Debug, Default)]
 pub struct Tape {
     pub bytes: Vec<u8>,
-    /// Each with the offset in `bytes` where its output belongs.
+    /// Each generator, with the offset in `bytes` where its output belongs.
     recipes: Vec<(usize, Rc<Recipe>)>,
 }
 
@@ -64,7 +64,7 @@ impl Tape {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Short recipes are cooked at once.
+    /// Appends a generator's output. A short one is expanded at once.
     pub fn add(&mut self, recipe: Recipe) {
         match recipe.pieces() {
             few @ 0..=16 => (0..few).for_each(|piece| recipe.cook(piece, self)),
@@ -98,7 +98,7 @@ impl Tape {
     }
 }
 
-/// A place on a tape.
+/// A read position in a [`Tape`].
 #[derive(Debug, Default)]
 pub struct Player {
     at: usize,

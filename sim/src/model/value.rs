@@ -10,7 +10,7 @@ use super::kind::{DIMENSIONS, Kind, LABELS, USUAL_LABELS};
 use super::tape::{Recipe, Tape, put_digits, put_int, put_packed, put_packed_bytes};
 use crate::rng::Rng;
 
-/// It means the same under a column's type and under every wider one.
+/// A value means the same under its column's type and under every wider one.
 #[derive(Clone, Copy, Debug)]
 pub enum Value {
     Null,
@@ -18,7 +18,7 @@ pub enum Value {
     Number(i128),
     Moment(Moment),
     Filled(Filler),
-    /// The type makes a short value of this.
+    /// A seed from which the column's type derives a short value.
     Seed(u64),
 }
 

@@ -29,7 +29,7 @@ pub struct Mix {
     pub groups: usize,
     pub most_rows: u64,
     pub longest_cell: u64,
-    /// One transaction in the middle that is out of all proportion.
+    /// One giant transaction, at a random place in the history.
     pub bulk: Option<Bulk>,
     /// The history opens with [`PADDING_GROUPS`] events of this size, which are not meant to be read.
     pub padding: Option<u64>,
@@ -45,7 +45,7 @@ pub struct Mix {
     pub deletes_domain: bool,
     /// Whether there is a database that the operator filters out at times.
     pub optional_db: bool,
-    /// The binlog lacks the rows of a change.
+    /// The odds of a change whose rows the binlog lacks, such as one logged as a statement.
     pub statement: u64,
     pub ddl: u64,
     pub stray_ddl: u64,
@@ -69,6 +69,8 @@ pub struct Mix {
     pub resnapshot: bool,
     /// Bytes a second. A low rate makes many small chunks.
     pub copy_rate: Option<u64>,
+    /// How many connections a snapshot has beside its main one.
+    pub extra_connections: u64,
 }
 
 impl Mix {
@@ -127,7 +129,7 @@ struct Draft {
     entries: Vec<Entry>,
     /// The entries that take effect.
     kept: Vec<usize>,
-    /// What it releases from an earlier group.
+    /// The changes of the prepared XA transaction that this group commits.
     released: Vec<Change>,
     prepared_in: Option<usize>,
     lacks_rows: bool,
@@ -172,7 +174,7 @@ struct Author<'a> {
     old_tables: usize,
     executed: Executed,
     origin: Origin,
-    /// How many are still written to.
+    /// How many GTID lanes are still written to.
     lanes: usize,
     checksum: bool,
     prepared: Vec<Prepared>,
@@ -263,7 +265,7 @@ impl<'a> Author<'a> {
         }
     }
 
-    /// If so, a step can wait until the reader has seen all before it.
+    /// Whether the last group gives output, so that a step can wait until the reader has seen it.
     fn last_gives_lines(&self) -> bool {
         let is_captured = |change: &Change| {
             self.entry(*change)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use binspool_delivery::{Checkpoint, CommitPolicy, Fills, Sink, SinkSession, Takeover};
 use binspool_log::read::Entry;
-use binspool_types::change::Content;
+use binspool_types::change::{Content, Statement, StatementKind, Unlogged};
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::TableName;
 
@@ -26,11 +26,11 @@ pub struct AuditedSink {
 
 #[derive(Default)]
 pub struct Probe {
-    /// How often a session has taken back what it had itself written ahead.
+    /// How often a session has undone uncommitted changes that it wrote itself.
     pub undos: Cell<u64>,
     /// What the target holds, as far as the latest session knows.
     pub stored: RefCell<Option<Checkpoint>>,
-    /// The session finds that its target is not as it has left it.
+    /// Makes `caught_up` fail, as if someone else had altered a table of the target.
     pub is_surprised: Cell<bool>,
 }
 
@@ -39,7 +39,8 @@ struct AuditedSession {
     needs_source: bool,
     may_copy: Rc<Cell<bool>>,
     probe: Rc<Probe>,
-    has_written_copy: bool,
+    /// The tables that this session has written a copy of, and that the log must still know as copied.
+    copied_tables: BTreeSet<TableName>,
     /// The `txn` and the `index` that follow the last write, and whether that ended its transaction.
     written: Option<(u64, u64, bool)>,
 }
@@ -64,7 +65,7 @@ impl Sink for AuditedSink {
             needs_source: self.needs_source,
             may_copy: self.may_copy.clone(),
             probe: self.probe.clone(),
-            has_written_copy: false,
+            copied_tables: BTreeSet::new(),
             written: None,
         });
         Ok(Takeover {
@@ -75,6 +76,31 @@ impl Sink for AuditedSink {
 }
 
 impl AuditedSession {
+    /// The log forgets the copy of a table that DDL drops, replaces, or renames out of the capture.
+    fn follow_ddl(&mut self, ddl: &Statement, fills: &Fills) {
+        let creates_database = ddl.kind == StatementKind::CreateDatabase;
+        if ddl.kind == StatementKind::DropDatabase || creates_database && ddl.schema.replaces {
+            self.copied_tables.retain(|table| table.db != ddl.db);
+        }
+        for change in &ddl.schema.tables {
+            let was_copied = change
+                .old_name
+                .as_ref()
+                .is_some_and(|old| self.copied_tables.remove(old));
+            let Some(new) = &change.new_name else {
+                continue;
+            };
+            // After DDL that capture cannot follow, the name may mean another table.
+            let is_same_table =
+                !ddl.schema.replaces && !change.unlogged.contains(&Unlogged::Unknown);
+            if was_copied && is_same_table && ddl.tables.contains(new) && fills.delivers(new) {
+                self.copied_tables.insert(new.clone());
+            } else {
+                self.copied_tables.remove(new);
+            }
+        }
+    }
+
     fn check(&self, new: &Checkpoint) {
         self.may_copy.update(|it| it || !new.wanted.is_empty());
         if let Some((txn, index, is_last)) = self.written.filter(|_| new.ahead.is_none()) {
@@ -96,7 +122,7 @@ impl AuditedSession {
             "a checkpoint speaks of copies that there never were"
         );
         assert!(
-            knows_of_copies || !self.has_written_copy || !self.needs_source,
+            knows_of_copies || self.copied_tables.is_empty() || !self.needs_source,
             "a checkpoint is wrong about snapshots"
         );
         let Some(old) = &*self.probe.stored.borrow() else {
@@ -145,7 +171,7 @@ impl SinkSession for AuditedSession {
         self.written = Some((txn, changes.end_index(), is_last));
         if let Content::Rows(rows) = &changes.content {
             let is_copy = changes.transaction.is_copy;
-            // A copy that may lack rows takes an update of a missing one without a word.
+            // A sink ignores updates of missing rows while a table fills, so a wrong answer would hide lost rows.
             let may_lack_rows = fills.is_filling(&rows.table.layout.name, entry.state);
             assert!(
                 if is_copy {
@@ -167,12 +193,14 @@ impl SinkSession for AuditedSession {
                 .state
                 .state()
                 .and_then(|it| it.copies.current.as_ref());
-            self.has_written_copy |= is_copy && current.is_some_and(|it| it.audience.is_empty());
+            if is_copy && current.is_some_and(|it| it.audience.is_empty()) {
+                self.copied_tables.insert(rows.table.layout.name.clone());
+            }
         }
-        // The log forgets the copy of a table that DDL drops or replaces.
-        if matches!(&changes.content, Content::Statement(it) if !it.kind.begins_copy() && !it.kind.ends_copy())
+        if let Content::Statement(statement) = &changes.content
+            && !statement.kind.is_marker()
         {
-            self.has_written_copy = false;
+            self.follow_ddl(statement, fills);
         }
         self.session.write(entry, fills)
     }

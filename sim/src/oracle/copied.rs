@@ -40,7 +40,7 @@ pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     line.rsplit_once(name)?.1.split([',', '}']).next()
 }
 
-/// The line's table and meaning, if it is true before this group.
+/// Checks a line against the source's tables before `group`. Returns its table's serial and its kind.
 fn judge(line: &str, group: usize, history: &History) -> Result<(u64, Line), String> {
     let name = field(line, r#""table":"#).map(|name| name.trim_matches('"'));
     let stock = history
@@ -75,7 +75,7 @@ fn judge(line: &str, group: usize, history: &History) -> Result<(u64, Line), Str
 }
 
 impl Chunk {
-    /// `group` is the next that gives lines. Returns whether the line was the chunk's last.
+    /// `group` is the next group that has output. Returns whether the line was the chunk's last.
     pub fn take(&mut self, line: &[u8], group: usize, history: &History) -> Verdict<bool> {
         let text = String::from_utf8_lossy(line);
         let wrong =
@@ -135,7 +135,7 @@ impl Copied {
             .any(|chunk| chunk.table == serial && chunk.lines == [Line::End])
     }
 
-    /// Unasked, a table that the log has had from its creation would come twice.
+    /// A table created after `start` may be copied only after a `copy_begin`, or its rows would come twice.
     pub fn check_needed(&self, start: usize, history: &History) -> Verdict {
         let mut needed: BTreeSet<_> = history.stock(start).map(|it| it.table.serial).collect();
         for chunk in self.0.values() {

@@ -71,7 +71,9 @@ pub fn check(lines: &[u8], history: &History, terms: &Terms, is_complete: bool) 
         if line.starts_with(r#"{"op":"undo""#) {
             let before = open.len();
             open.retain(|it| field(it, r#""txn":"#) != field(line, r#""txn":"#));
-            (0..usize::from(open.len() < before)).for_each(|_| count(Path::EagerUndone));
+            if open.len() < before {
+                count(Path::EagerUndone);
+            }
             continue;
         }
         let is_cut_off = |first: &str| {

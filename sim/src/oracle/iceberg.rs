@@ -23,7 +23,7 @@ fn id_of(row: &[u8]) -> i128 {
     }
 }
 
-/// `None` in the middle of a commit.
+/// The checkpoint and the tables' digests, or `None` in the middle of a commit.
 pub fn moment(lake: &Shared<Lake>, name: &str) -> Verdict<Option<(Checkpoint, Digests)>> {
     let digests = |tables: &[TableContents]| {
         digests_of(
@@ -35,7 +35,7 @@ pub fn moment(lake: &Shared<Lake>, name: &str) -> Verdict<Option<(Checkpoint, Di
     Ok(read(lake, name)?.map(|(checkpoint, tables)| (checkpoint, digests(&tables))))
 }
 
-/// No dump is loaded first, so a table may be missing that has had its rows since one of the states `before_start`.
+/// No dump is loaded first, so a table may be missing if its keys are the same as in a state of `before_start`.
 pub fn check(
     lake: &Shared<Lake>,
     name: &str,
@@ -105,7 +105,8 @@ pub fn check(
     })
 }
 
-/// Dates, times and JSON are only told from NULL. The tests on real servers have their values.
+/// Compares numbers, and the strings that a `Filler` makes. Dates, times, JSON, `ENUM`, `SET`, latin1 text, geometries,
+/// UUIDs and addresses are only checked for NULL.
 fn is_cell_of(cell: Cell<'_>, value: Value, kind: Kind) -> bool {
     match (cell, value) {
         (Cell::Null, _) | (_, Value::Null) => cell == Cell::Null && matches!(value, Value::Null),

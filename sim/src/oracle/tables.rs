@@ -27,7 +27,7 @@ pub(super) fn require(holds: bool, table: &str, what: impl FnOnce() -> String) -
         .ok_or_else(|| Invariant::Delivery.broken(format!("in the copy of {table}, {}", what())))
 }
 
-/// For each table with rows, a digest of which it has. Those that a snapshot fills are left out.
+/// For each table with rows, a digest of its ids. Tables that a snapshot fills are left out.
 pub type Digests = Vec<(String, u64)>;
 
 pub(super) fn digests_of<'a, Ids: Iterator<Item = i128>>(
@@ -77,7 +77,7 @@ pub fn digests_of_postgres(server: &postgres::Server) -> Digests {
     digests_of(tables.map(|(name, table)| (&name.table, table.rows.iter().map(id))))
 }
 
-/// No topic has a key that its table lacks, and those of the tables that `is_whole` names have all.
+/// No topic may have a key that its table lacks. If `is_whole` holds for a table, its topic must have every key.
 pub fn check_topics(
     cluster: &kafka::Cluster,
     database: &Database,
@@ -170,7 +170,7 @@ pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
             // The target is too old for vectors.
             let declared = column.kind.sql();
             let is_its_type = |own: &str| {
-                declared.starts_with(&mysql::without_width(own))
+                declared.split(" CHARACTER SET").next() == Some(&mysql::without_width(own))
                     || (column.kind, own) == (Kind::Vector, "blob")
             };
             let own_at = own
@@ -206,7 +206,7 @@ pub fn check_mysql(server: &mysql::Server, database: &Database) -> Verdict {
     })
 }
 
-/// Here too a table without rows may be missing.
+/// A table without rows may be missing, as its first row would create it.
 pub fn check_postgres(server: &postgres::Server, database: &Database) -> Verdict {
     let mut found = server.committed.tables.clone();
     found.retain(|name, _| name.db != "_binspool");

@@ -9,7 +9,7 @@ use crate::model::tape::{Player, Tape, put_digits};
 use crate::oracle::copied::{Chunk, Copied, TELLING_BYTES, is_of_snapshot};
 use crate::verdict::{Invariant, Verdict, Violation};
 
-/// No line's `source` and what follows it are longer.
+/// The most bytes that a line has from its `source` on.
 const LONGEST_ENDING: usize = 400;
 
 /// A line of the expected output.
@@ -73,7 +73,7 @@ impl Line {
     }
 }
 
-/// The one thing that binspool may choose about a transaction, and the server that it read it from.
+/// What the history leaves open about a transaction: its number, and the server that binspool read it from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
     pub txn: u64,
@@ -104,7 +104,7 @@ pub struct Transcript {
     player: Player,
     ending: Vec<u8>,
     wanted_ending: Vec<u8>,
-    /// Of the current group; empty until needed.
+    /// The current group's GTID as JSON; empty until needed.
     gtid: String,
     /// The start of a line that may be a snapshot's, or all that has come of one that is.
     held: Vec<u8>,

@@ -35,7 +35,7 @@ pub enum Start {
 pub struct Faults {
     pub disk: DiskFaults,
     pub network: NetworkFaults,
-    /// The network's faults spare all later connections.
+    /// How many of the first connections can meet network faults.
     pub bad_connections: u64,
     /// One in so many of the disk's operations takes an hour.
     pub disk_hang: u64,
@@ -48,7 +48,7 @@ pub struct Faults {
     pub bit_rot: bool,
     /// One in so many of the reader's turns ends in a crash of the reader.
     pub reader_crash: u64,
-    /// Whether the repair after that bit is with `--renumber`.
+    /// Whether the repair after `bit_rot` runs with `--renumber`.
     pub renumbers: bool,
     /// How many servers with another history, or with wrong settings, may answer for a while.
     pub impostors: u64,
@@ -80,7 +80,7 @@ pub struct Plan {
     pub head_start: usize,
     /// `None` leaves the sizes as they are shipped.
     pub sizes: Option<LogSizes>,
-    /// With one, the reader keeps a cursor.
+    /// If set, the reader keeps a cursor.
     pub retention: Option<Retention>,
     pub longest_read: u64,
     pub pace: Pace,
@@ -90,7 +90,7 @@ pub struct Plan {
     pub acts: Vec<Act>,
     /// What the operator gets wrong, until binspool says so.
     pub mistake: Option<Mistake>,
-    /// One of two hosts leads to this.
+    /// The index of the host that does not lead to the true server, and what it leads to.
     pub decoy: Option<(usize, Decoy)>,
     /// Whether to run twice and compare.
     pub twice: bool,
@@ -156,6 +156,7 @@ impl Plan {
         }
         let has_long_connections =
             plan.faults.network.storm.is_none() && plan.mix.padding.is_none();
+        plan.mix.extra_connections = seed / SEEDS_PER_SNAPSHOT % 4;
         if seed.is_multiple_of(SEEDS_PER_SNAPSHOT) && has_long_connections {
             plan.add_snapshot(&mut rng);
         }
@@ -198,7 +199,7 @@ impl Plan {
     fn vary_server(&mut self, rng: &mut Rng) {
         let (dialect, mix) = (&mut self.dialect, &mut self.mix);
         let is_mariadb = dialect.flavor == Flavor::MariaDb;
-        // The others need long connections, or all of the history again.
+        // The features below need long connections, or must read all of the history again.
         let is_plain = self.faults.network.storm.is_none() && mix.padding.is_none();
         let may_purge = is_plain && !self.faults.bit_rot;
         dialect.proxied = rng.one_in(4);
@@ -227,7 +228,7 @@ impl Plan {
             self.faults.careless_purge = odds(rng, &[1, 3]);
         }
         if mix.failover && !dialect.galera && mix.stock == 0 && rng.one_in(2) {
-            // These go by the order of the server's files.
+            // Purges, deleted domains and impostors assume the primary's order, so they are switched off.
             (
                 mix.reorders,
                 mix.purge,
@@ -385,6 +386,7 @@ fn mix(rng: &mut Rng, dialect: Dialect, start: Start) -> Mix {
         copies_all: false,
         resnapshot: false,
         copy_rate: None,
+        extra_connections: 0,
     }
 }
 
@@ -435,7 +437,7 @@ fn retention(rng: &mut Rng) -> Retention {
 }
 
 fn bulk(seed: u64, rng: &mut Rng) -> Option<Bulk> {
-    // The two dearest go by the seed itself, so that any 6,000 seeds in a row have both.
+    // The seed itself picks the two slowest cases, so that any 6,000 seeds in a row have both.
     Some(match (seed % 6000, rng.below(6000)) {
         // The message has one byte more than the event.
         (5997, _) => Bulk::Event {

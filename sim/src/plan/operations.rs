@@ -91,9 +91,9 @@ impl Plan {
             TargetKind::Postgres,
             TargetKind::Search,
         ];
-        // Its cursor is not in the directory, so it neither holds history nor goes with a backup.
+        // The model keeps `stdout`'s cursor outside the directory, so it neither holds history nor goes with a backup.
         kinds.extend((!replaces_log && !self.deletes_history()).then_some(TargetKind::Stdout));
-        // Its outbox would be lost or restored with the directory.
+        // The HTTP sink's outbox would be lost or restored with the directory.
         let keeps_directory = !loses_log && !matches!(self.acts[..], [Act::BackUp, ..]);
         kinds.extend(keeps_directory.then_some(TargetKind::Http));
         for nth in 0..if loses_log {
@@ -130,7 +130,7 @@ impl Plan {
                 .sinks
                 .iter_mut()
                 .find(|it| matches!(it.kind, TargetKind::MySql | TargetKind::Search))?;
-            // One of its commits takes dozens of requests.
+            // An Iceberg commit takes dozens of requests, so each must fail less often.
             (sink.kind, sink.failures) = (TargetKind::Iceberg, sink.failures * 4);
             Some(plan)
         };

@@ -22,7 +22,7 @@ type Request = (String, Vec<u8>);
 
 pub struct Endpoint {
     pub outbox: Shared<Folder>,
-    /// The sink's setting.
+    /// The sink's `batch-bytes`.
     pub batch_bytes: usize,
     /// It answers 413 to a larger body, unless that holds so few lines that they may be one change.
     most_bytes: usize,

@@ -30,7 +30,7 @@ pub struct Lake {
     late: VecDeque<Write>,
     index: IndexFile,
     settings: IcebergSettings,
-    /// How many metadata files have got their names.
+    /// How many metadata files have been published under their final names.
     pub commits: u64,
 }
 
@@ -142,7 +142,7 @@ impl Routed<Lake> {
         })
     }
 
-    /// Reads are many, and would draw most of the faults.
+    /// Reads are so frequent that they would otherwise get most of the faults.
     fn look<T>(&self, look: impl FnOnce(&BTreeMap<String, Bytes>) -> T) -> Result<T, Error> {
         (!self.route.is_dead())
             .then(|| look(&self.target.borrow().files))
@@ -204,7 +204,7 @@ impl IcebergTransport for Routed<Lake> {
         unreachable!("a directory has no REST catalog")
     }
 
-    /// It is lost now and then, and a rival has its own.
+    /// The index is lost now and then, and a rival writer has its own.
     fn open_index(&self) -> Result<Database, Error> {
         let index = &mut self.target.borrow_mut().index;
         if Arc::strong_count(&index.0) > 1 || self.route.rng.borrow_mut().one_in(4) {

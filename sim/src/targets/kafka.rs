@@ -29,7 +29,7 @@ pub struct Message {
     pub table: Option<String>,
 }
 
-/// Those of a producer name it by its epoch.
+/// A producer's requests identify it by its epoch.
 #[derive(Clone, Debug)]
 pub enum Request {
     HasTopic,

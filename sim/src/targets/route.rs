@@ -1,4 +1,4 @@
-//! One process's way to its target, on which requests and answers are lost or late.
+//! The network between one process and its target, on which requests and answers are lost or late.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -57,7 +57,7 @@ impl Route {
         }
     }
 
-    /// The process runs on to the end of its turn, but nothing hears it.
+    /// The process runs on to the end of its turn, but all its requests are lost.
     pub fn kill(&self) {
         self.is_dead.set(true);
     }

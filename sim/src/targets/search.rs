@@ -37,7 +37,7 @@ type Hit = (String, u64, Rc<str>);
 #[derive(Default)]
 struct Index {
     mappings: Value,
-    /// Each with its filter, which the model only gives back.
+    /// Each alias with its filter, which the model stores but does not apply.
     aliases: BTreeMap<String, Value>,
     /// A deleted document keeps its version.
     documents: BTreeMap<String, (u64, Option<Rc<str>>)>,
@@ -47,9 +47,9 @@ struct Index {
 #[derive(Default)]
 pub struct Cluster {
     indexes: BTreeMap<String, Index>,
-    /// With its sequence number.
+    /// The checkpoint's sequence number and document.
     checkpoint: Option<(u64, String)>,
-    /// Each with the size of its pages.
+    /// Each scroll's remaining hits and its page size.
     scrolls: Vec<(VecDeque<Hit>, usize)>,
     late: VecDeque<Request>,
     pub journal: Option<Vec<(Request, Answer)>>,
@@ -210,7 +210,7 @@ impl Cluster {
         done()
     }
 
-    /// A snapshot fills the table that it leaves out.
+    /// Loads a dump, without the tables that a snapshot fills.
     pub fn load(&mut self, database: &Database) {
         for contents in database
             .iter()

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use binspool_delivery::{Checkpoint, DriverStep, Resumption, SinkDriver};
+use binspool_log::read::first_txn;
 use binspool_log::storage::{Cursor, CursorOwner, Effects};
 use binspool_types::filter::Filter;
 
@@ -48,28 +49,29 @@ fn check_gone_back(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
     );
     filled.map_err(|error| error.to_string())?;
     let (claim, last) = (first.0.borrow().checkpoints[0].clone(), first.last());
-    let (stored, is_at_start) = match rng.below(4) {
-        0 => (None, false),
-        1 => (
-            Some(Checkpoint {
-                restart: None,
-                ..claim
-            }),
-            false,
-        ),
-        2 => (
-            Some(Checkpoint {
-                restart: last.restart.clone(),
-                ..claim
-            }),
-            false,
-        ),
-        _ => (Some(claim), true),
+    let stored = match rng.below(4) {
+        0 => None,
+        1 => Some(Checkpoint {
+            restart: None,
+            ..claim
+        }),
+        2 => Some(Checkpoint {
+            restart: last.restart.clone(),
+            ..claim
+        }),
+        _ => Some(claim),
     };
     // The last transaction stays, so the log never starts where the last checkpoint is.
     place_cursor(log, "first", TRANSACTIONS);
-    let has_deleted = rng.one_in(2) && log.delete_history();
-    let cursor_txn = if has_deleted { 2 } else { rng.below(3) };
+    let has_deleted = rng.one_in(2)
+        && log.delete_history()
+        && first_txn(&mut log.directory, &log.writer.mark()).expect("it has no faults") > 1;
+    // A takeover that died may have moved the cursor back, so a checkpoint that names its start must tell alone.
+    let names_start = stored.as_ref().is_some_and(|it| it.restart.is_some());
+    let cursor_txn = match has_deleted && !names_start {
+        true => 2,
+        false => rng.below(3),
+    };
     place_cursor(log, "second", cursor_txn);
     let mut sink = LedgerSink::holding(stored.clone());
     let result = sink.fill(
@@ -77,11 +79,7 @@ fn check_gone_back(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
         &mut log.directory,
         Duration::ZERO,
     );
-    let goes_on = match has_deleted {
-        // What has gone may have held no change.
-        true => is_at_start && result.is_ok(),
-        false => stored.is_some() || cursor_txn < 2,
-    };
+    let goes_on = !has_deleted && (stored.is_some() || cursor_txn < 2);
     let wanted = if goes_on {
         (true, 2 * TRANSACTIONS)
     } else {
@@ -104,7 +102,7 @@ fn check_gone_back(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
     }
 }
 
-/// A sink that goes by number must learn how far it has come when it stops, but never in mid-transaction.
+/// A sink with `Tracking::ByNumber` must get a checkpoint when it stops, unless that is inside a transaction.
 fn check_stop(log: &mut SmallLog, rng: &mut Rng) -> Result<(), String> {
     let (mut sink, mut config) = (LedgerSink::default(), ledger::config(None));
     (sink.0.borrow_mut().is_patient, config.turn_size) = (true, 1);

@@ -25,7 +25,7 @@ const STATEMENTS: usize = 400;
 struct FailingDisk {
     directory: Directory,
     error: io::ErrorKind,
-    /// A change fails once the log has this size.
+    /// The next write fails once the log has this size.
     fails_at: u64,
     stretch: u64,
     failures_left: u64,
@@ -106,7 +106,7 @@ pub fn check(
     let is_right = match error {
         io::ErrorKind::ReadOnlyFilesystem => has_given_up && retries == 0,
         io::ErrorKind::Other if stretch == 0 => has_given_up && retries > 1,
-        // The last failure may fall into the process's end.
+        // The last failure may come while the process shuts down.
         _ => {
             (exit == Some(Ok(()))
                 && summarize(&mut disk.directory).total_changes == before + statements as u64)

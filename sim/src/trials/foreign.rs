@@ -52,7 +52,8 @@ fn deliver(
 
 /// The log must hold all of its history.
 pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
-    let (whole, _) = deliver(log, "first", None);
+    let (whole, delivered) = deliver(log, "first", None);
+    delivered.map_err(|error| Invariant::Refusal.broken(format!("a new sink stops: {error}")))?;
     let is_usable = |it: &&Checkpoint| {
         it.txn > 0
             && whole
@@ -101,7 +102,10 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
             .iter()
             .filter(|&&change| change >= (own.txn, own.index));
         // Another log's chunks are not this one's. Those at the checkpoint's own place come again, and earlier ones do not.
-        let is_here = |source: &Option<SourcePoint>| *source == own.source;
+        let is_here = |source: &Option<SourcePoint>| match (source, &own.source) {
+            (Some(source), Some(own)) => source.covers(own) && own.covers(source),
+            _ => *source == own.source,
+        };
         let first_copy = whole
             .copies
             .iter()
@@ -150,7 +154,7 @@ pub fn check(log: &mut Directory, flavor: Flavor, rng: &mut Rng) -> Verdict {
     Ok(())
 }
 
-/// One of a later release, and one that is cut short, must be refused.
+/// A checkpoint of a later release, and a truncated one, must be refused.
 fn check_stored_form(own: &Checkpoint, rng: &mut Rng) -> Verdict {
     let later = Checkpoint {
         version: own.version + 1,
@@ -164,7 +168,7 @@ fn check_stored_form(own: &Checkpoint, rng: &mut Rng) -> Verdict {
     }
 }
 
-/// `None` if this checkpoint cannot differ so.
+/// `own` as the other log would have written it, or `None` if `difference` does not apply to it.
 fn forge(
     own: &Checkpoint,
     difference: Difference,

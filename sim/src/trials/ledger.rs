@@ -17,22 +17,22 @@ use crate::disk::Directory;
 #[derive(Default)]
 pub struct Ledger {
     pub checkpoints: Vec<Checkpoint>,
-    /// The `txn` and `index` of each that is not undone.
+    /// The `txn` and `index` of each change that is not undone.
     pub changes: Vec<(u64, u64)>,
-    /// Where in the binlog each of those lies.
+    /// The binlog position of each of `changes`.
     pub positions: Vec<u64>,
     /// The `txn` of each change of a snapshot, and where the source stood.
     pub copies: Vec<(u64, Option<SourcePoint>)>,
     pub undos: u64,
     pub was_taken_over: bool,
-    /// It asks for no commit. Otherwise it takes a checkpoint after every change.
+    /// The sink never asks for a commit. Otherwise it asks after every change.
     pub is_patient: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct LedgerSink(pub Rc<RefCell<Ledger>>);
 
-/// A sink without a name goes by number.
+/// A sink without a name is tracked by transaction number alone.
 pub fn config(name: Option<&str>) -> DriverConfig {
     let identity = |name: &str| WriterIdentity {
         name: name.into(),

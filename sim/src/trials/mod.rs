@@ -2,6 +2,8 @@
 //! Each works on a copy of the run's directory, or on a small log of its own.
 
 pub mod claims;
+pub mod comparisons;
+pub mod copy_marks;
 pub mod cursors;
 pub mod eager;
 pub mod failing_disk;
@@ -20,4 +22,6 @@ pub mod retention;
 pub mod rules;
 pub mod servers;
 mod small_log;
+pub mod swapped_copy;
 pub mod topics;
+pub mod torn_scans;

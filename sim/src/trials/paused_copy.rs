@@ -8,7 +8,6 @@ use binspool_types::row::TableName;
 
 use super::process::{Process, recover, summarize};
 use crate::disk::Directory;
-use crate::model::source::Source;
 use crate::model::successor::Successor;
 use crate::model::table::CAPTURED_DB;
 use crate::rng::Rng;
@@ -111,14 +110,7 @@ pub fn check(
             "CREATE TABLE {name} (id {declared} PRIMARY KEY, c INT) CHARSET utf8mb4"
         ));
     }
-    let run = |process: &Process, directory: &mut Directory, current: &Successor| {
-        process.run(
-            directory,
-            &mut Source::fixed(&current.history, &current.server),
-            |_, _| {},
-        )
-    };
-    run(&process, &mut directory, &current);
+    process.run_at(&mut directory, &current);
     let mut changes = vec![CopyChange::Began(copying), CopyChange::Done(table(DONE))];
     changes.truncate(1 + rng.index(2) + usize::from(sql.contains(DONE)));
     let mut expected = record(changes, &mut directory, config);
@@ -130,7 +122,7 @@ pub fn check(
         expected.snapshot_done = process.config.snapshot.tables.as_ref().map(Filter::digest);
     }
     current.state(sql.into());
-    let exit = run(&process, &mut directory, &current);
+    let exit = process.run_at(&mut directory, &current);
     let found = Copies {
         filter: expected.filter.clone(),
         ..summarize(&mut directory).copies
@@ -142,7 +134,11 @@ pub fn check(
 }
 
 /// Appends what a snapshot would have, and returns what the log then knows.
-fn record(copies: Vec<CopyChange>, directory: &mut Directory, config: &Config) -> Copies {
+pub(super) fn record(
+    copies: Vec<CopyChange>,
+    directory: &mut Directory,
+    config: &Config,
+) -> Copies {
     let mut writer = LogWriter::new(config.limits.log, recover(directory));
     let state = &writer.state;
     writer.commit(Commit {

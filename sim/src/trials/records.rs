@@ -1,5 +1,5 @@
-//! Writes records that pass their checksums. A reader must call those damage that no capture could
-//! have written, and take those that are only unusual.
+//! Writes records that pass their checksums. A reader must report as damage those that no capture could
+//! have written, and accept those that are only unusual.
 
 use binspool_formats::{Destination, EncoderOptions, encoder};
 use binspool_log::read::{ReadOptions, ReadStep, Reader};
@@ -14,7 +14,7 @@ use crate::verdict::{Invariant, Verdict};
 
 #[derive(Clone, Copy, Debug)]
 enum Oddity {
-    /// Of a later release, inside a transaction and outside.
+    /// Records of a later release, inside a transaction and outside.
     OptionalRecords,
     LongState,
     /// With the sizes of its frames.
@@ -27,7 +27,7 @@ enum Oddity {
     ColumnsInHeader,
 }
 
-/// Each with whether it is sound.
+/// Each case, and whether a reader must accept it.
 const ODDITIES: [(Oddity, bool); 19] = [
     (Oddity::OptionalRecords, true),
     (Oddity::LongState, true),

@@ -25,7 +25,7 @@ struct Target {
     committed: Vec<ChangeId>,
     checkpoint: Option<Checkpoint>,
     splits_transactions: bool,
-    /// Whether it answers before a commit.
+    /// Whether the target can report a refusal before the commit.
     can_flush: bool,
     /// Whether it can name a change that is not later than the one at fault.
     gives_hints: bool,
@@ -95,7 +95,7 @@ pub fn check(rng: &mut Rng) -> Verdict {
             (Ok(DriverStep::Idle(_)), _) => break,
             (Ok(_), _) => {}
             (Err(_), Some(found)) if refused.difference(&skipped).next() == Some(&found) => {
-                // The person may take a while.
+                // The operator does not always skip the change before the next try.
                 skipped.extend(rng.one_in(2).then_some(found));
                 running.skip(skipped.clone());
             }

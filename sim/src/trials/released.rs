@@ -37,12 +37,13 @@ pub fn check(read: impl Fn(&mut Directory) -> Vec<u8>, rng: &mut Rng) -> Verdict
         directory.lose_power(rng);
         let mark = Mark::read(directory).ok().flatten().unwrap_or_default();
         let cursors = Cursor::list(directory, mark.log_id).unwrap_or_default();
+        let verified = verify(directory, 4096).map(drop);
         let is_whole = has_opened
             && matches!(cursors[..], [(_, Some(2..))])
-            && verify(directory, 4096).is_ok()
+            && verified.is_ok()
             && read(directory) == released!("read.jsonl");
         if !is_whole {
-            return Err(Invariant::Durability.broken("a directory of 0.1.0 does not open whole"));
+            return Err(Invariant::Durability.broken(format!("a directory of 0.1.0 does not open whole: it has {mark:?} and {cursors:?}, and verifies as {verified:?}")));
         }
     }
     Ok(())

@@ -8,7 +8,6 @@ use binspool_types::row::TableName;
 
 use super::process::{Process, summarize};
 use crate::disk::Directory;
-use crate::model::history::{Entry, Group, Shape};
 use crate::model::source::Source;
 use crate::model::table::{CAPTURED_DB, KEYLESS, KEYLESS_ROWS};
 use crate::rng::Rng;
@@ -91,16 +90,7 @@ pub fn check(
             rows + 2
         }
         Step::Drop => {
-            let (mut later, last) = (server.clone(), &history.groups[history.groups.len() - 1]);
-            later.commit(&Group {
-                gtid: later
-                    .executed
-                    .next(history.dialect.flavor, last.gtid.origin, 0),
-                shape: Shape::Ddl,
-                entries: vec![Entry::Query(format!("DROP TABLE {name}"))],
-                ..last.clone()
-            });
-            source.impostor = Some(later);
+            source.log_ddl(&format!("DROP TABLE {name}"));
             1
         }
     };
@@ -114,7 +104,7 @@ pub fn check(
     // The second process must not take the same request again.
     for _ in 0..2 {
         exits.push(process.run(&mut directory, &mut source, |notice, _| {
-            is_declined |= matches!(notice, Notice::NotCopied { .. })
+            is_declined |= matches!(notice, Notice::NotCopied { table, .. } if *table == name)
         }));
         if step == Step::LeaveOut {
             process.config = usual.clone();

@@ -139,7 +139,7 @@ impl Trimmed<'_> {
 
 delegate_disk!(Trimmed<'_>);
 
-/// `verify` and `status` run beside capture, so a segment that goes meanwhile is no damage.
+/// `verify` and `status` run beside capture, so a segment that retention deletes meanwhile is no damage.
 fn check_race(before: Directory, after: &mut Directory, rng: &mut Rng) -> Verdict {
     let disk = &mut Trimmed {
         before,

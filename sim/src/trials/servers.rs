@@ -6,9 +6,8 @@ use std::collections::BTreeSet;
 use binspool_capture::capture::Config;
 use binspool_capture::notice::Notice;
 use binspool_capture::spool::OnStatement;
-use binspool_types::error::Severity;
 
-use super::process::{Exit, Process, summarize};
+use super::process::{Process, is_refusal, summarize};
 use crate::disk::Directory;
 use crate::model::Flavor;
 use crate::model::gtid::Origin;
@@ -74,7 +73,7 @@ impl Trial {
         self.meet_successor(succession, rng).map(drop)
     }
 
-    /// Says whether the log can be taken further.
+    /// Returns whether capture went on, so that the trial can try another server.
     fn meet_successor(&mut self, succession: Succession, rng: &mut Rng) -> Verdict<bool> {
         let mut next = self.current.clone();
         let Some(mut duty) = next.succeed(succession, rng) else {
@@ -154,6 +153,7 @@ impl Trial {
             return Ok(());
         };
         let first = self.forerunner(kind, rng);
+        let history = &self.current.history;
         tell!(
             "trial: the server is now {kind:?}, with {fork} groups and the settings {:?}; another answers first: {}",
             impostor.settings,
@@ -188,12 +188,16 @@ impl Trial {
     }
 
     /// A true server that answers until binspool has compared it, or has met its torn file.
-    /// What that connection has shown says nothing of the next one's server.
-    fn forerunner(&self, kind: Impostor, rng: &mut Rng) -> Option<Server> {
+    /// The next connection reaches the impostor, so binspool must compare again.
+    fn forerunner(&mut self, kind: Impostor, rng: &mut Rng) -> Option<Server> {
         let Successor {
             server, history, ..
         } = &self.current;
         let (pattern, groups) = history.groups.split_last()?;
+        // Only the event before the log's place shows a rollback between two connections, and GTIDs do not name it.
+        let knows_last_event = summarize(&mut self.directory)
+            .source
+            .is_some_and(|it| it.place.after.is_some());
         match kind {
             Impostor::ReusedGtids
                 if history.dialect.gtids && server.host == "first" && rng.one_in(2) =>
@@ -202,7 +206,11 @@ impl Trial {
                 groups.iter().for_each(|group| replica.commit(group));
                 Some(replica)
             }
-            Impostor::RolledBack if history.dialect.flavor == Flavor::MariaDb && rng.one_in(2) => {
+            Impostor::RolledBack
+                if history.dialect.flavor == Flavor::MariaDb
+                    && rng.one_in(2)
+                    && knows_last_event =>
+            {
                 let mut torn = server.clone();
                 torn.tear(pattern, 1, true);
                 Some(torn)
@@ -210,8 +218,4 @@ impl Trial {
             _ => None,
         }
     }
-}
-
-fn is_refusal(exit: &Exit) -> bool {
-    matches!(exit, Some(Err(error)) if error.severity != Severity::Transient)
 }

@@ -1,8 +1,8 @@
 //! A log that a trial writes record by record, without capture.
 
 use binspool_log::storage::{
-    Address, Begin, Commit, Effects, LogSizes, LogWriter, Outcome, ProgressRecord, RecordKind,
-    RowsRecord, Update, columns,
+    Address, Begin, Commit, Effects, LogId, LogSizes, LogWriter, Outcome, ProgressRecord,
+    RecordKind, RowsRecord, Update, columns,
 };
 use binspool_mysql::position::{EventBoundary, Position, SourceCursor};
 use binspool_types::change::{SchemaChange, Statement, StatementKind};
@@ -11,7 +11,7 @@ use binspool_types::row::{
     ColumnLayout, Encoding, Presence, RowOp, RowsHead, TableLayout, TableName,
 };
 
-use super::process::recover;
+use super::process::recover_as;
 use crate::disk::Directory;
 use crate::rng::Rng;
 
@@ -30,8 +30,12 @@ pub struct SmallLog {
 
 impl SmallLog {
     pub fn new(rng: &mut Rng) -> Self {
+        Self::starting_at(100, [1; 16], rng)
+    }
+
+    pub fn starting_at(position: u64, log_id: LogId, rng: &mut Rng) -> Self {
         let mut directory = Directory::default();
-        let recovered = recover(&mut directory);
+        let recovered = recover_as(&mut directory, log_id);
         let sizes = LogSizes {
             frame: rng.pick(&[64, 1024]),
             segment: rng.pick(&[400, 1 << 20]),
@@ -41,7 +45,7 @@ impl SmallLog {
             directory,
             writer: LogWriter::new(sizes, recovered),
             columns: Address::default(),
-            position: 100,
+            position,
         };
         log.move_to(FILE.into());
         log
@@ -139,7 +143,7 @@ impl SmallLog {
         self.put_rows(RecordKind::Rows, &record, &ROW);
     }
 
-    /// One that is about a database, or else about its table.
+    /// Writes a statement about the database for `AlterDatabase`, and about its table `t` for other kinds.
     pub fn state(&mut self, kind: StatementKind, db: &str) {
         self.state_with(kind, db, "", SchemaChange::default());
     }

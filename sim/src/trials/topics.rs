@@ -119,7 +119,7 @@ fn new_default(db: &str, default: u64) -> SchemaChange {
 }
 
 /// Starts one process after another, until one catches up or stops.
-fn deliver(
+pub(super) fn deliver(
     log: &mut SmallLog,
     format: &EncoderOptions,
     cluster: &Shared<Cluster>,

@@ -50,6 +50,7 @@ fn snapshot_options(plan: &Plan) -> SnapshotConfig {
         tables: (plan.mix.stock > 0).then(tables),
         may_lock: true,
         rate: plan.mix.copy_rate,
+        connections: 1 + plan.mix.extra_connections as usize,
     }
 }
 
@@ -93,8 +94,8 @@ pub fn config(plan: &Plan, source: &Source) -> Config {
         filter: filter(plan, false),
         retention: plan.retention.unwrap_or_default(),
         snapshot: snapshot_options(plan),
-        // Half of the seeds, without a draw that would change the others.
-        keeps_sql: limits.log.segment.is_multiple_of(2),
+        // Derived from the plan, since a draw here would change what every seed does.
+        keeps_sql: plan.mix.groups.is_multiple_of(2),
         limits,
         tls: if plan.dialect.has_tls {
             Tls::Required

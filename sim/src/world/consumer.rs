@@ -71,6 +71,7 @@ impl Consumer {
         let result = charge(Account::Reader, || {
             let mut out = Output::new(Box::new(&mut proofreader), self.read_size);
             let mut encoder = encoder(&EncoderOptions::default());
+            let mut reopened = 0;
             let mut step = || {
                 let Some(reader) = &mut self.reader else {
                     let (from_txn, read_size) = (self.next_txn, self.read_size);
@@ -96,6 +97,11 @@ impl Consumer {
                 })?;
                 self.next_txn = reader.next_txn();
                 if step == ReadStep::Reopen {
+                    reopened += 1;
+                    assert!(
+                        reopened < 100,
+                        "a reader opens an unchanged log again and again"
+                    );
                     self.reader = None;
                 }
                 Ok(step != ReadStep::CaughtUp)

@@ -78,7 +78,7 @@ impl World {
             }
             // The same event has come damaged again and again.
             (Severity::NeedsPerson, _) if flips > 2 && error.cause.contains("checksum") => {}
-            // Faults have kept it from the true server, time and again.
+            // Network faults have kept binspool from the true server, so it may stop at the decoy.
             (Severity::Usage, _)
                 if matches!(self.plan.decoy, Some((_, Decoy::SilentReplica)))
                     && self.life.lost_connections >= 1
@@ -143,7 +143,7 @@ impl World {
         if !self.life.has_open_log {
             count(Path::CrashInRecovery);
         }
-        // The more the reader has seen, the more there is to lose.
+        // A reader that has caught up makes the durability check stricter.
         if self.rng.one_in(2) {
             let reading = self
                 .follower

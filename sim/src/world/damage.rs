@@ -284,7 +284,7 @@ impl World {
         Ok(())
     }
 
-    /// Often within the repair's last steps, which a trial on a copy counts.
+    /// After how many operations the repair crashes: often in its last steps, which a dry run on a copy counts.
     fn fuse_for_repair(&mut self, renumbers: bool) -> Option<u64> {
         match self.rng.below(5) {
             0 | 1 => None,

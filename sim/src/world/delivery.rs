@@ -18,7 +18,7 @@ use crate::story::{self, count, reached, tell};
 use crate::targets::{Target, TargetKind};
 use crate::verdict::{Invariant, Verdict};
 
-/// No log here has as many records.
+/// A limit on a sink's turns, above the number of records in any simulated log.
 const MOST_FINAL_TURNS: u64 = 50_000;
 /// An idle sink is woken by commits, so it need not look as often as it asks to.
 const LONGEST_SLEEP: Duration = Duration::from_secs(90);
@@ -206,6 +206,11 @@ impl World {
             && (grounds.was_missed || has_deleted)
             || says("another history") && grounds.was_missed
             || says("its checkpoint at txn") && self.log.is_successor && self.plan.deletes_history()
+            || says("lies past the log's end")
+                && sink.terms.has_changed_logs
+                && self.plan.deletes_history()
+            // Its cursor has had the restored log's numbers for the old ones, and retention has gone by it.
+            || says("retention has deleted the history") && self.has_other_chunks && has_deleted
             || says("has other numbers") && has_deleted && sink.terms.has_changed_logs
         {
             Path::RefusedLateLog

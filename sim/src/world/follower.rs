@@ -23,7 +23,7 @@ pub struct Follower {
     consumer: Consumer,
     /// A slower reader that keeps no cursor, so that retention may pass it.
     straggler: Option<Consumer>,
-    /// As it was last saved, if the log has a retention to hold back.
+    /// The cursor as it was last saved. `None` unless the run deletes history.
     cursor: Option<Cursor>,
     /// No cursor was ever given a higher number, so the transactions from here on must stay.
     released: u64,
@@ -43,7 +43,7 @@ fn open_cursor(directory: &mut Directory) -> Verdict<Cursor> {
         .map_err(|failure| Invariant::Durability.broken(Error::from(failure).to_string()))
 }
 
-/// What the follower saves beside each number, so that it can tell whether that comes back.
+/// An arbitrary flag that the follower saves with each number, to check that the cursor reads it back.
 fn is_ahead_at(next_txn: u64) -> bool {
     next_txn % 3 == 2
 }
@@ -118,7 +118,7 @@ impl Follower {
         open_cursor(directory).map(|cursor| self.cursor = Some(cursor))
     }
 
-    /// Excuses the log for what it has lost. It must still give the same lines again.
+    /// Reads from the start again, after damage that allows the log to lose its tail. The lines must be the same.
     pub fn start_over(&mut self, source: &Source) {
         (self.seen.delivered, self.seen.changes) = (self.start.unwrap_or(0), 0);
         self.seen.passed = 0;
@@ -172,7 +172,7 @@ impl Follower {
         Line::first_from(&source.history, self.delivered()).group >= group
     }
 
-    /// It keeps nothing but its cursor or, without one, the number of the next transaction.
+    /// Restarts the consumer, which keeps only its cursor or, without one, the number of the next transaction.
     pub fn crash(&mut self, directory: &mut Directory, source: &Source) -> Verdict {
         let mut txn = self.consumer.next_txn;
         self.straggler = None;
@@ -251,7 +251,7 @@ impl Follower {
         Ok(has_more || crashes && self.cursor.is_some())
     }
 
-    /// It may be refused history that is gone, and must never pass over any.
+    /// The straggler may get an error for history that is gone, and must never skip any.
     fn let_straggler_read(
         &mut self,
         directory: &mut Directory,

@@ -41,11 +41,13 @@ impl World {
         }
         // The size of a torn or damaged frame is noise, and may be any that the format allows.
         let damaged_frame = usize::from(self.plan.faults.bit_rot) * MAX_PAYLOAD;
+        // Each snapshot connection converts rows into a buffer of its own.
+        let unwritten_rows = 8 * frame * self.config.snapshot.connections;
         let bounds = [
             (Account::Recovery, (192 << 10) + 12 * frame + MAX_PAYLOAD),
             (
                 Account::Capture,
-                (192 << 10) + 4 * batch + 12 * frame + 2 * limits.kept_event,
+                (192 << 10) + 4 * batch + 12 * frame + 2 * limits.kept_event + unwritten_rows,
             ),
             // A megabyte of it is the cache in front of a long row. There are three readers.
             (

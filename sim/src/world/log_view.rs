@@ -34,6 +34,17 @@ pub fn start(directory: &mut Directory, source: &Source) -> Option<usize> {
     before_cursor(reader.replay_state().source()?, source)
 }
 
+/// Where a reader of the whole log ends. `None` if it meets damage.
+pub fn next_txn(directory: &mut Directory) -> Option<u64> {
+    let options = ReadOptions {
+        read_size: 1024,
+        ..ReadOptions::default()
+    };
+    let mut reader = Reader::open(directory, &options).ok()??;
+    while reader.visit(directory, &mut |_| Ok(())).ok()? == ReadStep::Worked {}
+    Some(reader.next_txn())
+}
+
 /// How many groups lie before the log's end.
 pub fn end(directory: &mut Directory, source: &Source) -> Option<usize> {
     before_cursor(&summary(directory).ok()??.source?, source)

@@ -53,7 +53,7 @@ use crate::rng::Rng;
 use crate::story::{count, reached, tell};
 use crate::verdict::{Invariant, Verdict};
 
-/// No run needs as many, so binspool is going in circles.
+/// A run with more connections than this counts as stuck.
 const MOST_CONNECTIONS: u64 = 3000;
 
 /// What a run that passed came to.
@@ -65,7 +65,7 @@ pub struct Summary {
     pub connections: u64,
     pub capture_memory: usize,
     pub reader_memory: usize,
-    /// Of all that binspool sent and wrote, and when it sent it.
+    /// A CRC of all that binspool sent and wrote, and of when it sent it.
     pub digest: u32,
 }
 
@@ -76,7 +76,7 @@ impl fmt::Display for Summary {
             "{} changes from {} bytes of binlog, through {} crashes",
             self.changes, self.binlog_bytes, self.crashes,
         )?;
-        // A trial by itself measures no more.
+        // A trial that runs alone counts no connections and no memory.
         if self.connections == 0 {
             return Ok(());
         }
@@ -98,11 +98,11 @@ struct Life {
     /// How many servers there were at its start.
     servers: usize,
     until: Option<Until>,
-    /// The fuse asks it to stop, in place of killing it.
+    /// The process is to get a SIGTERM in place of a crash.
     is_gentle: bool,
     was_asked_to_stop: bool,
     closed_log: bool,
-    /// The fuse to light once the log is open.
+    /// The disk's countdown to a crash, which starts once the log is open.
     later_fuse: Option<u64>,
     began_in_calm: bool,
     earlier_flips: u64,
@@ -180,7 +180,7 @@ pub struct World {
     acts: Vec<Act>,
     backup: Option<Backup>,
     sinks: Vec<RunningSink>,
-    /// Of the tables at each moment of the history, if a copy is compared with them.
+    /// The tables' digests at each moment of the history, if a copy is compared with them.
     digests: Vec<Digests>,
     has_needed_copy: bool,
 }
@@ -416,7 +416,7 @@ impl World {
 
     /// The last checks, once the run is over.
     pub fn finish(&mut self) -> Verdict<Summary> {
-        // What a repair sets aside may still hold it.
+        // The files that a repair sets aside may still hold the excluded value.
         if self.disk.has_leaked && !self.plan.faults.bit_rot && self.disk.holds_secret() {
             return Err(Invariant::Privacy.broken("one has stayed"));
         }

@@ -60,7 +60,7 @@ impl World {
         Ok(())
     }
 
-    /// A source that has never let it in must end the run, and the driver must know what to watch a server for.
+    /// binspool must not reconnect to a single host that it has never logged in to, and must report the server's risks.
     pub fn check_connection(
         &self,
         notice: &Notice,
@@ -148,7 +148,10 @@ impl World {
                 Path::Copied
             }
             Notice::ChunkCommitted { left_out: 1.., .. } => Path::RowsLeftOut,
-
+            Notice::ChunkCommitted { is_extra: true, .. } => Path::ExtraChunk,
+            Notice::ChunkCommitted { parts: 2.., .. } => Path::ChunkInParts,
+            Notice::CopiedTogether(2..) => Path::CopiedTogether,
+            Notice::FewerConnections(_) => Path::FewerConnections,
             Notice::CopyingAgain(_) => {
                 self.has_needed_copy = true;
                 for sink in &mut self.sinks {
@@ -188,7 +191,7 @@ impl World {
             {
                 return Ok(());
             }
-            // Only a transaction that the server has torn has named it.
+            // The table was named only by a torn transaction, so it never existed.
             Notice::NotCopied { ref table, .. }
                 if self
                     .source

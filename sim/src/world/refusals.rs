@@ -57,7 +57,7 @@ impl World {
         needed + 1 + self.rng.index(files - needed - 1)
     }
 
-    /// Says whether one has come.
+    /// May put an impostor at the source's address, and says whether it did.
     pub(super) fn send_impostor(&mut self) -> bool {
         let (held, server) = (self.held(), self.source.server());
         // A repair could cut the log back to before the fork, from where the impostor's history is as good as any.
@@ -175,22 +175,32 @@ impl World {
                 self.try_sinks_that_apply_edits()?;
             }
             self.config.on_statement = OnStatement::Skip;
+        } else if says("it is a Galera node")
+            && history.dialect.is_lone_node
+            && !self.follower.has_begun()
+        {
+            tell!(
+                "operator: starts again, as the node got a new name before any event could show it to be the same"
+            );
         } else if says("the columns of") && !self.follower.has_begun() {
             tell!(
                 "the disk has failed before it was known where the log starts, so the next stop is judged"
             );
-        } else if says("the columns of shop.")
-            && history.dialect.has_wide_labels
-            && (self.plan.mix.tear != 0
-                || history
-                    .logged_rows(unread)
-                    .any(|(_, it)| it.has_wide_label()))
+        } else if history.dialect.has_wide_labels
+            && (says("cannot copy shop.") && says("may have lost characters")
+                || says("the columns of shop.")
+                    && (self.plan.mix.tear != 0
+                        || history
+                            .logged_rows(unread)
+                            .any(|(_, it)| it.has_wide_label())))
         {
             count(Path::RefusedLabel);
             self.needs_schema = true;
         } else if says("the columns of")
             && self.config.schema_file.is_none()
-            && self.has_redefined_old_table()
+            && [server.places.len(), logged]
+                .into_iter()
+                .any(|it| self.has_redefined_old_table(it))
             && !self.could_move_start()
         {
             count(Path::RefusedUnknownTable);
@@ -204,7 +214,7 @@ impl World {
         Ok(())
     }
 
-    /// The answer may have come from the primary, just before a failover.
+    /// Whether the server may have purged files that the log needs. Just before a failover, that can be the primary.
     fn may_lack_files(&self) -> bool {
         match &self.source.servers[..] {
             [primary, _] if primary.first_file > 0 && self.life.servers == 1 => true,
@@ -221,13 +231,12 @@ impl World {
             && !self.plan.faults.bit_rot
     }
 
-    /// Otherwise today's definitions and the log's own DDL name every column.
-    fn has_redefined_old_table(&self) -> bool {
-        let mut old = self.source.history.states[self.log.coverage.start].iter();
+    /// Whether DDL in so many groups has changed a table that is older than the log. If not, binspool can name every column.
+    fn has_redefined_old_table(&self, groups: usize) -> bool {
+        let states = &self.source.history.states;
+        let mut old = states[self.log.coverage.start].iter();
         old.any(|old| {
-            !self
-                .source
-                .database()
+            !states[groups]
                 .iter()
                 .any(|now| now.table.id == old.table.id)
         })
@@ -266,8 +275,12 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
         "has purged binlogs",
         "the GTID domain",
         "wsrep_gtid_mode=OFF",
-        // The server's own words, if a dump that only searches its binlog is the first to pass its end.
+        // The server's own words, if a dump that only searches its binlog is the first to ask for a lost file,
+        // to pass a file's end, or to start inside an event.
+        "first log file name",
         "from impossible position",
+        "position > file size",
+        "exceeded max_allowed_packet",
     ];
     let (path, causes): (_, &[&str]) = match kind {
         Impostor::Reset => (Path::RefusedReset, OTHER_HISTORY),
@@ -287,6 +300,8 @@ fn refusal_of(kind: Impostor, error: &Error) -> Option<Path> {
                 "is not supported",
                 "a savepoint that",
                 "is unreadable",
+                // Its made-up row may use such a label before it turns out to be unreadable.
+                "may have lost characters",
                 "cannot send its binlog",
             ],
         ),

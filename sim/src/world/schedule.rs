@@ -132,7 +132,7 @@ impl World {
         if self.judge_reading(turn)? == Some(true) {
             self.wake_reader();
         }
-        // It may have been waiting for the reader.
+        // The source may have been waiting for the reader.
         if self.source_at == Duration::MAX {
             self.source_at = self.now;
         }

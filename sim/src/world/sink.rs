@@ -298,7 +298,7 @@ impl RunningSink {
         }
     }
 
-    /// The process dies, or is only taken for dead.
+    /// Kills the process, or lets it live on as a zombie writer.
     pub fn crash(&mut self, log: &Directory, may_live_on: bool) {
         let Some(process) = self.process.take() else {
             return;

@@ -25,7 +25,10 @@ impl RunningSink {
             return Ok(());
         };
         let position = stored.source.as_ref().map(|it| &it.position);
-        let is_at_end = (stored.txn.max(1), stored.index, stored.ahead) == (next_txn, 0, None)
+        // A new sink gets no number from a log whose transactions retention has all deleted.
+        let has_had_none = stored.txn == 0 && (next_txn == 1 || position == source.as_ref());
+        let is_at_end = (stored.txn == next_txn || has_had_none)
+            && (stored.index, stored.ahead) == (0, None)
             && position
                 .zip(source.as_ref())
                 .is_none_or(|(own, end)| own == end);
@@ -58,7 +61,7 @@ impl RunningSink {
         let commits = match &self.target {
             Target::MySql(server) => server.borrow().commits,
             Target::Postgres(server) => server.borrow().commits,
-            // It has had no dump of the rows from before its start.
+            // No dump is loaded into Iceberg, so it is compared only if the source was empty at its start.
             Target::Iceberg(lake)
                 if digests[..=*self.terms.start.end()]
                     .iter()
@@ -97,10 +100,13 @@ impl RunningSink {
         let later = digests[group..]
             .iter()
             .position(|it| it.iter().filter(is_whole).eq(own.iter().filter(is_whole)));
-        // The table that is not whole may have its new name already.
-        let later = later.or(((is_in_ddl || checkpoint.index > 0) && !filling.is_empty()).then_some(0)).ok_or_else(|| {
-        Invariant::Wholeness.broken(format!("the source has never had the copy's rows, from group {group} on, and only {filling:?} are being filled"))
-    })?;
+        // The table that is not whole may have its new name already, and may then match a later moment by chance.
+        let is_unclear = (is_in_ddl || checkpoint.index > 0) && !filling.is_empty();
+        let Some(later) = is_unclear.then_some(0).or(later) else {
+            return Err(Invariant::Wholeness.broken(format!(
+                "the source has never had the copy's rows, from group {group} on, and only {filling:?} are being filled"
+            )));
+        };
         if digests[group + later] != own {
             count(Path::TableFilling);
         }

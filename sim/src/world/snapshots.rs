@@ -14,7 +14,7 @@ use crate::story::tell;
 use crate::verdict::Verdict;
 
 impl World {
-    /// Once for each process, from the moment that half the history is logged.
+    /// Gives each process one `resnapshot` request, once half the history is logged.
     pub fn take_requests(&mut self) -> Option<Vec<Request>> {
         let is_due = self.plan.mix.resnapshot
             && self.source.server().places.len() >= self.source.history.groups.len() / 2;
@@ -67,7 +67,11 @@ impl World {
                     .all(|it| is_done(&it.table.name))
         };
         let summary = summary(&mut self.disk.directory).ok().flatten();
-        self.log.copied_before = summary.filter(is_over).map(|it| it.mark.next_txn);
+        self.log.copied_before = summary.filter(is_over).map(|it| match it.mark.epoch {
+            0 => it.mark.next_txn,
+            // A repair that renumbers leaves a gap after the last commit, which no reader passes.
+            _ => log_view::next_txn(&mut self.disk.directory).unwrap_or(it.mark.next_txn),
+        });
     }
 
     pub(super) fn may_copy(&self) -> bool {
@@ -91,7 +95,7 @@ impl World {
         }
     }
 
-    /// Whether the reader has had all that snapshots give, going by binspool's own word.
+    /// Whether the reader has had all that snapshots give, by what the log says of its copies.
     pub(super) fn has_copied(&self) -> bool {
         let mut stock = self.source.history.stock(0);
         !self.may_copy()
@@ -103,7 +107,7 @@ impl World {
                     || stock.any(|it| self.follower.copied().has_ended_copy_of(it.table.serial)))
     }
 
-    /// Checks that word.
+    /// Checks the copies against the history, since `has_copied` trusts the log.
     pub(super) fn check_copies(&self) -> Verdict {
         let (copied, groups) = (self.follower.copied(), self.follower.groups_read());
         copied.check_needed(groups.start, &self.source.history)?;

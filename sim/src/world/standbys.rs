@@ -8,7 +8,7 @@ use std::time::Duration;
 use binspool_capture::capture::StartPoint;
 use binspool_capture::snapshot::{RepairedRows, RowRepair};
 use binspool_delivery::{Checkpoint, DriverStep, LeaseHolder, LeaseStore, Renewal, Sink};
-use binspool_log::storage::Retention;
+use binspool_log::storage::{Cursor, LogId, Mark, Retention};
 use binspool_mysql::key::Key;
 use binspool_mysql::schema::CopyPlan;
 use binspool_types::definition::Dialect;
@@ -72,6 +72,8 @@ struct Node {
     skew: (Duration, u32),
     paused_until: Duration,
     is_idle: bool,
+    /// Its cursor when it last stood by.
+    held_from: Option<(LogId, u64)>,
 }
 
 struct Trial<'a> {
@@ -83,6 +85,7 @@ struct Trial<'a> {
     now: Duration,
     takeovers: u32,
     asks_for_rows: bool,
+    has_wished: bool,
     /// How many rows of snapshots a feed had when its checkpoint first said that there were no more.
     copied_rows: Option<usize>,
     rng: Rng,
@@ -134,6 +137,7 @@ impl World {
             now: Duration::ZERO,
             takeovers: 0,
             asks_for_rows: rng.one_in(2),
+            has_wished: false,
             copied_rows: None,
             rng,
         };
@@ -148,13 +152,13 @@ impl World {
 }
 
 impl Trial<'_> {
-    /// `None` if capture cannot follow this history without a person.
+    /// `None` if capture outlasts the time that a trial gives it, and then the target is not checked.
     fn run(mut self) -> Verdict<Option<RunningSink>> {
         tell!("trial: standbys share a target of {}", self.sink.name());
         for _ in 0..self.rng.range(2..=3) {
             let node = self.new_node();
             self.nodes.push(node);
-            if !self.capture(self.nodes.len() - 1, true) {
+            if !self.capture(self.nodes.len() - 1, true)? {
                 return Ok(None);
             }
         }
@@ -172,7 +176,7 @@ impl Trial<'_> {
                 }
                 self.disturb(index);
                 let is_whole = !self.rng.one_in(3);
-                if self.rng.one_in(5) && !self.capture(index, is_whole) {
+                if self.rng.one_in(5) && !self.capture(index, is_whole)? {
                     return Ok(None);
                 }
                 let turns = self.rng.skewed(30);
@@ -220,6 +224,7 @@ impl Trial<'_> {
             skew,
             paused_until: Duration::ZERO,
             is_idle: false,
+            held_from: None,
         }
     }
 
@@ -259,7 +264,7 @@ impl Trial<'_> {
         }
     }
 
-    /// The request calls rows extra that the source has by now, which the target must not lose.
+    /// Requests a row repair that lists rows as extra although the source has them. The target must keep them.
     fn ask_for_rows(&mut self, index: usize) {
         let (node, kind) = (&mut self.nodes[index], self.sink.plan.kind);
         let has_plain_key = |table: &Table| {
@@ -322,8 +327,8 @@ impl Trial<'_> {
         });
     }
 
-    /// Brings a log up to the source, unless capture dies first. False if it has stopped.
-    fn capture(&mut self, index: usize, is_whole: bool) -> bool {
+    /// Brings a log up to the source, unless capture dies first. False if it has run out of time.
+    fn capture(&mut self, index: usize, is_whole: bool) -> Verdict<bool> {
         let node = &mut self.nodes[index];
         let has_come_to_snapshot = self.source.server().places.len() >= node.snapshot_from;
         node.capture.config.snapshot.tables = self
@@ -342,8 +347,10 @@ impl Trial<'_> {
             node.capture
                 .run(&mut node.directory, &mut self.source, |_, _| {})
         }) {
-            Some(result) => result.is_ok(),
-            None => !is_whole,
+            Some(result) => result.map(|()| true).map_err(|error| {
+                Invariant::Refusal.broken(format!("capture {index} of several stops: {error}"))
+            }),
+            None => Ok(!is_whole),
         }
     }
 
@@ -364,6 +371,9 @@ impl Trial<'_> {
         }
         for _ in 0..turns {
             let was_writer = driver.is_writer();
+            if !was_writer {
+                node.held_from = cursor(&mut node.directory);
+            }
             let step = driver.turn(now, &mut node.directory, &mut **sink);
             let step = step.map_err(|error| {
                 Invariant::Refusal.broken(format!("process {index} of several stops: {error}"))
@@ -372,6 +382,7 @@ impl Trial<'_> {
             match (was_writer, driver.is_writer()) {
                 (false, true) => {
                     self.takeovers += 1;
+
                     reached!(
                         Path::StandbyTookOver,
                         "trial: process {index} takes over at {stored:?}"
@@ -383,6 +394,14 @@ impl Trial<'_> {
                 _ => {}
             }
             if let Some(checkpoint) = driver.checkpoint() {
+                if node
+                    .held_from
+                    .is_some_and(|(log, txn)| checkpoint.is_of(log) && checkpoint.txn < txn)
+                {
+                    return Err(Invariant::Refusal.broken(format!(
+                        "process {index} had let go of history that the target lacks"
+                    )));
+                }
                 if checkpoint.inherits_snapshot {
                     story::count(Path::StandbyInherited);
                 }
@@ -393,6 +412,9 @@ impl Trial<'_> {
                     self.copied_rows = count_lines(&self.sink, br#"{"op":"r""#);
                 }
             }
+            self.has_wished |= driver
+                .wishes()
+                .is_some_and(|it| it.iter().any(|it| !it.tables.is_empty()));
             match driver.wishes() {
                 Some(wanted) => drop(
                     node.capture
@@ -433,7 +455,7 @@ impl Trial<'_> {
                     .wishes
                     .values()
                     .any(|it| !it.is_empty());
-                if (has_wishes || !is_captured) && !self.capture(index, true) {
+                if (has_wishes || !is_captured) && !self.capture(index, true)? {
                     return Ok(None);
                 }
                 self.work(index, 10_000)?;
@@ -468,6 +490,7 @@ impl Trial<'_> {
 
     fn finish(self) -> Verdict<RunningSink> {
         let has_copied_again = self.asks_for_rows
+            || self.has_wished
             || count_lines(&self.sink, br#"{"op":"copy_begin""#) != Some(0)
             || self.sink.plan.is_eager;
         match (self.copied_rows, count_lines(&self.sink, br#"{"op":"r""#)) {
@@ -478,6 +501,12 @@ impl Trial<'_> {
             _ => Ok(self.sink),
         }
     }
+}
+
+fn cursor(directory: &mut Directory) -> Option<(LogId, u64)> {
+    let log = Mark::read(directory).expect("the log is sound")?.log_id;
+    let cursors = Cursor::list(directory, log).expect("it has no faults");
+    Some((log, cursors.first()?.1?))
 }
 
 /// `None` for a copy.

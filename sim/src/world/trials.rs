@@ -12,8 +12,9 @@ use crate::rng::Rng;
 use crate::story;
 use crate::trials::process::{Process, recover, summarize};
 use crate::trials::{
-    claims, cursors, eager, failing_disk, foreign, forgery, listing, paused_copy, records,
-    refusals, released, repairs, requests, retention, rules, servers, topics,
+    claims, comparisons, copy_marks, cursors, eager, failing_disk, foreign, forgery, listing,
+    paused_copy, records, refusals, released, repairs, requests, retention, rules, servers,
+    swapped_copy, topics, torn_scans,
 };
 use crate::verdict::{Invariant, Verdict};
 
@@ -22,7 +23,7 @@ impl World {
         self.follower.has_begun() && !self.plan.faults.bit_rot && self.plan.mix.bulk.is_none()
     }
 
-    /// At most one, at the end of a run.
+    /// Draws and runs the trials that follow a run.
     pub(super) fn try_at_end(&mut self) -> Verdict {
         if !self.has_small_sound_log() {
             return Ok(());
@@ -39,6 +40,15 @@ impl World {
         let mut rng = Rng::at(self.rng.clone().bits(), 2);
         if rng.one_in(3) {
             listing::check(&mut self.disk.directory.clone(), &mark, &mut rng)?;
+        }
+        let mut rng = Rng::at(self.rng.clone().bits(), 3);
+        if rng.one_in(64) {
+            story::quietly(|| copy_marks::check(&mut rng))?;
+        }
+        if self.plan.mix.stock > 0 && rng.one_in(8) {
+            let (directory, mut source) = (self.disk.directory.copy(), self.source.clone());
+            source.lag.get_mut().spoiled_reads = 0;
+            aim::aside(|| swapped_copy::check(directory, &self.config, source))?;
         }
         let may_copy = self.may_copy();
         let (directory, mix, rng) = (&self.disk.directory, &self.plan.mix, &mut self.rng);
@@ -82,7 +92,7 @@ impl World {
         }
     }
 
-    /// After a crash, wherever that has left the log.
+    /// Runs a trial on a copy of the log as a crash has left it.
     pub(super) fn try_other_servers(&mut self) -> Verdict {
         let (mix, forks) = (&self.plan.mix, self.follower.groups_read());
         let is_plain = !self.may_copy()
@@ -118,6 +128,13 @@ impl World {
             self.source.server(),
             &self.source.history,
         );
+        let mut rng = Rng::at(self.rng.clone().bits(), 4);
+        let (copy, same) = (directory.clone(), current.clone());
+        aim::aside(|| match rng.below(32) {
+            0..8 => torn_scans::check(copy, &self.config, same, &mut rng),
+            8..16 => comparisons::check(copy, &self.config, same, &mut rng),
+            _ => Ok(()),
+        })?;
         aim::aside(|| match self.rng.below(50) {
             1..6 if !self.plan.dialect.is_lone_node => {
                 paused_copy::check(directory, &self.config, current, &mut self.rng)
@@ -144,6 +161,10 @@ impl World {
             summarize(&mut directory).total_changes,
         );
         let exit = aim::aside(|| process.run(&mut directory, source, |_, _| {}));
+        // The same transaction may also need --schema, which the run itself judges.
+        if matches!(&exit, Some(Err(error)) if error.cause.contains("the columns of")) {
+            return Ok(());
+        }
         let read = records::read_all(&mut directory);
         match summarize(&mut directory).total_changes > before && read.is_err() {
             true => Ok(()),

@@ -43,7 +43,7 @@ fn check(mut plan: Plan, mut tool: std::process::Command) {
     plan.mix.padding = None;
     // Only MariaDB 12.3's tool reads fragments.
     plan.dialect.fragment_size = None;
-    // Nor does this version know vectors.
+    // MySQL 8.4's tool does not know vectors.
     plan.dialect.has_vectors = false;
     // Nor does it take a rows event without rows inside a compressed transaction.
     plan.mix.empty_rows = 0;

@@ -9,9 +9,9 @@ use binspool_tests::workload::{self, check_wide_update, fill_wide};
 use binspool_tests::{Capture, Process, Server, Version, wait_until};
 use serde_json::Value;
 
-const ROWS: u64 = 500_000;
+const ROWS: u64 = 200_000;
 /// About a third of what updating `ROWS` rows adds to the log.
-const KILL_AFTER_BYTES: u64 = 120_000_000;
+const KILL_AFTER_BYTES: u64 = 48_000_000;
 
 fn main() {
     // The workload needs recursive queries.

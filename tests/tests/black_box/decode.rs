@@ -16,7 +16,7 @@ fn decode_file(bytes: &[u8]) -> Finished {
     binspool(&["decode", file.path().to_str().unwrap()])
 }
 
-/// A binlog that tells `c1 | c2 c3`, and the events of its last transaction.
+/// A binlog with the changes `c1 | c2 c3`, and the events of its last transaction.
 fn sample(server: &Server) -> (Vec<u8>, Vec<Event>) {
     insert(server, [1]);
     let last = server.position();

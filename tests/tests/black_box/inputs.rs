@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use binspool_tests::{Capture, PgDatabase, Server, SharedServer, Version, sized};
+use binspool_tests::{Capture, PgDatabase, Server, SharedServer, Version, sized, skip};
 use serde_json::Value;
 
 use crate::support::directory_holds;
@@ -23,17 +23,18 @@ fn each_input_gives_its_right_result() {
         paths.retain(|path| path.to_string_lossy().contains(&part));
     }
     assert!(!paths.is_empty());
-    // Keeps the server running from one input to the next.
+    // Keeps PostgreSQL running from one input to the next.
     let _postgres = sized(false, true).then(PgDatabase::create);
     let mut failed = Vec::new();
     for path in paths {
         let input = Input(fs::read_to_string(&path).unwrap());
-        for version in input.versions() {
+        let (name, versions) = (path.file_name().unwrap().display(), input.versions());
+        if versions.is_empty() {
+            skip(&format!("TESTBED_SERVERS names no server for {name}"));
+        }
+        for version in versions {
             if catch_unwind(AssertUnwindSafe(|| input.check(version))).is_err() {
-                failed.push(format!(
-                    "{} on {version}",
-                    path.file_name().unwrap().display()
-                ));
+                failed.push(format!("{name} on {version}"));
             }
         }
     }
@@ -89,7 +90,7 @@ impl Input {
         Version::selected().into_iter().filter(suits).collect()
     }
 
-    /// A new server takes seconds, so an input gets one only if it may leave a trace.
+    /// A new server takes seconds, so an input gets one only if it may leave state behind.
     fn check(&self, version: Version) {
         let target = self.header("target").map(|name| {
             let version = if name == "same" {

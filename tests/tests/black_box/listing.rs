@@ -250,7 +250,8 @@ fn read_ends_at_to_txn_also_as_a_follower_or_a_consumer() {
 
 #[test]
 fn the_logs_of_earlier_releases_are_listed_and_undone() {
-    for release in ["0.1.0", "0.2.0"] {
+    // From 0.2.0 on, a snapshot's beginning and end have transaction numbers too.
+    for (release, inserts, with_ddl) in [("0.1.0", "3..5", "2..5"), ("0.2.0", "5..7", "4..7")] {
         let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("released/{release}/data"));
         let run =
             |command: &[&str]| binspool(&[command, &["--dir", dir.to_str().unwrap()]].concat());
@@ -258,8 +259,10 @@ fn the_logs_of_earlier_releases_are_listed_and_undone() {
             .success()
             .json();
         assert_counts_equal(&listed, &run(&["read"]).success().json());
-        assert!(listed.iter().all(|it| it["thread"].is_null()));
-        let script = run(&["revert", "--txn", "3..5"]).success().stdout;
+        if release == "0.1.0" {
+            assert!(listed.iter().all(|it| it["thread"].is_null()));
+        }
+        let script = run(&["revert", "--txn", inserts]).success().stdout;
         let deletes: Vec<_> = script
             .lines()
             .filter(|it| it.starts_with("DELETE"))
@@ -269,6 +272,6 @@ fn the_logs_of_earlier_releases_are_listed_and_undone() {
             deletes[1],
             "DELETE FROM `shop`.`ledger` WHERE `id`=3 AND `n`=3 AND `memo` IS NULL AND `at` IS NULL;"
         );
-        run(&["revert", "--txn", "2..5"]).failure(3, &["shop.ledger has DDL"]);
+        run(&["revert", "--txn", with_ddl]).failure(3, &["shop.ledger has DDL"]);
     }
 }

@@ -18,7 +18,7 @@ fn sigterm_inside_a_transaction_stops_cleanly_and_keeps_what_came() {
         let capture = Capture::from_source(&proxy.url(), &[]);
         let run = Watched::run(&capture);
         proxy.hold_after(size / 2, &run.process, || ledger::write(&server, size));
-        // Bytes flow as the signal comes, but never the last of them.
+        // The signal comes while the transaction is being sent, and the proxy holds back its end.
         proxy.hold_after(size / 4, &run.process, || ());
         let start = Instant::now();
         let (printed, _) = run.stop();

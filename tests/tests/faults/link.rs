@@ -37,8 +37,8 @@ fn a_giant_transaction_arrives_although_every_connection_is_reset() {
     }
 }
 
-/// Lets `disturb` at a capture from each server, with TLS and without, which it is told. Each must
-/// end exact. Returns what they logged.
+/// Runs `disturb` on a capture from each server, with TLS and without, and tells it which. Each capture
+/// must end exact. Returns what they logged.
 fn with_and_without_tls(disturb: impl Fn(&Server, &Proxy, &Watched, bool)) -> Vec<String> {
     let mut logs = Vec::new();
     for server in ledger::shared_servers() {
@@ -63,7 +63,7 @@ fn resets_at_any_byte_lose_and_repeat_nothing() {
             proxy.hold_after(random.u64(1..rows * KIB), &run.process, || {
                 ledger::write(server, rows * KIB);
             });
-            // The next connection falls as it logs in, asks, or checks the last event.
+            // The next connection is reset during its login, its queries, or its check of the last event.
             let lifetime = random.u64(1..if has_tls { 6 * KIB } else { 2 * KIB });
             ledger::write(server, 6 * KIB);
             proxy.reset_and_hold_after(lifetime, &run.process);
@@ -219,7 +219,7 @@ fn neither_a_stalled_sink_nor_a_stalled_link_meets_the_servers_write_timeout() {
             mib(before.resident),
             mib(after.resident)
         ));
-        // The log's two write buffers may not have been filled to the brim before.
+        // The log's two write buffers may not have reached their full size before.
         assert!(after.resident < before.resident + 8 * MIB);
     });
 }

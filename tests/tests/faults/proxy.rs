@@ -12,7 +12,7 @@ use rustix::net::sockopt;
 
 const CHUNK: usize = 128 << 10;
 const MAX_RECORDED: usize = 1 << 20;
-/// How often a connection looks for new orders.
+/// How often a connection looks for changes of the `State`.
 const TICK: Duration = Duration::from_millis(50);
 
 pub struct Proxy {
@@ -204,7 +204,7 @@ fn relay(mut client: TcpStream, port: u16, number: u64, state: &Mutex<State>) ->
             server.write_all(request)?;
         }
         let mut now = state.lock().unwrap();
-        // Orders may have come during the wait.
+        // The test may have changed the state during the poll.
         let room = now.until_hold().min(until_reset).min(CHUNK as u64) as usize;
         if has_reply && room > 0 && number >= now.silent_below.max(now.reset_below) {
             let reply = receive(&mut server, &mut buffer[..room])?;

@@ -82,7 +82,7 @@ fn flat_records_equal_debeziums() {
     };
     let recorded = |name: &str| without_defaults(&fs::read_to_string(cases().join(name)).unwrap());
 
-    // Debezium's converter gives the delete's tombstone a schema, which makes it none.
+    // Debezium's converter gives the delete's tombstone a schema, so that it is no longer a tombstone.
     let expected = recorded("more_types.flat.jsonl");
     let expected = format!(
         "{},\"value\":null}}",

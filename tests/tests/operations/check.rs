@@ -64,6 +64,10 @@ fn the_printed_sql_mends_every_setting_and_grant() {
         assert_eq!(subjects(&before, "FAIL"), failures, "{}", before.stdout);
         assert_eq!(subjects(&before, "warn"), warnings, "{}", before.stdout);
 
+        let fails_gtids = |options| subjects(&check(&source, options), "FAIL").contains(&"GTIDs");
+        assert_eq!(fails_gtids(&["--snapshot"][..]), version.is_mysql());
+        assert!(!fails_gtids(&["--snapshot", "--snapshot-locks"]));
+
         apply_remedies(&server, &before);
         let after = check(&source, &[]).success();
         assert!(subjects(&after, "warn").is_empty(), "{}", after.stdout);

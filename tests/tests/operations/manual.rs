@@ -19,6 +19,12 @@ fn commands() -> Vec<String> {
     names
 }
 
+/// A longer option that starts the same does not count.
+fn has_option(text: &str, option: &str) -> bool {
+    let mut rests = text.split(option).skip(1);
+    rests.any(|rest| !rest.starts_with(|it: char| it.is_ascii_alphanumeric() || it == '-'))
+}
+
 #[test]
 fn every_command_has_examples_and_every_option_is_documented() {
     let man = binspool(&["man"]).success().stdout.replace(r"\-", "-");
@@ -35,9 +41,9 @@ fn every_command_has_examples_and_every_option_is_documented() {
             .lines()
             .filter_map(|line| line.split_whitespace().next());
         for option in first_words.filter(|word| word.starts_with("--")) {
-            assert!(man.contains(option), "the man page lacks {option}");
+            assert!(has_option(&man, option), "the man page lacks {option}");
             assert!(
-                manual.contains(&format!("`{option}")),
+                has_option(&manual, &format!("`{option}")),
                 "docs/commands.md lacks {option}"
             );
         }

@@ -148,3 +148,44 @@ fn sinks_change_on_the_same_connection_and_a_bad_file_changes_nothing() {
         service.run.terminate().success();
     }
 }
+
+#[test]
+fn new_contents_of_the_mask_key_file_are_taken() {
+    // Test case 2 of RFC 4231.
+    const HASH: &str = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
+    for server in servers() {
+        server.execute("CREATE TABLE d.masked (id INT PRIMARY KEY, note VARCHAR(40))");
+        let capture = Capture::new(&server, &[]);
+        let (key, folder) = (capture.scratch().join("key"), capture.scratch().join("out"));
+        let settings = format!(
+            "mask-key-file = {key:?}\n[sinks.out]\nurl = \"file:{}\"\n\
+             [[sinks.out.tables]]\nmatch = \"d.masked\"\nmask = {{ note = \"hash\" }}\n",
+            folder.display()
+        );
+        fs::write(&key, "earlier").unwrap();
+        Service::write(&capture, &server, &settings);
+        let run = Process::spawn(
+            binspool_command()
+                .args(["run", "--config"])
+                .arg(capture.scratch().join("binspool.toml")),
+        );
+        run.wait_for_stderr("capturing");
+        let service = Service {
+            run,
+            capture,
+            server: &server,
+        };
+
+        fs::write(&key, "Jefe").unwrap();
+        assert!(service.reload(&settings).ends_with("changes mask-key-file"));
+        assert!(service.reload(&settings).ends_with("changes nothing"));
+        server.execute("INSERT INTO d.masked VALUES (1, 'what do ya want for nothing?')");
+        service.run.wait_for("a hash by the new key", || {
+            let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+            files
+                .flat_map(|it| fs::read_to_string(it.path()))
+                .any(|it| it.contains(HASH))
+        });
+        assert!(!service.run.stderr().contains("Jefe"));
+    }
+}

@@ -19,7 +19,7 @@ fn files(dir: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn contents(dir: &Path) -> String {
+pub fn contents(dir: &Path) -> String {
     let bytes = files(dir).into_iter().flat_map(|it| fs::read(it).unwrap());
     String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
 }

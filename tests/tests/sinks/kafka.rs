@@ -34,7 +34,7 @@ pub fn by_key<'a>(lines: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, Vec
 }
 
 #[track_caller]
-fn assert_holds_the_log(broker: &Broker, capture: &Capture, name: &str, format: &str) {
+pub fn assert_holds_the_log(broker: &Broker, capture: &Capture, name: &str, format: &str) {
     let dump = broker
         .dump(&format!("{name}(\\..*)?"))
         .finish()

@@ -127,6 +127,43 @@ fn without_tombstones_every_record_has_a_value_and_diff_says_why_it_cannot_compa
 }
 
 #[test]
+fn options_that_change_a_topics_keys_stop_the_sink() {
+    let (broker, server) = (broker(), Server::shared(any_version()));
+    let capture = Capture::begin(&server, &["--sink", &broker.url(), "--name=rekeyed"]);
+    server.execute(
+        "CREATE DATABASE d; USE d; CREATE TABLE plain (id INT PRIMARY KEY, total DECIMAL(4, 2));
+         CREATE TABLE priced (id DECIMAL(4, 2) PRIMARY KEY); INSERT INTO plain VALUES (1, 1); INSERT INTO priced VALUES (1)",
+    );
+    capture.run_to_end(&["--format=debezium"]).success();
+    let as_text = ["--format=debezium", "--decimal=string"];
+    let keys = |topic: &str| {
+        Vec::from_iter(
+            latest_by_key(&broker, topic)
+                .remove(topic)
+                .unwrap()
+                .into_keys(),
+        )
+    };
+
+    server.execute("INSERT INTO d.plain VALUES (2, 2)");
+    let stopped = capture.run_to_end(&["--format=maxwell"]);
+    stopped.failure(3, &["or format", "rekeyed.d.plain"]);
+    capture.run_to_end(&as_text).success();
+    assert_eq!(keys("rekeyed.d.plain"), [r#"{"id":1}"#, r#"{"id":2}"#]);
+
+    server.execute("INSERT INTO d.priced VALUES (2)");
+    capture
+        .run_to_end(&as_text)
+        .failure(3, &["or format", "rekeyed.d.priced"]);
+    delete_topic(&broker, "rekeyed.d.priced");
+    capture.run_to_end(&as_text).success();
+    assert_eq!(
+        keys("rekeyed.d.priced"),
+        [r#"{"id":"1.00"}"#, r#"{"id":"2.00"}"#]
+    );
+}
+
+#[test]
 fn schemas_have_debeziums_defaults_and_a_keys_new_schema_stops_the_sink() {
     let (broker, server) = (broker(), Server::shared(Version::Mysql84));
     let sink = format!("{}?format=debezium&schemas=true&flat=true", broker.url());

@@ -7,6 +7,9 @@ mod diff_load;
 mod differential;
 mod eager;
 mod endpoint;
+#[expect(dead_code, reason = "the tests of faults use the rest")]
+#[path = "../faults/support.rs"]
+mod faults_support;
 mod file;
 mod fills;
 mod flink;
@@ -33,5 +36,6 @@ mod rules;
 mod search;
 mod search_indexes;
 mod skip;
+mod soak;
 mod standby;
 mod support;

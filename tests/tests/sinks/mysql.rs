@@ -376,7 +376,7 @@ fn check_tries_tls_the_login_and_the_grant() {
     for (sink, words) in [
         (sink("ssl-ca=$other-ca.pem"), "in the --sink URL"),
         (sink("ssl-mode=disabled"), "Access denied"),
-        (target.url(), "GRANT ALL ON `_binspool`.* TO capture@'%'"),
+        (target.url(), "GRANT ALL ON `_binspool`.* TO `capture`@`%`"),
     ] {
         let failed = check(&sink).failure(2, &["sink"]);
         assert!(

@@ -82,6 +82,51 @@ fn ddl_that_names_what_the_target_lacks_leaves_the_same_rows() {
 }
 
 #[test]
+fn a_name_from_just_before_a_crash_is_freed_though_it_was_left_out_since() {
+    for rename in [
+        "RENAME TABLE d.a TO d.old",
+        "ALTER TABLE d.a RENAME TO d.old",
+    ] {
+        let (source, target) = pair(any_version());
+        let (capture, sink) = (Capture::begin(&source, &[]), target.sink_url());
+        source.execute("CREATE DATABASE d; CREATE TABLE d.a (n INT); CREATE TABLE d.b (n INT); INSERT INTO d.b VALUES (7)");
+        capture.run_to_end(&["--sink", &sink]).success();
+
+        // The lock holds the sink between the rename and its checkpoint.
+        let mut lock = target.session();
+        lock.execute("BEGIN; SELECT 1 FROM _binspool.owners WHERE db = 'd' AND tbl = 'a' AND origin = '' FOR UPDATE");
+        source.execute(&format!("{rename}; DROP TABLE d.old"));
+        let run = capture.start(&["--sink", &sink]);
+        run.wait_for("the rename", || {
+            target.session().column("SHOW TABLES FROM d") == ["b", "old"]
+        });
+        run.kill();
+        lock.execute("ROLLBACK");
+        capture
+            .run_to_end(&["--sink", &format!("{sink}?exclude=d.old")])
+            .success();
+
+        source.execute("RENAME TABLE d.b TO d.old");
+        capture.run_to_end(&["--sink", &sink]).success();
+        assert_eq!(target.session().column("SELECT n FROM d.old"), ["7"]);
+    }
+}
+
+#[test]
+fn a_table_that_is_renamed_by_hand_after_a_refusal_keeps_its_rows() {
+    let (source, target) = pair(any_version());
+    let (capture, sink) = (Capture::begin(&source, &[]), target.sink_url());
+    source.execute("CREATE DATABASE d; CREATE TABLE d.a (n INT); INSERT INTO d.a VALUES (1)");
+    capture.run_to_end(&["--sink", &sink]).success();
+    target.execute("INSERT INTO d.a VALUES (1)");
+    source.execute("ALTER TABLE d.a ADD UNIQUE (n), RENAME TO d.b");
+    capture.run_to_end(&["--sink", &sink]).failure(3, &["skip"]);
+    target.execute("RENAME TABLE d.a TO d.b");
+    capture.run_to_end(&["--sink", &sink]).success();
+    assert_eq!(target.session().column("SELECT n FROM d.b"), ["1", "1"]);
+}
+
+#[test]
 fn a_skip_does_not_outlive_a_statement_that_is_left_out() {
     let (source, target) = pair(any_version());
     let (capture, sink) = (Capture::begin(&source, &[]), target.sink_url());

@@ -75,7 +75,7 @@ fn each_skip_passes_one_row_of_a_transaction_and_keeps_it() {
             3,
             &["drifted", "index 1499", &format!("binspool skip {name}")],
         );
-        // A second time passes no second change.
+        // Running `skip` again does not skip a second change.
         skip(&capture, &url);
         skip(&capture, &name);
 

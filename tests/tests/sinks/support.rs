@@ -11,7 +11,7 @@ pub const MEMORY_BOUND_MIB: f64 = 128.0;
 pub const LEDGER: &str = "CREATE DATABASE shop;
     CREATE TABLE shop.ledger (id BIGINT PRIMARY KEY, n INT NOT NULL, memo VARCHAR(300))";
 
-/// For what does not depend on the source's kind.
+/// One selected version, for a test that does not depend on the source's kind.
 pub fn any_version() -> Version {
     *Version::selected().last().expect("a server is selected")
 }
@@ -91,7 +91,7 @@ pub fn kill_often<T: PartialEq>(
     }
 }
 
-/// A server with `bench.wide` filled behind the binlog's back, and how many rows that has.
+/// A server with `bench.wide` filled without binlog events, and how many rows that has.
 pub fn wide_server(version: Version, options: &[&str]) -> (Server, u64) {
     let server = Server::start(version, &[&workload::ROOMY, options].concat());
     let rows = sized(30_000, 4_000_000);

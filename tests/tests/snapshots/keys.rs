@@ -155,21 +155,34 @@ fn every_row_comes_once() {
                 numbers(ROWS)
             ));
         }
-        let changes = Capture::new(&server, &["--snapshot"]).changes();
+        let copy = |options: &[&str]| {
+            Capture::new(&server, &[&["--snapshot"], options].concat()).changes()
+        };
+        let in_turn = copy(&["--snapshot-connections", "1"]);
         for (case, definition) in cases.iter().enumerate() {
             let table = format!("t`{case}");
-            let rows: Vec<_> = changes
-                .iter()
-                .filter(|it| it["source"]["table"] == table)
-                .collect();
-            let distinct: BTreeSet<_> = rows.iter().map(|it| it["after"]["n"].as_u64()).collect();
-            let counts = (rows.len() as u64, distinct.len() as u64);
-            assert_eq!(counts, (ROWS, ROWS), "{definition:?} on {version}");
-            assert_ne!(
-                rows[0]["txn"],
-                rows[rows.len() - 1]["txn"],
-                "it took one chunk"
-            );
+            // Several connections share a table's key ranges only if no other small table waits.
+            let at_once = copy(&[
+                "--snapshot-connections",
+                "3",
+                "--include",
+                &format!("*.{table}"),
+            ]);
+            for changes in [&in_turn, &at_once] {
+                let rows: Vec<_> = changes
+                    .iter()
+                    .filter(|it| it["source"]["table"] == table)
+                    .collect();
+                let distinct: BTreeSet<_> =
+                    rows.iter().map(|it| it["after"]["n"].as_u64()).collect();
+                let counts = (rows.len() as u64, distinct.len() as u64);
+                assert_eq!(counts, (ROWS, ROWS), "{definition:?} on {version}");
+                assert_ne!(
+                    rows[0]["txn"],
+                    rows[rows.len() - 1]["txn"],
+                    "it took one chunk"
+                );
+            }
         }
     }
 }

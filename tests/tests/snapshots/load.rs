@@ -96,7 +96,8 @@ fn the_replay_equals_the_table_with_full_images() {
 
 #[test]
 fn the_replay_equals_the_table_with_minimal_images() {
-    servers(ROWS).for_each(|server| copy_under_load(&server, "MINIMAL", &[]));
+    let options = ["--snapshot-connections", "4"];
+    servers(ROWS).for_each(|server| copy_under_load(&server, "MINIMAL", &options));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod again;
 mod keys;
 mod load;
 mod mirror;
+mod parallel;
 mod refusals;
 mod size;
 mod support;

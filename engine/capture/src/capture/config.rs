@@ -104,7 +104,7 @@ impl Default for Limits {
             log: LogSizes {
                 frame: 256 << 10,
                 segment: 64 << 20,
-                batch: 4 << 20,
+                batch: 768 << 10,
             },
             kept_event: 1 << 20,
             heartbeat: Duration::from_secs(5),

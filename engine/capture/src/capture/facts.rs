@@ -14,7 +14,7 @@ pub(super) struct ServerFacts {
     /// MySQL's `server_uuid`, or MariaDB's `server_id`.
     pub server: String,
     pub galera: Option<Galera>,
-    /// A member may lag although it takes writes.
+    /// Set for a cluster member, which may lag although it takes writes.
     pub cluster: Option<Cluster>,
     pub has_left_cluster: bool,
     /// The id of the connection that inspected the server.
@@ -27,6 +27,8 @@ pub(super) struct ServerFacts {
     pub executed: GtidSet,
     /// What lies before the first file.
     pub purged: GtidSet,
+    /// The first file was purged while the server was being asked, so `purged` is unknown.
+    pub has_just_purged: bool,
     /// MariaDB's latest transaction from each server in each domain.
     pub writers: Vec<Gtid>,
     /// What MariaDB has applied as a replica.
@@ -70,6 +72,7 @@ impl ServerFacts {
             keeps_origin_time: true,
             executed: GtidSet::default(),
             purged: GtidSet::default(),
+            has_just_purged: false,
             writers: Vec::new(),
             replicated: GtidSet::default(),
             unlogged: GtidSet::default(),

@@ -22,7 +22,7 @@ pub(super) struct Follow {
     until: Option<Point>,
     /// `--until end` also waits for snapshots.
     awaits_snapshots: bool,
-    /// Something new came, or a heartbeat said that nothing has.
+    /// The dump has delivered a new event or a heartbeat.
     pub is_healthy: bool,
     /// The last thing that came was a heartbeat.
     pub is_idle: bool,

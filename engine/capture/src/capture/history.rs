@@ -8,7 +8,7 @@ use binspool_types::server::Flavor;
 
 use super::facts::ServerFacts;
 
-const WAYS_OUT: &str = "Point --source at a server that has this history. \
+const LOST_HISTORY_REMEDY: &str = "Point --source at a server that has this history. \
     If none has, capture into a new directory with --snapshot";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(super) enum ResumeMethod {
     ByGtids(GtidSet),
 }
 
-pub(super) fn way_on(
+pub(super) fn resume_method(
     cursor: &SourceCursor,
     facts: &ServerFacts,
 ) -> Result<ResumeMethod, StreamError> {
@@ -77,6 +77,12 @@ pub(super) fn way_on(
         ))
         .into());
     }
+    if facts.has_just_purged {
+        return Err(StreamError::Connection(format!(
+            "the server has just purged {}",
+            facts.first_file()
+        )));
+    }
     let ours = gtids_for(cursor, facts)?;
     check_gtids(&ours, facts)?;
     // A reset server may reuse GTIDs. If the log's files are gone from its history, so is all that was read from them.
@@ -131,13 +137,17 @@ pub(super) fn gtids_for(cursor: &SourceCursor, facts: &ServerFacts) -> Result<Gt
                 .gtids
                 .domains()
                 .any(|other| facts.executed.latest_in(other).is_some());
+            // A replica that is behind in a live domain may have yet to come to this one's end.
+            let is_behind = !is_same_server
+                && (cursor.gtids.without(&executed).domains())
+                    .any(|it| !cursor.deleted_domains.contains(&it));
             // `check_gtids` would stop here too, but would blame a reset.
-            if is_deleted || theirs.is_none() && is_same_server && has_others {
+            if is_deleted && !is_behind || theirs.is_none() && is_same_server && has_others {
                 return Err(Error::needs_person(
                     format!(
                         "the GTID domain {domain} was deleted, and no binlog that the server still has shows whether it ended with {latest}, as in the log"
                     ),
-                    WAYS_OUT,
+                    LOST_HISTORY_REMEDY,
                 ));
             }
         }
@@ -189,7 +199,7 @@ fn check_unlogged(cursor: &SourceCursor, facts: &ServerFacts) -> Result<(), Erro
         format!(
             "the server has applied {missing} with log_slave_updates=OFF, so its binlog lacks those changes"
         ),
-        format!("Turn log_slave_updates on everywhere. {WAYS_OUT}"),
+        format!("Turn log_slave_updates on everywhere. {LOST_HISTORY_REMEDY}"),
     ))
 }
 
@@ -269,7 +279,7 @@ fn will_never_have(missing: &GtidSet, ours: &GtidSet, facts: &ServerFacts) -> bo
 fn stranger(facts: &ServerFacts, detail: &str) -> StreamError {
     Error::needs_person(
         format!("the source is another server ({}): {detail}", facts.server),
-        WAYS_OUT,
+        LOST_HISTORY_REMEDY,
     )
     .into()
 }
@@ -279,13 +289,13 @@ pub(super) fn diverged(detail: &str) -> Error {
         format!(
             "the server's history has diverged from the log's, as after a reset or a restore: {detail}"
         ),
-        WAYS_OUT,
+        LOST_HISTORY_REMEDY,
     )
 }
 
 pub(super) fn purged(what: &str) -> Error {
     Error::needs_person(
         format!("the server has purged binlogs that are still needed: {what}"),
-        WAYS_OUT,
+        LOST_HISTORY_REMEDY,
     )
 }

@@ -176,6 +176,7 @@ impl Inspection {
             InspectionQuery::EndTransaction | InspectionQuery::Settings => return None,
             // NULL if the file has just been purged. A dump that needs it then fails, and says so.
             InspectionQuery::OldestGtids => {
+                facts.has_just_purged = cell(0).is_none();
                 facts.purged = cell(0).unwrap_or_default().parse().ok()?
             }
         }

@@ -16,7 +16,9 @@ pub(super) struct Locator {
     /// The current event's header says that it follows the goal. Its checksum has yet to agree.
     is_at_goal: bool,
     is_done: bool,
-    keeps_file_start: bool,
+    is_exact: bool,
+    /// The boundary at the very offset that is sought, once it is reached.
+    asked: Option<EventBoundary>,
 }
 
 enum LocateTarget {
@@ -49,7 +51,8 @@ impl Locator {
             },
             is_at_goal: false,
             is_done: false,
-            keeps_file_start: false,
+            is_exact: false,
+            asked: None,
         }
     }
 
@@ -70,25 +73,26 @@ impl Locator {
             goal,
             is_at_goal: false,
             is_done: false,
-            keeps_file_start: false,
+            is_exact: false,
+            asked: None,
         }
     }
 
-    /// The position asked for stays as it is, even within the file's first events. A sink that stands
-    /// there would take a log that starts after them for one that starts too late.
+    /// Like [`Self::at`], but a position among a file's header events is not moved past them. A sink whose
+    /// checkpoint is there would otherwise conclude that the log starts too late.
     pub fn exactly_at(position: &Position, facts: &ServerFacts) -> Self {
         Self {
-            keeps_file_start: position.offset == FIRST_EVENT,
+            is_exact: true,
+            asked: (position.offset == FIRST_EVENT).then(|| EventBoundary::at(FIRST_EVENT)),
             ..Self::at(position, facts)
         }
     }
 
     pub fn found(&self) -> Option<SourceCursor> {
-        let place = if self.keeps_file_start {
-            EventBoundary::at(FIRST_EVENT)
-        } else {
-            self.cursor.place
-        };
+        let place = self
+            .asked
+            .filter(|_| self.is_exact)
+            .unwrap_or(self.cursor.place);
         self.is_done.then(|| SourceCursor {
             place,
             ..self.cursor.clone()
@@ -204,6 +208,9 @@ impl Handler for Locator {
             && !self.is_done
         {
             self.cursor.place.pass(origin.offset, event);
+            if self.cursor.place.offset == offset {
+                self.asked = Some(self.cursor.place);
+            }
             self.is_done = is_end && has_previous && self.cursor.place.offset == offset;
         }
         Ok(())

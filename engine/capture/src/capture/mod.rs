@@ -8,7 +8,7 @@
 //! 3. Wait for the connection to open or break, for bytes (only while they are wanted), for the disk
 //!    job to end, or for [`Capture::wake_at`], and tell the capture.
 //!
-//! There are two connections, so steps 2 and 3 apply to each [`Lane`].
+//! There are several connections, so steps 2 and 3 apply to each of [`Lane::all`].
 //!
 //! Time is a `Duration` since any fixed moment.
 
@@ -51,8 +51,23 @@ use crate::transaction::Assembler;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Binlog,
-    /// Open only while there is something to copy.
-    Snapshot,
+    /// One of the snapshot's connections, which are open only while there is something to copy.
+    Snapshot(usize),
+}
+
+impl Lane {
+    /// In the order of their [`index`](Self::index).
+    pub fn all(config: &Config) -> Vec<Self> {
+        let snapshot = (0..config.snapshot.connections).map(Self::Snapshot);
+        [Self::Binlog].into_iter().chain(snapshot).collect()
+    }
+
+    pub fn index(self) -> usize {
+        match self {
+            Self::Binlog => 0,
+            Self::Snapshot(number) => 1 + number,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -117,11 +132,11 @@ pub struct Capture {
 impl Capture {
     pub fn new(config: Config, now: Duration) -> Self {
         Self {
+            snapshotter: Snapshotter::new(&config.snapshot),
             config,
             run: RunState::Capturing,
             commands: VecDeque::new(),
             planner: ConnectionPlanner::default(),
-            snapshotter: Snapshotter::default(),
             requests: Vec::new(),
             wishes: Wishes::new(),
             row_repair: None,
@@ -174,9 +189,9 @@ impl Capture {
     pub fn wants_bytes(&self, lane: Lane) -> bool {
         match (lane, &self.storage.assembler) {
             (Lane::Binlog, _) => matches!(self.link, ConnectionState::Up(_)) && !self.is_stalled,
-            (Lane::Snapshot, assembler) => assembler
+            (Lane::Snapshot(lane), assembler) => assembler
                 .as_ref()
-                .is_some_and(|it| self.snapshotter.wants_bytes(it.snapshot_has_tail())),
+                .is_some_and(|it| self.snapshotter.wants_bytes(lane, it.snapshot_has_tail())),
         }
     }
 
@@ -201,9 +216,9 @@ impl Capture {
     }
 
     pub fn handle_connected(&mut self, now: Duration, lane: Lane) {
-        if lane == Lane::Snapshot {
+        if let Lane::Snapshot(lane) = lane {
             self.snapshotter
-                .handle_connected(now, &self.config.credentials, self.config.tls);
+                .handle_connected(now, lane, &self.config.credentials, self.config.tls);
         } else if matches!(self.link, ConnectionState::Connecting) {
             self.link = ConnectionState::Up(Box::new(SourceSession::new(&self.config)));
             self.last_heard = now;
@@ -212,8 +227,8 @@ impl Capture {
 
     /// The connection could not be opened, or has broken.
     pub fn handle_disconnected(&mut self, now: Duration, lane: Lane, reason: &str) {
-        if lane == Lane::Snapshot {
-            self.handle_snapshot_failure(now, StreamError::Connection(reason.to_owned()));
+        if let Lane::Snapshot(lane) = lane {
+            self.handle_snapshot_failure(now, lane, StreamError::Connection(reason.to_owned()));
         } else if !matches!(self.link, ConnectionState::Down { .. }) {
             self.handle_failure(now, StreamError::Connection(reason.to_owned()));
         }
@@ -223,7 +238,7 @@ impl Capture {
     pub fn handle_bytes(&mut self, now: Duration, lane: Lane, bytes: &[u8]) -> usize {
         match lane {
             Lane::Binlog => self.feed_session(now, bytes),
-            Lane::Snapshot => self.feed_snapshotter(now, bytes),
+            Lane::Snapshot(lane) => self.feed_snapshotter(now, lane, bytes),
         }
     }
 

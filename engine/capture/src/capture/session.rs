@@ -4,7 +4,6 @@ use binspool_mysql::binlog::EventStream;
 use binspool_mysql::position::Position;
 use binspool_mysql::stream_error::StreamError;
 use binspool_mysql::wire::{Client, Dump, DumpRequest, Reply};
-use binspool_types::error::Malformed;
 use binspool_types::server::Flavor;
 
 use super::config::Config;
@@ -13,9 +12,8 @@ use super::inspect::{Inspection, refusal};
 use super::planner::{ConnectionPlanner, DumpPurpose, SessionTask};
 use super::status::Activity;
 use crate::notice::Notice;
+use crate::snapshot::UNASKED;
 use crate::transaction::Assembler;
-
-const UNASKED: Malformed = Malformed("a reply comes that nothing asked for");
 
 pub(super) struct SourceSession {
     client: Client,
@@ -184,7 +182,7 @@ impl SourceSession {
         self.ask_next(context)
     }
 
-    /// The last query of the inspection is answered.
+    /// Sends the phase's next query, or moves on to the next phase if it has none left.
     fn ask_next(&mut self, context: &mut SessionContext<'_>) -> Result<(), StreamError> {
         loop {
             let query = match &mut self.phase {

@@ -7,7 +7,7 @@ use binspool_mysql::stream_error::StreamError;
 use super::config::Config;
 use super::inspect::refusal;
 use super::{Capture, Command, Lane, SourceSession};
-use crate::snapshot::{ConnectionAction, Request, RowRepair, SnapshotSettings, Wishes};
+use crate::snapshot::{ConnectionAction, MAIN, Request, RowRepair, SnapshotSettings, Wishes};
 use crate::transaction::Assembler;
 
 impl Capture {
@@ -74,13 +74,14 @@ impl Capture {
         }
     }
 
-    pub(super) fn feed_snapshotter(&mut self, now: Duration, bytes: &[u8]) -> usize {
+    pub(super) fn feed_snapshotter(&mut self, now: Duration, lane: usize, bytes: &[u8]) -> usize {
         let Some(assembler) = &mut self.storage.assembler else {
             return bytes.len();
         };
         let mut input = bytes;
         let fed = self.snapshotter.feed(
             now,
+            lane,
             &mut input,
             settings(&self.config),
             &mut assembler.snapshot_context(),
@@ -92,16 +93,28 @@ impl Capture {
         }
         self.pass_on_actions();
         if let Err(failure) = fed {
-            self.handle_snapshot_failure(now, failure);
+            self.handle_snapshot_failure(now, lane, failure);
         }
         bytes.len() - input.len()
     }
 
-    pub(super) fn handle_snapshot_failure(&mut self, now: Duration, failure: StreamError) {
+    pub(super) fn handle_snapshot_failure(
+        &mut self,
+        now: Duration,
+        lane: usize,
+        failure: StreamError,
+    ) {
         let reason = match failure {
+            // Such as at `max_user_connections`. If the cause is not this lane's alone, the main lane meets it too.
+            StreamError::Refused(error) if lane != MAIN => {
+                format!("the server answered with {error}")
+            }
             StreamError::Refused(error) => {
-                return self
-                    .handle_snapshot_failure(now, refusal(&error, &self.config.credentials.user));
+                return self.handle_snapshot_failure(
+                    now,
+                    lane,
+                    refusal(&error, &self.config.credentials.user),
+                );
             }
             StreamError::Connection(reason) => reason,
             StreamError::Corrupt(why) => why.to_string(),
@@ -110,6 +123,7 @@ impl Capture {
         if let Some(assembler) = &mut self.storage.assembler {
             self.snapshotter.fail(
                 now,
+                lane,
                 reason,
                 settings(&self.config),
                 &mut assembler.snapshot_context(),
@@ -129,19 +143,15 @@ impl Capture {
     }
 
     fn pass_on_actions(&mut self) {
-        self.commands.extend(
-            self.snapshotter
-                .actions
-                .drain(..)
-                .map(|action| match action {
-                    ConnectionAction::Connect => Command::Connect(Lane::Snapshot, self.host),
-                    ConnectionAction::Send(bytes) => Command::Send(Lane::Snapshot, bytes),
-                    ConnectionAction::StartTls(request) => {
-                        Command::StartTls(Lane::Snapshot, request)
-                    }
-                    ConnectionAction::Disconnect => Command::Disconnect(Lane::Snapshot),
-                }),
-        );
+        for (number, action) in self.snapshotter.take_actions() {
+            let lane = Lane::Snapshot(number);
+            self.commands.push_back(match action {
+                ConnectionAction::Connect => Command::Connect(lane, self.host),
+                ConnectionAction::Send(bytes) => Command::Send(lane, bytes),
+                ConnectionAction::StartTls(request) => Command::StartTls(lane, request),
+                ConnectionAction::Disconnect => Command::Disconnect(lane),
+            });
+        }
     }
 }
 

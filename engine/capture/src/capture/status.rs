@@ -70,11 +70,11 @@ pub enum Activity {
     Stopping,
 }
 
-/// How the server's binlog could stop growing without a word from the dump. The driver looks for these.
+/// Ways in which the server's binlog could stop growing with no error on the dump. The driver checks for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Risks {
     /// If the server became a replica, its binlog would lack what it applies.
     pub omits_updates: bool,
-    /// It may leave this cluster, and there are other hosts to turn to.
+    /// The server may leave this cluster, and there are other hosts to fail over to.
     pub cluster: Option<super::Cluster>,
 }

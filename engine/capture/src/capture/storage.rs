@@ -17,7 +17,8 @@ use crate::transaction::Assembler;
 
 /// This many failures with no success between them end the run, unless the disk is only full.
 const MAX_FAILURES: u32 = 4;
-/// Unless space is short or a segment has ended, retention is looked at this many times less often than the log settles.
+/// Retention is reviewed once in this many `Limits::settle` intervals and when a segment ends. At
+/// `--max-bytes` it is reviewed this many times in each interval.
 const SETTLES_PER_REVIEW: u32 = 10;
 
 pub(super) struct Storage {
@@ -58,7 +59,7 @@ impl Storage {
         }
     }
 
-    /// A recovery does not count: it can be long, and loses nothing if it never ends.
+    /// Whether an exit must wait for the disk. A recovery does not count: it can be long, and is safe to kill.
     pub fn is_writing(&self) -> bool {
         self.is_busy && self.assembler.is_some()
     }
@@ -98,7 +99,7 @@ impl Storage {
         )
     }
 
-    /// The disk's next job, if it is free and one is due. When the run is ending, all are.
+    /// The disk's next job, if it is free and one is due. When the run is ending, all pending writes are due.
     pub fn poll(&mut self, now: Duration, is_ending: bool, config: &Config) -> Option<DiskJob> {
         if self.is_busy {
             return None;

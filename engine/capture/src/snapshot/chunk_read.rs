@@ -1,19 +1,24 @@
 //! One chunk's SELECT: passes its rows to the log, and decides which of them become visible.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use binspool_log::storage::Copying;
+use binspool_log::storage::{Address, Copying};
 use binspool_mysql::chunk::{ChunkRange, RowTranscoder};
 use binspool_mysql::key::{Key, KeyId, KeyReader};
 use binspool_mysql::schema::CopyPlan;
 use binspool_mysql::stream_error::StreamError;
-use binspool_mysql::wire::{Client, ResultColumn, RowsStep};
+use binspool_mysql::wire::{ResultColumn, RowsStep};
 use binspool_types::error::{Error, Malformed};
 use binspool_types::row::RowOp;
 
+use super::connection::SnapshotConnection;
 use super::context::SnapshotContext;
 use super::pin::PinMethod;
-use super::watch::{ChangedKeys, fit};
+use super::watch::{ChangedKey, fit};
+
+/// Rows are held in memory until they fill so many frames. Only then do they take the log's tail.
+const FRAMES_PER_PART: usize = 2;
 
 pub struct ChunkRead {
     pub plan: CopyPlan,
@@ -23,20 +28,45 @@ pub struct ChunkRead {
     /// Why the chunk cannot be used. It is ignored if DDL turns out to be the cause.
     pub failure: Option<ReadFailure>,
     pub bytes: u64,
+    /// What it took to read the bounds of this chunk and those after it.
+    pub bounds_bytes: u64,
     /// When the result's first and last bytes came.
     pub times: Option<[Duration; 2]>,
+    /// The rows that wait in the log.
+    pub parts: Vec<Part>,
+    /// What [`ChunkRange::Bounds`] has found.
+    pub bounds: Vec<Key>,
     most_bytes: u64,
-    /// The rest of the result was not waited for.
-    is_cut_short: bool,
     /// Set while rows arrive.
     transcoder: Option<RowTranscoder>,
     present: Vec<u8>,
+    /// Rows in the binlog's encoding that the log does not have yet.
     converted: Vec<u8>,
+    tail: TailUse,
+    is_in_row: bool,
+    /// Set once the last row has come.
+    ending: Option<ReadFlow>,
     keys: KeyReader,
-    /// The key of each row, with its place in the chunk.
-    ids: Vec<(KeyId, u32)>,
+    /// The key of each row.
+    ids: Vec<KeyId>,
     rows: u64,
     last_key: Option<Key>,
+}
+
+/// Consecutive rows of a chunk. The binlog and other chunks may lie between two parts in the log.
+pub struct Part {
+    pub begin: Address,
+    /// Their numbers in the chunk.
+    pub rows: Range<u64>,
+    pub last_key: Option<Key>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TailUse {
+    None,
+    Needed,
+    /// A part is open.
+    Held,
 }
 
 pub enum ReadFailure {
@@ -66,9 +96,14 @@ impl ChunkRead {
             pin: None,
             rows: 0,
             bytes: 0,
+            bounds_bytes: 0,
             times: None,
+            parts: Vec::new(),
+            bounds: Vec::new(),
+            tail: TailUse::None,
+            is_in_row: false,
+            ending: None,
             most_bytes,
-            is_cut_short: false,
             transcoder: None,
             present,
             converted: Vec::new(),
@@ -82,14 +117,35 @@ impl ChunkRead {
         self.rows
     }
 
-    /// Of the table, and of the keys of the rows that are not `left_out`.
-    pub fn digest(&self, left_out: &[u32]) -> u32 {
+    /// Whether the server had no further rows in the range.
+    pub fn has_whole_range(&self) -> bool {
+        self.rows < self.range.limit() && !self.is_cut_short()
+    }
+
+    /// Whether the rest of the result was not waited for.
+    fn is_cut_short(&self) -> bool {
+        matches!(self.ending, Some(ReadFlow::CutShort))
+    }
+
+    /// Whether this chunk starts where the scan stands. An earlier chunk may have ended short of its bound.
+    pub fn follows(&self, copying: &Copying) -> bool {
+        matches!(&self.range, ChunkRange::Next { scan, .. } if scan.after == copying.scan.after)
+            && !copying.scan.is_over
+    }
+
+    /// A digest of the table's name, and of the keys of the part's rows that are not `left_out`.
+    pub fn digest(&self, part: &Part, left_out: &[u32]) -> u32 {
         let mut digest = crc32fast::Hasher::new();
         digest.update(self.plan.layout.name.to_string().as_bytes());
-        self.ids
+        let ids = self
+            .ids
             .iter()
-            .filter(|(_, place)| left_out.binary_search(place).is_err())
-            .for_each(|(id, _)| digest.update(&id.0));
+            .take(part.rows.end as usize)
+            .skip(part.rows.start as usize);
+        (0..)
+            .zip(ids)
+            .filter(|(place, _)| left_out.binary_search(place).is_err())
+            .for_each(|(_, id)| digest.update(&id.0));
         if self.pin.is_some() {
             digest.update(&[self.rows, self.bytes].map(u64::to_le_bytes).concat());
         }
@@ -100,8 +156,16 @@ impl ChunkRead {
         self.transcoder.is_some()
     }
 
+    pub fn needs_tail(&self) -> bool {
+        self.tail != TailUse::None
+    }
+
+    pub fn holds_tail(&self) -> bool {
+        self.tail == TailUse::Held
+    }
+
     pub fn stop_receiving(&mut self) {
-        (self.transcoder, self.converted) = (None, Vec::new());
+        (self.transcoder, self.converted, self.tail) = (None, Vec::new(), TailUse::None);
     }
 
     /// Returns false if the columns are not those of the plan.
@@ -131,153 +195,180 @@ impl ChunkRead {
         )));
     }
 
-    /// Moves rows from `input` to the log, while it has room.
+    /// Moves rows from `input` to the log, while it has room. `may_write` is false while another chunk holds its tail.
     pub fn receive(
         &mut self,
         input: &mut &[u8],
-        client: &mut Client,
-        server_id: u32,
+        connection: &mut SnapshotConnection,
+        may_write: bool,
         context: &mut SnapshotContext<'_>,
     ) -> Result<ReadFlow, StreamError> {
-        while context.acquire_tail() {
-            let flow = match client.next_rows(input)? {
+        let part_size = FRAMES_PER_PART * context.spool.log.frame_size();
+        loop {
+            if self.needs_tail() {
+                if !may_write || !context.acquire_tail() {
+                    return Ok(ReadFlow::Waiting);
+                }
+                if let Err(failure) = self.write_rows(connection.server_id, context) {
+                    return self.give_up(failure, context);
+                }
+            }
+            if let Some(ending) = self.ending {
+                return Ok(ending);
+            }
+            let taken = match connection.client.next_rows(input)? {
                 RowsStep::NeedMore => return Ok(ReadFlow::Waiting),
-                RowsStep::Over => return Ok(ReadFlow::Over),
-                RowsStep::Bytes(bytes) => self
-                    .spool(bytes, server_id, context)
-                    .map(|()| ReadFlow::Waiting),
-                RowsStep::RowEnd => self.end_row().map_err(StreamError::Corrupt),
+                RowsStep::Bytes(bytes) => self.convert(bytes),
+                RowsStep::RowEnd => self.end_row(),
+                RowsStep::Over => {
+                    self.ending = Some(ReadFlow::Over);
+                    Ok(())
+                }
             };
-            match flow {
-                Ok(ReadFlow::Waiting) => {}
-                Ok(flow) => return Ok(flow),
-                Err(StreamError::Corrupt(why)) => {
-                    self.fail(why.0, "Mend that row");
-                    return Ok(ReadFlow::CutShort);
-                }
-                Err(StreamError::UnknownTable(table, why))
-                    if !context.queue.first_discovery_for(&table) =>
-                {
-                    self.fail(&why, "Pass --schema with its present definition");
-                    return Ok(ReadFlow::CutShort);
-                }
-                Err(failure) => return Err(failure),
+            if let Err(why) = taken {
+                return self.give_up(why.into(), context);
+            }
+            let enough = if self.ending.is_some() { 1 } else { part_size };
+            if self.converted.len() >= enough && !self.needs_tail() {
+                self.tail = TailUse::Needed;
             }
         }
-
-        Ok(ReadFlow::Waiting)
     }
 
-    fn spool(
+    /// Passes on the failures that are not this chunk's alone.
+    fn give_up(
         &mut self,
-        bytes: &[u8],
+        failure: StreamError,
+        context: &mut SnapshotContext<'_>,
+    ) -> Result<ReadFlow, StreamError> {
+        match failure {
+            StreamError::Corrupt(why) => self.fail(why.0, "Mend that row"),
+            StreamError::UnknownTable(table, why) if !context.queue.first_discovery_for(&table) => {
+                self.fail(&why, "Pass --schema with its present definition");
+            }
+            failure => return Err(failure),
+        }
+        Ok(ReadFlow::CutShort)
+    }
+
+    /// Appends the converted rows to the open part, and closes it where the chunk can be divided.
+    fn write_rows(
+        &mut self,
         server_id: u32,
         context: &mut SnapshotContext<'_>,
     ) -> Result<(), StreamError> {
-        self.bytes += bytes.len() as u64;
+        self.tail = TailUse::Held;
+        let (chunk, spool) = (&mut *context.chunk, &mut *context.spool);
+        chunk.push(spool, &self.plan, &self.present, server_id, &self.converted)?;
         self.converted.clear();
+        // Only a scan in key order can go on from the middle of a chunk.
+        let is_divided = matches!(self.range, ChunkRange::Next { .. }) && !self.is_in_row;
+        if is_divided || self.ending.is_some() {
+            let first = self.parts.last().map_or(0, |it| it.rows.end);
+            self.parts.extend(chunk.close(spool)?.map(|begin| Part {
+                begin,
+                rows: first..self.rows,
+                last_key: self.last_key.clone(),
+            }));
+            self.tail = TailUse::None;
+        }
+        Ok(())
+    }
+
+    fn convert(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
+        self.bytes += bytes.len() as u64;
+        self.is_in_row = true;
+        let start = self.converted.len();
         if let Some(transcoder) = &mut self.transcoder {
             transcoder.push(bytes, &mut self.converted)?;
         }
-        let mut is_too_long = false;
-        let keyed: &[u8] = if self.pin.is_some() {
-            &[]
-        } else {
-            &self.converted
-        };
-        self.keys.push(keyed, |[key, _]| match key {
-            Some(key) => {
-                self.ids.push((key.id(), self.ids.len() as u32));
-                self.last_key.get_or_insert_default().set(key);
-            }
-            None => is_too_long = true,
-        })?;
-        match self.range {
-            _ if is_too_long => Err(Malformed("a cell of a key has over 8 KiB").into()),
-            ChunkRange::Last => Ok(()),
-            _ => context.chunk.push(
-                context.spool,
-                &self.plan,
-                &self.present,
-                server_id,
-                &self.converted,
-            ),
+        if self.pin.is_some() {
+            return Ok(());
+        }
+        let (mut is_too_long, has_only_keys) = (false, self.range.has_only_keys());
+        self.keys
+            .push(&self.converted[start..], |[key, _]| match key {
+                Some(key) => {
+                    self.ids.extend((!has_only_keys).then(|| key.id()));
+                    self.last_key.get_or_insert_default().set(key);
+                }
+                None => is_too_long = true,
+            })?;
+        if has_only_keys {
+            self.converted.clear();
+        }
+        match is_too_long {
+            true => Err(Malformed("a cell of a key has over 8 KiB")),
+            false => Ok(()),
         }
     }
 
-    fn end_row(&mut self) -> Result<ReadFlow, Malformed> {
+    fn end_row(&mut self) -> Result<(), Malformed> {
         self.transcoder
             .iter_mut()
             .try_for_each(RowTranscoder::end_row)?;
-        self.rows += 1;
-        let asked = match &self.range {
-            ChunkRange::Whole => return Ok(ReadFlow::Waiting),
-            ChunkRange::Next { limit, .. } => *limit,
-            ChunkRange::Last => 1,
-            ChunkRange::Again(keys) => keys.len() as u64,
-        };
-        if self.rows() > asked {
+        (self.rows, self.is_in_row) = (self.rows + 1, false);
+        if self.rows > self.range.limit() {
             return Err(Malformed(
                 "the server sends more rows than it was asked for",
             ));
         }
-        self.is_cut_short = self.bytes > self.most_bytes && self.rows() < asked;
-        Ok(if self.is_cut_short {
-            ReadFlow::CutShort
-        } else {
-            ReadFlow::Waiting
-        })
+        if let ChunkRange::Bounds { spacing, .. } = self.range
+            && self.rows.is_multiple_of(spacing)
+        {
+            self.bounds.extend(self.last_key.clone());
+        }
+        let is_cut_short = self.bytes > self.most_bytes && self.rows < self.range.limit();
+        self.ending = is_cut_short.then_some(ReadFlow::CutShort);
+        Ok(())
     }
 
-    /// Moves `copying` on, and returns the rows that changed during the window. `None` if too many
-    /// would have to be read again.
+    /// Moves `copying` on, and returns the rows that changed during the window. `changed` is sorted by id.
+    /// `None` if too many would have to be read again.
     pub fn settle(
-        &mut self,
-        window: ChangedKeys,
+        &self,
+        changed: &[ChangedKey],
         copying: &mut Copying,
         budget: usize,
     ) -> Option<Vec<u32>> {
-        self.ids.sort_unstable();
-        let place = |id| Some(self.ids[self.ids.binary_search_by_key(&id, |it| it.0).ok()?].1);
         let mut asked: &[Key] = &[];
         match &self.range {
             ChunkRange::Last => {
                 copying.scan.is_over = self.last_key.is_none();
-                copying.scan.up_to = self.last_key.take();
-                return Some(Vec::new());
+                copying.scan.up_to.clone_from(&self.last_key);
             }
-            ChunkRange::Next { limit, .. } => {
-                copying.scan.is_over = self.rows() < *limit && !self.is_cut_short;
-                copying.scan.after = self.last_key.take().or(copying.scan.after.take());
+            ChunkRange::Next { scan, .. } => {
+                let is_inner = scan.up_to != copying.scan.up_to;
+                copying.scan.is_over = self.has_whole_range() && !is_inner;
+                let passed = match self.has_whole_range() && is_inner {
+                    true => &scan.up_to,
+                    false => &self.last_key,
+                };
+                copying.scan.after = passed.clone().or(copying.scan.after.take());
+                copying.rows += self.rows;
             }
-            ChunkRange::Whole => {}
+            ChunkRange::Whole | ChunkRange::Bounds { .. } => {}
             ChunkRange::Again(keys) => {
                 asked = keys;
-                for key in keys
-                    .iter()
-                    .filter(|key| !self.is_cut_short || place(key.id()).is_some())
-                {
-                    copying.to_read_again.remove(key);
+                for key in keys {
+                    if !self.is_cut_short() || self.ids.contains(&key.id()) {
+                        copying.to_read_again.remove(key);
+                    }
                 }
             }
         }
-        let mut changed = window.rows;
-        // The last change of a row decides whether the log has all of it.
-        changed.reverse();
-        changed.sort_by_key(|change| change.id);
-        changed.dedup_by_key(|change| change.id);
-        let mut left_out = Vec::new();
-        for change in changed {
-            let place = place(change.id);
-            left_out.extend(place);
-            let partial = change
-                .partial
-                .filter(|key| place.is_some() || asked.contains(key));
-            copying.to_read_again.extend(partial.map(|key| *key));
+        let mut has_changed = |id: &KeyId| {
+            let found = changed.binary_search_by_key(id, |it| it.id).ok();
+            let partial = found.and_then(|at| changed[at].partial.as_deref());
+            copying.to_read_again.extend(partial.cloned());
+            found.is_some()
+        };
+        for key in asked {
+            has_changed(&key.id());
         }
-        left_out.sort_unstable();
-        if matches!(self.range, ChunkRange::Next { .. }) {
-            copying.rows += self.rows();
+        let mut left_out = Vec::new();
+        for (place, id) in (0..).zip(&self.ids) {
+            left_out.extend(has_changed(id).then_some(place));
         }
         fit(&copying.to_read_again, budget).then_some(left_out)
     }

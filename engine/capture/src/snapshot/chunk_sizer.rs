@@ -1,4 +1,4 @@
-//! How many rows the next chunk asks for. A chunk holds up the binlog, so it is kept short.
+//! How many rows the next chunk asks for. A long chunk is more often overtaken by the binlog, so it is kept short.
 
 use std::time::Duration;
 
@@ -28,6 +28,10 @@ impl ChunkSizer {
             usual_bytes: (segment_size / CHUNKS_PER_SEGMENT).min(by_rate).max(1),
             rate,
         }
+    }
+
+    pub fn most_rows(&self) -> u64 {
+        self.most_rows
     }
 
     /// A chunk ends with the row that takes it past this size.

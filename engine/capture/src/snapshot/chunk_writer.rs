@@ -1,4 +1,4 @@
-//! Writes a chunk's rows. A chunk has the log's tail while its rows arrive, then waits in the log
+//! Writes one part of a chunk. The part has the log's tail until it is closed, then waits in the log
 //! like a prepared transaction until the binlog has caught up with it.
 
 use binspool_log::storage::{Address, Effects, LogWriter, RecordKind, Tail, columns};
@@ -9,7 +9,7 @@ use binspool_mysql::stream_error::StreamError;
 use binspool_types::error::Malformed;
 use binspool_types::row::RowOp;
 
-use super::records;
+use super::group;
 use crate::spool::{RowGuard, RowProblem, RowSpool, Spool};
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl ChunkWriter {
         let layout = &plan.layout;
         if self.owner == TailOwner::Requested {
             let start = spool.log.tail();
-            let begin = records::begin_copy(spool, server_id);
+            let begin = group::begin_copy(spool, server_id);
             self.owner = TailOwner::Chunk { start, begin };
             let table = spool
                 .log
@@ -82,32 +82,37 @@ impl ChunkWriter {
                 second_columns: &[],
             };
             let mut origin = Origin {
-                offset: records::place(spool).offset,
+                offset: group::place(spool).offset,
                 ..Origin::default()
             };
-            origin.header.timestamp = records::now(spool);
+            origin.header.timestamp = group::now(spool);
             let (name, outline) = (&layout.name, layout.outline());
             self.rows
                 .start([&name.db, &name.table], &outline, table, &head, &origin);
             self.guard.start(&outline, &plan.doubts, &head);
         }
-        if let Some(RowProblem::DoubtfulLabel(why)) = self.guard.push(rows)? {
-            return Err(StreamError::UnknownTable(
-                Box::new(layout.name.clone()),
-                why,
-            ));
+        for rows in rows.chunks(spool.log.frame_size()) {
+            if let Some(RowProblem::DoubtfulLabel(why)) = self.guard.push(rows)? {
+                return Err(StreamError::UnknownTable(
+                    Box::new(layout.name.clone()),
+                    why,
+                ));
+            }
+            self.rows.push(rows, &mut spool.log)?;
         }
-        Ok(self.rows.push(rows, &mut spool.log)?)
+        Ok(())
     }
 
-    /// All of the chunk's rows have come, if there were any. The binlog goes on.
-    pub fn close(&mut self, spool: &mut Spool) -> Result<(), Malformed> {
+    /// Returns where the part begins, if it has rows. The binlog goes on.
+    pub fn close(&mut self, spool: &mut Spool) -> Result<Option<Address>, Malformed> {
+        let mut closed = None;
         if let TailOwner::Chunk { begin, .. } = self.owner {
             self.rows.finish(&mut spool.log)?;
-            spool.log.waiting_chunk = Some(begin);
-            records::commit_copy(spool, 0, Effects::default());
+            spool.log.waiting_chunk.get_or_insert(begin);
+            group::commit_copy(spool, 0, Effects::default());
+            closed = Some(begin);
         }
         self.owner = TailOwner::Binlog;
-        Ok(())
+        Ok(closed)
     }
 }

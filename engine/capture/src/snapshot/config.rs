@@ -5,7 +5,9 @@ use std::time::Duration;
 use binspool_types::backoff::Backoff;
 use binspool_types::filter::Filter;
 
-#[derive(Clone, Debug, Default)]
+pub const MOST_CONNECTIONS: usize = 16;
+
+#[derive(Clone, Debug)]
 pub struct SnapshotConfig {
     /// The tables that `--snapshot` copies.
     pub tables: Option<Filter>,
@@ -13,6 +15,19 @@ pub struct SnapshotConfig {
     pub may_lock: bool,
     /// Bytes a second.
     pub rate: Option<u64>,
+    /// How many chunks are read at once.
+    pub connections: usize,
+}
+
+impl Default for SnapshotConfig {
+    fn default() -> Self {
+        Self {
+            tables: None,
+            may_lock: false,
+            rate: None,
+            connections: 1,
+        }
+    }
 }
 
 /// The options and the timeouts that the snapshotter works with.

@@ -11,7 +11,9 @@ use binspool_types::server::Flavor;
 
 use crate::spool::Spool;
 
-/// What the driver must do with the snapshot's connection.
+pub const UNASKED: Malformed = Malformed("a reply comes that nothing asked for");
+
+/// What the driver must do with one of the snapshot's connections.
 #[derive(Debug)]
 pub enum ConnectionAction {
     Connect,
@@ -155,7 +157,7 @@ impl SnapshotConnection {
                 (self.phase, self.waiting_since) = (SetUpPhase::Ready, None);
                 return Ok(());
             }
-            _ => return Err(Malformed("a reply comes that nothing asked for").into()),
+            _ => return Err(UNASKED.into()),
         };
         self.phase = phase;
         self.query(query);

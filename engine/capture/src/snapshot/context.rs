@@ -29,6 +29,14 @@ impl SnapshotContext<'_> {
         self.chunk.release_tail(&mut self.spool.log);
     }
 
+    /// Stops watching the binlog for the task, and gives up the chunks that it has not committed.
+    pub(super) fn end_task(&mut self) {
+        self.release_tail();
+        (self.watch.window, self.spool.log.waiting_chunk) = (None, None);
+        (self.watch.pin, self.chunk.stop_at) = (None, None);
+        self.watch.unchanged_tables.clear();
+    }
+
     /// The log, to commit a snapshot's records to.
     pub(super) fn appendable(&mut self) -> &mut Spool {
         assert!(

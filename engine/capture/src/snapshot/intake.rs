@@ -10,7 +10,7 @@ use binspool_types::row::TableName;
 
 use super::queue::wants_copy_of;
 use super::request::{Request, Wishes};
-use super::{SnapshotContext, records};
+use super::{SnapshotContext, group, records};
 use crate::notice::Notice;
 
 impl SnapshotContext<'_> {
@@ -83,7 +83,7 @@ impl SnapshotContext<'_> {
         }
         let (mut changes, offset) = (
             vec![CopyChange::Filtered(new)],
-            records::place(self.spool).offset,
+            group::place(self.spool).offset,
         );
         for (table, change) in owed {
             if self
@@ -156,7 +156,7 @@ impl SnapshotContext<'_> {
             .iter()
             .flat_map(|it| Filter::only("exclude", it));
         let filters: Vec<_> = patterns
-            .chain(policy.copies.clone().filter(|_| wanted.snapshot))
+            .chain(wanted.snapshot_tables(policy.copies.as_ref()))
             .collect();
         let mut tables: BTreeSet<_> = wanted
             .tables

@@ -1,7 +1,7 @@
 //! Copies the rows that tables hold into the log, chunk by chunk, while the binlog goes on.
 //!
 //! Every task runs the same way. It begins between two transactions, and queries the server on the
-//! snapshot's own connection. It then asks where the binlog ends, and concludes once capture has
+//! snapshot's main connection. It then asks where the binlog ends, and concludes once capture has
 //! passed that point. By then the log has every change and all DDL that the answer could reflect.
 
 mod chunk_read;
@@ -10,7 +10,10 @@ mod chunk_writer;
 mod config;
 mod connection;
 mod context;
+mod group;
 mod intake;
+mod lane;
+mod parallel;
 mod parent_watch;
 mod pin;
 mod queue;
@@ -25,24 +28,26 @@ mod watch;
 
 use std::time::Duration;
 
+use binspool_log::storage::Retention;
 use binspool_mysql::stream_error::StreamError;
-use binspool_mysql::wire::{Credentials, Reply, Tls};
-use binspool_types::error::Malformed;
+use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::row::TableName;
 
-use self::chunk_read::ReadFlow;
 pub use self::chunk_sizer::ChunkSizer;
-pub use self::config::{SnapshotConfig, SnapshotSettings};
+pub use self::config::{MOST_CONNECTIONS, SnapshotConfig, SnapshotSettings};
 pub use self::connection::ConnectionAction;
-use self::connection::SnapshotConnection;
+pub(crate) use self::connection::UNASKED;
 pub use self::context::SnapshotContext;
+use self::lane::SnapshotLane;
 use self::queue::active_copy;
 pub use self::request::{RepairedRows, Request, RowRepair, Wishes};
-
-use self::task::{SnapshotTask, TaskGoal, TaskStep};
+use self::task::{SnapshotTask, TaskStep};
 pub use self::tracker::{SnapshotEffects, SnapshotTracker};
 use crate::notice::Notice;
 use crate::spool::Spool;
+
+/// The lane that runs every task. The extra lanes only read further chunks for it.
+pub const MAIN: usize = 0;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnapshotProgress {
@@ -60,9 +65,10 @@ pub struct SnapshotProgress {
 
 #[derive(Default)]
 pub struct Snapshotter {
-    pub actions: Vec<ConnectionAction>,
-    connection: Option<SnapshotConnection>,
-    task: Option<SnapshotTask>,
+    lanes: Vec<SnapshotLane>,
+    /// There has been work for more than the main lane.
+    wants_extra_lanes: bool,
+    has_lost_extra_lane: bool,
     /// No query is sent before this time.
     paused_until: Duration,
     /// Consecutive tasks that failed or were discarded. It sets the backoff.
@@ -71,8 +77,6 @@ pub struct Snapshotter {
     persistent_failures: u32,
     /// How many of those timed out.
     timeouts: u32,
-    /// Whether the connection may have a transaction open.
-    is_pinning: bool,
     current_table: Option<CurrentTable>,
 
     /// The `server_id` that the last connection found.
@@ -98,55 +102,78 @@ struct CurrentTable {
 }
 
 impl Snapshotter {
+    pub fn new(options: &SnapshotConfig) -> Self {
+        let lanes = (0..options.connections.max(1)).map(|_| SnapshotLane::default());
+        Self {
+            lanes: lanes.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// What the driver must do, each with the number of its lane.
+    pub fn take_actions(&mut self) -> impl Iterator<Item = (usize, ConnectionAction)> {
+        let lanes = self.lanes.iter_mut().enumerate();
+        lanes.flat_map(|(number, lane)| lane.actions.drain(..).map(move |it| (number, it)))
+    }
+
     /// Drops the current task. After the dump has ended, another server may answer.
     pub fn interrupt(&mut self, context: Option<&mut SnapshotContext<'_>>) {
         self.hang_up();
-        self.task = None;
+        self.lanes.iter_mut().for_each(|it| it.task = None);
         if let Some(context) = context {
-            context.release_tail();
-            (context.watch.window, context.spool.log.waiting_chunk) = (None, None);
-            (context.watch.pin, context.chunk.stop_at) = (None, None);
+            context.end_task();
         }
     }
 
     fn hang_up(&mut self) {
-        self.is_pinning = false;
-        if self.connection.take().is_some() {
-            self.actions.clear();
-            self.actions.push(ConnectionAction::Disconnect);
-        }
+        self.wants_extra_lanes = false;
+        self.lanes.iter_mut().for_each(SnapshotLane::hang_up);
     }
 
     /// `has_tail` says whether the snapshot may append to the log now.
     pub fn wake_at(&self, settings: SnapshotSettings<'_>, has_tail: bool) -> Option<Duration> {
-        let asks = self.task.as_ref().is_none_or(SnapshotTask::has_query);
-        match self.deadline(settings, has_tail) {
-            None if asks && self.paused_until > Duration::ZERO => Some(self.paused_until),
-            deadline => deadline,
-        }
+        let asks = self.lanes[MAIN]
+            .task
+            .as_ref()
+            .is_none_or(SnapshotTask::has_query);
+        let pause_end = (asks
+            && self.paused_until > Duration::ZERO
+            && self.deadline(MAIN, settings, has_tail).is_none())
+        .then_some(self.paused_until);
+        let lanes = 0..self.lanes.len();
+        let deadlines = lanes.filter_map(|lane| self.deadline(lane, settings, has_tail));
+        deadlines.chain(pause_end).min()
     }
 
-    fn deadline(&self, settings: SnapshotSettings<'_>, has_tail: bool) -> Option<Duration> {
-        let since = self.connection.as_ref()?.waiting_since?;
+    fn deadline(
+        &self,
+        lane: usize,
+        settings: SnapshotSettings<'_>,
+        has_tail: bool,
+    ) -> Option<Duration> {
+        let lane = &self.lanes[lane];
+        let since = lane.connection.as_ref()?.waiting_since?;
         // A SELECT may have to scan many deleted rows, and each try starts over, so the timeout doubles.
         Some(
             since
-                + match self.is_blocked(has_tail) {
+                + match lane.needs_tail() && !has_tail {
                     true => settings.tail_timeout,
                     false => settings.silence * (1 << self.timeouts.min(5)),
                 },
         )
     }
 
-    fn is_blocked(&self, has_tail: bool) -> bool {
-        self.task.as_ref().is_some_and(SnapshotTask::is_receiving) && !has_tail
+    /// False while another lane's rows are open at the log's tail.
+    fn may_write(&self, lane: usize) -> bool {
+        let holder = self.lanes.iter().position(SnapshotLane::holds_tail);
+        holder.is_none_or(|it| it == lane)
     }
 
-    pub fn wants_bytes(&self, has_tail: bool) -> bool {
-        self.connection
-            .as_ref()
-            .is_some_and(SnapshotConnection::is_open)
-            && !self.is_blocked(has_tail)
+    pub fn wants_bytes(&self, lane: usize, has_tail: bool) -> bool {
+        self.lanes.get(lane).is_some_and(|it| {
+            it.connection.as_ref().is_some_and(|it| it.is_open())
+                && (!it.needs_tail() || has_tail && self.may_write(lane))
+        })
     }
 
     /// Does what is due. Call it only while the dump feeds the log.
@@ -156,23 +183,13 @@ impl Snapshotter {
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
     ) -> Result<(), StreamError> {
-        if self
-            .deadline(settings, context.has_tail())
-            .is_some_and(|at| now >= at)
-        {
-            if self.is_blocked(context.has_tail()) {
-                // The server holds a read view open for the chunk, so the chunk may not wait long.
-                self.interrupt(Some(context));
-                context.spool.notices.push_back(Notice::ChunkDiscarded);
-            } else {
-                self.timeouts += 1;
-                self.fail(now, "the server has not answered".into(), settings, context);
-            }
-        }
-        if let Some(task) = &mut self.task {
+        self.check_deadlines(now, settings, context);
+        self.share_ranges();
+        let main = &mut self.lanes[MAIN];
+        if let Some(task) = &mut main.task {
             task.reach_view(context);
         }
-        if let Some(task) = self
+        if let Some(task) = main
             .task
             .take_if(|it| it.is_caught_up(context) && context.acquire_tail())
         {
@@ -180,12 +197,12 @@ impl Snapshotter {
             if concluded.is_ok() {
                 context.note_snapshot_done();
             }
-            context.release_tail();
-            (context.watch.pin, context.chunk.stop_at) = (None, None);
-            if std::mem::take(&mut self.is_pinning)
-                && let Some(connection) = &mut self.connection
+            context.end_task();
+            let main = &mut self.lanes[MAIN];
+            if std::mem::take(&mut main.is_pinning)
+                && let Some(connection) = &mut main.connection
             {
-                connection.end_transaction(now, &mut self.actions);
+                connection.end_transaction(now, &mut main.actions);
             }
             concluded?;
         }
@@ -194,15 +211,16 @@ impl Snapshotter {
         }
         self.paused_until = Duration::ZERO;
         // After a repair, the transaction numbers that were cut are kept for the refetched transactions.
-        if self.task.is_none() && context.spool.log.left_to_refetch().is_none() {
+        if self.lanes[MAIN].task.is_none() && context.spool.log.left_to_refetch().is_none() {
             if context.queue.has_work(context.spool) && context.acquire_tail() {
-                self.task = self
+                let task = self
                     .plan(settings, context)
                     .map(|goal| SnapshotTask::begin(goal, context));
                 context.note_snapshot_done();
                 // The binlog must not pass a view before its place is known.
-                self.is_pinning = self.task.as_ref().is_some_and(|it| it.pin().is_some());
-                if !self.is_pinning {
+                let is_pinning = task.as_ref().is_some_and(|it| it.pin().is_some());
+                (self.lanes[MAIN].task, self.lanes[MAIN].is_pinning) = (task, is_pinning);
+                if !is_pinning {
                     context.release_tail();
                 }
             }
@@ -216,41 +234,107 @@ impl Snapshotter {
         Ok(())
     }
 
-    fn ask(&mut self, now: Duration, context: &SnapshotContext<'_>) {
-        let Some(task) = self.task.as_mut().filter(|it| it.has_query()) else {
-            return;
-        };
-        match &mut self.connection {
-            None => {
-                self.connection = Some(SnapshotConnection::new(now));
-                self.actions.push(ConnectionAction::Connect);
-            }
-            Some(connection) if connection.waiting_since.is_none() => {
-                task.ask(connection, context);
+    fn check_deadlines(
+        &mut self,
+        now: Duration,
+        settings: SnapshotSettings<'_>,
+        context: &mut SnapshotContext<'_>,
+    ) {
+        for lane in 0..self.lanes.len() {
+            // Waiting for another lane's long row is no fault of the server's.
+            if self.lanes[lane].needs_tail()
+                && !self.may_write(lane)
+                && let Some(connection) = &mut self.lanes[lane].connection
+            {
                 connection.waiting_since = Some(now);
-                self.actions.push(ConnectionAction::Send(std::mem::take(
-                    &mut connection.outbox,
-                )));
             }
-            Some(_) => {}
+        }
+        for lane in 0..self.lanes.len() {
+            self.request_tail(context);
+            let has_tail = context.has_tail();
+            if self
+                .deadline(lane, settings, has_tail)
+                .is_none_or(|at| now < at)
+            {
+                continue;
+            }
+            if self.lanes[lane].needs_tail() && !has_tail {
+                // The server holds a read view open for the chunk, so the chunk may not wait long.
+                self.interrupt(Some(context));
+                context.spool.notices.push_back(Notice::ChunkDiscarded);
+            } else {
+                self.timeouts += u32::from(lane == MAIN);
+                self.fail(
+                    now,
+                    lane,
+                    "the server has not answered".into(),
+                    settings,
+                    context,
+                );
+            }
         }
     }
 
-    pub fn handle_connected(&mut self, now: Duration, credentials: &Credentials, tls: Tls) {
-        if let Some(connection) = &mut self.connection {
+    /// A lane that releases the tail gives it to the binlog, also while other lanes wait for it.
+    fn request_tail(&self, context: &mut SnapshotContext<'_>) {
+        if self.lanes.iter().any(SnapshotLane::needs_tail) {
+            context.chunk.request_tail();
+        }
+    }
+
+    fn ask(&mut self, now: Duration, context: &SnapshotContext<'_>) {
+        let Some(step) = self.lanes[MAIN].task.as_ref().map(|it| it.step.clone()) else {
+            return;
+        };
+        self.connect_extra_lanes(now);
+        let (main, extra) = self.lanes.split_at_mut(1);
+        if !matches!(step, TaskStep::Visibility | TaskStep::XaVisibility) {
+            extra.iter_mut().for_each(|it| it.ask(now, context));
+        }
+        // The binlog's end must lie past all that any of the chunks reflects.
+        if step != TaskStep::End || !extra.iter().any(SnapshotLane::is_busy) {
+            main[MAIN].ask(now, context);
+        }
+    }
+
+    pub fn handle_connected(
+        &mut self,
+        now: Duration,
+        lane: usize,
+        credentials: &Credentials,
+        tls: Tls,
+    ) {
+        if let Some(connection) = &mut self.lanes[lane].connection {
             connection.open(now, credentials, tls);
         }
     }
 
-    /// Drops the current task, and tries it again after a backoff.
+    /// The main lane's task is tried again after a backoff. An extra lane loses only its own chunk.
     pub fn fail(
         &mut self,
         now: Duration,
+        lane: usize,
         reason: String,
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
     ) {
-        if self.task.is_some() {
+        if lane != MAIN {
+            if self.lanes[lane].needs_tail() && self.may_write(lane) {
+                context.release_tail();
+            }
+            let lost = &mut self.lanes[lane];
+            lost.hang_up();
+            (lost.task, lost.retry_at) = (None, now + settings.backoff.longest);
+            self.request_tail(context);
+            if !std::mem::replace(&mut self.has_lost_extra_lane, true) {
+                context
+                    .spool
+                    .notices
+                    .push_back(Notice::FewerConnections(reason));
+            }
+            return;
+        }
+        if self.lanes[MAIN].task.is_some() {
             let delay = self.back_off(now, settings);
             context
                 .spool
@@ -262,7 +346,8 @@ impl Snapshotter {
 
     fn back_off(&mut self, now: Duration, settings: SnapshotSettings<'_>) -> Duration {
         let delay = settings.backoff.after(self.failed_tasks);
-        (self.failed_tasks, self.paused_until) = (self.failed_tasks.saturating_add(1), now + delay);
+        self.failed_tasks = self.failed_tasks.saturating_add(1);
+        self.paused_until = self.paused_until.max(now + delay);
         delay
     }
 
@@ -270,68 +355,40 @@ impl Snapshotter {
     pub fn feed(
         &mut self,
         now: Duration,
+        lane: usize,
         input: &mut &[u8],
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
     ) -> Result<(), StreamError> {
-        while let Some(connection) = &mut self.connection {
-            connection.waiting_since = connection.waiting_since.and(Some(now));
-            let after_rows = self
-                .task
-                .as_ref()
-                .map_or(TaskStep::End, SnapshotTask::after_rows);
-            if let Some(SnapshotTask {
-                goal: TaskGoal::Read(reading),
-                step,
-                is_sent,
-                ..
-            }) = &mut self.task
-                && reading.is_receiving()
-            {
-                let flow = reading.receive(
-                    input,
-                    &mut connection.client,
-                    connection.server_id,
-                    context,
-                )?;
-                if reading.bytes > 0 {
-                    reading.times.get_or_insert([now; 2])[1] = now;
-                }
-                if flow == ReadFlow::Waiting {
-                    break;
-                }
-                reading.stop_receiving();
-                if reading.failure.is_some() {
-                    context.release_tail();
-                } else {
-                    context.chunk.close(context.spool)?;
-                }
-                if flow == ReadFlow::CutShort {
-                    (*step, *is_sent) = (after_rows, false);
-                    self.hang_up();
-                    break;
-                }
-            }
-            let reply = connection.receive(input, &mut self.actions, context.spool)?;
+        let may_write = self.may_write(lane);
+        if let Some(pause) = self.lanes[lane].feed(now, input, may_write, settings, context)? {
+            self.paused_until = now + pause;
+        }
+        if let Some(connection) = &self.lanes[MAIN].connection {
             self.server_id = connection.server_id;
-            match (reply, &mut self.task) {
-                (None, _) => break,
-                (Some(reply), Some(task)) if task.is_sent => {
-                    // After a refusal, the statements that were sent with this one would still be answered.
-                    let is_done = matches!(reply, Reply::Done(_)) && task.step != TaskStep::Open;
-                    let is_completed = matches!(reply, Reply::Completed(_));
-                    let pause = task.handle(reply, connection, settings, context)?;
-                    if is_done || is_completed && !task.is_sent {
-                        connection.waiting_since = None;
-                        self.paused_until = pause.map_or(Duration::ZERO, |pause| now + pause);
-                    } else if !task.is_sent {
-                        self.hang_up();
-                    }
-                }
-                _ => return Err(Malformed("a reply comes that nothing asked for").into()),
-            }
         }
         Ok(())
+    }
+
+    fn new_sizer(
+        &self,
+        settings: SnapshotSettings<'_>,
+        context: &SnapshotContext<'_>,
+    ) -> ChunkSizer {
+        let log = &context.spool.log;
+        // Chunks that wait cannot be freed, so together they must stay well below `--max-bytes`.
+        let share = Retention {
+            max_bytes: log
+                .retention
+                .max_bytes
+                .map(|max| max / self.lanes.len() as u64),
+            ..log.retention
+        };
+        ChunkSizer::new(
+            share.segment_size(log.segment_size()),
+            context.watch.budget,
+            settings.options.rate,
+        )
     }
 
     /// `None` if there is nothing to copy.

@@ -110,10 +110,7 @@ impl Opening {
             } else {
                 Seen::All
             },
-            place: Position {
-                file: String::new(),
-                offset: 0,
-            },
+            place: Position::default(),
             opened: Vec::new(),
         }
     }

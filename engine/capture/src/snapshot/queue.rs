@@ -19,13 +19,15 @@ pub(super) struct SnapshotQueue {
     pub waiting: BTreeSet<TableName>,
     /// The requests that the log has not recorded yet, oldest first.
     pub requests: Vec<Request>,
-    /// Likewise what sinks want, each with its sink's name.
+    /// What sinks want that the log has not recorded yet, each with its sink's name.
     pub wishes: Vec<(String, Wanted)>,
     pub row_repair: Option<RowRepair>,
     /// How far the server's list of tables has been read.
     pub list: TableList,
     /// The table that is being copied, or is about to be.
     pub next: Option<TableName>,
+    /// The small tables that were last read together. Those that are still due are read alone.
+    pub tried_together: Vec<TableName>,
     /// Counts the DDL that may have been about `next`. A task compares it at its start and its end.
     pub ddl_count: u64,
     /// DDL may have outdated what the server has said of the table that is being copied.
@@ -86,31 +88,40 @@ pub(super) fn active_copy(spool: &Spool) -> Option<&Copying> {
     current.filter(|it| it.is_marked || it.is_owed || wants_copy_of(spool, &it.table))
 }
 
+/// Whether a copy of the table has yet to begin.
+pub(super) fn is_due(queue: &SnapshotQueue, spool: &Spool, table: &TableName) -> bool {
+    let copies = &spool.log.state.copies;
+    copies.requested.contains(table)
+        || copies.owed_to(table).next().is_some()
+        || queue.waiting.contains(table) && wants_copy_of(spool, table)
+}
+
+/// The tables whose copy has yet to begin, the most urgent first. One may come more than once.
+pub(super) fn due_tables<'a>(
+    queue: &'a SnapshotQueue,
+    spool: &'a Spool,
+) -> impl Iterator<Item = &'a TableName> {
+    let copies = &spool.log.state.copies;
+    let owed = copies.owed.iter().map(|(table, _)| table);
+    let waiting = queue.waiting.iter().filter(|it| wants_copy_of(spool, it));
+    owed.chain(&copies.requested).chain(waiting)
+}
+
 /// Parents come first, since a copy can follow a cascade only through tables that are whole.
 pub(super) fn next_table(queue: &SnapshotQueue, spool: &Spool) -> Option<TableName> {
-    let (state, waiting) = (&spool.log.state, &queue.waiting);
-    let copies = &state.copies;
-    let is_due = |table: &TableName| {
-        copies.requested.contains(table)
-            || copies.owed_to(table).next().is_some()
-            || waiting.contains(table) && wants_copy_of(spool, table)
-    };
-    let first = copies
-        .owed
-        .first()
-        .map(|(table, _)| table)
-        .or(copies.requested.first())
-        .or(waiting.first())?;
+    let state = &spool.log.state;
+
+    let first = due_tables(queue, spool).next()?;
     let due = state
         .catalog
         .cascading_ancestors(first)
         .into_iter()
-        .filter(is_due);
+        .filter(|it| is_due(queue, spool, it));
     due.chain([first.clone()])
         .min_by_key(|table| state.catalog.cascading_ancestors(table).len())
 }
 
-/// `None` if nothing calls for a copy of the table.
+/// `None` if nothing calls for a copy of the table, or if another copy has yet to end.
 pub(super) fn new_copy(table: &TableName, plan: &CopyPlan, spool: &Spool) -> Option<Copying> {
     let copies = &spool.log.state.copies;
     let is_for_all = copies.awaits(table, None);
@@ -132,5 +143,5 @@ pub(super) fn new_copy(table: &TableName, plan: &CopyPlan, spool: &Spool) -> Opt
         to_read_again: BTreeSet::new(),
         rows: 0,
     };
-    (is_for_all || is_first || is_owed).then_some(copying)
+    ((is_for_all || is_first || is_owed) && active_copy(spool).is_none()).then_some(copying)
 }

@@ -1,31 +1,59 @@
 //! The commits that a snapshot appends to the log.
 
-use binspool_log::storage::{Address, Begin, Commit, CopyChange, Copying, Effects, RecordKind};
-use binspool_mysql::position::EventBoundary;
+use binspool_log::storage::{CopyChange, Copying, Effects, RecordKind};
 use binspool_mysql::sql::quote_table;
 use binspool_types::change::{SchemaChange, Statement, StatementKind, TableChange};
 use binspool_types::row::TableName;
 
+use super::chunk_read::{ChunkRead, Part};
+use super::group::{begin_copy, commit_copy, now, place};
 use crate::spool::Spool;
 
-/// Makes the waiting chunk's `rows` visible, but for those that are `left_out`.
-pub fn commit_chunk(
-    spool: &mut Spool,
-    rows: u64,
-    digest: u32,
-    left_out: Vec<u32>,
-    copying: Copying,
-) {
-    let mut effects = Effects::default();
-    let visible = rows.saturating_sub(left_out.len() as u64);
-    let chunk = spool.log.waiting_chunk.filter(|_| visible > 0);
-    if chunk.is_some() {
-        (effects.copy_digest, effects.audience) = (digest, copying.audience.clone());
-        (effects.changes_at, effects.left_out) = (chunk, left_out);
+/// Makes the rows of a waiting chunk visible, but for those that are `left_out`. Each part is a transaction,
+/// and a crash may come between two, so each also moves the copy past its own rows.
+pub fn commit_chunk(spool: &mut Spool, reading: &ChunkRead, left_out: &[u32], copying: Copying) {
+    let Some((last, earlier)) = reading.parts.split_last() else {
+        return change_copies(spool, vec![CopyChange::Advanced(copying)]);
+    };
+    let effects = |copies| Effects {
+        copies,
+        audience: copying.audience.clone(),
+        ..Effects::default()
+    };
+    for part in earlier {
+        let known = spool.log.state.copies.current.as_ref();
+        let unknown = copying.to_read_again.iter();
+        let unknown = unknown.filter(|key| known.is_none_or(|it| !it.to_read_again.contains(key)));
+        let unknown: Vec<_> = unknown.cloned().collect();
+        let mut copies = vec![CopyChange::Scanned {
+            after: part.last_key.clone(),
+            rows: part.rows.end - part.rows.start,
+        }];
+        copies.extend((!unknown.is_empty()).then_some(CopyChange::ReadAgain(unknown)));
+        commit_part(spool, reading, part, left_out, effects(copies));
     }
-    effects.copies.push(CopyChange::Advanced(copying));
-    commit_copy(spool, chunk.map_or(0, |_| visible), effects);
-    spool.log.waiting_chunk = None;
+    let advanced = vec![CopyChange::Advanced(copying.clone())];
+    commit_part(spool, reading, last, left_out, effects(advanced));
+}
+
+fn commit_part(
+    spool: &mut Spool,
+    reading: &ChunkRead,
+    part: &Part,
+    left_out: &[u32],
+    mut effects: Effects,
+) {
+    let own = left_out
+        .iter()
+        .filter(|&&row| part.rows.contains(&row.into()));
+    let left_out: Vec<_> = own.map(|&row| row - part.rows.start as u32).collect();
+    let visible = part.rows.end - part.rows.start - left_out.len() as u64;
+    if visible == 0 {
+        return change_copies(spool, effects.copies);
+    }
+    effects.copy_digest = reading.digest(part, &left_out);
+    (effects.changes_at, effects.left_out) = (Some(part.begin), left_out);
+    commit_copy(spool, visible, effects);
 }
 
 pub fn change_copies(spool: &mut Spool, copies: Vec<CopyChange>) {
@@ -180,47 +208,4 @@ fn commit_statement(
             ..Effects::default()
         },
     );
-}
-
-pub fn begin_copy(spool: &mut Spool, server_id: u32) -> Address {
-    let offset = place(spool).offset;
-    spool.log.record(RecordKind::Begin, |state, out| {
-        let file = state.source.as_ref().map_or("", |source| &source.file);
-        Begin {
-            server_id,
-            offset,
-            file,
-            thread: None,
-        }
-        .encode(None, out);
-    })
-}
-
-pub fn commit_copy(spool: &mut Spool, visible: u64, effects: Effects) {
-    let state = &spool.log.state;
-    let commit = Commit {
-        txn: if visible > 0 { state.next_txn() } else { 0 },
-        total_changes: state.total_changes.saturating_add(visible),
-        timestamp: now(spool),
-        xid: None,
-        gtid: None,
-        repeated: true,
-        place: place(spool),
-        signature: None,
-        effects: Effects {
-            is_copy: true,
-            ..effects
-        },
-    };
-    spool.log.commit(commit);
-}
-
-pub fn place(spool: &Spool) -> EventBoundary {
-    spool
-        .source()
-        .map_or(EventBoundary::at(0), |source| source.place)
-}
-
-pub fn now(spool: &Spool) -> u32 {
-    u32::try_from(spool.log.clock).unwrap_or(u32::MAX)
 }

@@ -11,13 +11,12 @@ use binspool_types::row::TableName;
 use binspool_types::simulation::{self, RareStep, Window};
 
 use super::chunk_read::{ChunkRead, ReadFailure};
-use super::chunk_sizer::ChunkSizer;
 use super::context::SnapshotContext;
 use super::pin::PinMethod;
 use super::queue::{active_copy, new_copy, next_table, wants_copy_of};
 use super::refusals::{needs_gtids, refuse, refuse_unseen, unknown};
 use super::task::{SnapshotTask, TableInfo, TaskGoal};
-use super::watch::fit;
+use super::watch::{ChangedKeys, fit};
 use super::{CurrentTable, SnapshotSettings, Snapshotter, records};
 use crate::notice::Notice;
 
@@ -68,7 +67,9 @@ impl Snapshotter {
                 .filter(|plan| needs_pin(&table, plan, context))
             {
                 Some(plan) => self.pinned_read(plan, settings),
-                None => TaskGoal::Find { table, info: None },
+                None => self
+                    .plan_small_tables(&table, settings, context)
+                    .unwrap_or(TaskGoal::Find { table, info: None }),
             },
         )
     }
@@ -151,26 +152,29 @@ impl Snapshotter {
             to_read_again,
             ..
         } = copying;
+        let (rows, mut most_bytes) = (current_table.sizer.rows, current_table.sizer.most_bytes());
         // A row to read again may change during every read, so such rows wait until they fill half their budget.
         let range = if scan.is_over || !fit(&to_read_again, context.watch.budget / 2) {
-            let count = current_table.sizer.rows.min(MOST_KEYS_PER_SELECT) as usize;
+            let count = rows.min(MOST_KEYS_PER_SELECT) as usize;
             ChunkRange::Again(to_read_again.into_iter().take(count).collect())
         } else if scan.after.is_some() && scan.up_to.is_none() {
             ChunkRange::Last
-        } else {
-            ChunkRange::Next {
+        } else if scan.up_to.is_some()
+            && let lanes @ 2.. = self.free_lanes()
+        {
+            most_bytes = u64::MAX;
+            ChunkRange::Bounds {
                 scan,
-                limit: current_table.sizer.rows,
+                spacing: rows,
+                count: lanes as u64 - 1,
             }
+        } else {
+            ChunkRange::Next { scan, limit: rows }
         };
-        TaskGoal::Read(Box::new(ChunkRead::new(
-            plan,
-            range,
-            current_table.sizer.most_bytes(),
-        )))
+        TaskGoal::Read(Box::new(ChunkRead::new(plan, range, most_bytes)))
     }
 
-    fn finish(&mut self, copying: Copying, context: &mut SnapshotContext<'_>) {
+    pub(super) fn finish(&mut self, copying: Copying, context: &mut SnapshotContext<'_>) {
         let current_table = self
             .current_table
             .take()
@@ -195,6 +199,14 @@ impl Snapshotter {
         context: &mut SnapshotContext<'_>,
     ) -> Result<(), StreamError> {
         let has_met_ddl = task.ddl_count != context.queue.ddl_count;
+        if task.pin().is_none() {
+            self.keep_to_rate(&task, settings, context);
+        }
+        let extra: Vec<_> = self
+            .lanes
+            .iter_mut()
+            .filter_map(|it| Some(it.task.take()?.goal))
+            .collect();
         match task.goal {
             TaskGoal::List => {
                 complete_list(context);
@@ -215,18 +227,36 @@ impl Snapshotter {
                 }
                 (None, _) => refuse_unseen(table, context),
             },
-            TaskGoal::Read(reading) => {
-                let concluded = match reading.pin {
-                    None => self.commit(*reading, now, settings, context),
-                    Some(_) => self.commit_whole(*reading, now, settings, context),
-                };
-                context.spool.log.waiting_chunk = None;
-                concluded
+            TaskGoal::Read(reading) if reading.pin.is_some() => {
+                self.commit_whole(*reading, now, settings, context)
+            }
+            TaskGoal::Read(reading) => self.commit(*reading, extra, now, settings, context),
+            goal @ TaskGoal::Small { .. } => {
+                self.commit_small_tables([goal].into_iter().chain(extra), now, settings, context)
             }
         }
     }
 
-    fn begin(
+    /// Pauses for all that the task's lanes have read, whether or not it commits.
+    fn keep_to_rate(
+        &mut self,
+        main: &SnapshotTask,
+        settings: SnapshotSettings<'_>,
+        context: &SnapshotContext<'_>,
+    ) {
+        let tasks = self
+            .lanes
+            .iter()
+            .filter_map(|it| it.task.as_ref())
+            .chain([main]);
+        let readings = tasks.filter_map(SnapshotTask::reading);
+        let bytes = readings.clone().map(|it| it.bytes + it.bounds_bytes).sum();
+        if let Some(first) = readings.filter_map(|it| Some(it.times?[0])).min() {
+            self.paused_until = first + self.new_sizer(settings, context).time_for(bytes);
+        }
+    }
+
+    pub(super) fn begin(
         &mut self,
         info: TableInfo,
         plan: &CopyPlan,
@@ -248,7 +278,7 @@ impl Snapshotter {
             .filter(|it| it.table == table)
             .map(|it| it.rows);
         if resumed.is_none() {
-            // Meanwhile DDL has created the table anew, or given its name to a table that is already copied.
+            // Meanwhile DDL has created the table anew, or given its name to another table.
             let Some(copying) = new_copy(&table, plan, context.spool) else {
                 return Ok(());
             };
@@ -271,11 +301,7 @@ impl Snapshotter {
                 estimate,
             });
         }
-        let sizer = ChunkSizer::new(
-            context.spool.log.segment_size(),
-            context.watch.budget,
-            settings.options.rate,
-        );
+        let sizer = self.new_sizer(settings, context);
         self.current_table = Some(CurrentTable {
             table,
             name,
@@ -292,9 +318,11 @@ impl Snapshotter {
         Ok(())
     }
 
-    fn commit(
+    /// Commits the main lane's chunk, and then those of the `extra` lanes as long as they leave no gap.
+    pub(super) fn commit(
         &mut self,
         mut reading: ChunkRead,
+        extra: Vec<TaskGoal>,
         now: Duration,
         settings: SnapshotSettings<'_>,
         context: &mut SnapshotContext<'_>,
@@ -303,21 +331,23 @@ impl Snapshotter {
             .watch
             .window
             .take()
-            .filter(|window| !window.is_unsure);
+            .filter(|window| !window.is_unsure)
+            .map(ChangedKeys::into_last_changes);
         let (Some(mut copying), Some(current_table)) =
             (active_copy(context.spool).cloned(), &mut self.current_table)
         else {
             return Ok(());
         };
-        let settled = match (window, reading.failure.take()) {
+        let budget = context.watch.budget;
+        let settled = match (&window, reading.failure.take()) {
             (None, _) => None,
-            (Some(window), None) => reading.settle(window, &mut copying, context.watch.budget),
+            (Some(window), None) => reading.settle(window, &mut copying, budget),
             (_, Some(failure)) => {
                 current_table.sizer.shrink();
                 return self.handle_read_failure(failure, copying.table, now, settings, context);
             }
         };
-        let Some(left_out) = settled else {
+        let (Some(changed), Some(left_out)) = (window, settled) else {
             current_table.sizer.shrink();
             current_table.setbacks += 1;
             self.back_off(now, settings);
@@ -331,19 +361,20 @@ impl Snapshotter {
                 .sizer
                 .adapt(reading.rows(), reading.bytes, last.saturating_sub(first));
         }
-        self.paused_until = first + current_table.sizer.time_for(reading.bytes);
         let is_unchanged = active_copy(context.spool) == Some(&copying);
-        context.spool.notices.push_back(Notice::ChunkCommitted {
-            left_out: left_out.len(),
-            to_read_again: copying.to_read_again.len(),
-        });
-        records::commit_chunk(
-            context.appendable(),
-            reading.rows(),
-            reading.digest(&left_out),
-            left_out,
-            copying,
-        );
+        commit_settled(&reading, &left_out, &copying, false, context);
+        for goal in extra {
+            if let TaskGoal::Read(next) = goal
+                && next.failure.is_none()
+                && next.follows(&copying)
+            {
+                let Some(left_out) = next.settle(&changed, &mut copying, budget) else {
+                    break;
+                };
+                commit_settled(&next, &left_out, &copying, true, context);
+            }
+        }
+
         if is_unchanged {
             self.back_off(now, settings);
         } else {
@@ -411,13 +442,7 @@ impl Snapshotter {
             self.server_id,
         );
         (copying.scan.is_over, copying.rows) = (true, rows);
-        records::commit_chunk(
-            context.appendable(),
-            rows,
-            reading.digest(&[]),
-            Vec::new(),
-            copying.clone(),
-        );
+        records::commit_chunk(context.appendable(), &reading, &[], copying.clone());
         self.finish(copying, context);
 
         (self.failed_tasks, self.persistent_failures, self.timeouts) = (0, 0, 0);
@@ -451,7 +476,26 @@ impl Snapshotter {
     }
 }
 
-fn plan_of(table: &TableName, context: &SnapshotContext<'_>) -> Result<CopyPlan, String> {
+fn commit_settled(
+    reading: &ChunkRead,
+    left_out: &[u32],
+    copying: &Copying,
+    is_extra: bool,
+    context: &mut SnapshotContext<'_>,
+) {
+    context.spool.notices.push_back(Notice::ChunkCommitted {
+        parts: reading.parts.len(),
+        left_out: left_out.len(),
+        to_read_again: copying.to_read_again.len(),
+        is_extra,
+    });
+    records::commit_chunk(context.appendable(), reading, left_out, copying.clone());
+}
+
+pub(super) fn plan_of(
+    table: &TableName,
+    context: &SnapshotContext<'_>,
+) -> Result<CopyPlan, String> {
     let (catalog, filter) = (
         &context.spool.log.state.catalog,
         &context.spool.policy.filter,
@@ -465,7 +509,7 @@ fn plan_of(table: &TableName, context: &SnapshotContext<'_>) -> Result<CopyPlan,
 }
 
 /// In a cycle of foreign keys, a cascade would pass through rows that a copy does not have yet.
-fn needs_pin(table: &TableName, plan: &CopyPlan, context: &SnapshotContext<'_>) -> bool {
+pub(super) fn needs_pin(table: &TableName, plan: &CopyPlan, context: &SnapshotContext<'_>) -> bool {
     plan.layout.key.is_empty()
         || context
             .spool

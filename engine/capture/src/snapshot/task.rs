@@ -14,7 +14,7 @@ use binspool_types::xa::XaId;
 
 use super::chunk_read::{ChunkRead, ReadFailure};
 use super::config::SnapshotSettings;
-use super::connection::{SnapshotConnection, text};
+use super::connection::{SnapshotConnection, UNASKED, text};
 use super::context::SnapshotContext;
 use super::pin::{Opening, Pin, PinMethod, Seen, read_view_place};
 use super::queue::wants_copy_of;
@@ -41,6 +41,8 @@ pub struct SnapshotTask {
     polls: u32,
     /// Set while its statements are answered.
     opening: Option<Opening>,
+    /// It only reads rows. The main lane's task does the steps before and after.
+    is_extra: bool,
 }
 
 #[derive(Default)]
@@ -58,6 +60,12 @@ pub enum TaskGoal {
         info: Option<TableInfo>,
     },
     Read(Box<ChunkRead>),
+    /// Finds a table whose copy has not begun and, if it is small, reads it. Otherwise `info` stays `None`.
+    Small {
+        table: TableName,
+        info: Option<TableInfo>,
+        reading: Box<ChunkRead>,
+    },
 }
 
 pub struct TableInfo {
@@ -75,34 +83,42 @@ pub enum TaskStep {
     /// A pinned read starts its transaction, and then waits for the binlog to reach its view.
     Open,
     Reach(Position),
+    /// The first query for [`TaskGoal::Small`].
+    Find,
     Goal,
     End,
     CatchUp(Position),
+    /// The last step of an extra lane's task.
+    Done,
 }
 
 impl SnapshotTask {
-    pub fn begin(goal: TaskGoal, context: &mut SnapshotContext<'_>) -> Self {
-        let mut task = Self {
+    fn new(goal: TaskGoal) -> Self {
+        Self {
             goal,
             step: TaskStep::Goal,
             is_sent: false,
-            ddl_count: context.queue.ddl_count,
+            ddl_count: 0,
             floor: VisibilityFloor::default(),
             is_visible: false,
-            place: Position {
-                file: String::new(),
-                offset: 0,
-            },
-            view: Position {
-                file: String::new(),
-                offset: 0,
-            },
+            place: Position::default(),
+            view: Position::default(),
             polls: 0,
             opening: None,
-        };
-        if let (TaskGoal::Read(reading), Some(source)) =
-            (&task.goal, &context.spool.log.state.source)
-        {
+            is_extra: false,
+        }
+    }
+
+    pub fn extra(goal: TaskGoal) -> Self {
+        let mut task = Self::new(goal);
+        (task.step, task.is_extra) = (task.first_read_step(), true);
+        task
+    }
+
+    pub fn begin(goal: TaskGoal, context: &mut SnapshotContext<'_>) -> Self {
+        let mut task = Self::new(goal);
+        task.ddl_count = context.queue.ddl_count;
+        if let (Some(_), Some(source)) = (task.reading(), &context.spool.log.state.source) {
             // The log may hold transactions from another server that lie further on in this one's binlog.
             let overlap = source.overlap_until.clone();
             let overlap =
@@ -113,7 +129,7 @@ impl SnapshotTask {
                 xa_commits: context.watch.recent_xa.iter().cloned().collect(),
             };
             task.step = TaskStep::Visibility;
-            match reading.pin {
+            match task.pin() {
                 None => context.watch.window = Some(ChangedKeys::default()),
                 Some(_) => {
                     context.watch.pin = context.queue.next.clone().map(|table| Pin {
@@ -128,14 +144,29 @@ impl SnapshotTask {
     }
 
     pub fn has_query(&self) -> bool {
-        !self.is_sent && !matches!(self.step, TaskStep::CatchUp(_) | TaskStep::Reach(_))
+        !self.is_sent
+            && !matches!(
+                self.step,
+                TaskStep::CatchUp(_) | TaskStep::Reach(_) | TaskStep::Done
+            )
+    }
+
+    pub fn reading(&self) -> Option<&ChunkRead> {
+        match &self.goal {
+            TaskGoal::Read(reading) | TaskGoal::Small { reading, .. } => Some(reading),
+            TaskGoal::List | TaskGoal::Find { .. } => None,
+        }
+    }
+
+    pub fn reading_mut(&mut self) -> Option<&mut ChunkRead> {
+        match &mut self.goal {
+            TaskGoal::Read(reading) | TaskGoal::Small { reading, .. } => Some(reading),
+            TaskGoal::List | TaskGoal::Find { .. } => None,
+        }
     }
 
     pub fn pin(&self) -> Option<PinMethod> {
-        match &self.goal {
-            TaskGoal::Read(reading) => reading.pin,
-            _ => None,
-        }
+        self.reading()?.pin
     }
 
     /// Once the binlog has reached a pinned read's view, the rows are read, unless the view is of no use.
@@ -155,10 +186,10 @@ impl SnapshotTask {
 
     /// The step that follows the check on what the server shows.
     fn first_read_step(&self) -> TaskStep {
-        if self.pin().is_some() {
-            TaskStep::Open
-        } else {
-            TaskStep::Goal
+        match self.goal {
+            TaskGoal::Small { .. } => TaskStep::Find,
+            _ if self.pin().is_some() => TaskStep::Open,
+            _ => TaskStep::Goal,
         }
     }
 
@@ -166,12 +197,9 @@ impl SnapshotTask {
     pub fn after_rows(&self) -> TaskStep {
         match self.pin() {
             Some(PinMethod::View) => TaskStep::CatchUp(self.view.clone()),
+            _ if self.is_extra => TaskStep::Done,
             _ => TaskStep::End,
         }
-    }
-
-    pub fn is_receiving(&self) -> bool {
-        matches!(&self.goal, TaskGoal::Read(reading) if reading.is_receiving())
     }
 
     pub fn is_caught_up(&self, context: &SnapshotContext<'_>) -> bool {
@@ -199,10 +227,11 @@ impl SnapshotTask {
                 });
             }
             (TaskStep::Goal, TaskGoal::List) => connection.query(&context.queue.list.query()),
-            (TaskStep::Goal, TaskGoal::Find { table, .. }) => {
+            (TaskStep::Goal, TaskGoal::Find { table, .. })
+            | (TaskStep::Find, TaskGoal::Small { table, .. }) => {
                 connection.query(&find_query(table, dialect))
             }
-            (TaskStep::Goal, TaskGoal::Read(reading)) => {
+            (TaskStep::Goal, TaskGoal::Read(reading) | TaskGoal::Small { reading, .. }) => {
                 let locks = reading
                     .pin
                     .map_or(connection.needs_locks, |it| it == PinMethod::Locks);
@@ -235,12 +264,20 @@ impl SnapshotTask {
                 (self.step, self.is_sent, self.opening) = (TaskStep::End, false, None);
                 context.release_tail();
             }
-            (Reply::Columns(columns), TaskStep::Goal, TaskGoal::Read(reading)) => {
+            (
+                Reply::Columns(columns),
+                TaskStep::Goal,
+                TaskGoal::Read(reading) | TaskGoal::Small { reading, .. },
+            ) => {
                 if !reading.start(&columns) {
                     (self.step, self.is_sent) = (after_rows, false);
                 }
             }
-            (Reply::Done(Err(error)), TaskStep::Goal, TaskGoal::Read(reading)) => {
+            (
+                Reply::Done(Err(error)),
+                TaskStep::Goal,
+                TaskGoal::Read(reading) | TaskGoal::Small { reading, .. },
+            ) => {
                 fail(reading, &error, settings.user);
                 (self.step, self.is_sent) = (after_rows, false);
             }
@@ -254,7 +291,7 @@ impl SnapshotTask {
             (Reply::Done(Err(error)), ..) => return Err(StreamError::Refused(error)),
             (Reply::Done(Ok(())), ..) => return self.answered(context),
             (Reply::Row(row), ..) => self.read_row(&row, connection, context).ok_or(UNFIT)?,
-            _ => return Err(Malformed("a reply comes that nothing asked for").into()),
+            _ => return Err(UNASKED.into()),
         }
         Ok(None)
     }
@@ -315,7 +352,8 @@ impl SnapshotTask {
                     context.queue.waiting.insert(table);
                 }
             }
-            (TaskStep::Goal, TaskGoal::Find { table, info }) => {
+            (TaskStep::Goal, TaskGoal::Find { table, info })
+            | (TaskStep::Find, TaskGoal::Small { table, info, .. }) => {
                 if let Some(name) = name().filter(|name| dialect.is_same_table(table, name)) {
                     let estimate = cell(2).and_then(|rows| rows.parse().ok());
                     *info = Some(TableInfo {
@@ -335,6 +373,19 @@ impl SnapshotTask {
             _ => return None,
         }
         Some(())
+    }
+
+    /// A table that is missing or large is left for a task of its own.
+    fn after_find(&mut self) -> TaskStep {
+        if let TaskGoal::Small { info, reading, .. } = &mut self.goal {
+            info.take_if(|it| it.needs_locks || it.estimate >= Some(reading.range.limit()));
+            if let Some(info) = info {
+                reading.plan.layout.name.clone_from(&info.name);
+                reading.plan.has_unpadded_chars = info.has_unpadded_chars;
+                return TaskStep::Goal;
+            }
+        }
+        self.after_rows()
     }
 
     fn answered(
@@ -368,6 +419,7 @@ impl SnapshotTask {
                 context.watch.forget_xa_commits(&self.floor.xa_commits);
                 self.first_read_step()
             }
+            TaskStep::Find => self.after_find(),
             TaskStep::Goal => self.after_rows(),
             _ if self.place.file.is_empty() => {
                 return Err(StreamError::Connection(

@@ -19,7 +19,8 @@ use super::watch::{self, ChangedKeys, Watch};
 use crate::notice::Notice;
 use crate::spool::Spool;
 
-/// The keys of a chunk's window may take a quarter of a batch's memory, and at least this much.
+/// The keys of a chunk's window may take as much memory as so many frames, and at least `MIN_KEY_BYTES`.
+const KEY_FRAMES: usize = 4;
 const MIN_KEY_BYTES: usize = 2 << 10;
 
 /// The state of snapshots that belongs to one opening of the log.
@@ -64,7 +65,7 @@ impl SnapshotTracker {
     pub fn new(sizes: LogSizes) -> Self {
         Self {
             queue: SnapshotQueue::default(),
-            watch: Watch::new(MIN_KEY_BYTES.max(sizes.batch / 4)),
+            watch: Watch::new(MIN_KEY_BYTES.max(KEY_FRAMES * sizes.frame)),
             chunk: ChunkWriter::default(),
         }
     }
@@ -89,7 +90,7 @@ impl SnapshotTracker {
         self.chunk.wants_tail()
     }
 
-    /// Likewise, also where a copy has to commit at the point that the log has reached.
+    /// Whether the snapshot wants the tail, or a copy has to commit at the point that the log has reached.
     #[inline]
     pub fn holds_binlog(&self, spool: &Spool) -> bool {
         self.wants_tail()
@@ -139,6 +140,9 @@ impl SnapshotTracker {
         effects: &mut SnapshotEffects,
     ) -> Result<(), Malformed> {
         effects.moves_parts |= watch::moves_parts(outline, rows);
+        self.watch
+            .unchanged_tables
+            .retain(|it| !spool.dialect.is_same_table(it, &map.name()));
         if let Some(pin) = &self.watch.pin {
             effects.changed.meets_pin |= spool.dialect.is_same_table(&pin.table, &map.name());
         }
@@ -163,6 +167,8 @@ impl SnapshotTracker {
     ) -> Result<(), Malformed> {
         let is_update = rows.op != RowOp::Delete;
         effects.moves_parts |= is_update && cascades.references.iter().any(Reference::moves_child);
+        let is_child = |table: &TableName| cascades.references.iter().any(|it| it.child == *table);
+        self.watch.unchanged_tables.retain(|it| !is_child(it));
         let pinned = self.watch.pin.as_ref().map(|it| &it.table);
         let watched = pinned.or(spool.log.state.copies.current.as_ref().map(|it| &it.table));
         let mut into_watched = cascades
@@ -216,10 +222,7 @@ impl SnapshotTracker {
                 .is_some_and(|it| ddl.may_affect(it)),
         );
 
-        self.watch
-            .pin
-            .iter_mut()
-            .for_each(|pin| pin.is_spoiled |= ddl.may_affect(&pin.table));
+        self.watch.spoil(|table| ddl.may_affect(table));
         let (copies, is_on) = (&spool.log.state.copies, spool.policy.copies.is_some());
         if !is_on && copies.is_empty() {
             return;
@@ -272,6 +275,7 @@ impl SnapshotTracker {
         effects: &mut SnapshotEffects,
     ) -> bool {
         self.watch.note_xa_commit(id);
+        self.watch.spoil(|_| true);
         effects.changed = ChangedKeys::unsure();
         if spool.policy.copies.as_ref() != Some(&spool.policy.filter) {
             return false;
@@ -300,10 +304,7 @@ impl SnapshotTracker {
         effects: &mut SnapshotEffects,
     ) {
         // Whether a read view has an XA commit does not follow from the binlog's position.
-        self.watch
-            .pin
-            .iter_mut()
-            .for_each(|pin| pin.is_spoiled |= commits.is_some());
+        self.watch.spoil(|_| commits.is_some());
         let is_unsure = effects.changed.is_unsure;
         effects.changed = self.watch.resolve(id, commits);
         effects.changed.is_unsure |= is_unsure;
@@ -317,6 +318,11 @@ impl SnapshotTracker {
         gtid: Option<&Gtid>,
         mut effects: SnapshotEffects,
     ) -> Vec<CopyChange> {
+        for change in &effects.copies {
+            if let CopyChange::Owed(owed) = change {
+                self.watch.spoil(|table| table == owed);
+            }
+        }
         if let Some(pin) = &mut self.watch.pin {
             pin.pass(gtid, effects.changed.meets_pin);
         }

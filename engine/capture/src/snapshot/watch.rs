@@ -13,7 +13,7 @@ use binspool_types::bytes::bit;
 use binspool_types::definition::same_name;
 use binspool_types::error::Malformed;
 use binspool_types::invariant;
-use binspool_types::row::{Outline, Presence, RowOp, TableLayout};
+use binspool_types::row::{Outline, Presence, RowOp, TableLayout, TableName};
 use binspool_types::xa::XaId;
 
 use super::parent_watch::ParentWatch;
@@ -60,6 +60,14 @@ impl ChangedKeys {
 
     pub fn has_moves(&self) -> bool {
         !self.moved.is_empty()
+    }
+
+    /// Each row's last change, sorted by id. It decides whether the log has all of the row.
+    pub fn into_last_changes(mut self) -> Vec<ChangedKey> {
+        self.rows.reverse();
+        self.rows.sort_by_key(|change| change.id);
+        self.rows.dedup_by_key(|change| change.id);
+        self.rows
     }
 
     /// Some of the rows have been taken back.
@@ -131,6 +139,8 @@ pub struct Watch {
     /// Some servers call an XA transaction committed before its rows are visible.
     pub recent_xa: VecDeque<XaId>,
     pub pin: Option<Pin>,
+    /// Of the small tables that are being read together, those that the binlog has not touched since.
+    pub unchanged_tables: Vec<TableName>,
     /// Set while the current event's rows may cascade into the table.
     pub parent: Option<ParentWatch>,
     prepared: BTreeMap<XaId, ChangedKeys>,
@@ -145,6 +155,14 @@ impl Watch {
         Self {
             budget,
             ..Self::default()
+        }
+    }
+
+    /// These tables may have changed, and no row event says how.
+    pub fn spoil(&mut self, is_affected: impl Fn(&TableName) -> bool) {
+        self.unchanged_tables.retain(|it| !is_affected(it));
+        if let Some(pin) = &mut self.pin {
+            pin.is_spoiled |= is_affected(&pin.table);
         }
     }
 

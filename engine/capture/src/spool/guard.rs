@@ -1,5 +1,7 @@
 //! Inspects the few rows whose values binspool may not know: doubtful labels, and JSON edits without a document.
 
+use std::collections::VecDeque;
+
 use binspool_mysql::binlog::RowsStart;
 use binspool_mysql::schema::LabelDoubt;
 use binspool_types::bytes::{bit, little_endian};
@@ -29,7 +31,8 @@ struct Watched {
     /// What has come of the current cell, and of the current row's bitmap of JSON columns.
     value: Vec<u8>,
     json_bitmap: Vec<u8>,
-    problem: Option<RowProblem>,
+    /// At most one of each kind.
+    problems: VecDeque<RowProblem>,
 }
 
 struct DoubtfulCell {
@@ -43,6 +46,7 @@ impl RowGuard {
     pub fn skip(&mut self) {
         self.watched.cells.clear();
         self.watched.lone_documents.clear();
+        self.watched.problems.clear();
     }
 
     #[inline]
@@ -79,7 +83,8 @@ impl RowGuard {
         self.walker.reset();
     }
 
-    /// After a problem, the rest of the event is not inspected.
+    /// Returns the first problem in `bytes`, and [`Self::next_problem`] any other. An event gives each
+    /// kind once: a caller may accept one kind, and must still learn of the other.
     #[inline]
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<Option<RowProblem>, Malformed> {
         while !bytes.is_empty() && self.is_watching() {
@@ -89,12 +94,13 @@ impl RowGuard {
             {
                 self.watched.json_bitmap.clear();
             }
-            if self.watched.problem.is_some() {
-                self.skip();
-                return Ok(self.watched.problem.take());
-            }
         }
-        Ok(None)
+        Ok(self.next_problem())
+    }
+
+    #[inline]
+    pub fn next_problem(&mut self) -> Option<RowProblem> {
+        self.watched.problems.pop_front()
     }
 
     fn is_watching(&self) -> bool {
@@ -127,7 +133,9 @@ impl Visitor for Watched {
         };
         self.value.clear();
         if is_used {
-            self.problem = Some(RowProblem::DoubtfulLabel(cell.doubt.why.clone()));
+            let why = cell.doubt.why.clone();
+            self.problems.push_back(RowProblem::DoubtfulLabel(why));
+            self.cells.clear();
         }
     }
 
@@ -138,7 +146,53 @@ impl Visitor for Watched {
             .iter()
             .any(|&nth| bit(&self.json_bitmap, nth))
         {
-            self.problem.get_or_insert(RowProblem::EditsAlone);
+            self.problems.push_back(RowProblem::EditsAlone);
+            self.lone_documents.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_doubtful_label_is_found_after_edits_without_their_document() {
+        let table = Outline {
+            columns: vec![
+                (Encoding::Enum { bytes: 1 }, Presence::Shown),
+                (Encoding::Json { length_bytes: 1 }, Presence::Shown),
+            ]
+            .into(),
+            key: &[0],
+        };
+        let doubts = [LabelDoubt {
+            column: 0,
+            labels: vec![1],
+            why: "why".into(),
+        }];
+        let start = RowsStart {
+            op: RowOp::PartialUpdate,
+            table_id: 1,
+            ends_statement: true,
+            skips_cascades: false,
+            skips_foreign_keys: false,
+            column_count: 2,
+            first_columns: &[0b01],
+            second_columns: &[0b10],
+        };
+        // Nulls and the label; value options and the JSON bitmap; nulls and one byte of edits.
+        let row = |label: u8| [0, label, 1, 1, 0, 1, 0xff];
+        let rows = [row(1), row(2), row(2)].concat();
+        for piece_size in 1..=rows.len() {
+            let (mut guard, mut found) = (RowGuard::default(), Vec::new());
+            guard.start(&table, &doubts, &start);
+            for piece in rows.chunks(piece_size) {
+                found.extend(guard.push(piece).unwrap());
+                found.extend(guard.next_problem());
+            }
+            let label = RowProblem::DoubtfulLabel("why".into());
+            assert_eq!(found, [RowProblem::EditsAlone, label], "{piece_size}");
         }
     }
 }

@@ -32,7 +32,7 @@ pub enum OnStatement {
 pub struct SinkProfile {
     pub name: String,
     pub filter: Filter,
-    /// It holds tables, where a feed passes changes on.
+    /// The sink keeps a copy of the tables. Otherwise it is a feed of changes.
     pub is_copy: bool,
 }
 

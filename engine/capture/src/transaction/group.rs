@@ -18,7 +18,8 @@ use super::savepoints::Savepoints;
 use super::signing::Signing;
 use crate::snapshot::{SnapshotEffects, SnapshotTracker};
 
-/// A group gets a summary once it takes this share of a frame. Counting fewer rows costs a listing no more than a jump.
+/// A group gets a summary once it takes a frame's size divided by this. `history` counts the rows of a
+/// smaller group as fast as it could seek to its commit.
 const SUMMARIZED_SHARE: u64 = 8;
 
 /// How a group ends, once the event that says so has passed its checksum.
@@ -81,13 +82,13 @@ pub(super) struct GroupHeader {
 #[derive(Default)]
 pub(super) struct CurrentEvent {
     pub ending: Option<Ending>,
-    /// It is the last rows event of its statement.
+    /// The event is the last rows event of its statement.
     pub ends_statement: bool,
-    /// It is a compressed transaction, which holds other events.
+    /// The event is a compressed transaction, which holds other events.
     pub is_in_payload: bool,
 }
 
-/// How things stood after the last event that passed its checksum.
+/// The group's state after the last event that passed its checksum.
 #[derive(Clone, Copy)]
 struct Verified {
     place: EventBoundary,
@@ -201,7 +202,7 @@ impl Group {
         self.verified.place
     }
 
-    /// Returns where its `Begin` is, which the first call writes.
+    /// Returns the address of the group's `Begin`, which the first call writes.
     #[inline]
     pub fn begin(&mut self, log: &mut LogWriter) -> Address {
         *self.begin.get_or_insert_with(|| {

@@ -16,7 +16,7 @@ pub(super) fn text_to_keep(sql: &[u8], is_cut: bool) -> String {
     let folded = text.to_ascii_lowercase();
     let has_secret = SECRET_PARTS.iter().any(|part| folded.contains(part))
         || HASHES.iter().any(|hash| mentions(&folded, hash));
-    // Without quotes, a literal is a number, which `0x` makes of any text.
+    // A number counts as a literal too, since `0x...` can encode any text.
     let is_literal = |&(at, it): &(usize, char)| {
         matches!(it, '\'' | '"') || it.is_ascii_digit() && !text[..at].ends_with(is_in_word)
     };
@@ -44,7 +44,7 @@ pub(super) fn may_keep(
 }
 
 fn mentions(text: &str, name: &str) -> bool {
-    // A quote in a name is doubled, so the part before it has to do.
+    // SQL doubles a quote in a name, so only the part before the first quote is searched for.
     let start = name.split(['`', '"']).next().unwrap_or(name);
     text.match_indices(start).any(|(at, _)| {
         !text[..at].ends_with(is_in_word) && !text[at + start.len()..].starts_with(is_in_word)

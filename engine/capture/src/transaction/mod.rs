@@ -272,7 +272,7 @@ impl Assembler {
         self.source()
             .filter(|_| self.spool.policy.skips_repeats)
             .is_some_and(|source| {
-                // MariaDB's numbers need not rise, so a low one proves a repeat only where repeats can be.
+                // MariaDB's sequence numbers need not rise, so a low one proves a repeat only before `overlap_until`.
                 let may_repeat = matches!(gtid, Gtid::MySql { .. })
                     || source
                         .overlap_until

@@ -5,7 +5,7 @@ use binspool_types::row::{RowOp, TableName};
 
 /// Each progress record repeats the tally. A transaction on more tables gets no summary.
 const MOST_TABLES: usize = 256;
-/// So many tables stay from one transaction to the next, which spares small ones an allocation.
+/// Up to this many tables stay in the tally between transactions, so that small ones allocate nothing.
 const KEPT_TABLES: usize = 8;
 
 #[derive(Default)]
@@ -42,7 +42,8 @@ impl Recorder {
         self.statement = statement;
     }
 
-    /// A rows event starts that readers get. A rollback of the event takes the statement's record too.
+    /// Starts a rows event that readers will get. The statement's text is logged as part of that event,
+    /// so a rewind removes both.
     #[inline]
     pub fn start_shown_rows(
         &mut self,
@@ -78,7 +79,8 @@ impl Recorder {
         }
     }
 
-    /// `None` unless it has seen just these changes. DDL is never counted, so that a listing reads it.
+    /// `None` unless the tally covers exactly `changes`. DDL is never counted, so a group with DDL gets
+    /// no summary and `history` reads its statements.
     pub fn tally(&self, changes: u64) -> Option<Tally> {
         (self.counted == Some(changes)).then(|| {
             let mut tally = self.tally.clone();

@@ -156,8 +156,10 @@ impl RowEvents {
             snapshots,
             ..
         } = transaction;
-        if let Some(problem) = self.guard.push(bytes)? {
+        let mut next = self.guard.push(bytes)?;
+        while let Some(problem) = next {
             self.handle_problem(spool, origin, problem)?;
+            next = self.guard.next_problem();
         }
         group.signing.push(bytes);
         snapshots.push_rows(bytes, &mut group.snapshot)?;

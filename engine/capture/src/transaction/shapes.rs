@@ -1,7 +1,7 @@
 //! The columns of the captured tables that rows have come for. Tables that are alike share one shape.
 //!
-//! All shapes lie in a few shared vectors. Small blocks for each would be strewn among the large ones
-//! that resolving a table frees, and the heap would grow to three times what it holds.
+//! All shapes lie in a few shared vectors. An allocation for each would fragment the heap, among the
+//! large blocks that resolving a table frees, to three times what it holds.
 
 use std::sync::Arc;
 
@@ -76,7 +76,7 @@ impl Shapes {
         self.entries[index].mapped.of(&self.bytes) == mapped
     }
 
-    /// Where the log holds its record.
+    /// Where the log holds the shape's `Columns` record.
     #[inline]
     pub fn stored_at(&mut self, index: usize) -> &mut Option<Address> {
         &mut self.entries[index].stored_at

@@ -27,7 +27,7 @@ impl Signing {
         (self.signature, self.signer, self.is_past_start) = (signature, None, true);
     }
 
-    /// No later event takes the place of the one that is signed, since it may be rolled back.
+    /// Keeps the current signature, if there is one: events after a savepoint may be rolled back.
     pub fn fix(&mut self) {
         self.is_past_start |= self.signature.is_some();
     }
@@ -36,7 +36,7 @@ impl Signing {
         self.signature
     }
 
-    /// Signs the first rows event, or a later one if only that may put values into the signature.
+    /// Signs the first rows event. A later one replaces it only if it adds row values that the signature lacks.
     #[inline]
     pub fn start_event(&mut self, has_values: bool, signer: impl FnOnce(bool) -> RowsSigner) {
         let has_values = has_values && !self.is_past_start;

@@ -102,10 +102,11 @@ fn commit_prepared(
     if let Some(why) = why_missing
         && !snapshots.recopy_after_xa(&id, spool, &mut group.snapshot)
     {
-        spool.report_missing_rows(origin.offset,
-                format!("the XA transaction {id} commits, but {why}"),
-                "To get them, pass --snapshot with no --snapshot-exclude, or start anew from a point before its XA PREPARE",
-            )?;
+        spool.report_missing_rows(
+            origin.offset,
+            format!("the XA transaction {id} commits, but {why}"),
+            "To get them, pass --snapshot with no --snapshot-exclude, or start anew from a point before its XA PREPARE",
+        )?;
     }
     Ok(Ending::Resolve { id, commits })
 }
@@ -184,10 +185,11 @@ fn handle_ddl(
     }
     let is_guessing = spool.policy.fallback == Fallback::Positional;
     if is_emitted && ddl.may_be_temporary && ddl.kind == StatementKind::Truncate && !is_guessing {
-        spool.report_missing_rows(origin.offset,
-                format!("a session that is older than the log truncated {}, or a temporary table of that name", subject()),
-                "Resnapshot that table",
-            )?;
+        let what = format!(
+            "a session that is older than the log truncated {}, or a temporary table of that name",
+            subject()
+        );
+        spool.report_missing_rows(origin.offset, what, "Resnapshot that table")?;
         is_emitted = false;
     }
     if is_emitted && query.truncated {

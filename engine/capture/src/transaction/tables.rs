@@ -27,7 +27,7 @@ use crate::spool::Policy;
 
 /// Roughly how much the caches may take before they are dropped, beside twice the catalog's size.
 const CACHE_BYTES: usize = 2 << 20;
-/// Keeps the caches far below the 4 GiB that the offsets of a `Span` can reach.
+/// Keeps the caches far below the 4 GiB that the offsets of a `VecRange` can reach.
 const MAX_ALLOWANCE: usize = 1 << 30;
 /// No statement names tables whose maps take this much.
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
@@ -39,7 +39,7 @@ pub(super) struct Tables {
     statement: BTreeMap<u64, VecRange>,
     bodies: Vec<u8>,
     /// Where in `known_maps` a map's names and columns lie, and what becomes of its rows.
-    by_map: HashTable<(VecRange, RowFate)>,
+    by_map: HashTable<(VecRange, RowRouting)>,
     /// `None` until it is needed, and after the catalog has changed otherwise than by DDL.
     children: Option<Children>,
     /// The tables with an excluded column. `None` until it is needed, and after the catalog has changed.
@@ -55,13 +55,13 @@ pub(super) struct Tables {
 }
 
 #[derive(Clone, Copy)]
-struct RowFate {
+struct RowRouting {
     /// The index into `shapes`, if the rows go to the log.
     shape: Option<usize>,
     is_merge_table: bool,
 }
 
-/// What a rows event is about.
+/// The table of a rows event.
 pub(super) struct MappedTable<'a> {
     pub map: MapParts<'a>,
     pub is_merge_table: bool,
@@ -123,7 +123,7 @@ impl Tables {
         self.follow_ddl(&[]);
     }
 
-    /// The same, where the changes are known.
+    /// The catalog has changed by these edits.
     pub fn follow_ddl(&mut self, edits: &[CatalogEdit]) {
         self.children.iter_mut().for_each(|it| it.follow(edits));
         self.redacted = None;
@@ -164,14 +164,14 @@ impl Tables {
             .of(&self.bodies)
             .get(MapParts::HEAD..)
             .unwrap_or_default();
-        let RowFate {
+        let RowRouting {
             shape: index,
             is_merge_table,
         } = match self
             .by_map
             .find(hash(key), |(known, _)| known.of(&self.known_maps) == key)
         {
-            Some(&(_, fate)) => fate,
+            Some(&(_, routing)) => routing,
             None => self.add(body, resolver, &log.state.catalog)?,
         };
         let address = index.map(|index| {
@@ -200,7 +200,7 @@ impl Tables {
         body: VecRange,
         resolver: Resolver<'_>,
         catalog: &Catalog,
-    ) -> Result<RowFate, StreamError> {
+    ) -> Result<RowRouting, StreamError> {
         self.make_room(catalog);
         let body = body.of(&self.bodies).to_vec();
         let parts = MapParts::parse(&body)?;
@@ -212,7 +212,7 @@ impl Tables {
             .children
             .get_or_insert_with(|| Children::of(catalog))
             .cascades(&name, catalog, filter);
-        let fate = RowFate {
+        let routing = RowRouting {
             shape: match cascades {
                 _ if filter.captures(&name) => {
                     Some(self.shape_of(&body, parts, cascades, resolver, catalog)?)
@@ -225,11 +225,11 @@ impl Tables {
             is_merge_table: catalog.is_merge_table(&name),
         };
         let key = &body[MapParts::HEAD..];
-        let entry = (VecRange::append(&mut self.known_maps, key), fate);
+        let entry = (VecRange::append(&mut self.known_maps, key), routing);
         self.by_map.insert_unique(hash(key), entry, |(known, _)| {
             hash(known.of(&self.known_maps))
         });
-        Ok(fate)
+        Ok(routing)
     }
 
     fn make_room(&mut self, catalog: &Catalog) {

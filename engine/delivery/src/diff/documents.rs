@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::pairs::{ABSENT, digest};
 
-/// Bounds what documents with ever new fields can take. Further fields share the last cell.
+/// Bounds the memory for documents that keep bringing new fields. Further fields share the last cell.
 const MOST_FIELDS: usize = 8192;
 
 /// Gives each field's name a place among the cells.

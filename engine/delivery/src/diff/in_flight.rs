@@ -15,7 +15,7 @@ use crate::transfer::explain;
 
 #[derive(Default)]
 pub struct InFlight {
-    /// DDL or a copy has met the table, so the look counts for nothing.
+    /// The log has DDL or a copy of the table, so the comparison must start over.
     pub is_redefined: bool,
     /// Rows may have changed whose ids the log does not give.
     pub is_unsure: bool,

@@ -72,7 +72,8 @@ fn to_json(column: &ColumnLayout, cell: &str) -> Option<Value> {
     }
 }
 
-/// Takes integers and text, which every format writes alike, and with `has_base64` binary strings. `value` gets each column with its place in the key.
+/// Reads a key of integers and text, which every format writes alike, and with `has_base64` of binary strings.
+/// `value` is called with each column's index in the key, and its name.
 pub fn key_from_json(
     layout: &TableLayout,
     has_base64: bool,

@@ -25,9 +25,9 @@ fn hash(value: impl Hash) -> u64 {
 /// What a target says of one id.
 #[derive(Serialize, Deserialize)]
 pub enum Held {
-    /// A row of a table. Nothing later takes its place.
+    /// A row of a table. A second one with the same id is an extra row, not an update.
     Row(Vec<u64>),
-    /// The others are records of a topic.
+    /// This and the following variants are records of a topic.
     Inserted(Vec<u64>),
     /// The cells that it lacks stay as they were.
     Updated(Vec<u64>),
@@ -76,7 +76,7 @@ impl<'a> RowPairs<'a> {
         )
     }
 
-    /// For rows that only their number tells apart: 1 for one of the source, and -1 for one of the target.
+    /// Counts rows that have no key: 1 for a row of the source, and -1 for one of the target.
     pub fn count(&mut self, id: &[u8], surplus: i64) -> Result<(), Error> {
         self.pairs.add(
             id,

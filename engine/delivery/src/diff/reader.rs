@@ -92,7 +92,7 @@ pub trait CopyReader {
         pairs: &mut RowPairs<'_>,
     ) -> Result<TableReading, Error>;
 
-    /// What the sink writes anew for these rows of the table that was read last. A failure means that nobody can tell.
+    /// What the sink writes anew for these rows of the table that was read last. An error means that their ids are unknown.
     fn touches(
         &mut self,
         changes: &mut Changes<'_>,
@@ -102,7 +102,7 @@ pub trait CopyReader {
     /// The source's key for a row of that table that only the target has, if its id tells.
     fn key_of(&self, plan: &CopyPlan, id: &str) -> Option<Key>;
 
-    /// Whether its readers may get a change later than the checkpoint that follows it.
+    /// Whether the target's readers may get a change later than the checkpoint that follows it.
     fn lags_behind_checkpoint(&self) -> bool {
         false
     }

@@ -20,7 +20,7 @@ pub struct Finding {
     pub key: Option<Key>,
     /// The index of each cell that differs, with a digest of both its values.
     pub cells: Vec<(usize, u64)>,
-    /// Over 1 only for equal rows.
+    /// How many rows this stands for. More than 1 only for duplicates.
     pub rows: u64,
 }
 
@@ -35,7 +35,7 @@ pub enum Touch {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Suspect {
     pub found: Option<Finding>,
-    /// What was left of the look before this one.
+    /// The difference that the previous look left unexcused.
     pub earlier: Option<Finding>,
     pub touch: Option<Touch>,
 }

@@ -1,4 +1,4 @@
-//! The looks at one table, and what is left of them.
+//! Compares one table. A look reads both sides once, and is repeated while a difference is in doubt.
 
 use std::ops::Range;
 

@@ -11,7 +11,7 @@ use super::projection::Treatment;
 use super::set::Rules;
 
 impl Rules {
-    /// `None` if no rule bears on them.
+    /// The table's cascades under the rules. `None` if no rule changes them.
     pub(super) fn cascades_of(&self, layout: &TableLayout) -> Option<Arc<Cascades>> {
         let source = layout.cascades.as_deref()?;
         let children = source.references.iter().map(|it| {
@@ -50,7 +50,7 @@ impl Rules {
         (cascades != *source).then(|| Arc::new(cascades))
     }
 
-    /// As a feed's records name the tables. A shard keeps its name, since the others are not meant.
+    /// The cascades with the names that a feed's records use. A shard keeps its name, since a cascade affects no other shard.
     pub(super) fn renamed_cascades(&self, cascades: &Cascades) -> Cascades {
         let mut renamed = cascades.clone();
         let references = renamed
@@ -66,7 +66,7 @@ impl Rules {
         renamed
     }
 
-    /// Goes by names alone, and in doubt finds more withheld.
+    /// What the rules do to a column, judged by names alone. In doubt the column counts as withheld.
     fn use_of(&self, table: &TableName, lineage: &Lineage, column: &str) -> ColumnUse {
         let (column, known) = (fold_case(column), self.known_columns(table));
         let later = known

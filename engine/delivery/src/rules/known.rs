@@ -13,9 +13,9 @@ pub struct KnownTables {
     pub columns: BTreeMap<TableName, Arc<KnownColumns>>,
     /// Each table with a name that it has had.
     pub renamed: Vec<[TableName; 2]>,
-    /// The same by the old name, where no table has that any more.
+    /// The present names by the old name, where no table has the old one any more.
     pub successors: BTreeMap<TableName, Vec<TableName>>,
-    /// Each rule's index with a name of its that has matched a column.
+    /// The rules' column names that have matched a column, each with its rule's index.
     pub matched: BTreeSet<(usize, String)>,
 }
 

@@ -100,7 +100,7 @@ impl MaskKey {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 
-    /// Tells one key from another, and no more of it than any masked value does.
+    /// Identifies the key, and reveals no more of it than any masked value does.
     pub(super) fn fingerprint(&self) -> Vec<u8> {
         hmac::sign(&self.0, b"").as_ref()[..8].to_vec()
     }

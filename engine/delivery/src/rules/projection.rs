@@ -17,7 +17,7 @@ use super::mask::{Mask, text_column};
 use super::rule::Rule;
 use super::set::{Rules, Selection};
 
-/// An index on four bytes a character then leaves room for the rest of a key.
+/// The origin column's length in characters. At four bytes each, an index still has room for the rest of a key.
 pub const ORIGIN_LENGTH: usize = 191;
 
 /// Ordered by how much is withheld.
@@ -495,11 +495,60 @@ fn project(source: &TableLayout, treatments: &[Treatment], origin: Option<&Colum
             .get(at)
             .is_some_and(|it| *it != Treatment::Dropped)
     });
+    let is_kept = |at: &usize| treatments.get(*at) == Some(&Treatment::Kept);
+    let inputs = source.details.inputs.iter().filter(|it| is_kept(&it.0));
     TableLayout {
         name: source.name.clone(),
         key: joined.into_iter().chain(kept.map(place)).collect(),
         columns,
         cascades: None,
-        details: Arc::new(Details::default()),
+        details: Arc::new(Details {
+            inputs: inputs.map(|it| (place(&it.0), it.1.clone())).collect(),
+            row_end: source.details.row_end.filter(is_kept).map(|at| place(&at)),
+            ..Details::default()
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use binspool_types::definition::{ColumnKind, Generated};
+
+    use super::*;
+
+    /// Two integers and `at`, without the first.
+    fn projected(generated: Generated, inputs: Option<Vec<String>>, key: &[usize]) -> TableLayout {
+        let at = Column {
+            length: Some(6),
+            generated: Some(generated),
+            inputs,
+            ..Column::new("at", ColumnKind::Timestamp)
+        };
+        let integer = |name: &str| Column::new(name, ColumnKind::BigInt);
+        let table = Table {
+            columns: vec![integer("a"), integer("b"), at],
+            ..Table::default()
+        };
+        let source = TableLayout {
+            key: key.to_vec(),
+            ..layout_of(&TableName::new("d", "t"), &table, None)
+        };
+        let treatments = [Treatment::Dropped, Treatment::Kept, Treatment::Kept];
+        project(&source, &treatments, None)
+    }
+
+    #[test]
+    fn a_computed_timestamp_in_a_projected_key_is_no_row_end() {
+        let inputs = vec!["b".to_owned()];
+        let layout = projected(Generated::Expression, Some(inputs.clone()), &[2]);
+        assert_eq!(layout.details.inputs, [(1, inputs)]);
+        assert_eq!(layout.row_end(), None);
+        assert_eq!(projected(Generated::RowEnd, None, &[2]).row_end(), Some(1));
+    }
+
+    #[test]
+    fn a_table_without_a_key_has_its_row_end_under_any_name() {
+        assert_eq!(projected(Generated::RowEnd, None, &[]).row_end(), Some(1));
+        assert_eq!(projected(Generated::RowStart, None, &[]).row_end(), None);
     }
 }

@@ -11,7 +11,7 @@ use super::mask::{HASH_LENGTH, LastFour, Mask, MaskKey};
 use super::projection::{Projection, Treatment};
 use super::value_text::ValueText;
 
-/// A longer stretch is not copied.
+/// A longer span of a row stays in the log, and is read from there.
 const LONGEST_COPIED: u64 = 256 << 10;
 const LONGEST_PRINTED: usize = 16 << 20;
 const STARS: &[u8] = &[b'*'; 4096];

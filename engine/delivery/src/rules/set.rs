@@ -33,7 +33,7 @@ pub struct Rules {
 pub struct Selection {
     /// The first that matches its name.
     pub own: Option<usize>,
-    /// That one and those of its other names, if they withhold anything. The first that has a `where` or a list decides.
+    /// `own` and the rules of the table's other names, if they withhold anything. The first that has a `where` or a list decides.
     pub withholding: Vec<usize>,
 }
 
@@ -185,17 +185,24 @@ impl Rules {
             .collect()
     }
 
-    /// The tables that have had a name which `pattern` matches.
+    /// The other names of the tables that have had one which `pattern` matches.
     pub fn once_named(&self, pattern: &str) -> Vec<TableName> {
         let (Ok(pattern), Some(known)) = (Pattern::of_table("match", pattern), self.known.get())
         else {
             return Vec::new();
         };
-        known
+        let matching = known
             .renamed
             .iter()
-            .filter(|[_, was]| pattern.matches_table(was))
-            .map(|[now, _]| now.clone())
+            .filter(|[_, was]| pattern.matches_table(was));
+        let tables: BTreeSet<_> = matching.map(|[now, _]| now).collect();
+        // A sink that is behind still gets their rows under an earlier name.
+        let earlier = known
+            .renamed
+            .iter()
+            .filter(|[now, was]| tables.contains(now) && !pattern.matches_table(was));
+        (tables.iter().copied().chain(earlier.map(|[_, was]| was)))
+            .cloned()
             .collect()
     }
 }

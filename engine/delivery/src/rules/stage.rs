@@ -32,7 +32,7 @@ struct RuleStage {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum RowEffect {
     Same,
     /// Only its cascades count.
     Hidden,
@@ -42,10 +42,10 @@ enum Fate {
     Leaves,
 }
 
-/// Rows in the writer that have one fate, and no other between them.
+/// Rows in the writer that have one effect, and no other between them.
 #[derive(Clone, Copy)]
 struct Pending {
-    fate: Fate,
+    effect: RowEffect,
     /// Whether they set off foreign keys that they do not show.
     hides_cascades: bool,
     first: u64,
@@ -198,7 +198,7 @@ impl RuleStage {
         mut cursor: RowCursor<'_, impl RowSource>,
     ) -> ValueResult<bool> {
         while let Some(mut row) = cursor.next_row()? {
-            if self.fate(input, &mut row)?.is_some() {
+            if self.effect(input, &mut row)?.is_some() {
                 return Ok(true);
             }
         }
@@ -206,11 +206,11 @@ impl RuleStage {
     }
 
     #[inline]
-    fn fate(
+    fn effect(
         &mut self,
         input: &Input<'_>,
         row: &mut Row<'_, impl RowSource>,
-    ) -> ValueResult<Option<(Fate, bool)>> {
+    ) -> ValueResult<Option<(RowEffect, bool)>> {
         let mut passes = |side| match &input.shape.projection.test {
             Some(test) => test
                 .on(row, side, &mut self.scratch)
@@ -234,10 +234,10 @@ impl RuleStage {
             None => false,
         };
         Ok(match (was_in, is_in) {
-            (true, true) => Some((Fate::Same, sets_off)),
-            (true, false) => Some((Fate::Leaves, sets_off)),
+            (true, true) => Some((RowEffect::Same, sets_off)),
+            (true, false) => Some((RowEffect::Leaves, sets_off)),
             (false, true) => Some((
-                Fate::Enters {
+                RowEffect::Enters {
                     has_edits: row
                         .cells(Side::Second)
                         .iter()
@@ -245,7 +245,7 @@ impl RuleStage {
                 },
                 sets_off,
             )),
-            (false, false) => sets_off.then_some((Fate::Hidden, conceals)),
+            (false, false) => sets_off.then_some((RowEffect::Hidden, conceals)),
         })
     }
 
@@ -258,12 +258,12 @@ impl RuleStage {
         let mut pending: Option<Pending> = None;
         self.writer.clear();
         while let Some(mut row) = cursor.next_row()? {
-            let Some((fate, hides_cascades)) = self.fate(input, &mut row)? else {
+            let Some((effect, hides_cascades)) = self.effect(input, &mut row)? else {
                 continue;
             };
             // A run waits for the next row that is emitted, since it may be the last.
             if let Some(run) = pending.take_if(|it| {
-                (it.fate, it.hides_cascades) != (fate, hides_cascades)
+                (it.effect, it.hides_cascades) != (effect, hides_cascades)
                     || it.first + it.count != row.number
                     || self.writer.is_full()
             }) {
@@ -271,13 +271,13 @@ impl RuleStage {
             }
             pending
                 .get_or_insert(Pending {
-                    fate,
+                    effect,
                     hides_cascades,
                     first: row.number,
                     count: 0,
                 })
                 .count += 1;
-            self.write(input, fate, &mut row)?;
+            self.write(input, effect, &mut row)?;
         }
         pending.map_or(Ok(()), |run| {
             self.hand_over(input, run, input.ordinal.last, cursor.source(), each)
@@ -288,23 +288,23 @@ impl RuleStage {
     fn write(
         &mut self,
         input: &Input<'_>,
-        fate: Fate,
+        effect: RowEffect,
         row: &mut Row<'_, impl RowSource>,
     ) -> ValueResult {
         let plan = RunPlan {
             key: self.rules.key.as_ref(),
             origin: &input.table.origin,
-            prints_json: matches!(fate, Fate::Enters { has_edits: true }),
+            prints_json: matches!(effect, RowEffect::Enters { has_edits: true }),
         };
         let (writer, text, [first, second, merged]) =
             (&mut self.writer, &mut self.scratch.text, &self.images);
         writer.start_row();
-        if let Fate::Enters { .. } = fate {
+        if let RowEffect::Enters { .. } = effect {
             require_whole(input, row, &merged.present)?;
             return writer.image(row, Side::Merged, merged, &plan, text);
         }
         writer.image(row, Side::First, first, &plan, text)?;
-        if fate == Fate::Leaves || !is_update(input.head) {
+        if effect == RowEffect::Leaves || !is_update(input.head) {
             return Ok(());
         }
         if input.head.op == RowOp::PartialUpdate {
@@ -326,10 +326,10 @@ impl RuleStage {
             self.images.each_ref().map(|it| &it.present[..]),
             input.table,
         );
-        let (op, first_columns, second_columns) = match run.fate {
-            Fate::Enters { .. } => (RowOp::Insert, merged, &[][..]),
-            Fate::Leaves => (RowOp::Delete, first, &[][..]),
-            Fate::Same | Fate::Hidden => (
+        let (op, first_columns, second_columns) = match run.effect {
+            RowEffect::Enters { .. } => (RowOp::Insert, merged, &[][..]),
+            RowEffect::Leaves => (RowOp::Delete, first, &[][..]),
+            RowEffect::Same | RowEffect::Hidden => (
                 input.head.op,
                 first,
                 if is_update(input.head) { second } else { &[] },
@@ -345,10 +345,14 @@ impl RuleStage {
             count: run.count,
             ..*input.head
         };
-        let printed = matches!(run.fate, Fate::Enters { has_edits: true }).then(|| table.printed());
+        let printed =
+            matches!(run.effect, RowEffect::Enters { has_edits: true }).then(|| table.printed());
         let decoder = printed
             .as_ref()
-            .or(table.hidden.as_ref().filter(|_| run.fate == Fate::Hidden))
+            .or(table
+                .hidden
+                .as_ref()
+                .filter(|_| run.effect == RowEffect::Hidden))
             .unwrap_or(&table.decoder);
         let mut long = self.writer.long_row(source);
         let data = long

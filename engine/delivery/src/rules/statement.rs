@@ -154,7 +154,7 @@ impl Rules {
         Ok(())
     }
 
-    /// `None` if no name changes. What befalls one shard keeps that shard's name, since it is not true of the merged table.
+    /// `None` if no name changes. A statement on one shard keeps that shard's name, since it does not apply to the merged table.
     fn renamed(&self, statement: &Statement) -> Option<Statement> {
         let new_name = |table: &TableName| {
             Some(self.route(table))

@@ -27,7 +27,7 @@ pub struct Catalogs<'a> {
 }
 
 impl Catalogs<'_> {
-    /// Those that the sink gets.
+    /// The tables that the sink gets.
     pub fn tables(&self) -> BTreeSet<TableName> {
         let all = self
             .today
@@ -38,7 +38,7 @@ impl Catalogs<'_> {
             .collect()
     }
 
-    /// The log's first, if it has one.
+    /// The table's layout in the log, and then on the server, where each has one.
     fn layouts(&self, table: &TableName) -> Vec<TableLayout> {
         let (lineage, dialect) = (
             self.logged.lineage(table),
@@ -188,7 +188,7 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
             .into_iter()
             .chain([catalogs.logged])
             .flat_map(Catalog::table_names);
-        // It may wait for its table only if each that it could have been meant for has a narrower rule.
+        // A rule may match no table yet only if an earlier rule covers every table. Otherwise it may be a typo.
         if let Some((_, table)) = exposed.as_ref().filter(|(own, _)| {
             *own > index
                 && !has_table
@@ -221,7 +221,7 @@ pub fn verify(rules: &Rules, catalogs: Catalogs<'_>, now: u64) -> Result<(), Err
             .or_default()
             .push(now.clone());
     }
-    // A second verdict leaves the first in force, since readers may be running.
+    // A second call keeps the tables of the first, since readers may be running.
     let _ = rules.known.set(known);
     Ok(())
 }

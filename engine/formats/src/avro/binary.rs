@@ -1,5 +1,6 @@
 //! Avro's binary encoding.
 
+use binspool_types::bytes::put_varint;
 use binspool_types::print::Output;
 use binspool_types::value::Result;
 
@@ -31,12 +32,8 @@ impl Writer {
 
     /// An `int` is written in the same way.
     pub fn long(&mut self, number: i64) {
-        let mut rest = (number << 1 ^ number >> 63).cast_unsigned();
-        while rest >= 0x80 {
-            self.bytes.push(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.bytes.push(rest as u8);
+        let zigzag = (number << 1 ^ number >> 63).cast_unsigned();
+        put_varint(&mut self.bytes, zigzag);
     }
 
     /// The first branch of an optional field's union.

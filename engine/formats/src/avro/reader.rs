@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use binspool_types::bytes::Fields;
 use binspool_types::print::{Output, base64};
 use serde_json::{Map, Value};
 
@@ -18,7 +19,7 @@ pub struct AvroReader {
 }
 
 struct Input<'a> {
-    rest: &'a [u8],
+    rest: Fields<'a>,
     steps: usize,
 }
 
@@ -32,7 +33,7 @@ impl AvroReader {
     /// `None` unless the bytes are exactly one value.
     pub fn read(&self, bytes: &[u8]) -> Option<Value> {
         let mut input = Input {
-            rest: bytes,
+            rest: Fields::new(bytes),
             steps: (bytes.len() + 4) * STEPS_PER_BYTE,
         };
         let value = self.value(&self.root, &mut input, 0)?;
@@ -102,26 +103,17 @@ fn collect_records(schema: &Value, named: &mut BTreeMap<String, Value>) {
 
 impl<'a> Input<'a> {
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let taken;
-        (taken, self.rest) = self.rest.split_first_chunk()?;
-        Some(*taken)
+        self.rest.array().ok()
     }
 
     fn long(&mut self) -> Option<i64> {
-        let mut bits = 0_u64;
-        for shift in (0..64).step_by(7) {
-            let [byte] = self.take()?;
-            bits |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some((bits >> 1).cast_signed() ^ -(bits & 1).cast_signed());
-            }
-        }
-        None
+        let zigzag = self.rest.varint().ok()?;
+        Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = usize::try_from(self.long()?).ok()?;
-        self.rest.split_off(..length)
+        self.rest.take(length).ok()
     }
 
     /// How many items the next block has. A negative count is followed by the block's size.

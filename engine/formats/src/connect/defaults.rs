@@ -12,7 +12,7 @@ use crate::value::twos_complement;
 /// By the column's name.
 pub type ColumnDefaults = BTreeMap<String, DefaultValue>;
 
-/// Those of the `NOT NULL` columns. Connect reads a null as its field's default, so the others must have none.
+/// The defaults of the `NOT NULL` columns. Connect reads a null as its field's default, so the others must have none.
 pub fn column_defaults(table: &Table) -> ColumnDefaults {
     let required = table.columns.iter().filter(|it| it.not_null);
     required

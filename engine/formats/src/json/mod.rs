@@ -94,7 +94,7 @@ impl Envelope for Json {
     }
 }
 
-/// The marker names no closing in the source, since a restart forgets that.
+/// The marker names no position in the source, since a restart forgets that.
 pub fn undo(context: &ChangeContext, txn: u64, records: &mut RecordWriter) -> Result {
     context.notice(records, |out| {
         out.bytes(br#"{"op":"undo","before":null,"after":null,"source":{"db":null,"table":null,"#);

@@ -42,10 +42,11 @@ impl Envelope for Nifi {
         }
     }
 
-    /// NiFi's events have binary strings as text, which merges those that are no UTF-8.
+    /// NiFi's events merge values that keys must tell apart: bytes that are no UTF-8, fractions and invalid dates.
     fn key_style(column: &ColumnLayout, value_type: ValueType, options: &EncoderOptions) -> Style {
         Style {
             bytes_as: None,
+            temporal: TemporalStyle::JavaKey,
             ..Self::style(column, value_type, options)
         }
     }

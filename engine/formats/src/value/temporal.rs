@@ -16,6 +16,8 @@ pub enum TemporalStyle {
     Epoch { nullable: bool },
     /// What Java's date classes print in UTC. A date that does not exist is null.
     Java,
+    /// `Java` for keys, which must not merge: a fraction stays, and only the zero date is null.
+    JavaKey,
 }
 
 impl TemporalStyle {
@@ -24,6 +26,7 @@ impl TemporalStyle {
         match self {
             Self::Epoch { nullable } => count(date.epoch_day(), nullable, out),
             Self::Java if date.epoch_day().is_none() => out.fixed(b"null"),
+            Self::JavaKey if is_zero_date(date) => out.fixed(b"null"),
             _ => {
                 out.byte(b'"');
                 out.date(date);
@@ -34,11 +37,14 @@ impl TemporalStyle {
 
     #[inline]
     pub fn time(self, time: Time, digits: u8, out: &mut Output) {
-        if let Self::Epoch { .. } = self {
-            return out.signed(time.total_micros());
-        }
+        let digits = match self {
+            Self::Epoch { .. } => return out.signed(time.total_micros()),
+            Self::Java => 0,
+            Self::JavaKey => significant_digits(time),
+            Self::Iso | Self::Sql => digits,
+        };
         out.byte(b'"');
-        out.time(time, if self == Self::Java { 0 } else { digits });
+        out.time(time, digits);
         out.byte(b'"');
     }
 
@@ -48,7 +54,16 @@ impl TemporalStyle {
             Self::Iso => text(moment, b'T', digits, false, out),
             Self::Sql => text(moment, b' ', digits, false, out),
             Self::Epoch { nullable } => count(epoch_count(moment, digits), nullable, out),
-            Self::Java => java_date(moment, out),
+            Self::Java => java_date(moment, 0, out),
+            Self::JavaKey => {
+                let digits = significant_digits(moment.time);
+                let is_zero = is_zero_date(moment.date) && moment.time.total_micros() == 0;
+                if is_zero || moment.date.epoch_day().is_some() {
+                    java_date(moment, digits, out);
+                } else {
+                    text(moment, b' ', digits, false, out);
+                }
+            }
         }
     }
 
@@ -61,23 +76,25 @@ impl TemporalStyle {
             Self::Sql => text(moment, b' ', digits, false, out),
             Self::Epoch { nullable: true } if is_zero => out.fixed(b"null"),
             Self::Epoch { .. } => text(or_epoch, b'T', digits, true, out),
-            Self::Java => {
-                let zeros = |&zeros: &u8| {
-                    moment
-                        .time
-                        .micros
-                        .is_multiple_of(POWERS_OF_TEN[usize::from(zeros)])
-                };
-                text(
-                    or_epoch,
-                    b' ',
-                    6 - (1..6).rfind(zeros).unwrap_or(0),
-                    false,
-                    out,
-                );
+            Self::Java | Self::JavaKey => {
+                let digits = significant_digits(moment.time).max(1);
+                text(or_epoch, b' ', digits, false, out);
             }
         }
     }
+}
+
+fn is_zero_date(date: Date) -> bool {
+    (date.year, date.month, date.day) == (0, 0, 0)
+}
+
+/// How many digits the fraction has without the zeros at its end.
+fn significant_digits(time: Time) -> u8 {
+    let ends_in = |&zeros: &u8| {
+        time.micros
+            .is_multiple_of(POWERS_OF_TEN[usize::from(zeros)])
+    };
+    6 - (1..=6).rfind(ends_in).unwrap_or(0)
 }
 
 /// Milliseconds since 1970, or microseconds from four digits on. `None` if the date does not exist.
@@ -102,7 +119,7 @@ fn text(moment: DateTime, separator: u8, digits: u8, utc: bool, out: &mut Output
 }
 
 /// `"Tue Mar 05 14:07:09 UTC 2024"`.
-fn java_date(DateTime { date, time }: DateTime, out: &mut Output) {
+fn java_date(DateTime { date, time }: DateTime, digits: u8, out: &mut Output) {
     let Some(day) = date.epoch_day() else {
         return out.fixed(b"null");
     };
@@ -115,8 +132,58 @@ fn java_date(DateTime { date, time }: DateTime, out: &mut Output) {
     out.fixed(&months[date.month as usize - 1]);
     out.padded(date.day, 2);
     out.byte(b' ');
-    out.time(time, 0);
+    out.time(time, digits);
     out.fixed(b" UTC ");
     out.unsigned(date.year.into());
     out.byte(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(write: impl FnOnce(&mut Output)) -> String {
+        let mut out = Output::growing();
+        write(&mut out);
+        String::from_utf8_lossy(out.buffered()).replace('"', "")
+    }
+
+    #[test]
+    fn java_keys_keep_fractions_and_dates_that_do_not_exist() {
+        let style = TemporalStyle::JavaKey;
+        let time = |hours, micros| Time {
+            hours,
+            micros,
+            ..Time::default()
+        };
+        let date = |year, month, day| Date { year, month, day };
+        for (date, time, expected) in [
+            (
+                date(2024, 3, 5),
+                time(10, 0),
+                "Tue Mar 05 10:00:00 UTC 2024",
+            ),
+            (
+                date(2024, 3, 5),
+                time(10, 100_000),
+                "Tue Mar 05 10:00:00.1 UTC 2024",
+            ),
+            (date(2024, 3, 0), time(10, 0), "2024-03-00 10:00:00"),
+            (date(0, 0, 0), time(0, 1), "0000-00-00 00:00:00.000001"),
+            (date(0, 0, 0), time(0, 0), "null"),
+        ] {
+            let moment = DateTime { date, time };
+            assert_eq!(written(|out| style.date_time(moment, 6, out)), expected);
+        }
+        for (micros, expected) in [(0, "10:00:00"), (200_000, "10:00:00.2")] {
+            assert_eq!(
+                written(|out| style.time(time(10, micros), 6, out)),
+                expected
+            );
+        }
+        assert_eq!(
+            written(|out| style.date(date(2024, 3, 0), out)),
+            "2024-03-00"
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! The URLs of the source and of sinks.
 //!
-//! No error repeats a part of a URL, since a slip of the pen can put the password anywhere in it.
+//! No error repeats a part of a URL, since a typo can put the password anywhere in it.
 
 mod parameters;
 mod server;

@@ -127,7 +127,7 @@ impl ServerUrl {
         })?;
 
         let mut parameters = Parameters::parse(subject.clone(), parameters);
-        // The source has an option for that.
+        // The source takes `--password-file` instead.
         let file = if is_source {
             None
         } else {
@@ -183,7 +183,7 @@ impl ServerUrl {
         self.ssl.load().map(drop)
     }
 
-    /// With the password as it is now.
+    /// Reads the password's file again, if there is one.
     pub fn credentials(&self) -> Credentials {
         Credentials {
             user: self.user.clone(),
@@ -196,7 +196,7 @@ impl ServerUrl {
     }
 }
 
-/// Judges the values of `ssl-mode`, and of `ssl-ca`, `ssl-cert` and `ssl-key`.
+/// Validates the values of `ssl-mode`, and of `ssl-ca`, `ssl-cert` and `ssl-key`.
 fn ssl_settings(
     role: Role,
     url: &str,

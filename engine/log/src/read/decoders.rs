@@ -14,7 +14,7 @@ use crate::storage::{Address, FrameReader, LogFailure, LogId, RecordKind, RowsRe
 
 /// Roughly how much the decoders may take before they are dropped: enough for 20,000 tables of a few shapes.
 const CACHE_BYTES: usize = 20 << 20;
-/// These also count what a consumer keeps in the memos of a decoder.
+/// These estimates include what a consumer caches in a decoder's memos.
 const BYTES_PER_DECODER: usize = 496;
 const BYTES_PER_COLUMN: usize = 384;
 const BYTES_PER_TABLE: usize = 128;
@@ -34,7 +34,7 @@ pub(super) struct DecoderCache {
     decoders: Vec<Option<Arc<TableDecoder>>>,
     /// The last key that was looked up.
     key: Vec<u8>,
-    /// Its address, the length of its database's name, and what was found.
+    /// That key's address, the length of its database's name, and its index into `decoders`.
     last: Option<(Address, usize, usize)>,
     bytes: usize,
     /// How many decoders stay when the cache is full, and their bytes. Tables that are written in turn

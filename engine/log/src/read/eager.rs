@@ -58,7 +58,7 @@ impl Eager {
         }
     }
 
-    /// Stands for [`Reader::visit`]. Without `may_lead` it goes no further than what is committed,
+    /// Call this in place of [`Reader::visit`]. Without `may_lead` it goes no further than what is committed,
     /// and is not ahead once it has caught up.
     pub fn visit(
         &mut self,
@@ -79,7 +79,7 @@ impl Eager {
                 _ => return Ok(EagerStep::Read(ReadStep::Worked)),
             }
         }
-        // With a preview it is at most validating, which hands nothing over.
+        // While there is a preview, the reader is at most in its validating pass, which hands nothing over.
         let step = reader.visit(disk, visitor)?;
         let Some(preview) = &self.preview else {
             if step == ReadStep::CaughtUp && may_lead {

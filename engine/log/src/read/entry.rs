@@ -10,7 +10,7 @@ pub struct Entry<'a> {
     pub changes: Changes<'a>,
     /// What came before the transaction.
     pub state: &'a ReplayState,
-    /// These rows have set off foreign keys, in a way that a rule has taken from them.
+    /// These rows have set off foreign-key cascades that they no longer show, because of a sink's rule.
     pub hides_cascades: bool,
     pub(super) address: Address,
 }

@@ -39,14 +39,14 @@ pub struct Listed {
 
 pub struct History {
     mark: Mark,
-    /// Its `from_txn` moves past each transaction that is read.
+    /// `from_txn` moves past each transaction that is read.
     options: ReadOptions,
     fewest_changes: u64,
     frames: FrameReader,
     decoders: DecoderCache,
     /// The segment whose commits are being listed.
     segment: u64,
-    /// The number of the first transaction that commits after it.
+    /// The number of the first transaction that commits after `segment`.
     end_txn: u64,
     /// The groups to jump over, from their `Begin` to their commit. The next one is last.
     jumps: Vec<Range<Address>>,
@@ -98,7 +98,7 @@ impl History {
         Ok(None)
     }
 
-    /// Says whether there is one.
+    /// Returns false if no segment is left.
     fn enter_next_segment(&mut self, disk: &mut dyn Disk) -> Result<bool, LogFailure> {
         let Mark {
             log_id, visible, ..

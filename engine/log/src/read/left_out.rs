@@ -6,7 +6,7 @@ use binspool_types::row::{RowShape, RowsHead, TableLayout};
 
 #[derive(Default)]
 pub(super) struct LeftOut {
-    /// Their places in the chunk, rising.
+    /// The rows' indexes in the chunk, ascending.
     pub rows: Vec<u32>,
     shape: RowShape,
 }
@@ -18,14 +18,14 @@ impl LeftOut {
         rows.get(range).unwrap_or_default()
     }
 
-    /// How many of a record's rows count.
+    /// How many of a record's rows are not left out.
     #[inline]
     pub fn kept(&self, head: &RowsHead) -> u64 {
         let left_out = Self::among(&self.rows, head).len();
         head.count.saturating_sub(left_out as u64)
     }
 
-    /// Cuts a record into the runs of rows that count.
+    /// Cuts a record into the runs of rows that are not left out.
     pub fn for_each_run(
         &mut self,
         layout: &TableLayout,

@@ -209,7 +209,10 @@ impl Reader {
             return Err(error);
         };
         disk.close_files();
+        // Retention keeps the segment that the first one's entry lies in, and a new reader would only come back to it.
         let has_lost_lead_in = self.next.segment < self.first_segment
+            && SegmentHeader::read(disk, mark.log_id, mark.first_segment)
+                .is_ok_and(|it| it.entry.segment > self.next.segment)
             && disk.size(&segment_name(self.next.segment)).is_err();
         let is_trimmed = mark.first_segment > self.first_segment || has_lost_lead_in;
         let is_emitting = matches!(self.pass, Pass::Emit { .. });

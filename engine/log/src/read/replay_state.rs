@@ -28,6 +28,7 @@ pub struct ReplayState {
     prepared_after: BTreeMap<XaId, SourceCursor>,
     /// What the reader has passed of [`Copies::answered`](crate::storage::Copies::answered) while it had no state.
     answered: BTreeMap<String, u64>,
+    source_commits: u64,
 }
 
 impl ReplayState {
@@ -36,6 +37,7 @@ impl ReplayState {
         numbering: None,
         prepared_after: BTreeMap::new(),
         answered: BTreeMap::new(),
+        source_commits: 0,
     };
 
     /// The nearest place from the segment `oldest` up to `entry` from which the state can be known, else the start of the retained history.
@@ -88,6 +90,11 @@ impl ReplayState {
         self.state.as_ref()?.source.as_ref()
     }
 
+    /// How many commits the reader has passed that came from the binlog, and not from a snapshot.
+    pub fn source_commits(&self) -> u64 {
+        self.source_commits
+    }
+
     /// Where a new log would have to start: before the oldest XA transaction that is still prepared.
     pub fn restart(&self) -> Option<&SourceCursor> {
         match self.state.as_ref()?.prepared.oldest() {
@@ -96,7 +103,7 @@ impl ReplayState {
         }
     }
 
-    /// The id of the last of this sink's wishes that the log had taken in by here.
+    /// The id of this sink's last request for copies that the log had recorded by here.
     pub fn answered(&self, sink: &str) -> Option<u64> {
         self.state
             .as_ref()
@@ -117,6 +124,7 @@ impl ReplayState {
 
     #[inline]
     pub(super) fn pass_commit(&mut self, mut commit: Commit) {
+        self.source_commits += u64::from(!commit.effects.is_copy);
         let Some(state) = &mut self.state else {
             if let Some(numbering) = &mut self.numbering {
                 numbering.count(&commit);

@@ -53,7 +53,7 @@ pub fn first_txn(disk: &mut dyn Disk, mark: &Mark) -> Result<u64, LogFailure> {
     })
 }
 
-/// The numbers among which are all the retained transactions of these seconds, as far as the segments' indexes tell.
+/// A range of `txn` numbers that holds every retained transaction of these seconds, by the segments' indexes.
 pub fn txns_within(
     disk: &mut dyn Disk,
     mark: &Mark,

@@ -16,25 +16,45 @@ const SLOT_DISTANCE: usize = 4096;
 
 pub type LogId = [u8; 16];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Slot(bool);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Slot {
+    is_second: bool,
+    /// The format version of the block that was read from it.
+    pub version: u32,
+}
 
-impl Slot {
-    pub const BOTH: [Self; 2] = [Self(false), Self(true)];
-
-    pub fn other(self) -> Self {
-        Self(!self.0)
-    }
-
-    pub fn offset(self) -> u64 {
-        (usize::from(self.0) * SLOT_DISTANCE) as u64
+impl Default for Slot {
+    fn default() -> Self {
+        Self::BOTH[0]
     }
 }
 
-pub(super) fn start(magic: &[u8; 8], log_id: LogId) -> Vec<u8> {
+impl Slot {
+    pub const BOTH: [Self; 2] = [Self::new(false), Self::new(true)];
+
+    const fn new(is_second: bool) -> Self {
+        Self {
+            is_second,
+            version: FORMAT_VERSION,
+        }
+    }
+
+    pub fn other(self) -> Self {
+        Self {
+            is_second: !self.is_second,
+            ..self
+        }
+    }
+
+    pub fn offset(self) -> u64 {
+        (usize::from(self.is_second) * SLOT_DISTANCE) as u64
+    }
+}
+
+pub(super) fn start(magic: &[u8; 8], version: u32, log_id: LogId) -> Vec<u8> {
     let mut out = Vec::with_capacity(SIZE);
     out.extend(magic);
-    out.extend(FORMAT_VERSION.to_le_bytes());
+    out.extend(version.to_le_bytes());
     out.extend(log_id);
     out
 }
@@ -52,14 +72,14 @@ pub(super) fn both_slots(block: &[u8]) -> Vec<u8> {
     contents
 }
 
-/// What `decode` makes of the block at `offset`, or `None` if that is not sound.
+/// What `decode` makes of the block at `offset` and its format version, or `None` if that is not sound.
 pub(super) fn read<T>(
     disk: &mut dyn Disk,
     file: &str,
     offset: u64,
     magic: &[u8; 8],
     decode: impl Fn(LogId, Fields<'_>) -> Result<T, Malformed>,
-) -> Result<Option<T>, LogFailure> {
+) -> Result<Option<(T, u32)>, LogFailure> {
     let mut block = [0; SIZE];
     disk.read(file, offset, &mut block)?;
     let (covered, crc) = block.split_at(SIZE - 4);
@@ -67,16 +87,18 @@ pub(super) fn read<T>(
         return Ok(None);
     }
     let mut fields = Fields::new(&covered[magic.len()..]);
-    match fields.u32() {
-        Ok(version) if !(1..=FORMAT_VERSION).contains(&version) => {
-            Err(unknown_version(version).into())
-        }
-        _ => Ok(fields
-            .array()
-            .and_then(|log_id| decode(log_id, fields))
-            .ok()),
+    let Ok(version) = fields.u32() else {
+        return Ok(None);
+    };
+    if !(1..=FORMAT_VERSION).contains(&version) {
+        return Err(unknown_version(version).into());
     }
+    let decoded = fields.array().and_then(|log_id| decode(log_id, fields));
+    Ok(decoded.ok().map(|it| (it, version)))
 }
+
+/// The sound copies, each with its slot.
+pub(super) type Copies<T> = [Option<(T, Slot)>; 2];
 
 /// Both copies, or `None` if the file does not exist.
 pub(super) fn read_slots<T>(
@@ -84,14 +106,13 @@ pub(super) fn read_slots<T>(
     file: &str,
     magic: &[u8; 8],
     decode: impl Fn(LogId, Fields<'_>) -> Result<T, Malformed>,
-) -> Result<Option<[Option<T>; 2]>, LogFailure> {
-    let mut read_both = || {
-        Ok([
-            read(disk, file, 0, magic, &decode)?,
-            read(disk, file, SLOT_DISTANCE as u64, magic, &decode)?,
-        ])
+) -> Result<Option<Copies<T>>, LogFailure> {
+    let mut read_slot = |slot: Slot| {
+        let found = read(disk, file, slot.offset(), magic, &decode);
+        found.map(|it| it.map(|(copy, version)| (copy, Slot { version, ..slot })))
     };
-    // A writer in another process can tear each slot in turn as it is read, but hardly twice running.
+    let mut read_both = || Ok([read_slot(Slot::BOTH[0])?, read_slot(Slot::BOTH[1])?]);
+    // A writer in another process can tear each slot in turn as it is read, so the read is tried twice.
     match read_both().and_then(|copies| {
         if copies.iter().all(Option::is_none) {
             read_both()

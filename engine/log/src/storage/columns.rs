@@ -15,7 +15,7 @@ use super::record::{from_json, put_json, text};
 const UNREADABLE: Malformed = Malformed("a record of columns is not what its kind holds");
 /// A longer type is written out each time, so that a small record cannot decode into a large layout.
 const MAX_SHARED_TYPE: usize = 64;
-/// How many of the first columns a later one may take its type from.
+/// A column may share its type with one of the first this many columns.
 const MAX_MODELS: usize = 64;
 
 const PRESENCES: [Presence; 3] = [Presence::Shown, Presence::Hidden, Presence::Excluded];
@@ -72,7 +72,7 @@ pub fn encode(layout: &TableLayout) -> Vec<u8> {
     });
     put_sized(&mut out, &Vec::from_iter(details.orders.iter().map(order)));
     json.clear();
-    if details.lineage.is_some() || !details.inputs.is_empty() {
+    if details.lineage.is_some() || !details.inputs.is_empty() || details.row_end.is_some() {
         put_json(&mut json, details);
     }
     put_sized(&mut out, &json);
@@ -302,6 +302,14 @@ mod tests {
         let bytes = encode(&layout(&columns));
         assert_eq!(bytes.len(), size + 3);
         assert_eq!(decode(&bytes, name.clone()), Ok(layout(&columns)));
+        let versioned = TableLayout {
+            details: Arc::new(Details {
+                row_end: Some(2),
+                ..Details::default()
+            }),
+            ..layout(&columns)
+        };
+        assert_eq!(decode(&encode(&versioned), name.clone()), Ok(versioned));
         // A record that ends before its foreign keys does not know them.
         let earlier = bytes.len() - 3;
         assert!(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use binspool_mysql::chunk::Scan;
 use binspool_mysql::key::Key;
 use binspool_types::charset::Charset;
-use binspool_types::filter::FilterTexts;
+use binspool_types::filter::{Filter, FilterTexts};
 use binspool_types::row::TableName;
 use binspool_types::serde_util::is_default;
 use serde::{Deserialize, Serialize};
@@ -49,18 +49,26 @@ pub struct Wanted {
     pub snapshot: bool,
 }
 
+impl Wanted {
+    /// The tables that `snapshot` stands for. A process without `--snapshot` cannot know which were meant, and takes all.
+    pub fn snapshot_tables(&self, copied: Option<&Filter>) -> Option<Filter> {
+        self.snapshot
+            .then(|| copied.cloned().unwrap_or_else(Filter::everything))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Copying {
     pub table: TableName,
-    /// Feeds are shown its markers too.
+    /// Feeds get the copy's begin and end markers too.
     pub is_marked: bool,
-    /// It meets an entry of [`Copies::owed`], so it may not be given up.
+    /// The copy satisfies an entry of [`Copies::owed`], so it may not be given up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_owed: bool,
-    /// Only `--snapshot` has called for it.
+    /// The copy is the initial snapshot, and nothing else has requested it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_first: bool,
-    /// It delivers some rows again, and so takes the place of no other copy.
+    /// The copy delivers only some rows again, so it satisfies no request for the table.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_row_repair: bool,
     /// The sinks that alone get it. Empty for all readers.
@@ -69,7 +77,7 @@ pub struct Copying {
     /// The name, and the type with its charset, of each column that the keys below are made of.
     pub key_columns: Vec<[String; 2]>,
     pub scan: Scan,
-    /// Rows that the log has had only parts of.
+    /// The keys of rows that the log has only partial images of.
     pub to_read_again: BTreeSet<Key>,
     pub rows: u64,
 }
@@ -92,9 +100,14 @@ pub enum CopyChange {
     Filtered(FilterTexts),
     SnapshotDone(u32),
     RowRepairTaken(u64),
-    /// A copy begins, which meets any request for its table.
+    /// A copy begins. Unless it is a row repair, it satisfies its audience's requests for the table.
     Began(Copying),
     Advanced(Copying),
+    /// The current copy has had so many more rows, and goes on after this key.
+    Scanned {
+        after: Option<Key>,
+        rows: u64,
+    },
     ReadAgain(Vec<Key>),
     /// The current copy goes back to its first row.
     Restarted,
@@ -128,7 +141,7 @@ pub fn is_among(audience: &[String], sink: Option<&str>) -> bool {
 }
 
 impl Copies {
-    /// Those that a copy of this table is owed to.
+    /// The sinks that a copy of this table is owed to. `None` stands for all readers.
     pub fn owed_to(&self, table: &TableName) -> impl Iterator<Item = Option<&str>> {
         let from = self.owed.range((table.clone(), None)..);
         from.take_while(move |(own, _)| own == table)
@@ -216,6 +229,11 @@ impl Copies {
                 self.current = Some(copying);
             }
             CopyChange::Advanced(copying) => self.current = Some(copying),
+            CopyChange::Scanned { after, rows } => {
+                if let Some(current) = &mut self.current {
+                    (current.scan.after, current.rows) = (after, current.rows.saturating_add(rows));
+                }
+            }
             CopyChange::ReadAgain(keys) => {
                 if let Some(current) = &mut self.current {
                     current.to_read_again.extend(keys);

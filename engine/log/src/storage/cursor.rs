@@ -158,7 +158,7 @@ impl Cursor {
     }
 
     fn encode(&self) -> Vec<u8> {
-        let mut out = block::start(MAGIC, self.log_id);
+        let mut out = block::start(MAGIC, block::FORMAT_VERSION, self.log_id);
         out.extend(self.next_txn.to_le_bytes());
         out.push(self.is_ahead.into());
         block::seal(out)
@@ -181,15 +181,16 @@ impl Cursor {
             .into_iter()
             .zip(copies)
             .filter_map(|(slot, copy)| {
-                copy.filter(|&(id, ..)| id == log_id)
-                    .map(|(_, next_txn, is_ahead)| (slot, next_txn, is_ahead))
+                let ((id, next_txn, is_ahead), _) = copy?;
+                (id == log_id).then_some((slot, next_txn, is_ahead))
             })
             .collect();
         if sound.is_empty() {
-            return Err(            Error::needs_person(
+            return Err(Error::needs_person(
                 format!("the cursor {file} is damaged, or belongs to another log"),
                 "Remove it with `binspool consumers --remove`; its owner then starts at the oldest retained change, or at --from-txn",
-            ).into());
+            )
+            .into());
         }
         Ok(Some(sound))
     }

@@ -169,7 +169,7 @@ impl FrameReader {
         };
         let wanted = readable.min(size.max(self.read_size) as u64) as usize;
         if self.window.len() < wanted {
-            // The size in a torn frame is noise, and gets no more memory than the file has bytes.
+            // A torn frame's size is arbitrary, so the window never grows past the file's end for it.
             if size > self.read_size && disk.size(&self.file)? < from.plus(size as u64).offset {
                 return Err(unsound("a frame ends early"));
             }
@@ -219,7 +219,7 @@ impl FrameReader {
             let value = from_json(self.payload(first)).map_err(LogFailure::at(first.address))?;
             return Ok((value, first.end));
         }
-        // A checkpoint can be as large as the schema, so its frames are not joined, and it needs the memory.
+        // A checkpoint can be as large as the schema, so it is parsed frame by frame, and `joined` is freed for it.
         self.joined = Vec::new();
         let mut record = RecordBytes {
             frames: self,

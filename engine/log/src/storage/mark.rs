@@ -5,7 +5,7 @@ use std::io;
 use binspool_types::bytes::Fields;
 use binspool_types::error::Malformed;
 
-use super::block::{self, Slot};
+use super::block::{self, FORMAT_VERSION, Slot};
 use super::{
     Address, FrameReader, LogFailure, LogId, LogState, RecordKind, SegmentHeader, segments,
 };
@@ -111,7 +111,7 @@ impl Mark {
         Ok(Self::read_with_slot(disk)?.map(|(mark, _)| mark))
     }
 
-    /// The same, where there has to be a log.
+    /// Like [`Self::read`], but a missing log is an error.
     pub fn require(disk: &mut dyn Disk) -> Result<Self, LogFailure> {
         Self::read(disk)?.ok_or(LogFailure::NoMark)
     }
@@ -120,11 +120,9 @@ impl Mark {
         let Some(copies) = Self::read_copies(disk)? else {
             return Ok(None);
         };
-        let sound = copies
+        copies
             .into_iter()
-            .zip(Slot::BOTH)
-            .filter_map(|(mark, slot)| Some((mark?, slot)));
-        sound
+            .flatten()
             .max_by_key(|(mark, _)| mark.sequence)
             .map(Some)
             .ok_or(LogFailure::NoMark)
@@ -132,21 +130,26 @@ impl Mark {
 
     pub(super) fn read_copies(
         disk: &mut dyn Disk,
-    ) -> Result<Option<[Option<Self>; 2]>, LogFailure> {
+    ) -> Result<Option<block::Copies<Self>>, LogFailure> {
         block::read_slots(disk, MARK_FILE, MAGIC, Self::decode)
     }
 
     pub(super) fn create(&self, disk: &mut dyn Disk) -> io::Result<()> {
-        disk::replace(disk, MARK_FILE, &block::both_slots(&self.encode()))
+        disk::replace(
+            disk,
+            MARK_FILE,
+            &block::both_slots(&self.encode(FORMAT_VERSION)),
+        )
     }
 
     pub(super) fn write(&self, disk: &mut dyn Disk, slot: Slot) -> io::Result<()> {
-        disk::write_all(disk, MARK_FILE, slot.offset(), &self.encode())
+        disk::write_all(disk, MARK_FILE, slot.offset(), &self.encode(FORMAT_VERSION))
     }
 
     /// For a mark that was read from `slot`. After a failed sync, only a new write reaches the disk.
     pub(super) fn make_durable(&self, disk: &mut dyn Disk, slot: Slot) -> io::Result<()> {
-        self.write(disk, slot)?;
+        // The same bytes, also of an older format, so that a torn write spoils nothing.
+        disk::write_all(disk, MARK_FILE, slot.offset(), &self.encode(slot.version))?;
         disk.sync(MARK_FILE)
     }
 
@@ -165,8 +168,8 @@ impl Mark {
         self.write(disk, slot)
     }
 
-    fn encode(&self) -> Vec<u8> {
-        let mut out = block::start(MAGIC, self.log_id);
+    fn encode(&self, version: u32) -> Vec<u8> {
+        let mut out = block::start(MAGIC, version, self.log_id);
         out.extend(self.sequence.to_le_bytes());
         out.extend(self.epoch.to_le_bytes());
         self.committed.put_fixed(&mut out);

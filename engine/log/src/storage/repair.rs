@@ -58,7 +58,7 @@ pub fn verify(disk: &mut dyn Disk, read_size: usize) -> Result<VerifyReport, Log
                     .segment
                     .saturating_sub(mark.first_segment.saturating_sub(1)),
                 next_txn: mark.next_txn,
-                // Once may be a write in progress.
+                // One bad read may be a write in progress.
                 has_damaged_mark_copy: is_damaged()? && is_damaged()?,
             });
         }
@@ -195,7 +195,8 @@ pub fn repair(
     })
 }
 
-/// A power loss can take back a mark that readers have gone by. The commits past it have their numbers all the same.
+/// Counts the sound commits past the mark into it. Readers may have seen them under a newer mark that
+/// a power loss took back, so their numbers must not be given to other transactions.
 fn count_commits_past(
     disk: &mut dyn Disk,
     mark: Mark,

@@ -93,7 +93,7 @@ impl SegmentSizes {
     }
 }
 
-/// A question for the disk: how far may the history's start move?
+/// A disk operation that finds how far the start of the retained history may move.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RetentionReview {
     pub mark: Mark,
@@ -101,7 +101,7 @@ pub(super) struct RetentionReview {
     pub by_size: u64,
     /// Space is short, so what lies before this may go too.
     pub by_pressure: u64,
-    /// By age, it may start in a segment that was created by this time.
+    /// By age, the history may start in a segment that was created by this time.
     pub by_time: Option<u64>,
     pub sinks: usize,
 }
@@ -134,7 +134,7 @@ impl RetentionReview {
         let mut first = SegmentHeader::read(disk, mark.log_id, mark.first_segment)?;
         while first.segment < mark.visible.segment {
             let next = SegmentHeader::read(disk, mark.log_id, first.segment + 1)?;
-            // A start inside a long transaction frees nothing of it.
+            // Pressure goes by `oldest_needed`, since a start inside a long transaction frees none of its segments.
             let has_expired = next.segment <= self.by_size
                 || first.oldest_needed < self.by_pressure
                 || self.by_time.is_some_and(|time| next.created <= time);

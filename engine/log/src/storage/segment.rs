@@ -55,7 +55,7 @@ impl SegmentHeader {
 
     /// The last four bytes are the CRC that the first frame chains from.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let mut out = block::start(MAGIC, self.log_id);
+        let mut out = block::start(MAGIC, block::FORMAT_VERSION, self.log_id);
         out.extend(self.segment.to_le_bytes());
         out.extend(self.previous_crc.to_le_bytes());
         out.extend(self.next_txn.to_le_bytes());
@@ -79,7 +79,7 @@ impl SegmentHeader {
 
     pub(super) fn read_any(disk: &mut dyn Disk, segment: u64) -> Result<Self, LogFailure> {
         match block::read(disk, &segment_name(segment), 0, MAGIC, Self::decode) {
-            Ok(Some(header)) if header.segment == segment => Ok(header),
+            Ok(Some((header, _))) if header.segment == segment => Ok(header),
             Ok(Some(_)) => Err(unsound(
                 segment,
                 "the segment belongs to another place in the log",

@@ -9,10 +9,10 @@ use super::{Address, Commit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentIndex {
-    /// The lowest and the highest time of its transactions. A source's times need not rise.
+    /// The lowest and the highest time of the segment's transactions. A source's times need not rise.
     earliest: u32,
     latest: u32,
-    /// Of its largest transaction that no snapshot made.
+    /// The changes of the segment's largest transaction that no snapshot made.
     pub most_changes: u64,
     /// The offset of its last commit with a summary, or zero.
     pub last_summary: u64,

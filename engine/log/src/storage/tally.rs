@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Address;
 
-/// Later statements of a transaction are not listed.
+/// Once the tally holds this many bytes of SQL, later statements are left out.
 const MOST_SQL: usize = 8 << 10;
 const MORE_SQL: &str = ";\n…";
 

@@ -39,7 +39,7 @@ pub struct LogWriter {
     pub retention: Retention,
     /// Seconds since 1970.
     pub clock: u64,
-    /// The `Begin` of a snapshot's chunk that waits for its commit.
+    /// The `Begin` of the oldest part of a snapshot's chunks that wait for their commits.
     pub waiting_chunk: Option<Address>,
     sealed: SegmentSizes,
     /// The next job removes the segments before this one.

@@ -35,7 +35,7 @@ pub enum Event<'a> {
     },
     /// All that earlier files hold.
     PreviousGtids(GtidSet),
-    /// A transaction starts. `open` says that a terminator will end it although no `BEGIN` follows.
+    /// A transaction starts. `open` says that no `BEGIN` follows, though a commit or a rollback will.
     Gtid {
         gtid: Option<Gtid>,
         open: bool,

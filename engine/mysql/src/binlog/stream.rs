@@ -23,7 +23,7 @@ enum BodyConsumer {
 
 pub struct EventStream {
     sizes: Sizes,
-    /// A file holds every event in order. A dump names its files, skips events and invents others.
+    /// A file holds every event in order. A dump names its files, skips events and adds artificial ones.
     is_dump: bool,
     file: String,
     /// Where the current or next event starts.
@@ -261,7 +261,7 @@ impl EventStream {
         Ok(())
     }
 
-    /// A dump announces each file, and where in it it starts, with an invented rotation.
+    /// A dump announces each file, and where in it it starts, with an artificial rotate event.
     fn enter_file(&mut self) -> Result<(), Malformed> {
         let mut fields = Fields::new(self.body.kept());
         self.offset = fields.u64()?;

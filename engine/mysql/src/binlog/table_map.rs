@@ -1,6 +1,9 @@
 //! The table map event: how the rows that follow are encoded, and perhaps what their columns are.
 
+use std::borrow::Cow;
+
 use binspool_types::bytes::{Fields, bit};
+use binspool_types::definition::Dialect;
 use binspool_types::error::Malformed;
 use binspool_types::row::{Encoding, TableName};
 use binspool_types::server::Flavor;
@@ -123,6 +126,37 @@ impl TableMap {
         self.columns.iter().all(|column| column.name.is_some())
     }
 
+    /// Corrects the signedness of the columns after a `YEAR`, which has no bit of its own in early MySQL 8.0.
+    /// The version that added the bit is an estimate: see [`Self::without_doubtful_signedness`].
+    pub fn as_logged_by(&self, dialect: Dialect) -> Cow<'_, Self> {
+        let mut map = Cow::Borrowed(self);
+        if dialect.is_mariadb() || dialect.is_mysql_from(80020) {
+            return map;
+        }
+        let mut bits = self.columns.iter().filter_map(|column| column.unsigned);
+        for (index, column) in self.columns.iter().enumerate() {
+            let has_bit =
+                column.encoding != Encoding::Year && describes(1, column.encoding, Flavor::MySql);
+            let unsigned = if has_bit { bits.next() } else { None };
+            if unsigned != column.unsigned {
+                map.to_mut().columns[index].unsigned = unsigned;
+            }
+        }
+        map
+    }
+
+    /// Leaves signedness to the definition where it is not certain whether a `YEAR` has a bit, as it has by MySQL 8.0.29.
+    pub fn without_doubtful_signedness(&self, dialect: Dialect) -> Cow<'_, Self> {
+        let mut map = Cow::Borrowed(self);
+        let is_certain = dialect.is_mariadb() || dialect.is_mysql_from(80029);
+        if !is_certain && self.columns.iter().any(|it| it.encoding == Encoding::Year) {
+            for column in &mut map.to_mut().columns {
+                column.unsigned = None;
+            }
+        }
+        map
+    }
+
     fn read_optional(
         &mut self,
         kind: u8,
@@ -135,8 +169,8 @@ impl TableMap {
         let mut described: Vec<_> = described.collect();
         match kind {
             1 => {
-                let bitmap = value.take(described.len().div_ceil(8))?;
-                for (columns, byte) in described.chunks_mut(8).zip(bitmap) {
+                // The bitmap may be short, as older servers give a `YEAR` no bit.
+                for (columns, byte) in described.chunks_mut(8).zip(value.rest()) {
                     for (index, column) in columns.iter_mut().enumerate() {
                         column.unsigned = Some(byte << index & 0x80 != 0);
                     }

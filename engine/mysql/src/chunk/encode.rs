@@ -102,5 +102,17 @@ fn fraction(time: Time, digits: u8) -> (u64, usize) {
 
 #[inline]
 fn big_endian(number: u64, width: usize, out: &mut Vec<u8>) {
-    out.extend_from_slice(&number.to_be_bytes()[8 - width..]);
+    little_endian(
+        number.swap_bytes().unbounded_shr(64 - 8 * width as u32),
+        width,
+        out,
+    );
+}
+
+/// A move of fixed size is much faster than a call to copy a few bytes.
+#[inline]
+pub fn little_endian(number: u64, width: usize, out: &mut Vec<u8>) {
+    let end = out.len() + width;
+    out.extend_from_slice(&number.to_le_bytes());
+    out.truncate(end);
 }

@@ -25,6 +25,12 @@ pub enum ChunkRange {
         scan: Scan,
         limit: u64,
     },
+    /// Only keys, from which the client takes every `spacing`th, to divide the scan into `count` + 1 ranges.
+    Bounds {
+        scan: Scan,
+        spacing: u64,
+        count: u64,
+    },
     /// Only the key of the last row.
     Last,
     Again(Vec<Key>),
@@ -33,8 +39,23 @@ pub enum ChunkRange {
 }
 
 impl ChunkRange {
+    pub fn has_only_keys(&self) -> bool {
+        matches!(self, Self::Last | Self::Bounds { .. })
+    }
+
+    /// The most rows that the server may send.
+    pub fn limit(&self) -> u64 {
+        match self {
+            Self::Next { limit, .. } => *limit,
+            Self::Bounds { spacing, count, .. } => spacing * count,
+            Self::Last => 1,
+            Self::Again(keys) => keys.len() as u64,
+            Self::Whole => u64::MAX,
+        }
+    }
+
     pub fn columns<'a>(&self, plan: &'a CopyPlan) -> impl Iterator<Item = &'a Selected> + use<'a> {
-        let wants_all = !matches!(self, Self::Last);
+        let wants_all = !self.has_only_keys();
         plan.selected
             .iter()
             .filter(move |it| wants_all || plan.layout.key.contains(&it.index))
@@ -52,10 +73,11 @@ impl ChunkRange {
     pub fn sql(&self, plan: &CopyPlan, dialect: Dialect, locks: bool) -> String {
         let key = KeyOrder::new(&plan.layout, plan.has_unpadded_chars);
         let rows = match self {
-            Self::Next { scan, limit } => format!(
-                "{} ORDER BY {} LIMIT {limit}",
+            Self::Next { scan, .. } | Self::Bounds { scan, .. } => format!(
+                "{} ORDER BY {} LIMIT {}",
                 key.within(scan),
-                key.listed("")
+                key.listed(""),
+                self.limit()
             ),
             Self::Whole => String::new(),
             Self::Last => format!(" ORDER BY {} LIMIT 1", key.listed(" DESC")),

@@ -217,7 +217,7 @@ fn cell(
 ) -> Result<u64, Malformed> {
     match conversion {
         Conversion::Number { sent, stored } => {
-            out.extend_from_slice(&fields.uint(sent)?.to_le_bytes()[..stored]);
+            encode::little_endian(fields.uint(sent)?, stored, out);
         }
         Conversion::Year { sent } => {
             let since_1900 = u8::try_from(fields.uint(sent)?.saturating_sub(1900));
@@ -240,7 +240,7 @@ fn cell(
             if length >> (8 * length_bytes) != 0 {
                 return Err(TOO_LONG);
             }
-            out.extend_from_slice(&length.to_le_bytes()[..length_bytes]);
+            encode::little_endian(length, length_bytes, out);
             return Ok(length);
         }
     }

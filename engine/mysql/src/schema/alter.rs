@@ -86,7 +86,7 @@ pub(super) fn alter(
         let key = old.columns.first().map(|key| &*key.name);
         successors.sort_by_key(|next| next.was != key);
     }
-    follow_inputs(&mut successors);
+    follow_inputs(&mut successors, actions);
     if !session.charset.is_utf8() {
         doubt_binary_defaults(&mut successors);
     }
@@ -187,25 +187,33 @@ fn add_timestamp_defaults(columns: &mut [Successor]) {
 }
 
 /// Keeps each column's inputs that name other columns, under their new names.
-fn follow_inputs(columns: &mut [Successor]) {
-    let mut new_names = BTreeMap::new();
-    if columns.iter().any(|next| next.column.inputs.is_some()) {
-        let name_now = |next: &Successor| fold_case(&next.column.name);
-        let old_names = columns
-            .iter()
-            .filter_map(|next| Some((fold_case(next.was?), name_now(next))));
-        new_names
-            .extend(old_names.chain(columns.iter().map(|next| (name_now(next), name_now(next)))));
+fn follow_inputs(columns: &mut [Successor], actions: &[AlterAction]) {
+    if columns.iter().all(|next| next.column.inputs.is_none()) {
+        return;
     }
-    for Successor { column, .. } in columns {
-        let Some(names) = column.inputs.take() else {
+    let name_now = |next: &Successor| fold_case(&next.column.name);
+    let names_now: BTreeSet<String> = columns.iter().map(name_now).collect();
+    let by_old_name: BTreeMap<String, String> = columns
+        .iter()
+        .filter_map(|next| Some((fold_case(next.was?), name_now(next))))
+        .collect();
+    for next in columns {
+        let Some(names) = next.column.inputs.take() else {
             continue;
         };
-        let inputs: BTreeSet<_> = names
-            .iter()
-            .filter_map(|name| new_names.get(name))
-            .collect();
-        let is_renamed = |name: &String| new_names.get(name).is_some_and(|new| new != name);
+        let sets_default = |action: &AlterAction| match action {
+            AlterAction::SetDefault { column, .. } => same_name(column, &next.column.name),
+            _ => false,
+        };
+        // An expression that the statement leaves alone means the old column, even if another takes its name.
+        let is_restated = next.is_defined || actions.iter().any(sets_default);
+        let new_name = |name: &String| match is_restated {
+            true => names_now.get(name).or(by_old_name.get(name)),
+            false => by_old_name.get(name).or(names_now.get(name)),
+        };
+        let inputs: BTreeSet<_> = names.iter().filter_map(new_name).collect();
+        let is_renamed = |name: &String| new_name(name).is_some_and(|new| new != name);
+        let column = &mut next.column;
         if names.iter().any(is_renamed) {
             column.expression = None;
         }

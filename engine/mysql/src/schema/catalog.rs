@@ -187,12 +187,12 @@ impl Catalog {
         self.entry(name)?.lineage()
     }
 
-    /// Whether it has an entry for the table, known or not.
+    /// Whether the catalog has an entry for the table, with or without a definition.
     pub fn names(&self, name: &TableName) -> bool {
         self.entry(name).is_some()
     }
 
-    /// Every table that it has an entry for, known or not.
+    /// Every table that has an entry, with or without a definition.
     pub fn table_names(&self) -> impl Iterator<Item = TableName> {
         self.databases.iter().flat_map(|(db, database)| {
             database.tables.keys().map(|table| TableName {
@@ -349,10 +349,11 @@ impl Catalog {
                     table: table.clone(),
                 };
                 let mut entry: CatalogEntry = match (self.entry(&name), entry.confidence.clone()) {
+                    // Details are not taken from a dump: it is never complete, and its defaults may be out of date.
                     (Some(ours), confidence)
                         if confidence.strength() > ours.confidence.strength()
- // A dump is never complete, and its defaults may be out of date.
- || theirs.facts.complete && confidence.adds_details_to(&ours.confidence) =>
+                            || theirs.facts.complete
+                                && confidence.adds_details_to(&ours.confidence) =>
                     {
                         CatalogEntry {
                             confidence,

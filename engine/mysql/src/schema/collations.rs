@@ -50,7 +50,7 @@ impl TextDefaults {
     }
 }
 
-/// Joins the options of one statement, which commas may part.
+/// Merges two charset options of one statement. The later one wins.
 pub(super) fn join(earlier: Option<CharsetChoice>, later: CharsetChoice) -> CharsetChoice {
     let earlier = earlier.unwrap_or_default();
     CharsetChoice {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use binspool_types::definition::{Column, ColumnKind, Dialect, IndexKind, Table};
 use binspool_types::filter::Filter;
-use binspool_types::row::Details;
-use binspool_types::row::{Encoding, Presence, Special, TableLayout, TableName};
+use binspool_types::row::{Details, Encoding, Presence, Special, TableLayout, TableName};
 use binspool_types::server::ServerVersion;
 
 use super::catalog::{Catalog, SchemaConfidence};
@@ -43,15 +42,14 @@ impl CopyPlan {
         dialect: Dialect,
         filter: &Filter,
     ) -> Result<Self, String> {
-        let unknown = |why: &str| why.to_owned();
-        let entry = catalog.entry(name).ok_or_else(|| unknown(NEVER_SEEN))?;
+        let entry = catalog.entry(name).ok_or(NEVER_SEEN)?;
         let table = match &entry.confidence {
             SchemaConfidence::Known(table) | SchemaConfidence::Supplied(table) => table.unpack(),
-            SchemaConfidence::Unknown(why) => return Err(unknown(why)),
-            SchemaConfidence::Presumed(_) => return Err(unknown(ONLY_PRESUMED)),
+            SchemaConfidence::Unknown(why) => return Err(why.clone()),
+            SchemaConfidence::Presumed(_) => return Err(ONLY_PRESUMED.into()),
         };
         if table.columns.iter().any(Column::lacks_charset) {
-            return Err(unknown("its definition leaves a charset in doubt"));
+            return Err("its definition leaves a charset in doubt".into());
         }
         let key = table.defined_key();
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use binspool_types::definition::Lineage;
-use binspool_types::definition::{ForeignKey, PackedTable, Table, same_name};
+use binspool_types::definition::{ForeignKey, Lineage, PackedTable, Table, same_name};
 use binspool_types::filter::{Filter, originals};
 use binspool_types::row::TableName;
 

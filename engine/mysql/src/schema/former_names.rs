@@ -141,9 +141,7 @@ impl FormerNames {
             lineage.add([], passed_on);
         });
     }
-}
 
-impl FormerNames {
     /// Which of a table's columns are excluded: those that a pattern names, and those computed from them.
     /// The error is a clause about the table.
     pub fn excluded_among(

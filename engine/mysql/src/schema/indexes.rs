@@ -75,7 +75,7 @@ pub(super) fn carry_over(
         }
         new.indexes.push(index);
     }
-    // Newer MariaDB leaves the order alone unless an index is new or the one that held the rows changed.
+    // Newer MariaDB leaves the order alone unless an index is new or the clustered index changed.
     let held_rows = old
         .indexes
         .first()

@@ -38,7 +38,7 @@ impl Catalog {
         notes.take_while(move |(table, _)| table.db == db)
     }
 
-    /// Whether a change of it may change other tables.
+    /// Whether a write to this table may change other tables.
     pub(super) fn is_view_or_has_trigger(&self, name: &TableName) -> bool {
         self.notes_on(name)
             .any(|note| matches!(note, TableNote::View | TableNote::Trigger(_)))

@@ -11,7 +11,7 @@ const INTEGERS: [ColumnKind; 5] = [
     ColumnKind::Int,
     ColumnKind::BigInt,
 ];
-/// Engines that do not hold the rows that they are given.
+/// Engines that store no rows of their own.
 const STORELESS: [&str; 4] = ["blackhole", "federated", "merge", "mrg_myisam"];
 
 /// `sources` has, for each column of `after`, its index in `before` and whether the statement defines it.

@@ -78,7 +78,7 @@ impl RedefinedNames {
 }
 
 impl Catalog {
-    /// Turns today's definitions into what is sure of the time before `redefined`.
+    /// Marks as unknown each definition that `redefined` may have changed, so that the rest hold before it.
     pub fn forget(&mut self, redefined: &RedefinedNames) {
         // A table that is gone today may have existed then.
         for name in &redefined.tables {

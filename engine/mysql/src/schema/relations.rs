@@ -9,7 +9,7 @@ use binspool_types::row::{Cascades, Reference, TableName};
 
 use super::catalog::{Catalog, CatalogEdit, EditKind};
 
-/// For each table, those that may have a cascading foreign key to it. The catalog has the last word.
+/// For each table, those that may have a cascading foreign key to it. Entries may be stale, so they are checked against the catalog.
 #[derive(Default)]
 pub struct Children(BTreeMap<TableName, BTreeSet<TableName>>);
 

@@ -1,17 +1,16 @@
 //! Joins a table map with the table's definition, and checks that they agree.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use binspool_types::charset::Charset;
-use binspool_types::definition::Lineage;
 use binspool_types::definition::{
-    Column, ColumnKind, Dialect, Generated, PackedTable, Table, same_name,
+    Column, ColumnKind, Dialect, Generated, Lineage, PackedTable, Table, same_name,
 };
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
-use binspool_types::row::Details;
 use binspool_types::row::{
-    Cascades, ColumnLayout, Encoding, Presence, Special, TableLayout, TableName,
+    Cascades, ColumnLayout, Details, Encoding, Presence, Special, TableLayout, TableName,
 };
 
 use super::catalog::{Catalog, SchemaConfidence};
@@ -121,6 +120,8 @@ pub fn resolve(
     filter: &Filter,
     fallback: Fallback,
 ) -> Result<Resolved, Unresolved> {
+    let corrected = map.as_logged_by(dialect);
+    let map: &TableMap = &corrected;
     check_readable(map).map_err(Unresolved::Refused)?;
     let name = dialect.stored_table(&map.name);
     let entry = catalog.entry(&name);
@@ -132,13 +133,17 @@ pub fn resolve(
             Err(ONLY_PRESUMED.to_owned())
         }
         Some(
-            SchemaConfidence::Known(table)
+            confidence @ (SchemaConfidence::Known(table)
             | SchemaConfidence::Supplied(table)
-            | SchemaConfidence::Presumed(table),
+            | SchemaConfidence::Presumed(table)),
         ) => {
             let table = table.unpack();
             check_charsets_given(map, &table, catalog.notes_on(&name))?;
-            from_definition(map, &table, dialect, may_guess)
+            let map = match confidence {
+                SchemaConfidence::Presumed(_) => Cow::Borrowed(map),
+                _ => map.without_doubtful_signedness(dialect),
+            };
+            from_definition(&map, &table, dialect, may_guess)
         }
     };
     let formerly = entry

@@ -48,7 +48,7 @@ pub(super) fn columns_before_period(
     }
 }
 
-/// Whether it is a `TIMESTAMP(6)`. `None` for a timestamp in the old format, whose digits are not logged.
+/// Whether the column is a `TIMESTAMP(6)`. `None` for a timestamp in the old format, whose digits are not logged.
 fn has_microseconds(column: &MapColumn) -> Option<bool> {
     match column.encoding {
         Encoding::OldTimestamp { .. } => None,

@@ -23,6 +23,18 @@ pub fn without_secrets(sql: &[u8], session: &SqlContext<'_>) -> String {
         match parser.advance().raw {
             b"(" => depth += 1,
             b")" => depth = depth.saturating_sub(1),
+            // After a dot, even a reserved word is a name.
+            b"." if parser.at("CHANGE") => {
+                parser.advance();
+            }
+            word if word.eq_ignore_ascii_case(b"CHANGE") => {
+                parser.eat("COLUMN");
+                parser.eat("IF EXISTS");
+                // In `CHANGE password "pw"`, both are column names.
+                if parser.ahead().token.kind == TokenKind::QuotedName {
+                    parser.advance();
+                }
+            }
             _ if among_options && (secret || comment) => {
                 parser.eat("=");
                 let value = parser.token;

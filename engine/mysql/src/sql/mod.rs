@@ -39,3 +39,20 @@ pub fn quote_name(name: &str) -> String {
 pub fn quote_table(name: &TableName) -> String {
     format!("{}.{}", quote_name(&name.db), quote_name(&name.table))
 }
+
+/// Quotes what `CURRENT_USER()` gives. The user's name may hold an `@` too.
+pub fn quote_account(account: &str) -> String {
+    let (user, host) = account.rsplit_once('@').unwrap_or((account, "%"));
+    format!("{}@{}", quote_name(user), quote_name(host))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quote_account;
+
+    #[test]
+    fn both_parts_of_an_account_are_quoted() {
+        assert_eq!(quote_account("my-user@%"), "`my-user`@`%`");
+        assert_eq!(quote_account("a@b`c@10.%"), "`a@b``c`@`10.%`");
+    }
+}

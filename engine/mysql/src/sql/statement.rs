@@ -28,7 +28,7 @@ const HARMLESS: &[&str] = &[
 ];
 
 impl Parser<'_> {
-    /// Reads the whole statement. What it cannot place may have changed any table's rows.
+    /// Reads the whole statement. One that is not recognised counts as DML on any table.
     pub fn statement(mut self) -> ParsedStatement {
         self.classify()
             .unwrap_or(ParsedStatement::Plain(PlainStatement::Dml { tables: None }))

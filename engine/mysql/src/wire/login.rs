@@ -59,7 +59,7 @@ pub(super) struct Login {
     credentials: Credentials,
     tls: Tls,
     is_encrypted: bool,
-    /// Both fields are set from the greeting on.
+    /// The server's version and the authentication plugin. `None` until the greeting has come.
     exchange: Option<(ServerVersion, AuthProc)>,
     nonce: Vec<u8>,
 }

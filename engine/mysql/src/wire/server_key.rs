@@ -1,4 +1,4 @@
-//! Checks the server's RSA key before `mysql_common` sees it, because its parser panics on a bad one.
+//! Checks the server's RSA key before `mysql_common` sees it, whose DER parser panics on a malformed key.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -122,9 +122,13 @@ impl Follower {
                 ))
                 .into());
             }
-            let mut result = Ok(());
+            let mut result: Result<(), E> = Ok(());
             self.tail.step(&mut |entry| {
-                change::visit(&mut entry.changes, &mut visitor).map(|it| result = it)
+                // A record of a snapshot may come as several runs, and a later one must not hide an error.
+                if result.is_ok() {
+                    result = change::visit(&mut entry.changes, &mut visitor)?;
+                }
+                Ok(())
             })?;
             result.inspect_err(|_| self.tail.start_at(current.txn))?;
         }

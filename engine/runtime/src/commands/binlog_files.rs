@@ -22,7 +22,7 @@ pub struct Spooler {
     pub guessed: BTreeMap<TableName, String>,
 }
 
-/// `needed` says what it must have room for.
+/// `needed` names what the directory must have room for, in the error's remedy.
 pub fn scratch_directory(needed: &str) -> Result<TempDir, Error> {
     let made = tempfile::Builder::new()
         .prefix("binspool-decode-")
@@ -45,7 +45,7 @@ impl Spooler {
         })
     }
 
-    /// Calls `go_on` whenever the log may have grown, also before an error. Says whether that has held to the end.
+    /// Calls `go_on` whenever the log may have grown, also before an error. False if `go_on` has ended it early.
     pub fn spool(
         &mut self,
         files: &[PathBuf],

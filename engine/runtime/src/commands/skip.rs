@@ -17,7 +17,7 @@ use crate::monitor;
 use crate::skips::{Refusal, SkipFolder};
 
 /// How long a running sink gets to pass the change, so that a second `skip` finds the next one.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct SkipArgs {
@@ -69,7 +69,7 @@ pub fn run(SkipArgs { dir, sink }: SkipArgs) -> Result<(), Error> {
         })?;
     }
     if monitor::read_status_file(&dir).0 {
-        wait_out(PATIENCE, || {
+        wait_out(TIMEOUT, || {
             folder
                 .stopped_at()
                 .is_none_or(|it| folder.path_of(&it) != path)
@@ -79,7 +79,7 @@ pub fn run(SkipArgs { dir, sink }: SkipArgs) -> Result<(), Error> {
     report::line(
         "info",
         &format_args!(
-            "sink {name}: skips txn {txn}, index {index}, which is kept in {}; `binspool diff --repair` brings its row in line",
+            "sink {name}: skips txn {txn}, index {index}, which is kept in {}; in a table, an index or a topic, `binspool diff --repair` brings its row in line",
             path.display()
         ),
     );

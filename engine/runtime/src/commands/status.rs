@@ -182,7 +182,7 @@ impl Report {
         );
         line(
             "copied",
-            (self.copied_tables > 0).then(|| format!("{} tables", self.copied_tables)),
+            (self.copied_tables > 0).then(|| units::counted(self.copied_tables as u64, "table")),
         );
         for reader in &self.readers {
             let place = match reader.next_txn.zip(reader.lag_transactions) {

@@ -15,10 +15,14 @@ pub enum SinkState {
 }
 
 impl SinkState {
-    pub fn words(self) -> String {
-        format!("{self:?}")
-            .to_lowercase()
-            .replace("standingby", "standing by")
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Delivering => "delivering",
+            Self::Retrying => "retrying",
+            Self::Stopped => "stopped",
+            Self::StandingBy => "standing by",
+        }
     }
 }
 

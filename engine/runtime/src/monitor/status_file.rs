@@ -1,7 +1,7 @@
 //! The file `status`, by which `run` tells other processes how it is. `run` holds a lock on it.
 //!
 //! It is a line of JSON, a line with that one's CRC, and padding. It is overwritten in place, which
-//! works on a full disk, and never synced. Nothing but `binspool status` depends on it.
+//! works on a full disk, and never synced. Other commands read it, but capture and delivery never do.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Read;
@@ -34,7 +34,7 @@ impl StatusFile {
         }
     }
 
-    /// It is not until the log has its mark.
+    /// The file is opened only once the log has its mark.
     pub fn is_open(&self) -> bool {
         self.file.is_some()
     }

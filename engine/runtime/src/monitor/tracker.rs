@@ -150,7 +150,7 @@ impl Tracker {
         self.status.host
     }
 
-    /// Says whether capture has turned to something else.
+    /// Says whether capture's activity has changed.
     pub fn update(&mut self, status: Status, now: Now) -> bool {
         let before = std::mem::replace(&mut self.status, status);
         self.told_at = now.instant;

@@ -97,6 +97,15 @@ fn a_variable_holds_a_list() {
 }
 
 #[test]
+fn a_sink_that_is_a_directory_starts_a_new_value() {
+    let variables = [("BINSPOOL_SINK", "file:/a,iceberg:/b,c,file:d")];
+    assert_eq!(
+        gather("run", &variables, "").unwrap(),
+        "--sink=file:/a --sink=file:d --sink=iceberg:/b,c"
+    );
+}
+
+#[test]
 fn an_unknown_variable_earns_a_warning_unless_kubernetes_set_it() {
     let variables = [
         ("BINSPOOL_EXCLUDE_COLUMNS", "a.b.c"),

@@ -80,5 +80,6 @@ fn split(key: &str, list: &str) -> Vec<OsString> {
 fn starts_sink(piece: &str) -> bool {
     let piece = piece.trim().to_ascii_lowercase();
     let target = piece.split('?').next().unwrap_or_default();
-    target.is_empty() || target == "stdout" || target.starts_with("file:") || target.contains("://")
+    let is_directory = target.starts_with("file:") || target.starts_with("iceberg:");
+    target.is_empty() || target == "stdout" || is_directory || target.contains("://")
 }

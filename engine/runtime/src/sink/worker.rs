@@ -203,7 +203,7 @@ impl RunningJob<'_> {
         self.job.gauge.set(state, error);
     }
 
-    /// The thread of the same sink before a reload may still hold it. `None` if this one is to stop.
+    /// Waits for the cursor's lock, which the sink's thread from before a reload may still hold. `None` if told to stop.
     fn claim_cursor(&mut self) -> Result<Option<File>, Error> {
         let (job, began) = (self.job, Instant::now());
         while !self.stop.is_set() {
@@ -262,7 +262,7 @@ impl RunningJob<'_> {
         self.driver.close(&mut self.log)
     }
 
-    /// Tells the monitor, capture, the lease's thread and the person on call what a turn has changed.
+    /// Tells the monitor, capture, the lease's thread and the operator what a turn has changed.
     fn publish(&mut self, turn: &DriverStep) {
         let (job, name) = (self.job, &self.job.sink.name);
         let say =
@@ -275,12 +275,12 @@ impl RunningJob<'_> {
                 || self.driver.is_healthy() && place > Some(*refused)
         };
         if self.refused.take_if(is_past).is_some() {
-            // One that stays names a change that is behind the checkpoint, so `skip` could do no harm.
+            // A file that stays names a change that is behind the checkpoint, so `skip` could do no harm.
             let _ = self.skips.clear_stopped_at();
         }
         match turn {
             DriverStep::Failed(error, _) => {
-                // A retry after a stop may fail in passing, on its way to the same refusal.
+                // A transient error on the way back to the same refusal leaves the sink stopped.
                 self.set_state(
                     if self.refused.is_some() && self.state == SinkState::Stopped {
                         SinkState::Stopped

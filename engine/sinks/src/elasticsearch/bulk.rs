@@ -22,7 +22,7 @@ const PAUSES_MS: [u64; 6] = [50, 100, 200, 400, 800, 1600];
 pub struct Bulk {
     body: Vec<u8>,
     items: Vec<Range<usize>>,
-    /// The last one that was given out.
+    /// The version of the last item that was added.
     pub version: u64,
 }
 

@@ -13,7 +13,6 @@ use serde_json::value::RawValue;
 use super::child::{ChildIndex, is_plain};
 use super::indexes::Indexes;
 use super::mapping::{Fields, document_id, document_of, field_name};
-
 use super::sink::SearchSession;
 
 /// How many parents one search finds the children of. A query may have 1,024 clauses.
@@ -30,9 +29,8 @@ impl SearchSession {
         state: &ReplayState,
         fills: &mut Fills,
     ) -> Result<(), Error> {
-        let alike = changes.chunk_by(|one, next| !one.effect.is_set() && !next.effect.is_set());
         let done = self.steps_done();
-        for (nth, parents) in alike.flat_map(|it| it.chunks(MOST_PARENTS)).enumerate() {
+        for (nth, parents) in ParentChange::groups(changes, MOST_PARENTS).enumerate() {
             let mut searchable = Vec::new();
             for reference in cascades
                 .references

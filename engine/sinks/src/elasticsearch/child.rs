@@ -12,7 +12,8 @@ pub struct ChildIndex {
     pub plain: BTreeMap<String, bool>,
 }
 
-/// Whether a collation can take only texts for this one that differ from it in the case of ASCII letters.
+/// Whether the JSON is ASCII and no string in it ends in a space. Under a case-insensitive collation, such texts
+/// are equal only if they differ in nothing but case.
 pub fn is_plain(json: &[u8]) -> bool {
     json.is_ascii() && memchr::memmem::find(json, b" \"").is_none()
 }

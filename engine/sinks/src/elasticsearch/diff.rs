@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 use super::indexes::Indexes;
 use super::mapping::{HASHED_ID, document_id, field_name, has_reserved_names, with_field_names};
 use super::routes::own_documents;
-
 use super::transport::SearchTransport;
 
 const PAGE_BYTES: usize = 4 << 20;

@@ -20,7 +20,7 @@ const ALIAS_MARK: &str = ".W";
 pub struct Fence {
     /// What the names of this source's indexes start with.
     pub prefix: String,
-    /// Stands for `--name`.
+    /// A hash of `--name`.
     tag: String,
     /// Higher for each takeover.
     token: String,
@@ -46,7 +46,7 @@ impl Fence {
         format!("{CHECKPOINTS}.{}.{}", self.tag, self.token)
     }
 
-    /// Comes before the claim, so that a writer whose claim is older than another's cannot make it afterwards.
+    /// Creates this writer's own index. That precedes the claim, so that any successor finds the index and deletes it.
     pub fn raise(&self, http: &mut Http) -> Result<(), Error> {
         match http.create_index(
             &self.own_index(),
@@ -58,7 +58,7 @@ impl Fence {
         }
     }
 
-    /// Comes after the claim.
+    /// Deletes the own indexes and the aliases of earlier writers. To be called after the claim.
     pub fn shut_out_earlier(&self, http: &mut Http) -> Result<(), Error> {
         let own = self.own_index();
         let fences: Option<BTreeMap<String, Value>> = http.json(
@@ -87,7 +87,7 @@ impl Fence {
         .map(drop)
     }
 
-    /// Those of this writer and of earlier ones.
+    /// Removes the aliases of this writer and of earlier ones.
     fn remove_aliases(&self, http: &mut Http) -> Result<(), Error> {
         let (marked, path) = (
             format!("{ALIAS_MARK}{}-", self.tag),

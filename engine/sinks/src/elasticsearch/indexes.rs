@@ -117,19 +117,19 @@ impl FoundIndex {
         replaced: &[&String],
     ) -> Value {
         let mut mappings = self.mappings.clone();
-        mappings["_meta"][OWNER] = json!(table);
+        *entry(&mut mappings, &["_meta", OWNER]) = json!(table);
         for (name, field) in fields {
             if replaced.contains(&name) || self.mappings["properties"][name].is_null() {
-                mappings["properties"][name] = field.clone();
+                *entry(&mut mappings, &["properties", name.as_str()]) = field.clone();
             }
-            mappings["_meta"][TYPES][name] = field["type"].clone();
+            *entry(&mut mappings, &["_meta", TYPES, name.as_str()]) = field["type"].clone();
         }
         mappings
     }
 }
 
 impl Indexes {
-    /// Until it has a writer's fence, it can only read.
+    /// The result can only read until `fence` is replaced with a writer's.
     pub fn open(
         transport: &dyn SearchTransport,
         source_name: &str,
@@ -453,8 +453,9 @@ impl Indexes {
         settings.retain(|setting, _| !OWN_SETTINGS.contains(&&**setting));
         let mut body = json!({"settings": {"index": settings}, "mappings": old.mappings_with(table, fields, &outdated)});
         if count_fields(&body["mappings"]) > old.field_limit() {
-            body["settings"]["index"]["mapping"]["total_fields"]["limit"] =
-                json!(count_fields(&body["mappings"]));
+            let limit = json!(count_fields(&body["mappings"]));
+            let path = ["settings", "index", "mapping", "total_fields", "limit"];
+            *entry(&mut body, &path) = limit;
         }
         self.create_index(&name, body, &Value::Null)?;
         let [from, to] = [
@@ -469,7 +470,8 @@ impl Indexes {
             .or_insert(json!({}));
         aliases.extend(self.route(table).map(|it| (it.index, json!({}))));
         let moved = aliases.into_iter().map(|(alias, mut action)| {
-            (action["index"], action["alias"]) = (json!(name), json!(alias));
+            *entry(&mut action, &["index"]) = json!(name);
+            *entry(&mut action, &["alias"]) = json!(alias);
             json!({"add": action})
         });
         self.fence.change(
@@ -482,7 +484,7 @@ impl Indexes {
         Ok(to)
     }
 
-    /// Finds what was written up to now.
+    /// Sends the pending items first, so that the search finds them.
     pub fn scroll(
         &mut self,
         alias: &str,
@@ -554,6 +556,17 @@ impl Indexes {
     }
 }
 
+/// The value at `path` in JSON from the cluster. What is not an object on the way is replaced, where indexing would panic.
+fn entry<'a>(mut value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    for key in path {
+        if !value.is_object() {
+            *value = json!({});
+        }
+        value = &mut value[*key];
+    }
+    value
+}
+
 fn count_fields(mappings: &Value) -> usize {
     mappings["properties"].as_object().map_or(0, Map::len)
 }
@@ -568,4 +581,29 @@ fn without_unsigned(body: Value) -> Value {
         .to_string()
         .replace(r#"{"type":"unsigned_long"}"#, r#"{"type":"keyword"}"#);
     text.parse().unwrap_or(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mappings_that_are_not_objects_are_replaced() {
+        let table = TableName::new("shop", "orders");
+        let fields = Map::from_iter([("id".to_owned(), json!({"type": "long"}))]);
+        let expected =
+            json!({"_meta": {OWNER: table, TYPES: {"id": "long"}}, "properties": fields});
+        for odd in [json!("text"), json!(1), json!([1])] {
+            for mappings in [
+                json!({"_meta": odd}),
+                json!({"_meta": {TYPES: odd}}),
+                json!({"properties": odd}),
+                odd,
+            ] {
+                let found: FoundIndex =
+                    serde_json::from_value(json!({"mappings": mappings})).unwrap();
+                assert_eq!(found.mappings_with(&table, &fields, &[]), expected);
+            }
+        }
+    }
 }

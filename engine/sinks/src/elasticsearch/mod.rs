@@ -28,11 +28,14 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::Role;
 
+pub use self::bulk::Bulk;
 use self::client::SearchClient;
 use self::diff::SearchCopy;
+pub use self::http::Http;
 use self::lease::SearchLease;
 use self::mapping::index_name;
 use self::routes::IndexRoute;
+pub use self::scroll::Scroll;
 pub use self::sink::SearchSink;
 use crate::spec::{Connector, RunOptions, SinkSpec};
 

@@ -70,7 +70,7 @@ pub struct Scroll {
 }
 
 impl Scroll {
-    /// Finds what the cluster has been sent. With `has_sources` the hits hold their documents.
+    /// Refreshes the index, so that the search finds all writes. With `has_sources` the hits hold their documents.
     pub fn start(
         http: &mut Http,
         alias: &str,

@@ -44,13 +44,11 @@ pub struct SearchSink {
 pub struct SearchSession {
     pub indexes: Indexes,
     pub children: BTreeMap<TableName, ChildIndex>,
-    /// An earlier release has counted the steps of a rename in its own way.
-    pub has_unfinished_rename: bool,
     documents: DocumentEncoder,
     /// The changes that cascade, among the rows that were prepared.
     parents: Vec<ParentChange<String>>,
     has_claimed: bool,
-    /// That of the checkpoint.
+    /// The path of the checkpoint's document.
     path: String,
     /// Makes the checkpoint's next write fail if another writer has come between.
     condition: String,
@@ -70,6 +68,7 @@ struct CheckpointDocument {
     /// The sink's filter and rules when they were counted. They decide which steps a rename has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps_excluded: Vec<String>,
+    /// What 0.1.0 wrote in place of `steps`.
     #[serde(default, skip_serializing)]
     rename_steps: usize,
 }
@@ -102,7 +101,6 @@ impl SearchSink {
         let mut session = SearchSession {
             indexes: Indexes::open(&*self.transport, &self.source_name, &self.rules)?,
             children: BTreeMap::new(),
-            has_unfinished_rename: false,
             documents: DocumentEncoder::default(),
             parents: Vec::new(),
             has_claimed: false,
@@ -118,10 +116,7 @@ impl SearchSink {
                 .json::<Versioned>(Method::GET, &session.path, &Value::Null)?
         {
             let json = document.source.as_ref().map_or("", |source| source.get());
-            // This refuses a later version by name.
-            Checkpoint::decode(json.as_bytes())?;
-            session.stored =
-                Some(serde_json::from_str(json).map_err(|_| Checkpoint::unreadable())?);
+            session.stored = Some(CheckpointDocument::decode(json)?);
             session.condition = document.condition();
         }
         Ok(session)
@@ -147,10 +142,6 @@ impl Sink for SearchSink {
                 result => result?,
             }
         }
-        session.has_unfinished_rename = session
-            .stored
-            .as_ref()
-            .is_some_and(|it| it.rename_steps > 0);
         let last = session.stored.as_ref().map_or(0, |it| it.document_version);
         let by_clock = self
             .transport
@@ -254,7 +245,7 @@ impl SinkSession for SearchSession {
 
     fn commit(&mut self, checkpoint: &Checkpoint, _: Duration) -> Result<(), Error> {
         let has_moved = self.stored.as_ref().is_some_and(|it| {
-            checkpoint.is_past(&it.checkpoint)
+            checkpoint.is_past_statement_at(&it.checkpoint)
                 || !self.has_claimed && it.checkpoint.is_given_up_for(checkpoint)
         });
         self.store(
@@ -269,7 +260,7 @@ impl SinkSession for SearchSession {
         Ok(())
     }
 
-    /// What is left behind does no harm, and the next writer removes it.
+    /// A failure is ignored: the next writer removes this one's fence.
     fn close(&mut self) -> Result<(), Error> {
         if self.has_claimed && !self.indexes.http.is_broken {
             let _ = self.indexes.fence.lower(&mut self.indexes.http);
@@ -286,7 +277,7 @@ impl SearchSession {
     pub fn has_other_steps(&self) -> bool {
         self.stored
             .as_ref()
-            .is_some_and(|it| it.steps > 0 && it.steps_excluded != it.checkpoint.selection())
+            .is_some_and(CheckpointDocument::has_other_steps)
     }
 
     pub fn store_steps(&mut self, steps: usize) -> Result<(), Error> {
@@ -370,6 +361,25 @@ impl SearchSession {
     }
 }
 
+impl CheckpointDocument {
+    fn decode(json: &str) -> Result<Self, Error> {
+        // This refuses a later version by name.
+        Checkpoint::decode(json.as_bytes())?;
+        let mut stored: Self = serde_json::from_str(json).map_err(|_| Checkpoint::unreadable())?;
+        // 0.1.0 split a rename into other steps, so its count must match no filter.
+        if stored.rename_steps > 0 {
+            stored.steps = stored.rename_steps;
+            stored.steps_excluded = vec!["counted by 0.1.0".to_owned()];
+        }
+        Ok(stored)
+    }
+
+    /// Whether `steps` counts other steps than the change has now.
+    fn has_other_steps(&self) -> bool {
+        self.steps > 0 && self.steps_excluded != self.checkpoint.selection()
+    }
+}
+
 impl Versioned {
     fn condition(&self) -> String {
         format!("if_seq_no={}&if_primary_term={}", self.sequence, self.term)
@@ -401,4 +411,28 @@ fn require_whole_rows(layout: &TableLayout, head: &RowsHead<'_>) -> Result<(), E
             format!("Set binlog_row_image to FULL on the source. To get past this change, {LEAVE_OUT} for a while, and then run `binspool resnapshot`"),
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rename_that_the_first_release_began_is_not_resumed() {
+        let stored_with = |field: &str| {
+            let mut json = json!(Checkpoint {
+                version: 1,
+                ..Checkpoint::default()
+            });
+            json["document_version"] = json!(7);
+            json[field] = json!(2);
+            CheckpointDocument::decode(&json.to_string()).unwrap()
+        };
+        assert!(!stored_with("steps").has_other_steps());
+        let old = stored_with("rename_steps");
+        assert!(old.has_other_steps());
+        // The claim stores the document again before the rename is read.
+        let claimed = CheckpointDocument::decode(&json!(old).to_string()).unwrap();
+        assert!(claimed.has_other_steps());
+    }
 }

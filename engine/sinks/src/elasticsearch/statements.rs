@@ -26,12 +26,9 @@ impl SearchSession {
         fills: &mut Fills,
     ) -> Result<(), Error> {
         fills.want_reshaped(statement)?;
-        if std::mem::take(&mut self.has_unfinished_rename) || self.has_other_steps() {
+        if self.has_other_steps() {
             statement.tables.iter().try_for_each(|table| {
-                fills.want_after_ddl(
-                    table,
-                    "its rename was begun by an earlier release, or under another exclude=",
-                )
+                fills.want_after_ddl(table, "an interrupted rename cannot be resumed")
             })?;
         }
         if self.steps_done() > 0 {

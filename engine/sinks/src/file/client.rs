@@ -24,7 +24,7 @@ pub struct LocalDirectory {
 }
 
 impl LocalDirectory {
-    /// A new directory is as private as the log, unless `mode=` is given. Files take after their directory.
+    /// A new directory is as private as the log, unless `mode=` is given. Files inherit the directory's mode.
     fn create(&self) -> io::Result<(File, Access)> {
         let is_new = !self.path.exists();
         let entered = |mode: u32| mode | (mode & 0o444) >> 2;

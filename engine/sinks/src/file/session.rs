@@ -1,7 +1,7 @@
 //! Writes the files and their checkpoint.
 //!
-//! A log always renders to the same bytes. So after a crash what lies past the checkpoint is written
-//! over with itself, and a program that follows the last file never sees a line taken back.
+//! A log always renders to the same bytes. So after a crash the bytes past the checkpoint are overwritten
+//! with equal ones, and a program that follows the last file never sees a line taken back.
 //! Uncommitted changes may never come again, so their lines stay, and an `undo` follows them.
 
 use std::io;
@@ -97,7 +97,7 @@ fn read_stored(disk: &mut dyn Disk) -> Result<Option<CheckpointFile<Checkpoint>>
     let mut json = vec![0; size.min(MAX_CHECKPOINT) as usize];
     disk.read(CHECKPOINT_FILE, 0, &mut json)
         .map_err(unwritable)?;
-    // This refuses a later version by name.
+    // Reports a later version as such, and not as damage.
     Checkpoint::decode(&json)?;
     serde_json::from_slice(&json)
         .map(Some)
@@ -127,7 +127,7 @@ impl LineFiles {
             && (length >= self.rotation.bytes || self.end.since.is_some_and(is_old))
     }
 
-    /// Cuts what is left over if it is not what comes now: it was torn, or written in another format.
+    /// Truncates an earlier process's bytes where they differ from the buffer: they were torn, or in another format.
     fn compare_leftover(&mut self) -> io::Result<()> {
         let (name, start) = (self.end.name(), self.end.length);
         let mut old = vec![0; (self.leftover - start).min(self.buffer.len() as u64) as usize];
@@ -212,7 +212,7 @@ impl LineFiles {
             boot,
         })?;
         disk::replace(&mut *self.disk, CHECKPOINT_FILE, &json)?;
-        // Only now, so that a file which has a successor is never written again.
+        // The next file is created after the checkpoint, so that a file which has a successor is never written again.
         if end.length == 0 && self.leftover == 0 {
             self.disk.create(&end.name())?;
             self.disk.sync_dir()?;

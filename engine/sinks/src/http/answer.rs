@@ -6,7 +6,7 @@ use binspool_types::error::Error;
 
 use super::transport::Answer;
 
-/// An endpoint's slip must not silence the sink for days.
+/// Caps `Retry-After`, so that a wrong value cannot stall the sink for days.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const SHOWN_CHARACTERS: usize = 300;
 
@@ -57,6 +57,8 @@ impl Answer {
         };
         let value = self.retry_after.as_deref()?.trim();
         let wait = match value.parse::<f64>() {
+            // JavaScript prints a failed calculation this way, and `min` would make it the longest wait.
+            Ok(seconds) if seconds.is_nan() => return None,
             Ok(seconds) => Duration::try_from_secs_f64(seconds.min(f64::from(u32::MAX))).ok()?,
             Err(_) => {
                 let now = self.date.as_deref().and_then(since_1970).unwrap_or(now);

@@ -51,7 +51,7 @@ impl EndpointSettings {
     /// The user's headers, as their files are now.
     fn headers(&self) -> Result<HeaderMap, Error> {
         let headers = self.header_file.as_ref().map(HeaderFile::current);
-        // It was sound at the start, so it may be half rewritten.
+        // The file was valid at startup, so an error may only mean that it is being rewritten.
         let mut headers = headers
             .transpose()
             .map_err(|error| Error::transient(error.cause, error.remedy))?

@@ -9,7 +9,7 @@ use crate::http_client::header::{AUTHORIZATION, HeaderName};
 use crate::http_client::{HeaderMap, HeaderValue};
 
 const MOST_HEADERS: usize = 100;
-/// They say where a request ends or what it holds.
+/// Headers that frame a request or identify its body, which only the sink may set.
 const RESERVED: [&str; 7] = [
     "connection",
     "content-encoding",

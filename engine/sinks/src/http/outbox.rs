@@ -41,7 +41,7 @@ pub struct Batch {
 pub struct Outbox {
     disk: Box<dyn Disk>,
     stored: Option<Stored>,
-    /// Of the body that is being written.
+    /// The length and the digest of the body that is being written.
     length: u64,
     digest: Sha256,
 }
@@ -56,7 +56,7 @@ fn read_stored(disk: &mut dyn Disk) -> Result<Option<Stored>, Error> {
     };
     let mut json = vec![0; size.min(MAX_CHECKPOINT) as usize];
     disk.read(CHECKPOINT_FILE, 0, &mut json).map_err(unusable)?;
-    // This refuses a later version by name.
+    // Reports a later version as such, and not as damage.
     Checkpoint::decode(&json)?;
     let is_sound = |batch: &Batch| batch.key.bytes().all(|it| it.is_ascii_hexdigit());
     serde_json::from_slice(&json)
@@ -85,7 +85,7 @@ impl Outbox {
         if let Some(stored) = outbox.stored.as_mut().filter(|_| !has_body) {
             stored.batch = None;
         }
-        // Its writer may have failed before it was durable.
+        // The last writer may have failed before the checkpoint was durable.
         outbox.store()?;
         match outbox.batch().cloned() {
             Some(batch) => outbox.verify(&batch)?,

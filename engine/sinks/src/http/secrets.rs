@@ -1,11 +1,11 @@
-//! Keeps what a request held in confidence out of an answer that repeats it.
+//! Redacts a request's secrets in an answer that repeats them.
 
 use percent_encoding::percent_decode;
 
 /// A shorter word is hidden only where it stands alone, or hardly any text would be left.
 const TELLING_LENGTH: usize = 6;
 
-/// Secrets go by their runs of letters and digits, which escaping as JSON, HTML or a URL leaves alone.
+/// Secrets are matched by their runs of letters and digits, which escaping as JSON, HTML or a URL leaves alone.
 #[derive(Default)]
 pub struct Secrets(Vec<String>);
 

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// What a request line cannot hold. A `%` stays, so that an escaped URL is sent as it was given.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
-/// In front of a parameter that is the endpoint's, whatever its name.
+/// The prefix that passes a parameter to the endpoint, whatever its name.
 const FOR_ENDPOINT: &str = "query.";
 const MAX_TARGET: usize = 32 << 10;
 
@@ -41,7 +41,7 @@ impl<'a> UrlParts<'a> {
         })
     }
 
-    /// In the form of any other server's URL.
+    /// The URL in the form that `ServerUrl::parse` takes.
     pub fn without_path(&self) -> String {
         format!("://{}/?{}", self.authority, self.query.replace('@', "%40"))
     }

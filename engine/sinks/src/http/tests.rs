@@ -57,6 +57,9 @@ fn a_name_tells_paths_apart_and_holds_no_secret() {
     assert_eq!(name("://h/secret?token=1"), name("://h:80/secret?token=2"));
     assert_ne!(name("://h/secret"), name("://h/other"));
     assert!(!name("://h/secret").contains("secret"));
+    let in_remedy = format!("{}`.", name("://h/secret"));
+    assert_eq!(mask_password(&in_remedy), in_remedy);
+    assert_eq!(mask_password("http://h/~0123abcd?secret"), "http://h/***");
     assert_eq!(
         mask_password("--snk=HTTPS://secret@h:1/secret@b?secret"),
         "--snk=HTTPS://***@h:1/***"
@@ -118,6 +121,7 @@ fn retry_after_counts_in_seconds_or_by_the_endpoints_clock() {
         ("99999999999999999999999", None, Some(3600)),
         ("-1", None, None),
         ("soon", None, None),
+        ("NaN", None, None),
         (DATE, None, Some(90)),
         (DATE, Some("Thu Jan  1 00:01:35 1970"), Some(5)),
         (DATE, Some("Thursday, 01-Jan-70 00:02:00 GMT"), Some(0)),

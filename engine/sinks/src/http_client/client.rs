@@ -38,7 +38,7 @@ const EXCERPT_TIMEOUT: Duration = Duration::from_secs(1);
 pub enum AnswerLimit {
     /// A body that is longer, or breaks off, fails the request.
     Whole(usize),
-    /// The status is what counts, so such a body is cut.
+    /// Only the status matters, so a longer or broken body is truncated.
     Excerpt(usize),
 }
 
@@ -66,7 +66,7 @@ impl Drop for Connection {
 }
 
 impl HttpClient {
-    /// It does not connect yet. A request fails once the server has for `timeout` neither taken more of it nor answered.
+    /// Does not connect yet. A request fails if the server neither reads nor answers for `timeout`.
     pub fn new(url: &ServerUrl, timeout: Duration, limit: AnswerLimit) -> Result<Self, Error> {
         Ok(Self {
             connection: None,
@@ -192,7 +192,7 @@ impl HttpClient {
         Ok((response, is_whole && is_sent))
     }
 
-    /// Without the scheme's own port, which some gateways and signatures do not expect.
+    /// Omits the scheme's default port, which some gateways and signatures do not expect.
     fn host_header(&self) -> io::Result<HeaderValue> {
         let host = &self.hosts[self.host.get()];
         let default_port = if self.has_tls { ":443" } else { ":80" };

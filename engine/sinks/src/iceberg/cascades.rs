@@ -138,7 +138,7 @@ impl<'a> Follower<'a, '_> {
     /// A row that gets a new id meanwhile is found again under that.
     fn change(&mut self, step: &Step<'a>, place: &Place, id: u64) -> Result<(), Error> {
         let (holding, work) = self.tables.holding(place);
-        // A row that the copy has yet to name must keep the id by which it is removed.
+        // A row from before a running copy must keep its id, since the copy's end removes rows by id.
         let is_left = step.effect.is_set() && holding.rows.is_before_copy(id);
         let Some(row) = holding.rows.edit(work)?.carried(id)?.filter(|_| !is_left) else {
             return Ok(());

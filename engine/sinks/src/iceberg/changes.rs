@@ -85,14 +85,13 @@ impl Applier {
                 holding.rows.clear(work)?;
             }
         }
-        if head.op == RowOp::Insert
-            && !layout
-                .columns
-                .iter()
-                .enumerate()
-                .all(|(at, _)| bit(head.first_columns, at))
-        {
-            self.images.awaits_copy = fills.awaits(&layout.name, state);
+        if let (Some(binding), RowOp::Insert) = (binding, head.op) {
+            let fields = &tables.holding(&binding.place).0.rows.shape.fields;
+            let lacks_default = binding.inputs.iter().zip(fields).any(|(input, field)| {
+                field.default.is_none()
+                    && matches!(*input, Input::Column(at) if !bit(head.first_columns, at))
+            });
+            self.images.awaits_copy = lacks_default && fills.awaits_or_asks(&layout.name, state)?;
         }
         let cascades = layout
             .cascades
@@ -283,12 +282,20 @@ fn with_defaults(
     table: &TableName,
     may_guess: bool,
 ) -> Result<Vec<u8>, Error> {
-    let filled = cells(row).zip(&shape.fields).map(|(cell, field)| match (cell, &field.default) {
-        (Cell::Absent, Some(default)) => Ok(cell_at(default, 0)),
-        (Cell::Absent, None) if may_guess => Ok(Cell::Null),
-(Cell::Absent, None) => Err(Error::needs_person(format!("an insert into {table} leaves out `{}`, whose default binspool cannot work out", field.name), format!("{FULL_IMAGES}. {LEAVE_OUT}"))),
-        _ => Ok(cell),
-    });
+    let unknown = |column: &str| {
+        let cause = format!(
+            "an insert into {table} leaves out `{column}`, whose default binspool cannot work out"
+        );
+        Error::needs_person(cause, format!("{FULL_IMAGES}. {LEAVE_OUT}"))
+    };
+    let filled = cells(row)
+        .zip(&shape.fields)
+        .map(|(cell, field)| match (cell, &field.default) {
+            (Cell::Absent, Some(default)) => Ok(cell_at(default, 0)),
+            (Cell::Absent, None) if may_guess => Ok(Cell::Null),
+            (Cell::Absent, None) => Err(unknown(&field.name)),
+            _ => Ok(cell),
+        });
     filled.collect::<Result<Vec<_>, _>>().map(row_of)
 }
 

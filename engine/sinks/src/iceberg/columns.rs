@@ -1,4 +1,4 @@
-//! What a table's columns come to in Iceberg.
+//! Maps a table's columns to Iceberg's types and defaults.
 
 use binspool_formats::{ConnectType, Constant, constant};
 use binspool_mysql::schema::layout_of;
@@ -65,7 +65,7 @@ impl Columns {
             .enumerate()
             .filter_map(column)
             .collect();
-        // Only current rows are kept, so the end of a version tells none apart.
+        // Only current rows are kept, so the key needs no `ROW END` column.
         let unique = layout
             .key
             .iter()
@@ -260,8 +260,7 @@ fn literal_cell(literal: &Literal, column: &ColumnLayout) -> Option<Vec<u8>> {
     let is_exact = match cell {
         Cell::Float(number) => number.fract() == 0.0 || !column.declared.contains('('),
         Cell::Bytes(bytes) if kind == Type::String => {
-            bytes.is_ascii() && !bytes.ends_with(b" ")
-                || column.charset.is_utf8() && !bytes.ends_with(b" ")
+            (bytes.is_ascii() || column.charset.is_utf8()) && !bytes.ends_with(b" ")
         }
         _ => true,
     };

@@ -21,7 +21,7 @@ pub struct TableContents {
     pub rows: Vec<Vec<u8>>,
 }
 
-/// Hands over the rows that readers see of one source table. False if another engine has left files that binspool does not read.
+/// Passes each live row of one source table to `each`. False if another engine has left files that binspool does not read.
 pub fn scan_place(
     warehouse: &Warehouse,
     metadata: &Metadata,

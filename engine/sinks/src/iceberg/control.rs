@@ -5,7 +5,7 @@
 //! 3. Each table gets its snapshot.
 //! 4. This table gets the checkpoint.
 //!
-//! A writer that finds a journal carries it out. So one that was replaced can only repeat what was decided.
+//! A writer that finds a journal carries it out. So a fenced writer can only repeat what was decided.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -33,7 +33,8 @@ use super::workspace::Warehouse;
 const DB: &str = "binspool_sinks";
 const JOURNAL: &str = "binspool.journal";
 const HELD: &str = "binspool.table.";
-/// For the lease and the journal. A table bucket takes only Iceberg's own kinds of file, and no engine opens one of this kind unasked.
+/// The extension of the lease and the journal. An S3 table bucket accepts only Iceberg's own file types,
+/// and engines open a statistics file only if the metadata lists it.
 const ENDING: &str = ".stats";
 
 pub struct Control {
@@ -46,7 +47,7 @@ pub struct Control {
 pub struct Held {
     pub source: TableName,
     pub place: Place,
-    /// The last commit that has changed them.
+    /// The last commit that has changed its rows.
     pub commit: u64,
 }
 
@@ -122,7 +123,7 @@ impl Control {
             .folder(&format!("metadata/lease{ENDING}"))
     }
 
-    /// Every table shows at least this.
+    /// The checkpoint that every table has reached.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
         self.property(CHECKPOINT)
             .map(|json| Checkpoint::decode(json.as_bytes()))
@@ -151,7 +152,7 @@ impl Control {
         own.map(|it| decode(it.1)).collect()
     }
 
-    /// Removes what writers that died have left here. Only for the writer, between its commits.
+    /// Removes the journals that crashed writers have left. Only for the writer, between its commits.
     pub fn tidy(&self) -> Result<(), Error> {
         let (folder, next) = (self.table.metadata.folder("metadata"), self.next_number()?);
         let is_dead = |file: &&String| {

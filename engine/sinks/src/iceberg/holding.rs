@@ -32,7 +32,7 @@ pub struct Holding {
     needs_commit: bool,
 }
 
-/// Who opens a table.
+/// The sink that opens a table.
 pub struct Owner<'a> {
     pub name: &'a str,
     /// The UUID of the sink's own table.

@@ -1,4 +1,4 @@
-//! The embedded store in the data directory. All in it can be worked out again from the tables and the log.
+//! The embedded store in the data directory. It can be rebuilt from the tables and the log.
 
 use std::fmt::Display;
 
@@ -80,7 +80,7 @@ impl Index {
         Ok(())
     }
 
-    /// What the last commit has left of a table. A commit that used the table stores it anew.
+    /// Removes and returns a table's state as of the last commit. The next commit stores it again.
     pub fn take_state(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
         Ok(self
             .open(STATES)?

@@ -52,7 +52,7 @@ pub fn provide_fields(draft: &mut Draft, columns: &Columns) -> Vec<i32> {
     ids
 }
 
-/// The fields once a shard that had `earlier` has its new record. One that it was the last to use goes.
+/// The fields after a shard's shape has changed from `earlier`. A field that only this shard used is dropped.
 pub fn fields_after(metadata: &Metadata, earlier: &Shape) -> Result<Vec<SchemaField>, Error> {
     let records = SourceRecord::live(metadata)?;
     let used = |id: i32| {

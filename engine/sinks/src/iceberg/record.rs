@@ -6,7 +6,7 @@ use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::format::cell::{Cell, cells};
+use super::format::cell::{Cell, Type, cells};
 use super::format::manifest::{DataFile, FileId};
 use super::format::metadata::Metadata;
 use super::format::partition::IDENTITY;
@@ -78,7 +78,7 @@ impl Place {
         })
     }
 
-    /// Another source's table whose rows this one's would replace.
+    /// The name of another source that already has rows in this table.
     pub fn rival(&self, metadata: &Metadata, name: &str) -> Result<Option<String>, Error> {
         let own = self.property(name);
         let is_rival = |(key, it): &(&str, SourceRecord)| {
@@ -92,11 +92,11 @@ impl Place {
 impl SourceRecord {
     fn decode(metadata: &Metadata, json: &str) -> Result<Self, Error> {
         let record = serde_json::from_str(json).ok().filter(|it: &Self| {
-            it.shape
-                .key
-                .fields
-                .iter()
-                .all(|&at| at < it.shape.fields.len())
+            let Shape { fields, key, .. } = &it.shape;
+            // Parsing refuses a decimal's precision that Iceberg does not have.
+            let is_valid = |kind: Type| Type::parse(&kind.to_string()).is_some();
+            key.fields.iter().all(|&at| at < fields.len())
+                && fields.iter().all(|field| is_valid(field.kind))
         });
         record.ok_or_else(|| damaged(&metadata.location, "binspool's property is damaged"))
     }
@@ -127,4 +127,27 @@ pub fn short_digest(text: &str) -> u64 {
     Sha256::digest(text)[..8]
         .iter()
         .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::iceberg::format::metadata::Schema;
+    use crate::iceberg::transport::Properties;
+
+    #[test]
+    fn a_record_with_an_impossible_precision_is_damaged() {
+        let schema = Schema::new(0, Vec::new());
+        let metadata = Metadata::new(2, String::new(), "/t".into(), schema, Properties::new());
+        let is_read = |precision: u8| {
+            let mut record = json!(SourceRecord::default());
+            record["shape"]["fields"] =
+                json!([{"id": 1, "name": "a", "kind": Type::Decimal(precision, 0)}]);
+            SourceRecord::decode(&metadata, &record.to_string()).is_ok()
+        };
+        assert_eq!([1, 38].map(is_read), [true; 2]);
+        assert_eq!([0, 39, 200].map(is_read), [false; 3]);
+    }
 }

@@ -117,7 +117,7 @@ impl Holding {
         Ok(is_exact)
     }
 
-    /// For rows of the shape `old` that are to take the place of its own.
+    /// The conversion for rows of the shape `old` that replace this table's rows, as in a rename.
     pub fn conversion_from(
         &mut self,
         work: &Workspace,
@@ -220,6 +220,11 @@ impl Holding {
             };
             let mut draft = Draft::new(&table.metadata);
             let ids = merged::provide_fields(&mut draft, columns);
+            for field in draft.metadata.fields() {
+                table
+                    .metadata
+                    .check_column_name(&table.name, field.id, &field.name)?;
+            }
             if draft.updates.is_empty() || catalog.commit(&table, draft)?.is_some() {
                 return Ok(ids);
             }

@@ -66,7 +66,7 @@ impl Sink for IcebergSink {
         self.control()?.map_or(Ok(None), |it| it.checkpoint())
     }
 
-    /// The condition on the claim that follows decides who writes.
+    /// Fences no one yet: the session's first commit is conditional, and that decides who writes.
     fn take_over(&mut self) -> Result<Takeover, Error> {
         let warehouse = self.warehouse()?;
         let control = Control::recover(&warehouse, &self.settings)?;

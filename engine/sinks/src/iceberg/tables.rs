@@ -21,9 +21,9 @@ pub struct Tables {
     pub work: Workspace,
     pub settings: IcebergSettings,
     pub open: BTreeMap<Place, Holding>,
-    /// As the next commit will leave it.
+    /// The source tables that have rows in Iceberg, as of the next commit.
     pub held: BTreeMap<TableName, Held>,
-    /// The source tables for which that has changed.
+    /// The source tables whose entry in `held` has changed.
     changed: BTreeSet<TableName>,
     /// The places whose orphans this session has removed.
     tidied: BTreeSet<Place>,
@@ -111,7 +111,7 @@ impl Tables {
         Ok(is_held.then_some(place))
     }
 
-    /// The same, but it makes the place if need be. That has a [`lack`](Holding::lack) then.
+    /// Like [`find`](Self::find), but creates the place if need be. A new one has a [`lack`](Holding::lack).
     pub fn provide(&mut self, source: &TableName, columns: &Columns) -> Result<Place, Error> {
         let place = self.place(source);
         self.open_place(source, &place, Some(columns))?;
@@ -169,7 +169,7 @@ impl Tables {
         let (holding, work) = self.holding(place);
         holding.rows.relieve(work)?;
         if RowSet::is_crowded(&self.work) {
-            // Small tables are spared a chunk each while one large table is what takes the memory.
+            // The smallest tables stay in memory, so that one large table does not make each spill a tiny chunk.
             const SPARED: usize = 8 << 20;
             let mut sets = Vec::from_iter(
                 self.open
@@ -197,10 +197,17 @@ impl Tables {
         }
         for commit in &commits {
             let table = work.warehouse.catalog.load(&commit.place.table)?;
-            if !table.map_or(Ok(false), |it| {
+            if !table.as_ref().map_or(Ok(false), |it| {
                 commit.fits(&work.warehouse, &self.settings.name, &it.metadata)
             })? {
                 return Err(contended(&commit.place.table));
+            }
+            if let Some(table) = table.filter(|_| commit.record.source.is_some()) {
+                for field in &commit.record.shape.fields {
+                    table
+                        .metadata
+                        .check_column_name(&table.name, field.id, &field.name)?;
+                }
             }
             if let Some(held) = commit
                 .record

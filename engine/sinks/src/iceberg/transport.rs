@@ -83,7 +83,7 @@ pub trait Upload {
 
 pub const REFILL: &str = "Drop that table, and it is filled again";
 
-/// It may pass, since another writer can have expired the file since the table was loaded.
+/// Transient, since another writer may have expired the file since the table was loaded.
 pub fn missing(location: &str) -> Error {
     Error::transient(
         format!("{location} is gone"),

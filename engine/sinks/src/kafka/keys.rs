@@ -1,4 +1,4 @@
-//! Keeps one row's records under one key. A key's bytes hold its schema or that schema's id, and decide its
+//! Keeps one row's records under one key. A key's bytes depend on the format and on its schema, and decide its
 //! partition. With new bytes, a reader could get a row's old records, or their tombstone, after its new ones.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use super::transport::{PartitionReader, ScannedRecord};
 
 #[derive(Default)]
 pub struct KeyGuard {
-    /// The tables that this session has sent keys of a form for. A reader may not see those yet.
+    /// The tables with a [`KeyForm`] that this session has sent records of. A scan may not see those records yet.
     sent: BTreeSet<TableName>,
 }
 
@@ -44,7 +44,10 @@ impl KeyGuard {
             }
             (old, new) => old.is_none() && new.is_none(),
         };
-        if !is_settled
+        let is_alike = is_new_table
+            || (topics.last_key_format(table))
+                .is_none_or(|old| old.writes_alike(topics.key_format, layout));
+        if !(is_settled && is_alike)
             && let Some(topic) = Some(topics.name(table)).filter(|it| topics.existing.contains(it))
         {
             if self.sent.contains(table) {
@@ -54,9 +57,9 @@ impl KeyGuard {
                 reader,
                 &topic,
                 &user,
-                stored.is_none(),
+                stored.is_none() && is_alike,
                 |record| match record {
-                    Found::Key(key) if has_preamble(key, preamble) => Ok(()),
+                    Found::Key(key) if is_alike && has_preamble(key, preamble) => Ok(()),
                     Found::Key(_) => Err(other_form(table, &topic)),
                     Found::Stranger(other) => Err(Error::needs_person(
                         format!(
@@ -116,7 +119,7 @@ fn has_preamble(key: &[u8], preamble: &[u8]) -> bool {
 fn other_form(table: &TableName, topic: &str) -> Error {
     Error::needs_person(
         format!(
-            "the keys of {table} have another schema, or schema id, than those in the topic {topic}, so a row's new records would not replace its old ones"
+            "the keys of {table} have another schema, schema id or format than those in the topic {topic}, so a row's new records would not replace its old ones"
         ),
         "Once its readers have caught up, delete that topic, or give the sink another topic template. The table is then copied again",
     )

@@ -1,12 +1,14 @@
 //! One producer's transactions, and the topics that its records go to.
 
-use super::topics::{KeyForm, TopicUse, TopicUser, Topics};
-use super::transport::{Producer, TABLE_HEADER};
+use std::collections::BTreeSet;
+
 use binspool_delivery::Checkpoint;
 use binspool_formats::Record;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
-use std::collections::BTreeSet;
+
+use super::topics::{KeyForm, TopicUse, TopicUser, Topics};
+use super::transport::{Producer, TABLE_HEADER};
 
 /// Topics have no order among them, so this header tells which records came before an `undo`.
 const UNDOS_HEADER: &str = "binspool-undos";
@@ -67,11 +69,15 @@ impl RecordSender {
         table: &TableName,
         key_form: Option<KeyForm>,
     ) -> Result<(), Error> {
-        if self.topics.key_form(table) == key_form.as_ref() {
+        let key_format = Some(self.topics.key_format);
+        if self.topics.key_form(table) == key_form.as_ref()
+            && self.topics.last_key_format(table) == key_format
+        {
             return Ok(());
         }
         let [key, value] = self.topics.note(TopicUse {
             key_form,
+            key_format,
             ..self.topics.wanted(table, false)
         });
         self.store(&key, &value)

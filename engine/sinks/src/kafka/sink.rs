@@ -28,7 +28,7 @@ use super::transport::{KafkaTransport, PartitionReader, RegistryTransport};
 
 /// Confluent Cloud allows no smaller segments.
 const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
-/// So many tombstones fit into a transaction before it times out.
+/// Keeps a sweep's transactions well within their timeout.
 const TOMBSTONES_PER_COMMIT: u64 = 10_000;
 
 pub struct KafkaSink {
@@ -49,10 +49,10 @@ struct KafkaSession {
     reader: Box<dyn PartitionReader>,
     committed: Checkpoint,
     format: EncoderOptions,
-    /// `None` if the records have none.
+    /// `None` if the format has no schemas.
     schemas: Option<Schemas>,
     keys: KeyGuard,
-    /// The tables whose shared topic is gone, until they are asked for.
+    /// The tables whose shared topic was deleted, until their copies are requested.
     orphans: Vec<TableName>,
 }
 
@@ -74,7 +74,7 @@ impl KafkaSink {
         Self { rules, ..self }
     }
 
-    /// The `avro` format needs one.
+    /// The `avro` format needs a registry.
     #[must_use]
     pub fn with_registry(self, registry: Option<Rc<dyn RegistryTransport>>) -> Self {
         Self { registry, ..self }

@@ -6,7 +6,7 @@ use binspool_types::base64::ENGINE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// No field of Avro's has such a name.
+/// An Avro name has no space, so this is no key column's.
 const BYTES_FIELD: &str = "key bytes";
 
 /// What `diff` calls the row with this Avro key. The log keeps such an id as text.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use binspool_delivery::Checkpoint;
 use binspool_delivery::rules::Rules;
-use binspool_formats::{EncoderOptions, TopicTemplate, table_id, topic_name};
+use binspool_formats::{EncoderOptions, KeyFormat, TopicTemplate, table_id, topic_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,9 @@ pub struct TopicUse {
     /// `None` for plain keys under a template that names source and table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_form: Option<KeyForm>,
+    /// The options that its keys were last written under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_format: Option<KeyFormat>,
 }
 
 /// How a table's keys are written.
@@ -83,9 +86,11 @@ fn ends_with_id(key: &[u8], id: &str) -> bool {
 pub struct Topics {
     source_name: String,
     template: TopicTemplate,
+    pub key_format: KeyFormat,
     rules: Arc<Rules>,
     uses: BTreeMap<TableName, TopicUse>,
-    /// Each with the table that has it alone. Kafka takes names for the same that differ only in `.` and `_`.
+    /// The topics in use, each with its table unless it is shared. The names are [`folded`], since Kafka refuses
+    /// two that differ only in `.` and `_`.
     taken: BTreeMap<String, Option<TableName>>,
     /// What the cluster is known to have.
     pub existing: BTreeSet<String>,
@@ -109,6 +114,7 @@ impl Topics {
         let mut topics = Self {
             source_name: format.name.clone(),
             template: format.topic.clone(),
+            key_format: KeyFormat::of(format),
             rules: Arc::clone(rules),
             taken: [topic_name(&format.name), checkpoint_topic(&format.name)]
                 .map(|own| (folded(&own), None))
@@ -160,16 +166,21 @@ impl Topics {
             template: (!self.template.is_usual()).then(|| self.template.as_str().to_owned()),
             to: self.rules.route(table).name,
             key_form: self.key_form(table).cloned(),
+            key_format: Some(self.last_key_format(table).unwrap_or(self.key_format)),
         }
     }
 
     /// How the sink last wrote the table's keys in the topic that it has now.
     pub fn key_form(&self, table: &TableName) -> Option<&KeyForm> {
-        let known = self.get(table)?;
-        known
-            .key_form
-            .as_ref()
-            .filter(|_| known.topic == self.name(table))
+        self.present_use(table)?.key_form.as_ref()
+    }
+
+    pub fn last_key_format(&self, table: &TableName) -> Option<KeyFormat> {
+        self.present_use(table)?.key_format
+    }
+
+    fn present_use(&self, table: &TableName) -> Option<&TopicUse> {
+        self.get(table).filter(|it| it.topic == self.name(table))
     }
 
     /// Whether the rule or the template that is in force has named this topic.
@@ -296,7 +307,7 @@ impl Topics {
             && (!self.user(table).is_shared || self.get(table).is_some())
     }
 
-    /// The tables of the shared topics that were deleted. Once one of them has made its topic again, nothing tells.
+    /// The tables whose shared topic was deleted. To be called before one of them creates the topic again.
     pub fn orphans(&self) -> Vec<TableName> {
         let tables = self.tables().filter(|it| self.user(it).is_shared);
         tables
@@ -312,7 +323,7 @@ impl Topics {
             .map(|it| &it.table)
     }
 
-    /// Returns the key and the value of the record that stores it.
+    /// Remembers a table's topic. Returns the key and the value of the record that stores this.
     pub fn note(&mut self, found: TopicUse) -> [Vec<u8>; 2] {
         let template = found.template.as_deref().and_then(|it| it.parse().ok());
         let is_shared = template.is_some_and(|it: TopicTemplate| it.is_shared());

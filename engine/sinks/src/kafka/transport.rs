@@ -88,6 +88,7 @@ pub trait Producer {
     /// Waits until the brokers have every record that was sent.
     fn flush(&mut self) -> Result<(), Error>;
 
+    /// Must follow a `flush` that succeeded: librdkafka would commit with a record that no broker has confirmed.
     fn commit(&mut self) -> Result<(), Error>;
 
     fn abort(&mut self);

@@ -17,13 +17,12 @@ use binspool_types::row::{RowOp, RowsHead, TableLayout, TableName};
 use binspool_types::server::ServerError;
 
 use super::catalog::TargetCatalog;
-
 use super::collected::KeylessChanges;
 use super::ddl::DdlRunner;
 use super::session::{SqlSession, refusal};
 use super::sql::{ApplyMode, SentStatement, StatementBatch, TargetTable};
 use super::store::{CheckpointStore, DATABASE, HAS_SEEN_TABLE};
-pub use crate::replica::{ApplyOptions, MEND_DRIFT};
+use crate::replica::{ApplyOptions, MEND_DRIFT};
 
 const PACKET_SIZE: usize = 192 << 10;
 const DUPLICATE_KEY: u16 = 1062;
@@ -31,7 +30,7 @@ const DUPLICATE_KEY: u16 = 1062;
 /// What a session that fails tells the next one.
 #[derive(Default)]
 pub struct RetryHints {
-    /// The changes of a statement that has failed.
+    /// The changes of a statement that has failed. They are retried one by one.
     pub suspects: Option<RangeInclusive<ChangeId>>,
     pub has_refused_events: bool,
     /// A table that could not be looked up, perhaps for a lock of the transaction that was open.
@@ -47,14 +46,14 @@ pub struct Applier {
     /// What the checkpoint's row holds.
     pub stored: Option<Checkpoint>,
     pub has_claimed: bool,
-    /// The row's note on the statement at the checkpoint, until that statement is passed.
+    /// The `ddl` column of the checkpoint's row, kept until the statement at the checkpoint is passed.
     pub ddl: String,
     pub batch: StatementBatch,
     pub literals: LiteralWriter,
     /// The statements whose results have not been read.
     pub in_flight: Vec<SentStatement>,
     pub max_packet: usize,
-    /// The table that takes the keys which the open copy has named, for the table that it was made from.
+    /// The table that is being copied, and the scratch table that collects its keys.
     pub seen: Option<(Rc<TargetTable>, Rc<TargetTable>)>,
     /// The open transaction's changes of tables without a key, by the source's names.
     pub keyless: BTreeMap<TableName, KeylessChanges>,
@@ -64,7 +63,7 @@ pub struct Applier {
     pub replaced_in: u64,
     /// Tables of binspool's own that can go once the open transaction has committed.
     pub spent: Vec<TableName>,
-    /// The table that the open transaction has swept.
+    /// The table whose copy has ended in the open transaction. Its unique keys are restored after the commit.
     pub swept: Option<TableName>,
     /// The first change of the statement that the target has refused.
     pub refused: Option<ChangeId>,
@@ -78,9 +77,9 @@ enum StatementFailure {
 }
 
 impl Applier {
-    /// Whether the next packet may wait in the socket, which spares the target a pause. If it runs
-    /// after a failure, it is never committed. Other SQL than one insert of events can run so long
-    /// that a full socket is taken for dead, or answer so much that both sides block.
+    /// Whether the next packet may be sent before the last one's results are read, which keeps the target busy.
+    /// That is safe only behind a single `BINLOG` insert: other SQL can run so long that a full socket times
+    /// out, or answer so much that both sides block. A packet that runs after a failure is never committed.
     fn can_queue(&self) -> bool {
         matches!(&self.in_flight[..], [_, insert, _] if insert.has_events)
     }
@@ -145,7 +144,8 @@ impl Applier {
                 Ok(Some(table))
             }
             Err(error)
-                if error.severity != Severity::Transient && fills.awaits(&layout.name, state) =>
+                if error.severity != Severity::Transient
+                    && fills.awaits_or_asks(&layout.name, state)? =>
             {
                 Ok(None)
             }
@@ -245,7 +245,7 @@ impl Applier {
         Ok(())
     }
 
-    /// A statement of many rows is first tried again row by row.
+    /// The error for a failed statement. For one of many rows it is transient, and the retry goes row by row.
     fn blame(&mut self, sent: &SentStatement, failure: StatementFailure) -> Error {
         let (table, (txn, index)) = (&sent.table, sent.ids.start());
         self.refused = Some((*txn, *index));
@@ -386,9 +386,9 @@ impl SinkSession for Applier {
         // The note is about the statement at the checkpoint, which may be left out by now.
         let earlier = self.stored.replace(checkpoint.clone());
         let is_claim = !std::mem::replace(&mut self.has_claimed, true);
-        if earlier
-            .is_some_and(|it| checkpoint.is_past(&it) || is_claim && it.is_given_up_for(checkpoint))
-        {
+        if earlier.is_some_and(|it| {
+            checkpoint.is_past_statement_at(&it) || is_claim && it.is_given_up_for(checkpoint)
+        }) {
             self.ddl.clear();
         }
         self.store

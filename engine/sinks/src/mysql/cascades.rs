@@ -17,7 +17,7 @@ use super::sql::CascadeWriter;
 const MOST_PARENTS: usize = 256;
 
 impl Applier {
-    /// The rows themselves come first. No cascade of an update comes back to their table.
+    /// Runs after the parent rows are written, which is safe since no update cascades back to its own table.
     pub fn cascade(
         &mut self,
         entry: &mut Entry<'_>,
@@ -59,12 +59,9 @@ impl Applier {
         self.cascaded
             .1
             .extend(cascades.references.iter().map(|it| it.child.clone()));
-        // Updates keep their order: a value that one gives up may be the next one's.
-        for alike in changes.chunk_by(|one, next| !one.effect.is_set() && !next.effect.is_set()) {
-            for parents in alike.chunks(MOST_PARENTS) {
-                self.cascade_from(parents, cascades, id, state, fills)?;
-                self.send_if_full()?;
-            }
+        for parents in ParentChange::groups(&changes, MOST_PARENTS) {
+            self.cascade_from(parents, cascades, id, state, fills)?;
+            self.send_if_full()?;
         }
         Ok(())
     }

@@ -1,28 +1,29 @@
-//! The target's tables. It has a session of its own, since creating one would commit the open transaction.
+//! Looks up and creates the target's tables, in a second session since DDL would commit the open transaction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::owners::{Holding, Owners, Place};
-use super::sql::{
-    ChildTable, ChildTables, DescribedColumn, DescribedTable, Fidelity, LACKS_DEFAULT, Renames,
-    TableSql, TargetTable, definition_of, is_from,
-};
-use super::store::DATABASE;
 use binspool_mysql::literal::quote_text;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::charset::Charset;
 use binspool_types::error::Error;
 use binspool_types::row::{TableLayout, TableName};
 
+use super::owners::{Holding, Owners, Place};
 use super::session::{SqlSession, refusal};
+use super::sql::{
+    ChildTable, ChildTables, DescribedColumn, DescribedTable, Fidelity, LACKS_DEFAULT, TableSql,
+    TargetTable, definition_of, is_from,
+};
+use super::store::DATABASE;
+use crate::replica::Renames;
 
 const NO_SUCH_DATABASE: u16 = 1049;
 const NO_SUCH_TABLE: u16 = 1146;
 /// How many tables are remembered before all are forgotten.
 const MOST_TABLES: usize = 2048;
 
-/// The comment of a table that was made for rows that came. The first copy of it makes it anew.
+/// The comment of a table that was created from a row layout alone. Its first copy recreates it.
 pub const PROVISIONAL: &str = "binspool has yet to fill this table";
 /// The comment of a table whose rows DDL has left wrong.
 pub const STALE: &str = "binspool has yet to copy this table again";
@@ -54,7 +55,7 @@ impl TargetCatalog {
         })
     }
 
-    /// Takes the source's name.
+    /// Drops what is cached about a table, by the source's name.
     pub fn forget(&mut self, table: &TableName) {
         self.tables.remove(table);
         self.children.remove(table);
@@ -70,7 +71,7 @@ impl TargetCatalog {
         self.claim_and_judge(table).map(|(name, _)| name)
     }
 
-    /// The row that a table which is filled under its present rule has among the owners.
+    /// The table's row in `owners`, as it is once the table is filled under its present rule.
     pub fn holding(&self, table: &TableName) -> Holding {
         let route = self.renames.rules.route(table);
         Holding {
@@ -83,7 +84,7 @@ impl TargetCatalog {
         }
     }
 
-    /// Also says why the target's table can take none of its rows before a copy, if that is so.
+    /// Like [`claim`](Self::claim), with the reason if the table can take no rows before a copy.
     pub fn claim_and_judge(
         &mut self,
         table: &TableName,
@@ -132,7 +133,7 @@ impl TargetCatalog {
         Ok(name)
     }
 
-    /// Also says whether the table is known not to be whole.
+    /// Describes and caches the target's table, creating it if need be. The flag says that it needs a copy.
     pub fn load(&mut self, layout: &TableLayout) -> Result<(Rc<TargetTable>, bool), Error> {
         let name = self.provide(layout)?;
         self.require_plain(&name)?;
@@ -366,7 +367,7 @@ impl TargetCatalog {
         Ok(described)
     }
 
-    /// This reads the definition of every table on the target.
+    /// Finds the foreign keys that point at the table. It is slow, since the server reads every table's definition.
     fn describe_references(
         &mut self,
         name: &TableName,

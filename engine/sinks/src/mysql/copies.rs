@@ -76,7 +76,7 @@ impl Applier {
         Ok(())
     }
 
-    /// For the marker that begins a repair.
+    /// Deletes the rows that a repair's marker lists as only on the target.
     pub fn remove_extra_rows(
         &mut self,
         marker: &Statement,

@@ -8,9 +8,10 @@ use binspool_types::change::Changes;
 use binspool_types::error::{ChangeError, Error};
 use binspool_types::row::{RowOp, RowsHead, TableName};
 
-use super::applier::{Applier, MEND_DRIFT};
+use super::applier::Applier;
 use super::collected::Collected;
 use super::sql::{ApplyMode, StatementBatch, TargetTable};
+use crate::replica::MEND_DRIFT;
 
 impl Applier {
     pub fn write_keyless(
@@ -24,11 +25,8 @@ impl Applier {
             &table.layout.name,
             (changes.transaction.txn, changes.index()),
         );
-        // A sequence is a table of one row, which the binlog has as an insert each time.
-        let is_sequence = table.layout.columns.len() == 8
-            && table.layout.columns[0].name == "next_not_cached_value";
         if head.op == RowOp::Read && std::mem::replace(&mut self.replaced_in, id.0) != id.0
-            || is_sequence
+            || table.layout.is_sequence()
         {
             self.finish_keyless_of(name)?;
             self.batch.add_statement(
@@ -193,5 +191,31 @@ impl Applier {
             )),
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use binspool_mysql::schema::{layout_of, parse_printed};
+    use binspool_types::definition::Dialect;
+    use binspool_types::row::TableName;
+    use binspool_types::server::ServerVersion;
+
+    #[test]
+    fn a_sequence_is_known_with_an_origin_column_too() {
+        let is_sequence = |columns: &str| {
+            let dialect = Dialect {
+                version: ServerVersion::parse("11.4.0-MariaDB"),
+                lower_case_table_names: 0,
+            };
+            let columns = columns.replace(',', " bigint,");
+            let sql = format!("CREATE TABLE t ({columns} bigint) CHARSET=utf8mb4");
+            let table = parse_printed(&sql, dialect).unwrap();
+            layout_of(&TableName::default(), &table, None).is_sequence()
+        };
+        let own = "next_not_cached_value, minimum_value, maximum_value, start_value, increment, cache_size, cycle_option, cycle_count";
+        assert!(is_sequence(own));
+        assert!(is_sequence(&format!("{own}, shard")));
+        assert!(!is_sequence("next_not_cached_value, note"));
     }
 }

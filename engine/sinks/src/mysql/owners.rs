@@ -19,7 +19,7 @@ pub struct Owners {
     name: String,
 }
 
-/// Names a row.
+/// The primary key of a row of `owners`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     /// The target's name.
@@ -95,7 +95,7 @@ impl Owners {
         })
     }
 
-    /// Returns the rule that the row has. A new one gets that of `wanted`.
+    /// Returns the stored rule's digest, after inserting `wanted` if there is no row. Fails if the table is another's.
     pub fn claim(&self, session: &mut SqlSession, wanted: &Holding) -> Result<String, Error> {
         let Holding {
             place: Place { table, origin },
@@ -188,7 +188,7 @@ impl Owners {
             .collect())
     }
 
-    /// This and the next count once the session commits.
+    /// Takes effect when `session` commits.
     pub fn note_definition(
         &self,
         session: &mut SqlSession,

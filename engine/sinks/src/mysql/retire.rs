@@ -10,7 +10,7 @@ use super::owners::{ALL_SHARDS, Holding, Place};
 use super::sql::is_from;
 
 impl Applier {
-    /// A table that keeps its place, and shares it with none, stays under its readers until its copy.
+    /// An unmerged table that keeps its name on the target is left alone, so that it stays readable until its copy.
     pub fn retire(&mut self, claim: &Checkpoint) -> Result<(), Error> {
         let filter = claim.filter()?;
         for old in self.catalog.owners.held(&mut self.catalog.session)? {

@@ -54,7 +54,7 @@ impl SqlSession {
         Ok(())
     }
 
-    /// Gives the refusal, unless it may pass.
+    /// Returns the target's refusal, if any. A transient one is an error.
     pub fn try_execute(&mut self, sql: &str) -> Result<Option<ServerError>, Error> {
         match self.attempt(sql)? {
             Err(error) if error.is_transient() => Err(refusal(&error)),

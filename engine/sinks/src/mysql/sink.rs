@@ -6,15 +6,17 @@ use std::rc::Rc;
 
 use binspool_delivery::{Checkpoint, Sink, Takeover};
 use binspool_mysql::literal::LiteralWriter;
+use binspool_mysql::sql::quote_account;
 use binspool_types::error::Error;
 use binspool_types::server::Flavor;
 
-use super::applier::{Applier, ApplyOptions, RetryHints};
+use super::applier::{Applier, RetryHints};
 use super::catalog::TargetCatalog;
 use super::session::SqlSession;
 use super::sql::{StatementBatch, event_setup};
 use super::store::{CheckpointStore, DATABASE};
 use super::transport::SqlTransport;
+use crate::replica::ApplyOptions;
 
 pub struct MySqlSink {
     transport: Box<dyn SqlTransport>,
@@ -55,11 +57,7 @@ impl MySqlSink {
                 format!("the account cannot keep a checkpoint: {error}"),
                 format!(
                     "Run there, and likewise for each database that it writes to: GRANT ALL ON `{DATABASE}`.* TO {}",
-                    session
-                        .value("SELECT CURRENT_USER()")?
-                        .unwrap_or_default()
-                        .replace('@', "@'")
-                        + "'"
+                    quote_account(&session.value("SELECT CURRENT_USER()")?.unwrap_or_default())
                 ),
             )),
             _ => self.store.read(&mut session).map(drop),

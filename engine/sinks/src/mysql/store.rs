@@ -3,24 +3,25 @@
 use binspool_delivery::Checkpoint;
 use binspool_mysql::literal::quote_text;
 use binspool_types::error::Error;
+use binspool_types::filter::SINKS_SCHEMA;
 use binspool_types::row::TableName;
 
 use super::session::{SqlSession, refusal};
 
-pub const DATABASE: &str = "_binspool";
+pub const DATABASE: &str = SINKS_SCHEMA;
 const TABLE: &str = "`_binspool`.`checkpoints`";
 
 #[derive(Clone)]
 pub struct CheckpointStore {
     /// `--name`, as a literal.
     name: String,
-    /// The same, fit for the name of a lock or a table.
+    /// A hash of `--name`, for the names of locks and tables.
     pub tag: String,
 }
 
 pub struct CheckpointRow {
     pub checkpoint: Checkpoint,
-    /// What the definitions were before the statement at the checkpoint was tried, if it was.
+    /// The digest of the definitions before the statement at the checkpoint was tried, `skip`, or empty.
     pub ddl: String,
 }
 
@@ -89,7 +90,7 @@ impl CheckpointStore {
         self.read(session)
     }
 
-    /// Commits the open transaction with it.
+    /// Writes the checkpoint and commits the open transaction.
     pub fn commit(
         &self,
         session: &mut SqlSession,

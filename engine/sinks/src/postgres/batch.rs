@@ -109,7 +109,7 @@ impl Batch {
         self.bytes.len() - tuple.len()..self.bytes.len()
     }
 
-    /// Also says whether it is new.
+    /// The index of the key's entry, and whether that entry is new.
     fn entry(&mut self, key: &[u8], before: Before) -> (usize, bool) {
         let hashed = hash(key);
         if let Some(&at) = self.by_key.find(hashed, |&at| {

@@ -55,10 +55,7 @@ pub fn parent_changes(
 
 impl<'a> Cascader<'a> {
     pub fn run(mut self, changes: &[ParentChange<Typed>]) -> Result<(), Error> {
-        // Updates keep their order: a value that one gives up may be the next one's.
-        let mut groups =
-            changes.chunk_by(|one, next| !one.effect.is_set() && !next.effect.is_set());
-        groups.try_for_each(|it| self.follow(it))
+        ParentChange::groups(changes, usize::MAX).try_for_each(|it| self.follow(it))
     }
 
     /// `None` if the target cannot find the rows that refer to a value.

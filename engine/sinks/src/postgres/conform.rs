@@ -179,7 +179,7 @@ impl Conformer<'_> {
         Ok(wanted)
     }
 
-    /// This and the next say whether the table's rows need a copy.
+    /// Reshapes a merged table. If its rows then need a copy, it tells the other shards and returns true.
     fn reshape_merged(
         &mut self,
         found: &Found,
@@ -194,7 +194,8 @@ impl Conformer<'_> {
         Ok(is_spoilt)
     }
 
-    /// Where rows are in the way, it gives up a column's values and then the rows, but only if a copy brings them back.
+    /// Alters the table, and says whether its rows need a copy. If they are in the way it gives up the retyped columns'
+    /// values and then the rows, but only if a copy brings them back.
     fn reshape(
         &mut self,
         found: &Found,

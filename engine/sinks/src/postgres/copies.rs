@@ -19,7 +19,7 @@ pub fn seen_name(target: &Target) -> TableName {
     names::seen(&target.options.source_name)
 }
 
-/// If the open copy is of such a table, the keys that it has named no longer find their rows.
+/// Asks for a new copy if the open one is of a table that `is_meant`, since the keys that it has collected are void.
 pub fn give_up(
     fills: &mut Fills,
     is_meant: impl Fn(&TableName) -> bool,
@@ -82,7 +82,7 @@ pub fn end(target: &mut Target, marker: &Statement, fills: &mut Fills) -> Result
     target.alter(&seen, &[Step::Drop])
 }
 
-/// For the marker that begins a repair.
+/// Deletes the rows that a repair's marker lists as only on the target.
 pub fn remove_extra_rows(
     target: &mut Target,
     table: &TableName,

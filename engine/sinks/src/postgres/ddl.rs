@@ -61,7 +61,7 @@ impl DdlRunner<'_> {
         Shape::of_definition(table, self.statement.schema.server)
     }
 
-    /// The checkpoint stands before the statement meanwhile, and a repeat finds only the tables that are left.
+    /// Commits in parts. That is safe, since the checkpoint stays before the statement and a repeat drops what is left.
     fn drop_tables(&mut self, tables: &[TableName]) -> Result<(), Error> {
         for (nth, part) in tables.chunks(DROPS_PER_COMMIT).enumerate() {
             if nth > 0 {
@@ -238,7 +238,7 @@ impl DdlRunner<'_> {
 }
 
 /// Removes what a table's earlier rule has left on the target, in the transaction of the claim that asks for its new copy.
-/// A table that keeps its place, and shares it with none, stays under its readers until then.
+/// An unmerged table that keeps its name on the target stays readable until that copy.
 pub fn retire(mut tables: Conformer<'_>, claim: &Checkpoint) -> Result<(), Error> {
     let filter = claim.filter()?;
     for old in tables.target.db.holdings(Holdings::Own)? {

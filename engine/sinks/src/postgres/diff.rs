@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use super::names;
 use super::owners::rows_of;
-use super::shape::{Field, Shape, delivered, row_end};
+use super::shape::{Field, Shape, delivered};
 use super::transport::{Database, Holdings, OwnRows};
 use super::values::{ESCAPE, Encoder, PgType, display, has_ambiguous_labels, tuple};
 use crate::replica::ApplyOptions;
@@ -154,7 +154,7 @@ impl PostgresCopy {
         source: &mut dyn SourceReader,
         pairs: &mut RowPairs<'_>,
     ) -> Result<(), Error> {
-        let end = row_end(&plan.layout);
+        let end = plan.layout.row_end();
         let places = self.places(&plan.layout).unwrap_or_default();
         source.scan(plan, &mut |changes, key| {
             let Content::Rows(rows) = &mut changes.content else {
@@ -268,7 +268,7 @@ impl CopyReader for PostgresCopy {
                 .map(|it| it.source_name.clone())
                 .collect(),
             unlike_columns: unlike,
-            has_usable_key: !self.key.is_empty() && row_end(layout).is_none(),
+            has_usable_key: !self.key.is_empty() && layout.row_end().is_none(),
         })
     }
 
@@ -303,7 +303,7 @@ impl CopyReader for PostgresCopy {
                 )
             };
             if after.as_ref() == Some(&before)
-                && row_end(layout).is_none()
+                && layout.row_end().is_none()
                 && present(Side::Merged).len() < places.len()
             {
                 each(&before, Touch::Cells(present(Side::Second)))?;

@@ -20,7 +20,7 @@ pub struct Target {
 /// What the target has of one of the source's tables.
 pub struct Found {
     pub rows: OwnRows,
-    /// What its holding is once it is whole, less the shape.
+    /// The holding that the table has once it is whole, without the shape.
     pub place: Holding,
     pub own: Option<Holding>,
     /// What the table was last brought to. For a merged one, that holds all shards.
@@ -122,7 +122,7 @@ impl Target {
         })
     }
 
-    /// The same, and it stays true until the commit.
+    /// Like [`find`](Self::find), with a lock that keeps the table from being altered until the commit.
     pub fn find_for_rows(&mut self, source: &TableName) -> Result<Found, Error> {
         self.db.lock_table(&rows_of(&self.options, source).table)?;
         let found = self.find(source)?;

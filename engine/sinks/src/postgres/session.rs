@@ -33,7 +33,7 @@ pub struct Session {
     encoder: RowEncoder,
     committed_changed_values: u64,
     has_claimed: bool,
-    /// These two last until the commit, or until a table is altered. They go by the source's names.
+    /// By the source's names, like `batches`. Both last until the commit, or until a table is altered.
     found: BTreeMap<TableName, Rc<Found>>,
     batches: BTreeMap<TableName, Batch>,
     batched_bytes: usize,
@@ -166,12 +166,9 @@ impl Session {
         let Some(table) = self.open(layout, state, fills)? else {
             return Ok(());
         };
-        // A sequence is a table of one row, which the binlog has as an insert each time.
-        let is_sequence =
-            layout.columns.len() == 8 && layout.columns[0].name == "next_not_cached_value";
         if table.key.is_empty()
             && (head.op == RowOp::Read && std::mem::replace(&mut self.replaced_in, txn) != txn
-                || is_sequence)
+                || layout.is_sequence())
         {
             self.finish(&layout.name)?;
             self.target.db.clear(&table.rows)?;
@@ -219,7 +216,7 @@ impl Session {
         Ok(())
     }
 
-    /// The rows themselves come first. No cascade of an update comes back to their table.
+    /// Runs after the parent rows are written, which is safe since no update cascades back to its own table.
     fn cascade(
         &mut self,
         rows: &mut Rows<'_>,

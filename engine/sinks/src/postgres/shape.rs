@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use super::values::{PgType, constant, has_ambiguous_labels};
 
-/// What an entry of a B-tree surely holds.
+/// A B-tree entry holds 2,704 bytes, with its header.
 const MOST_INDEXED_BYTES: u32 = 2650;
 /// An escaped byte takes more than any character.
 const MOST_CHARACTER_BYTES: u32 = 5;
@@ -73,7 +73,7 @@ pub enum Equality {
     Bytes,
     /// Spaces at the end do not count.
     Padded,
-    /// Nor may case, and beyond printable ASCII anything may be equal.
+    /// Case and spaces at the end may not count, and beyond printable ASCII anything may be equal.
     Folded,
     Unknown,
 }
@@ -100,15 +100,9 @@ pub enum IndexMethod {
     Hash,
 }
 
-/// The column that says when a row's version ended. The target has only the current versions.
-pub fn row_end(layout: &TableLayout) -> Option<usize> {
-    let has_expression = |at: &usize| layout.details.inputs.iter().any(|it| it.0 == *at);
-    layout.row_end().filter(|at| !has_expression(at))
-}
-
-/// The indexes of the columns that the target gets.
+/// The indexes of the columns that the target gets. It has only the current versions of rows, so no row end.
 pub fn delivered(layout: &TableLayout) -> impl Iterator<Item = usize> {
-    let end = row_end(layout);
+    let end = layout.row_end();
     (0..layout.columns.len()).filter(move |&at| {
         let column = &layout.columns[at];
         let is_start = end.is_some() && column.generated && column.name == "row_start";
@@ -193,7 +187,10 @@ impl ColumnShape {
 impl Shape {
     /// What a table's rows tell: no defaults and no indexes.
     pub fn of_layout(layout: &TableLayout) -> Self {
-        let key = layout.key.iter().filter(|it| Some(**it) != row_end(layout));
+        let key = layout
+            .key
+            .iter()
+            .filter(|it| Some(**it) != layout.row_end());
         Self {
             columns: delivered(layout)
                 .map(|at| ColumnShape::of(&layout.columns[at]))

@@ -15,7 +15,7 @@ pub struct PostgresSink {
     idle: Option<Box<dyn Database>>,
 }
 
-/// It has a session of its own, since the writer's transaction may be open for hours.
+/// The lease has a session of its own, since the writer's transaction may be open for hours.
 pub struct PostgresLease {
     transport: Box<dyn Transport>,
     source_name: String,

@@ -7,7 +7,7 @@ use binspool_types::value::{Cell, Result, Row, RowBytes, Side};
 
 use super::names;
 use super::owners::Found;
-use super::shape::{Constant, Equality, Field, IndexMethod, delivered, row_end};
+use super::shape::{Constant, Equality, Field, IndexMethod, delivered};
 use super::transport::{Lookup, OwnRows};
 use super::values::{Encoder, PgType, display, tuple};
 
@@ -24,7 +24,7 @@ pub struct TargetTable {
     pub all: Vec<usize>,
     pub key: Vec<usize>,
     pub by_key: [Lookup; 1],
-    /// See [`row_end`].
+    /// See [`TableLayout::row_end`].
     pub row_end: Option<usize>,
     /// Takes the key of each row that is written, during a copy.
     pub seen: Option<TableName>,
@@ -89,7 +89,7 @@ impl TargetTable {
             key: key.collect::<Option<_>>()?,
             columns,
             by_key: [by_key],
-            row_end: row_end(layout),
+            row_end: layout.row_end(),
             seen,
         })
     }
@@ -187,7 +187,7 @@ impl TargetTable {
         Ok(Some(changed))
     }
 
-    /// The same for a tuple of any size. Each value is read twice, since its length comes first.
+    /// Like [`encode`](Self::encode), for a tuple of any size. Each value is read twice, since its length comes first.
     pub fn stream(
         &self,
         (encoder, row): (&mut Encoder, &mut Row<'_, RowBytes<'_>>),

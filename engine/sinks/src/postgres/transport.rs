@@ -1,4 +1,4 @@
-//! What the PostgreSQL sink needs of a database. `sql` spells each call, and the simulator has a model of them.
+//! What the PostgreSQL sink needs of a database. `sql` has each call's statements, and the simulator has a model of them.
 
 use binspool_delivery::rules::Origin;
 use binspool_types::error::Error;
@@ -66,7 +66,7 @@ pub trait Database {
         is_unlikely: bool,
     ) -> Result<u64, Error>;
 
-    /// The same for an update. Each tuple ends with the values of `fields`.
+    /// Updates the rows that the path finds, and counts them. Each tuple ends with the values of `fields`.
     fn update(
         &mut self,
         path: &[Lookup],

@@ -54,10 +54,10 @@ const SCHEMES: &[(&str, Parse)] = &[
 
 #[derive(Clone, Default)]
 pub struct Sinks {
-    /// Kept apart, since its end is the end of the run.
+    /// Kept apart, since the run ends when stdout closes.
     pub stdout: Option<StdoutSpec>,
     pub others: Vec<Arc<SinkSpec>>,
-    /// What each was made from, by its name.
+    /// The settings that each sink was made from, by the sink's name.
     sources: BTreeMap<String, SinkSource>,
 }
 
@@ -79,7 +79,6 @@ impl Sinks {
         key: Option<&MaskKey>,
         run: &RunOptions,
     ) -> Result<Self, Error> {
-        // Each with the name that its URL gives it.
         let (mut sinks, mut specs) = (Self::default(), Vec::new());
         for section in sections {
             let added = Rules::parse(
@@ -121,7 +120,7 @@ impl Sinks {
         Ok(sinks)
     }
 
-    /// `specs` have the name that their URL gives them, and their `--name`.
+    /// Each of `specs` is the name that a sink's URL gives it, its `--name`, and the sink.
     fn add(
         &mut self,
         section: &SinkSection,
@@ -175,7 +174,7 @@ impl Sinks {
         earlier.map_or(Ok(()), |_| Err(twice(&name)))
     }
 
-    /// Whether both have this sink, and made it from the same.
+    /// Whether both have this sink, with the same settings.
     pub fn agree_on(&self, other: &Self, name: &str) -> bool {
         self.sources
             .get(name)

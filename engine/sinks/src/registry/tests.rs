@@ -5,9 +5,8 @@ use binspool_types::change::StatementKind;
 use super::*;
 
 fn parse(urls: &[&str]) -> Result<Sinks, Error> {
-    let urls: Vec<_> = urls.iter().map(|url| url.to_string()).collect();
     Sinks::parse(
-        &Vec::from_iter(urls.iter().map(|it| SinkSection::of_url(it))),
+        &Vec::from_iter(urls.iter().copied().map(SinkSection::of_url)),
         None,
         &RunOptions::default(),
     )

@@ -42,7 +42,7 @@ pub struct TableChange {
     /// The earlier names that go with `before`, and those that go with `after`.
     #[serde(skip_serializing_if = "is_default")]
     pub lineages: [Option<Arc<Lineage>>; 2],
-    /// Under a sink's rules, the rows that it has no longer fit.
+    /// Under a sink's rules, the rows that the sink holds no longer fit the table.
     #[serde(skip)]
     pub needs_copy: bool,
 }

@@ -10,7 +10,7 @@ use super::Charset;
 /// `scripts/collation-table` makes it, and says what its lines are.
 const LIST: &str = include_str!("tables/collations.txt");
 
-/// In JSON it is its name.
+/// A collation, by its number. JSON stores its name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Collation(u16);
 
@@ -63,7 +63,7 @@ impl Collation {
         rest.lines().next()
     }
 
-    /// The number on the first line that has `text` after it.
+    /// The collation of the first line in which `text` follows the number.
     fn before(text: &str) -> Option<Self> {
         let at = memmem::find(LIST.as_bytes(), text.as_bytes())?;
         LIST[..at].rsplit('\n').next()?.parse().ok().map(Self)

@@ -1,4 +1,4 @@
-//! How each family of character sets spells one character.
+//! How each family of character sets encodes one character.
 
 /// `scripts/charset-tables` describes the layout.
 type CodeTable = &'static [u8];

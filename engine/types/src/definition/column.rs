@@ -72,10 +72,10 @@ kinds! {
 }
 
 impl ColumnKind {
-    /// By the number of bytes in a value's length, from one.
+    /// The text types, by the number of bytes in a value's length, from one.
     pub const TEXTS: [Self; 4] = [Self::TinyText, Self::Text, Self::MediumText, Self::LongText];
 
-    /// By their codes in WKB.
+    /// The geometry types, by their codes in WKB.
     pub const GEOMETRIES: [Self; 8] = [
         Self::Geometry,
         Self::Point,

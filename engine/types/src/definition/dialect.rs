@@ -44,7 +44,7 @@ impl Dialect {
         }
     }
 
-    /// The bits of `sql_mode` that make it so, where the server has any.
+    /// The bits of `sql_mode` that make the server round or truncate fractions, where it has any.
     pub fn fractions_mode(self, rounds: bool) -> u64 {
         match rounds {
             true if self.is_mariadb_from(100_400) => MARIADB_ROUNDS_FRACTIONS,

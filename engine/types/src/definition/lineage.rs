@@ -43,7 +43,7 @@ impl Lineage {
         self.columns.iter().any(|it| it.was == name)
     }
 
-    /// What is known of `from` goes for `to` as well, which is empty for a drop.
+    /// The former names that the column `to` inherits from `from`. `to` is empty for a drop.
     pub fn passed_on(&self, from: &str, to: &str, is_doubtful: bool) -> Vec<FormerName> {
         let earlier = self
             .former_names(from)

@@ -12,7 +12,7 @@ use super::{
 use crate::charset::{Charset, Collation};
 use crate::serde_util::is_default;
 
-/// In JSON it looks like the [`Table`].
+/// A [`Table`] in postcard's encoding. Its JSON is that of the table.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PackedTable(Arc<[u8]>);
 

@@ -74,7 +74,7 @@ pub enum IndexKind {
     ForForeignKey,
     /// `FULLTEXT`, `SPATIAL` or `VECTOR`.
     Search,
-    /// No index, but MariaDB's `PERIOD FOR`: also a name for some columns.
+    /// MariaDB's `PERIOD FOR`. It is not an index, but it too is a named list of columns.
     Period,
 }
 

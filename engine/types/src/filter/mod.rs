@@ -19,6 +19,9 @@ pub const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performan
 /// Where `revert --apply` notes what it has undone. Like a system schema, it is captured only by name.
 pub const REVERTS_SCHEMA: &str = "_binspool_reverts";
 
+/// Where the MySQL sink keeps its checkpoint. On the source's own server, each captured one would cause the next.
+pub const SINKS_SCHEMA: &str = "_binspool";
+
 /// What MySQL, MariaDB, their plugins and their hosted forms keep in the `mysql` database.
 const SERVERS_OWN_TABLES: &str = "audit_log_* aurora_* backup_history backup_progress backup_sbt_history \
     column_stats columns_priv component db default_roles engine_cost event firewall_* func general_log* \
@@ -183,7 +186,8 @@ impl Filter {
         excluded: impl Fn(&Glob) -> bool,
     ) -> bool {
         let is_users = self.user_tables_of_mysql && db == "mysql" && !is_servers_own();
-        let is_system = SYSTEM_SCHEMAS.contains(&db) || db == REVERTS_SCHEMA;
+        let is_system =
+            SYSTEM_SCHEMAS.contains(&db) || [REVERTS_SCHEMA, SINKS_SCHEMA].contains(&db);
         let must_be_named = !self.system_schemas && !is_users && is_system;
         let includes = |it: &Pattern| {
             (!must_be_named || it.db.is_literal()) && it.db.matches(db) && included(&it.table)
@@ -257,6 +261,19 @@ mod tests {
         let databases = ["a", "b", "sys"].map(|db| filter.captures_database(db));
         assert_eq!(databases, [false, true, false]);
         assert!(Filter::everything().captures(&name("mysql", "user")));
+    }
+
+    #[test]
+    fn a_sinks_checkpoint_is_captured_only_by_name() {
+        let captures = |include| {
+            filter(include, &[], &[])
+                .unwrap()
+                .captures(&name("_binspool", "checkpoints"))
+        };
+        assert_eq!(
+            [&[][..], &["*.*"], &["_binspool.*"]].map(captures),
+            [false, false, true]
+        );
     }
 
     #[test]

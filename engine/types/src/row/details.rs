@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::definition::{Column, Lineage};
+use crate::definition::{Column, Generated, Lineage, same_name};
 use crate::serde_util::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Details {
     /// For a column's index, the case-folded names of those that its expression or its default reads.
     #[serde(skip_serializing_if = "is_default")]
     pub inputs: Vec<(usize, Vec<String>)>,
+    /// The index of system versioning's row end, if it is not named `row_end`. Older logs lack it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub row_end: Option<usize>,
 }
 
 /// How a collation compares.
@@ -45,6 +48,9 @@ impl Details {
             orders: columns.iter().map(order).collect(),
             lineage,
             inputs: inputs.collect(),
+            row_end: columns.iter().position(|it| {
+                it.generated == Some(Generated::RowEnd) && !same_name(&it.name, "row_end")
+            }),
         }
     }
 

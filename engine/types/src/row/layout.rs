@@ -50,6 +50,13 @@ impl TableLayout {
         self.cascades.as_ref().is_some_and(|it| it.is_hidden)
     }
 
+    /// Whether this is a MariaDB sequence: a table of one row, which the binlog has as an insert each time.
+    pub fn is_sequence(&self) -> bool {
+        let has = |at: usize, name: &str| self.columns.get(at).is_some_and(|it| it.name == name);
+        // A rule may add an origin column after the sequence's eight.
+        has(0, "next_not_cached_value") && has(7, "cycle_count")
+    }
+
     pub fn position(&self, column: &str) -> Option<usize> {
         self.columns
             .iter()
@@ -59,12 +66,16 @@ impl TableLayout {
     /// The column that says when a row's version ended, under MariaDB's system versioning.
     pub fn row_end(&self) -> Option<usize> {
         let index = self
-            .key
-            .last()
-            .copied()
+            .details
+            .row_end
+            .or_else(|| self.key.last().copied())
             .or_else(|| self.position("row_end"))?;
         let column = self.columns.get(index)?;
-        (column.generated && column.encoding == Encoding::Timestamp { digits: 6 }).then_some(index)
+        let is_generated_time =
+            column.generated && column.encoding == Encoding::Timestamp { digits: 6 };
+        // A table without versioning can end its key with such a column too, which has an expression.
+        let has_expression = || self.details.inputs.iter().any(|it| it.0 == index);
+        (is_generated_time && !has_expression()).then_some(index)
     }
 
     pub fn outline(&self) -> Outline<'_> {
@@ -269,4 +280,38 @@ impl Encoding {
 /// Nine decimal digits pack into four bytes, and the rest into as few as hold them.
 fn decimal_bytes(digits: u8) -> u8 {
     digits / 9 * 4 + (digits % 9).div_ceil(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_computed_timestamp_in_the_key_is_no_row_end() {
+        let column = ColumnLayout {
+            name: "at".to_owned(),
+            encoding: Encoding::Timestamp { digits: 6 },
+            declared: "timestamp(6)".to_owned(),
+            nullable: false,
+            unsigned: false,
+            generated: true,
+            charset: Charset::Binary,
+            labels: Vec::new(),
+            special: None,
+            presence: Presence::Shown,
+        };
+        let mut layout = TableLayout {
+            name: TableName::new("d", "t"),
+            columns: vec![column].into(),
+            key: vec![0],
+            cascades: None,
+            details: Arc::default(),
+        };
+        assert_eq!(layout.row_end(), Some(0));
+        layout.details = Arc::new(Details {
+            inputs: vec![(0, Vec::new())],
+            ..Details::default()
+        });
+        assert_eq!(layout.row_end(), None);
+    }
 }

@@ -76,6 +76,31 @@ impl RowShape {
         (count, end)
     }
 
+    /// If `bytes` start with a whole row of one image, shows `visitor` the values of its first `count` cells and
+    /// returns its size. That is several times as fast as a [`RowWalker`].
+    #[inline]
+    pub fn leading_values(
+        &self,
+        bytes: &[u8],
+        count: usize,
+        visitor: &mut impl Visitor,
+    ) -> Option<usize> {
+        if self.is_update || self.redacts || self.is_empty() {
+            return None;
+        }
+        let end = self.row_end(bytes, 0)?;
+        let (nulls, mut rest) = bytes.split_at(self.first.len().div_ceil(8));
+        for (nth, cell) in self.first.iter().enumerate().take(count) {
+            let size = match cell.width {
+                _ if bit(nulls, nth) => continue,
+                Width::Fixed(size) => size.into(),
+                Width::Prefixed(size) => little_endian(take_up_to(&mut rest, size.into())) as usize,
+            };
+            visitor.value(false, nth, take_up_to(&mut rest, size));
+        }
+        Some(end)
+    }
+
     fn row_end(&self, bytes: &[u8], start: usize) -> Option<usize> {
         let mut at = image_end(&self.first, bytes, start)?;
         if let Some(json_bitmap) = self.json_bitmap {
@@ -118,6 +143,9 @@ fn image_end(cells: &[CellShape], bytes: &[u8], start: usize) -> Option<usize> {
 pub trait Visitor {
     /// Every byte of the row, in pieces.
     fn bytes(&mut self, _bytes: &[u8]) {}
+
+    /// An image's `nth` cell is not NULL. Its value follows, unless that is empty.
+    fn cell(&mut self, _in_second_image: bool, _nth: usize) {}
 
     /// A piece of the value of an image's `nth` cell, without its length.
     fn value(&mut self, _in_second_image: bool, _nth: usize, _piece: &[u8]) {}
@@ -200,6 +228,9 @@ impl RowWalker {
                 }
                 WalkStep::NextCell => {
                     if let Some(cell) = cells.get(self.next_cell) {
+                        if !cell.excluded && !bit(&self.nulls, self.next_cell) {
+                            visitor.cell(self.in_second_image, self.next_cell);
+                        }
                         self.start_cell(*cell);
                     } else if self.in_second_image || !shape.is_update {
                         self.start_image(false);

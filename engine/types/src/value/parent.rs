@@ -116,6 +116,13 @@ impl ParentChange {
 }
 
 impl<V> ParentChange<V> {
+    /// Runs of up to `most` deletes, and each update alone: a value that one gives up may be the next one's.
+    pub fn groups(changes: &[Self], most: usize) -> impl Iterator<Item = &[Self]> {
+        changes
+            .chunk_by(|one, next| !one.effect.is_set() && !next.effect.is_set())
+            .flat_map(move |it| it.chunks(most))
+    }
+
     pub fn referring(&self, reference: &Reference) -> Referring<'_, V> {
         let old = |name: &String| {
             self.before

@@ -112,6 +112,19 @@ pub trait RowSource: Sized {
         Ok(())
     }
 
+    /// How many bytes are equal from two offsets on. It stops looking after `enough`.
+    #[inline]
+    fn common_length(&mut self, left: u64, right: u64, enough: u64) -> Result<u64> {
+        let end = enough.min(self.size().saturating_sub(left.max(right)));
+        for at in (0..end).step_by(8) {
+            let differences = self.word(left + at)? ^ self.word(right + at)?;
+            if differences != 0 {
+                return Ok(end.min(at + u64::from(differences.trailing_zeros() / 8)));
+            }
+        }
+        Ok(end)
+    }
+
     /// Copies a span. The caller bounds its length.
     fn to_vec(&mut self, span: Span) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();

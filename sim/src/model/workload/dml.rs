@@ -59,7 +59,7 @@ impl Author<'_> {
             .extend(has_empty_end.then(|| event::empty_rows(self.dialect.flavor)));
     }
 
-    /// Its id is one that no row has had.
+    /// Inserts a row with an id that no row has had.
     pub(super) fn insert_new_row(&mut self, draft: &mut Draft, table: usize) {
         let table = self.database[table].table.clone();
         self.version += 1;
@@ -187,7 +187,7 @@ impl Author<'_> {
         self.rng.below(span * 3) as i32 - span as i32
     }
 
-    /// It has new values in the columns of the after image. Of the key, only `id` ever changes.
+    /// A row with new values in the columns of the after image. Of the key, only `id` ever changes.
     pub(super) fn new_item(&mut self, id: i32, rows: &Rows, before: Option<&Item>) -> Item {
         let values = rows.table.columns.iter().enumerate().map(|(at, column)| {
             let is_assigned = rows.images[1] >> at & 1 == 1;

@@ -36,12 +36,12 @@ pub fn first_name(column: &Column) -> &str {
     column.name.split('_').next().unwrap_or_default()
 }
 
-/// Each names its column by the first name.
+/// A schema change that each shard goes through. It names its column by the column's original name.
 #[derive(Clone)]
 enum Migration {
     Rename(String, String),
     Widen(String),
-    /// With what the rows get there.
+    /// The new column, and the value that existing rows get.
     Add(String, Value),
     Drop(String),
 }
@@ -49,7 +49,7 @@ enum Migration {
 struct ShardAuthor<'a> {
     author: Author<'a>,
     migrations: Vec<Migration>,
-    /// How many of them each table has had, by its serial.
+    /// How many migrations each table has had, by its serial.
     progress: BTreeMap<u64, usize>,
     widens_text: bool,
 }

@@ -11,7 +11,7 @@ pub enum Expression {
     Literal(Cell),
     Column(usize),
     Sum(Box<[Self; 2]>),
-    /// The first says which of the others, from 1.
+    /// The first operand picks one of the others, counting from 1.
     Nth(Vec<Self>),
     /// The subject, then pairs of a value and its result.
     Case(Vec<Self>),

@@ -76,7 +76,7 @@ impl Server {
         }
     }
 
-    /// It leaves out the table that a snapshot fills, and the first if that is empty, for the sink to create.
+    /// Loads a dump. The sink must create the tables that a snapshot fills, and the first table if that is empty.
     pub fn load(&mut self, database: &Database) {
         let id = self.open();
         let tables = database
@@ -102,7 +102,7 @@ impl Server {
         )
     }
 
-    /// Those that the sink has written to.
+    /// The tables that the sink has written to.
     pub fn owned_tables(&self) -> Vec<(Name, Rc<Table>)> {
         let text =
             |cell: &Cell| String::from_utf8_lossy(cell.as_deref().unwrap_or_default()).into_owned();

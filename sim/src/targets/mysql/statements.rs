@@ -269,7 +269,7 @@ fn describe(table: &Table, sql: &Tokens) -> Vec<Row> {
     }
 }
 
-/// After the point, for the types that count them.
+/// The number of digits after the point, for the types that have one.
 fn digits(declared: &str) -> Option<&str> {
     let mut parts = declared
         .trim_end_matches(" unsigned")

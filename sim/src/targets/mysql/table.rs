@@ -32,7 +32,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub key: Vec<String>,
     pub comment: String,
-    /// How many there are. The first of two has the negative ids.
+    /// The number of partitions. The first of two has the negative ids.
     pub partitions: usize,
     pub rows: BTreeMap<Vec<Cell>, Vec<Cell>>,
 }
@@ -148,7 +148,7 @@ impl Table {
         )
     }
 
-    /// It spares the rows that fail the conditions which are left. Returns how many it has deleted.
+    /// Deletes the rows that meet the remaining conditions and whose key is not in `seen`. Returns their count.
     pub fn keep_keys_of(&mut self, seen: &Self, sql: &mut Tokens) -> Result<u64, Refusal> {
         let conditions = Condition::parse_all(sql, &self.names()).ok_or(NO_SUCH_COLUMN)?;
         if !conditions.is_empty() {

@@ -47,7 +47,7 @@ pub struct Server {
     pub commits: u64,
     /// Whether any row has held a value that must stay off the target.
     pub has_had_secret: bool,
-    /// Each with its open transaction's copy of the store.
+    /// Each session, with its open transaction's copy of the store.
     sessions: BTreeMap<u64, Option<Store>>,
     last_session: u64,
     /// The session that has each source's lock.
@@ -225,7 +225,7 @@ impl Server {
             .unwrap_or_default()
     }
 
-    /// It would have to wait for an open transaction.
+    /// Drops a table that a snapshot fills, unless it would have to wait for an open transaction.
     pub fn delete_stock(&mut self) -> bool {
         let stock = self
             .committed

@@ -58,7 +58,7 @@ impl Session {
             .inspect_err(|_| self.is_broken = true)
     }
 
-    /// These calls are many, and a fault in one is like a fault in the next request.
+    /// Reads get no injected faults: they are many, and a fault in one acts like a fault in the next request.
     fn read<T>(&mut self, work: impl FnOnce(&Store) -> T) -> Result<T, Error> {
         let server = self.server.target.borrow();
         let store = server
@@ -74,7 +74,7 @@ impl Session {
         self.answer(answer)
     }
 
-    /// One that arrives late changes only a transaction that nobody commits.
+    /// A request that arrives late changes only a transaction that nobody commits.
     fn write<T>(&mut self, work: impl FnOnce(&mut Store) -> Result<T, Error>) -> Result<T, Error> {
         let apply = |server: &mut Server, ()| {
             let open = server.sessions.get_mut(&self.id)?;

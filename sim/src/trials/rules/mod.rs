@@ -133,7 +133,7 @@ fn config(kind: TargetKind, rng: &mut Rng) -> Config {
 impl Trial {
     fn run(mut self) -> Verdict<Summary> {
         tell!("trial: {:?} under {:?}", self.kind, self.policy.texts());
-        // Capture notes that they have matched, so they stay valid once their tables are gone.
+        // Capture records that the rules' patterns have matched, so they stay valid once their tables are gone.
         self.capture.config.rule_patterns = Vec::from(self.policy.texts().map(|it| {
             Pattern::of_table("match", &it.pattern).expect("the pattern is well-formed")
         }));
@@ -148,7 +148,7 @@ impl Trial {
                 let is_whole = self.rng.one_in(2);
                 self.capture(is_whole)?;
             }
-            // Above all after a crash, which may have left a step half done.
+            // The rules change most often after a crash, which may have left a step half done.
             if self
                 .rng
                 .one_in(change_odds / if self.process.is_some() { 1 } else { 4 })
@@ -227,7 +227,7 @@ impl Trial {
         self.capture.wishes.clear();
     }
 
-    /// As at a start while the source is down, they are tried on what the log knows.
+    /// Checks the rules against the log's catalog, as at a start while the source is down.
     fn verified_rules(&mut self) -> Verdict<Arc<Rules>> {
         let catalogs = Catalogs {
             logged: &summarize(&mut self.directory).catalog,

@@ -74,7 +74,7 @@ struct Rule {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
-    /// That of the sole table, and that of the shards.
+    /// The rule of the sole table, and the rule of the shards.
     rules: [Rule; 2],
     pub mask_key: [u8; 1],
 }
@@ -133,7 +133,7 @@ impl Policy {
         policy
     }
 
-    /// It may come out the same.
+    /// Draws up to three parts anew. The policy may come out the same.
     pub fn change(&mut self, rng: &mut Rng) {
         for _ in 0..rng.range(1..=3) {
             match rng.index(Self::PARTS + 1) {

@@ -98,7 +98,7 @@ impl Replay {
         for wanted in expected {
             let found = self.sessions.get_mut(&id).unwrap().receive().unwrap();
             let is_same = match (wanted, &found) {
-                // The sink only wishes for these settings.
+                // These settings are optional, so the server may refuse them for lack of a privilege.
                 (Ok(_), Err(found)) if text.starts_with("SET ") && found.code == 1227 => true,
                 (Ok(wanted), Ok(found)) => self.is_same(&text, wanted, found),
                 // The servers differ in which of the two they name for a missing database.

@@ -6,7 +6,7 @@ use super::{Author, quoted};
 impl Author {
     /// Returns the row image that was in force.
     pub fn change_rows(&mut self, tables: &[Table]) -> &'static str {
-        // Whatever the round's image is, this row shows every column that binspool believes in.
+        // Whatever the round's image is, this row shows every column of binspool's definition.
         self.sql.execute("SET binlog_row_image = FULL");
         for table in tables {
             let insert = self.insert(table, 1);

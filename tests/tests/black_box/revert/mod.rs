@@ -73,7 +73,7 @@ pub fn next_txn(capture: &Capture) -> u64 {
     status.json()[0]["next_txn"].as_u64().unwrap()
 }
 
-/// The end of `revert`, or of the client if it has printed a script.
+/// The outcome of `revert`, or of the client that runs the script which `revert` printed.
 #[track_caller]
 pub fn revert(
     server: &Server,

@@ -8,7 +8,7 @@ const TABLES: &str =
     "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 0, 0), (2, 0, 0);
     CREATE TABLE other (id INT PRIMARY KEY, a INT); INSERT INTO other VALUES (1, 0)";
 
-/// Makes the change beside one of `other`. Both ways must refuse it, and undo the rest once `d.t` is left out.
+/// Makes the change together with a change of the table `other`. Both ways must refuse it, and undo the rest once `d.t` is left out.
 #[track_caller]
 fn assert_refused(scene: &Scene, change: &str, later: &str, words: &[&str]) -> String {
     let txns = scene.change(&format!("UPDATE other SET a = 1; {change}"));

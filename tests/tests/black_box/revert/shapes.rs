@@ -158,6 +158,23 @@ fn names_and_values_stay_text_in_the_script() {
 }
 
 #[test]
+fn a_versioned_table_without_a_key_may_name_its_own_period() {
+    for version in Version::selected_where(Version::is_mariadb) {
+        let scene = Scene::new(
+            version,
+            &[],
+            "CREATE TABLE t (a INT, s TIMESTAMP(6) AS ROW START INVISIBLE, e TIMESTAMP(6) AS ROW END INVISIBLE,
+             PERIOD FOR SYSTEM_TIME (s, e)) WITH SYSTEM VERSIONING; INSERT INTO t (a) VALUES (1), (2)",
+        );
+        for way in WAYS {
+            let txns = scene.change("DELETE FROM t WHERE a = 2");
+            scene.revert(way, &txns, &[]).success();
+            assert_eq!(scene.rows("t"), "1 2");
+        }
+    }
+}
+
+#[test]
 fn an_xa_transaction_is_undone_at_its_commit() {
     for version in Version::selected_where(Version::logs_xa_prepare) {
         let scene = Scene::new(

@@ -70,7 +70,7 @@ fn rows_of(table: IcebergTable) -> Vec<Row> {
 
 /// For tables of numbers and text.
 #[track_caller]
-fn require_equal(reader: &mut IcebergReader, source: &Server, table: &str) {
+pub fn require_equal(reader: &mut IcebergReader, source: &Server, table: &str) {
     let found = reader
         .read(table)
         .unwrap_or_else(|| panic!("{table} is missing"));

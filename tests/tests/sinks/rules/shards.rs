@@ -255,6 +255,35 @@ fn a_shard_finishes_the_narrowing_that_another_process_died_in() {
 }
 
 #[test]
+fn an_index_that_the_merged_table_refuses_calls_for_no_copy() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    for (db, length) in [("shop_1", 100), ("shop_2", 700)] {
+        source.execute(&format!(
+            "CREATE DATABASE {db}; CREATE TABLE {db}.notes (id INT PRIMARY KEY, a VARCHAR({length}), b VARCHAR({length})) CHARSET=utf8mb4;
+             INSERT INTO {db}.notes VALUES (1, 'a', 'b')"
+        ));
+    }
+    let configured = Configured(Capture::new(&source, &["--snapshot"]));
+    configured.write(&section("sql", &target.sink_url(), &[merge("shop")]));
+    configured.run().success();
+
+    // With the other shard's lengths, this key is too long.
+    source.execute(
+        "ALTER TABLE shop_1.notes ADD INDEX by_text (a, b); INSERT INTO shop_1.notes VALUES (2, 'c', 'd')",
+    );
+    configured.run().success();
+    let marked = "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = 'shop' AND table_comment <> ''";
+    assert_eq!(target.session().value(marked), "0");
+    assert_eq!(
+        target.session().value("SELECT COUNT(*) FROM shop.notes"),
+        "3"
+    );
+}
+
+#[test]
 fn shards_with_other_keys_stop_the_sink_until_the_table_is_made_anew() {
     let (source, target) = (
         Server::shared(any_version()),

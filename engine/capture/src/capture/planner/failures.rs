@@ -15,7 +15,7 @@ use crate::capture::inspect::refusal;
 use crate::notice::Abandonment;
 use crate::transaction::Assembler;
 
-/// The same failure at the same place this many times in a row is no accident.
+/// After this many consecutive failures at one binlog position, the failure counts as permanent.
 const MAX_REPEATED_FAILURES: u32 = 3;
 const DUMP_FAILED: u16 = 1236;
 const SAME_REPLICA_ID: u16 = 4052;
@@ -162,7 +162,7 @@ impl ConnectionPlanner {
         let Some(source) = assembler.source().cloned() else {
             return Ok(());
         };
-        // A definition that the binlog contradicts must make way for a better one.
+        // The binlog contradicts the stored definition, so discovery must be free to replace it.
         let schema = vec![assembler.spool().log.state.catalog.distrust(
             table,
             assembler.spool().dialect,

@@ -73,15 +73,15 @@ pub(super) struct ConnectionPlanner {
     /// Whether this process has looked for definitions that lack their foreign keys.
     has_sought_details: bool,
     patterns: Patterns,
-    /// Those of the server that the patterns were judged on.
+    /// The database filters of the server that the patterns were checked against.
     database_filters: DatabaseFilters,
     /// Where rows last came for a table whose `--exclude-column` pattern matches no column.
     unmatched_at: Option<Position>,
     /// The server that the last transaction is being compared with, and whether that is done.
     compared: Option<((String, Option<String>), bool)>,
-    /// The log's domains that the server which is being searched does not list.
+    /// The log's GTIDs in the domains that the server lacks, kept while a dump locates the position.
     unlisted: GtidSet,
-    /// MariaDB streams a transaction that it tore in a crash; only another dump gets past it.
+    /// The dump ended in a transaction that a MariaDB crash truncated. Only a new dump gets past it.
     is_at_tear: bool,
     header_matched: bool,
     source_end: Option<SourceEnd>,
@@ -199,6 +199,7 @@ impl ConnectionPlanner {
             omits_updates: facts.omits_updates,
             cluster: facts.cluster.filter(|_| hosts > 1),
         };
+        let had_end = self.source_end.is_some();
         let until = self.until(facts, config)?;
         let cursor = match assembler.source().or(self.start.as_ref()) {
             Some(cursor) => cursor.clone(),
@@ -213,7 +214,10 @@ impl ConnectionPlanner {
                 point => return self.locate_start(point, facts, config),
             },
         };
-        match history::way_on(&cursor, facts)? {
+        let method = history::resume_method(&cursor, facts);
+        // A server that is behind the log, or is not its source, cannot say where `--until end` lies.
+        self.source_end.take_if(|_| method.is_err() && !had_end);
+        match method? {
             ResumeMethod::ByGtids(gtids) => {
                 return Ok(self.go_by_gtids(&cursor, &gtids, facts, config));
             }

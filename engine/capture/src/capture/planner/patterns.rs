@@ -58,7 +58,7 @@ impl Patterns {
                     *self = Self::Reading(Box::new(queries.for_patterns()));
                     return Ok(false);
                 }
-                // The log has yet to see the table made, perhaps with that column. Its first row decides.
+                // The log has not reached the table's CREATE, which may have the column. The table's first row decides.
                 (Match::Nothing, Some(Match::Mistake(_)))
                     if state.source.is_some() && !is_successor => {}
                 // The log goes on from sinks that have had changes under this pattern, so the server has changed.

@@ -40,7 +40,7 @@ pub enum Operand {
     Constant(Scalar),
 }
 
-/// Only one of its parts counts.
+/// A value to compare: `weights` for text, and otherwise `number`.
 #[derive(Debug, Default)]
 pub struct Scalar {
     pub number: Number,

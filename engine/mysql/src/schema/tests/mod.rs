@@ -223,6 +223,28 @@ fn full_metadata_serves_alone_only_as_a_fallback() {
 }
 
 #[test]
+fn a_year_has_no_signedness_bit_in_early_mysql_8() {
+    let catalog = catalog(&[
+        "CREATE TABLE t (y YEAR, a INT UNSIGNED, b INT, c INT, d INT, e INT, f INT, g INT, h INT UNSIGNED)",
+    ]);
+    let columns =
+        b"\x01\0\0\0\0\0\x01\0\x01d\0\x01t\0\x09\x0d\x03\x03\x03\x03\x03\x03\x03\x03\0\xff\x01";
+    for (number, signedness) in [
+        (80019, &b"\x01\x01\x81"[..]),
+        (80019, b"\x01\x02\xc0\x80"),
+        (80028, b"\x01\x01\x81"),
+        (80033, b"\x01\x02\xc0\x80"),
+    ] {
+        let map = TableMap::parse(&[&columns[..], signedness].concat(), Flavor::MySql).unwrap();
+        let server = dialect(Flavor::MySql, number);
+        let resolved = resolve(&map, server, &catalog, &Filter::default(), Fallback::None).unwrap();
+        let integers = resolved.layout.columns.iter().skip(1);
+        let unsigned = integers.filter(|it| it.unsigned).map(|it| it.name.as_str());
+        assert_eq!(unsigned.collect::<Vec<_>>(), ["a", "h"], "{number}");
+    }
+}
+
+#[test]
 fn an_unknown_type_is_refused_and_not_malformed() {
     let mut map = MAP.to_vec();
     map[15] = 0;
@@ -245,6 +267,20 @@ fn an_exclusion_outlives_the_definition() {
     let map = TableMap::parse(MAP, Flavor::MySql).unwrap();
     let layout = resolve(&map, MYSQL, &ours, &filter, Fallback::None).unwrap();
     assert_eq!(layout.layout.columns[1].presence, Presence::Excluded);
+}
+
+#[test]
+fn an_expression_follows_a_renamed_column_whose_name_another_takes() {
+    let catalog = catalog(&[
+        "CREATE TABLE t (a INT, g INT AS (a + 1))",
+        "ALTER TABLE t CHANGE a b INT, ADD a INT, ADD h INT AS (a + 1)",
+    ]);
+    let table = catalog.table(&name("t")).unwrap();
+    for (computed, input, expression) in [("g", "b", None), ("h", "a", Some("(a + 1)"))] {
+        let column = table.column(computed).unwrap();
+        assert_eq!(column.inputs, Some(vec![input.to_owned()]));
+        assert_eq!(column.expression.as_deref(), expression);
+    }
 }
 
 #[test]
@@ -273,6 +309,20 @@ fn passwords_in_table_options_are_masked() {
             "{}",
             ddl.sql
         );
+    }
+}
+
+#[test]
+fn a_new_column_name_in_ansi_quotes_is_no_password() {
+    for sql in [
+        r#"ALTER TABLE t CHANGE password "pw" TEXT, PASSWORD="secret""#,
+        r#"ALTER TABLE t CHANGE COLUMN IF EXISTS connection "c" TEXT, CONNECTION "secret""#,
+        r#"ALTER TABLE d.change PASSWORD "secret""#,
+    ] {
+        let mut ansi = query(sql);
+        ansi.sql_mode = 1 << 2;
+        let ddl = follow(&mut Catalog::default(), &ansi, &Filter::default());
+        assert_eq!(ddl.sql, sql.replace("\"secret\"", "'***'"));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use binspool_io::mysql::Connection;
 use binspool_mysql::schema::TableList;
-use binspool_mysql::sql::{quote_name, quote_table};
+use binspool_mysql::sql::{quote_account, quote_table};
 use binspool_types::error::Error;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
@@ -21,10 +21,8 @@ pub struct Account {
 impl Account {
     pub async fn read(connection: &mut Connection) -> Result<Self, Error> {
         let rows = connection.rows("SELECT CURRENT_USER()").await?;
-        let name = rows.concat().concat();
-        let (user, host) = name.rsplit_once('@').unwrap_or((&name, "%"));
         Ok(Self {
-            quoted: format!("{}@{}", quote_name(user), quote_name(host)),
+            quoted: quote_account(&rows.concat().concat()),
         })
     }
 

@@ -140,7 +140,7 @@ async fn check_host(
     }
 
     let variables = Variables::read(&mut connection).await?;
-    variables.judge(plan.config.hosts.len() > 1, findings);
+    variables.judge(&plan.config, findings);
     if let Some(last) = logged_server(&plan.dir).filter(|_| plan.config.hosts.len() == 1)
         && last != variables.identity()
     {

@@ -9,7 +9,7 @@ use crate::commands::run::Plan;
 use crate::commands::run::rules::KnownCatalogs;
 use crate::monitor::wall_clock;
 
-/// Of the tables that pass whole and under their own names.
+/// How many of the tables without a rule are listed.
 const MOST_PLAIN: usize = 50;
 
 /// `target` names a table's place.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use binspool_capture::capture::Config;
 use binspool_io::mysql::Connection;
 use binspool_io::units;
 use binspool_types::definition::Dialect;
@@ -69,7 +70,7 @@ impl Variables {
         })
     }
 
-    /// Without that, a refused dump says nothing about the account.
+    /// Without a readable binlog, a refused dump says nothing about the account.
     pub fn has_readable_binlog(&self) -> bool {
         self.has_binlog() && !self.keeps_binlog_in_innodb()
     }
@@ -78,7 +79,7 @@ impl Variables {
         self.get("log_bin") == "ON"
     }
 
-    /// MariaDB can do that from 12.3 on.
+    /// An option of MariaDB from 12.3 on.
     fn keeps_binlog_in_innodb(&self) -> bool {
         self.get("binlog_storage_engine")
             .eq_ignore_ascii_case("innodb")
@@ -97,7 +98,8 @@ impl Variables {
         }
     }
 
-    pub fn judge(&self, has_peers: bool, findings: &mut Findings) {
+    pub fn judge(&self, config: &Config, findings: &mut Findings) {
+        let has_peers = config.hosts.len() > 1;
         if self.version.is_supported() {
             findings.ok("version", self.get("version"));
         } else {
@@ -162,7 +164,7 @@ impl Variables {
             }
         }
         self.judge_retention(findings);
-        self.judge_gtids(has_peers, findings);
+        self.judge_gtids(config, findings);
         self.judge_galera(has_peers, findings);
         self.judge_relaying(has_peers, findings);
     }
@@ -234,7 +236,7 @@ impl Variables {
         }
     }
 
-    fn judge_gtids(&self, has_peers: bool, findings: &mut Findings) {
+    fn judge_gtids(&self, config: &Config, findings: &mut Findings) {
         let mode = self.get("gtid_mode");
         if self.is_mariadb() || mode == "ON" {
             return findings.ok("GTIDs", "on");
@@ -249,8 +251,11 @@ impl Variables {
         remedy.extend(steps.map(|step| self.set("gtid_mode", step)));
         let remedy: Vec<_> = remedy.iter().map(String::as_str).collect();
         let risk = format!("gtid_mode is {mode}, so capture cannot move to another server");
-        if has_peers {
+        if config.hosts.len() > 1 {
             findings.fail("GTIDs", &risk, &remedy);
+        } else if config.snapshot.tables.is_some() && !config.snapshot.may_lock {
+            let fault = format!("gtid_mode is {mode}, so --snapshot needs --snapshot-locks");
+            findings.fail("GTIDs", &fault, &remedy);
         } else {
             findings.warn("GTIDs", &risk, &remedy);
         }

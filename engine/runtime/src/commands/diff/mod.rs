@@ -8,6 +8,7 @@ mod source;
 
 use std::collections::BTreeSet;
 
+use binspool_io::units::counted;
 use binspool_io::{data_dir, report};
 use binspool_sinks::SinkSpec;
 use binspool_types::error::Error;
@@ -16,8 +17,8 @@ use binspool_types::row::TableName;
 use clap::Args;
 
 use self::comparison::Comparison;
-use self::output::{Lines, Tally, counted};
-use self::progress::Delivery;
+use self::output::{Lines, Tally};
+use self::progress::{Delivery, keeps_copy};
 use self::repair::OwnRun;
 use super::run::{Plan, RunArgs, rules};
 use crate::monitor;
@@ -57,12 +58,7 @@ pub fn run(
         .into_iter()
         .map(|text| Filter::only("diff", &text).map(|filter| (text, filter, false)))
         .collect::<Result<_, _>>()?;
-    if plan
-        .sinks
-        .others
-        .iter()
-        .all(|it| it.connector.lease_store().is_none())
-    {
+    if !plan.sinks.others.iter().any(|it| keeps_copy(it)) {
         return Err(Error::usage(
             "no --sink keeps a copy, so there is nothing to compare",
             "Give the options of `run`, with its MySQL, PostgreSQL, Iceberg, Elasticsearch or Kafka sinks",

@@ -5,6 +5,7 @@ use std::io::{BufWriter, ErrorKind, Write};
 use binspool_delivery::diff::{Difference, DifferenceKind, RuledPlan, key_to_json};
 use binspool_io::report;
 use binspool_io::stdout::{Stdout, raw_stdout, unwritable};
+use binspool_io::units::counted;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::Serialize;
@@ -114,10 +115,6 @@ pub struct Tally {
     pub in_flight: u64,
     /// The tables that the log has no definition of.
     pub unknown_tables: u64,
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl Tally {

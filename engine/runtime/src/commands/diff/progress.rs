@@ -9,14 +9,15 @@ use binspool_io::directory::{Access, Directory, blame};
 use binspool_io::report;
 use binspool_log::read::{ReadOptions, ReadStep, Reader};
 use binspool_log::storage::{LogState, Mark};
+use binspool_sinks::SinkSpec;
 use binspool_types::error::Error;
 
 use super::source::Source;
 use crate::monitor::{self, CaptureState, CaptureView, SinkState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// How long `run` may fail to advance.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a sink may retry, or the source may hide a transaction that it has logged.
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// A reader that has fallen this far behind is slower than a new one.
 const READER_LIFETIME: Duration = Duration::from_secs(10);
 
@@ -35,6 +36,11 @@ pub enum Delivery {
     CaughtUp,
     /// It has stopped, or cannot reach its target.
     Stuck,
+}
+
+/// Whether a sink can be compared. Only such a sink has a lease store, and asking for its copy reader would connect.
+pub fn keeps_copy(sink: &SinkSpec) -> bool {
+    sink.connector.lease_store().is_some()
 }
 
 impl<'a> RunProgress<'a> {
@@ -120,7 +126,7 @@ impl<'a> RunProgress<'a> {
                 })
         };
         let next_txn = self.await_state(|state| {
-            has_end(state) || is_of_other_server(state) && began.elapsed() > PATIENCE / 6
+            has_end(state) || is_of_other_server(state) && began.elapsed() > TIMEOUT / 6
         })?;
         match self.log_state().is_some_and(has_end) {
             true => Ok(next_txn),
@@ -155,7 +161,7 @@ impl<'a> RunProgress<'a> {
                     ));
                 }
                 Some(SinkState::Retrying)
-                    if failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE =>
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT =>
                 {
                     return Ok(Delivery::Stuck);
                 }
@@ -225,7 +231,7 @@ impl<'a> RunProgress<'a> {
         Ok(self.checkpoints.checkpoint()?.filter(|it| it.is_of(log_id)))
     }
 
-    /// Both servers show every transaction before this one.
+    /// The first `txn` that may be in flight. Source and target both show every earlier one.
     pub fn first_in_flight(&mut self, source: &mut Source) -> Result<Option<u64>, Error> {
         let (Some(checkpoint), began) = (self.checkpoint()?, Instant::now()) else {
             return Ok(None);
@@ -233,7 +239,7 @@ impl<'a> RunProgress<'a> {
         while let Some(point) = &checkpoint.source
             && !source.shows(point)?
         {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(Error::transient(
                     "the source does not show transactions that its binlog has",
                     "Compare again later",

@@ -13,7 +13,7 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use tokio::sync::watch;
 
-use super::progress::RunProgress;
+use super::progress::{RunProgress, keeps_copy};
 use crate::background::wait_out;
 use crate::commands::run::{Plan, serve};
 use crate::entropy::entropy;
@@ -125,9 +125,7 @@ impl OwnRun {
         }
         let mut sinks = plan.sinks.clone();
         sinks.stdout = None;
-        sinks
-            .others
-            .retain(|it| it.connector.lease_store().is_some());
+        sinks.others.retain(|it| keeps_copy(it));
         let own = Plan {
             config: Config {
                 from: None,

@@ -26,6 +26,8 @@ use binspool_types::value::{RowBuffers, RowData, Rows, Side, TableDecoder};
 /// What sizes a snapshot's chunks under the usual limits.
 const SEGMENT_SIZE: u64 = 64 << 20;
 const KEY_BUDGET: usize = 1 << 20;
+/// A row is held whole while it is compared.
+const MOST_ROW_MIB: usize = 256;
 
 pub struct Source {
     connection: ChunkConnection,
@@ -192,6 +194,16 @@ impl Pace {
     }
 }
 
+fn check_row_size(table: &TableName, size: usize) -> Result<(), Error> {
+    if size > MOST_ROW_MIB << 20 {
+        return Err(Error::usage(
+            format!("cannot compare {table}: one of its rows has over {MOST_ROW_MIB} MiB"),
+            "Leave the table out",
+        ));
+    }
+    Ok(())
+}
+
 /// Turns a select's pieces into rows as the log would have them.
 struct ChunkRows<'a> {
     plan: &'a CopyPlan,
@@ -218,7 +230,8 @@ impl ChunkRows<'_> {
                 self.decoders = Some((transcoder, Arc::new(TableDecoder::new(layout))));
             }
             (SelectStep::Bytes(bytes), Some((transcoder, _))) => {
-                transcoder.push(bytes, &mut self.row)?
+                transcoder.push(bytes, &mut self.row)?;
+                check_row_size(&self.plan.layout.name, self.row.len())?;
             }
             (SelectStep::RowEnd, Some((transcoder, table))) => {
                 transcoder.end_row()?;
@@ -337,5 +350,24 @@ impl SourceReader for Source {
         })?;
         pace.pass(rows, bytes);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_past_the_limit_is_refused_by_its_table() {
+        let table = TableName {
+            db: "d".into(),
+            table: "t".into(),
+        };
+        assert!(check_row_size(&table, 256 << 20).is_ok());
+        let error = check_row_size(&table, (256 << 20) + 1).unwrap_err();
+        assert_eq!(
+            error.cause,
+            "cannot compare d.t: one of its rows has over 256 MiB"
+        );
     }
 }

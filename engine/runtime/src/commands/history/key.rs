@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 /// No key is longer.
 const LONGEST_KEY: u64 = 4 << 10;
 const LONGEST_SHOWN: u64 = 100;
-/// For one transaction.
+/// The most changes that are shown of one transaction.
 const MOST_SHOWN: usize = 20;
 
 /// Each column's value, as the `json` format prints it but without quotes, so that `7` and `"7"` both do.

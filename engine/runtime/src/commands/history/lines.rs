@@ -44,7 +44,7 @@ pub fn write_json(listed: &Listed, out: &mut dyn Write) -> io::Result<()> {
 
 pub struct Table {
     zone: TimeZone,
-    /// Of the columns for `txn` and the GTID. The first line sets them, with room for the numbers to grow.
+    /// The widths of the columns for `txn` and the GTID. The first line sets them, with room for the numbers to grow.
     widths: Option<[usize; 2]>,
 }
 

@@ -41,7 +41,7 @@ pub struct HistoryArgs {
 
 #[derive(Clone)]
 enum Gtids {
-    /// A set of MariaDB's would also hold all that came before.
+    /// A single GTID, since a MariaDB GTID set also contains all earlier ones.
     MariaDb(Gtid),
     MySql(GtidSet),
 }

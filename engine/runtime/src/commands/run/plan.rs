@@ -105,6 +105,9 @@ struct SnapshotOptions {
     /// Copy no more than this in a second, such as 10MiB
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     snapshot_rate: Option<u64>,
+    /// Read so many chunks at once, each on a connection of its own
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = parse_connections)]
+    snapshot_connections: usize,
     /// On MySQL without GTIDs, allow shared locks on the rows of one chunk while it is read
     #[arg(long)]
     snapshot_locks: bool,
@@ -140,6 +143,13 @@ fn read_mask_key(path: &Path) -> Result<MaskKey, Error> {
     }
 }
 
+fn parse_connections(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok();
+    count
+        .filter(|it| (1..=snapshot::MOST_CONNECTIONS).contains(it))
+        .ok_or_else(|| format!("expected a number from 1 to {}", snapshot::MOST_CONNECTIONS))
+}
+
 fn parse_on_unlogged(word: &str) -> Result<OnUnlogged, &'static str> {
     match word.trim().to_ascii_lowercase().as_str() {
         "copy" => Ok(OnUnlogged::Copy),
@@ -164,6 +174,7 @@ impl SnapshotOptions {
             tables: self.snapshot.then_some(copied),
             may_lock: self.snapshot_locks,
             rate: self.snapshot_rate,
+            connections: self.snapshot_connections,
         })
     }
 }

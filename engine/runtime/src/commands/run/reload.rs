@@ -87,10 +87,7 @@ impl Reloader {
     /// Also names the keys that have changed.
     async fn replan(&mut self, running: &Plan) -> Result<Option<(Reload, String)>, Error> {
         let (options, settings) = (self.read_again)()?;
-        let changed = Vec::from_iter(self.settings.changed_in(&settings));
-        if changed.is_empty() {
-            return Ok(None);
-        }
+        let mut changed = Vec::from_iter(self.settings.changed_in(&settings));
         if let Some(key) = changed.iter().find(|key| FIXED_KEYS.contains(key)) {
             return Err(Error::usage(
                 format!("the key {key:?} cannot change while binspool runs"),
@@ -98,6 +95,18 @@ impl Reloader {
             ));
         }
         let mut plan = Box::new(options.plan(&settings)?);
+        // Sinks with the same settings can differ only by the contents of the mask key's file.
+        let is_kept = |name: &str| running.sinks.agree_on(&plan.sinks, name);
+        if !changed
+            .iter()
+            .any(|key| ["sink", "sinks", "mask-key-file"].contains(key))
+            && !running.sinks.rules().all(|(name, ..)| is_kept(name))
+        {
+            changed.push("mask-key-file");
+        }
+        if changed.is_empty() {
+            return Ok(None);
+        }
         // The targets know this process by its entropy.
         (plan.config.entropy, plan.config.from) =
             (running.config.entropy, running.config.from.clone());

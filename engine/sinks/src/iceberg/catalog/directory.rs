@@ -1,6 +1,6 @@
 //! Tables in folders, as Iceberg's Hadoop catalog has them. A commit creates the next `vN.metadata.json`.
 //!
-//! Old versions are deleted, so a writer that has slept could create one again. Each therefore writes a draft first,
+//! Old versions are deleted, so a stalled writer could create one again. Each writer therefore writes a draft first,
 //! then checks that it is the latest, and only then gives the draft its name. Every later commit deletes that draft.
 
 use std::rc::Rc;
@@ -171,7 +171,7 @@ impl Catalog for DirectoryCatalog {
                 .filter(|it| is_unused(it))
                 .try_for_each(|it| self.transport.delete(&format!("{folder}/{it}")))
         };
-        // Hadoop leaves a checksum beside the hint, which the next would fail.
+        // Hadoop leaves a checksum beside the hint, which the new hint would not match.
         delete(&|file| {
             draft_version_of(file).is_some_and(|it| it < version) || file == format!(".{HINT}.crc")
         })?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use binspool_types::error::Error;
+use binspool_types::error::{Error, Severity};
 use binspool_types::row::TableName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -166,6 +166,20 @@ fn parse<T: DeserializeOwned>(response: &Response) -> Result<T, Error> {
     })
 }
 
+/// Whether the table lacks the snapshot in `updates`, and another has taken its sequence number.
+fn is_sequence_taken(table: &Metadata, updates: &[Update]) -> bool {
+    updates.iter().any(|update| match update {
+        Update::AddSnapshot { snapshot } => {
+            snapshot.sequence_number <= table.last_sequence_number
+                && table
+                    .snapshots
+                    .iter()
+                    .all(|it| it.snapshot_id != snapshot.snapshot_id)
+        }
+        _ => false,
+    })
+}
+
 impl Catalog for RestCatalog {
     fn load(&self, name: &TableName) -> Result<Option<Loaded>, Error> {
         let Some(response) = self.call(Method::GET, &self.path(name), None, NOT_FOUND)? else {
@@ -261,7 +275,14 @@ impl Catalog for RestCatalog {
             json!({"namespace": [escaped(&base.name.db)], "name": escaped(&base.name.table)});
         let body =
             json!({"identifier": identifier, "requirements": requirements, "updates": updates});
-        let answer = self.call(Method::POST, &self.path(&base.name), Some(body), CONFLICT)?;
+        let answer = match self.call(Method::POST, &self.path(&base.name), Some(body), CONFLICT) {
+            // No requirement covers a commit to another branch, so the catalog answers 400 for that conflict.
+            Err(error) if error.severity == Severity::Usage => match self.load(&base.name) {
+                Ok(Some(now)) if is_sequence_taken(&now.metadata, &updates) => None,
+                _ => return Err(error),
+            },
+            answer => answer?,
+        };
         answer
             .map(|it| {
                 parse(&it).map(|it: TableAnswer| Loaded {
@@ -312,11 +333,36 @@ impl Catalog for RestCatalog {
                 None => break,
             }
         }
-        // A catalog that folds the case of names lists them otherwise.
+        // A case-insensitive catalog may list a name in another case, so each miss is confirmed.
         let mut missing = Vec::new();
         for table in tables {
             missing.extend(self.load(table)?.is_none().then_some(table));
         }
         Ok(missing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::iceberg::format::metadata::{Schema, Snapshot};
+
+    #[test]
+    fn only_another_snapshot_takes_a_sequence_number() {
+        let schema = Schema::new(0, Vec::new());
+        let base = Metadata::new(2, String::new(), String::new(), schema, Properties::new());
+        let [own, other] = [7, 8].map(|snapshot_id| {
+            let mut draft = Draft::new(&base);
+            let snapshot = Snapshot {
+                snapshot_id,
+                sequence_number: 1,
+                ..Snapshot::default()
+            };
+            draft.push(Update::AddSnapshot { snapshot });
+            draft
+        });
+        assert!(is_sequence_taken(&other.metadata, &own.updates));
+        assert!(!is_sequence_taken(&base, &own.updates));
+        assert!(!is_sequence_taken(&own.metadata, &own.updates));
     }
 }

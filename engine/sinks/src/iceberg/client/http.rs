@@ -30,7 +30,7 @@ type Job = (
     oneshot::Sender<Result<Response, Error>>,
 );
 
-/// The client blocks, so it has a thread of its own. That ends with the last copy of this.
+/// The HTTP client blocks, so it runs on its own thread, which ends when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct HttpBridge {
     jobs: mpsc::Sender<Job>,

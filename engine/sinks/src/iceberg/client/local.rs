@@ -97,7 +97,7 @@ pub fn delete(path: &Path) -> Result<(), Error> {
     unless_gone(path, fs::remove_file(path)).map(drop)
 }
 
-/// It is renamed first, so that no crash leaves a part of a table. What a crash leaves goes with the next one.
+/// Renames the folder first, so that no crash leaves half a table. The next call removes what a crash has left.
 pub fn delete_folder(path: &Path) -> Result<(), Error> {
     let aside = path.with_file_name(".dropped");
     unless_gone(&aside, fs::remove_dir_all(&aside))?;

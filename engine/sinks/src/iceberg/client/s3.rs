@@ -25,7 +25,7 @@ const PART_BYTES: usize = 8 << 20;
 const MOST_STORES: usize = 64;
 const LONGEST_MESSAGE: usize = 500;
 
-/// What the sink's URL says. It beats what the catalog says, and that beats the `AWS_` variables.
+/// The settings in the sink's URL. They override the catalog's, which override the `AWS_` variables.
 #[derive(Clone, Default)]
 pub struct S3Settings {
     endpoint: Option<String>,

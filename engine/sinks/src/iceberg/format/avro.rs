@@ -1,11 +1,15 @@
 //! The Avro files of Iceberg, in whose schemas each field has an id.
 
 use apache_avro::types::Value;
+use apache_avro::util::max_allocation_bytes;
 use apache_avro::{Codec, DeflateSettings, Reader, Schema, Writer};
 use binspool_types::error::Error;
 use serde_json::{Value as Json, json};
 
 use crate::iceberg::transport::damaged;
+
+/// Bounds what a false length can allocate. It leaves room for a writer that puts a whole manifest in one block.
+const LARGEST_BLOCK: usize = 64 << 20;
 
 pub fn required(id: i32, name: &str, kind: impl Into<Json>) -> Json {
     json!({"name": name, "type": kind.into(), "field-id": id})
@@ -84,6 +88,8 @@ pub fn decode<T>(
     bytes: &[u8],
     mut each: impl FnMut(Node<'_>) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
+    // Only the first call in a process sets the limit.
+    max_allocation_bytes(LARGEST_BLOCK);
     let records = Reader::new(bytes).map_err(|why| damaged(location, why))?;
     records
         .map(|record| {
@@ -165,5 +171,24 @@ impl<'a> Node<'a> {
             Value::Decimal(decimal) => decimal.try_into().ok(),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_false_block_length_is_refused() {
+        let mut bytes = encode(&json!("long"), &[], 1, [Value::Long(5)].into_iter()).unwrap();
+        assert_eq!(decode("file", &bytes, |it| it.long()), Ok(vec![5]));
+        // A block of one record and 256 MiB.
+        bytes.extend([2, 0x80, 0x80, 0x80, 0x80, 2]);
+        let error = decode("file", &bytes, |it| it.long()).unwrap_err();
+        assert!(
+            error.cause.contains(&LARGEST_BLOCK.to_string()),
+            "{}",
+            error.cause
+        );
     }
 }

@@ -32,7 +32,7 @@ pub enum Cell<'a> {
     /// Also days and microseconds since 1970.
     Int(i64),
     Float(f64),
-    /// Without its point.
+    /// The unscaled value.
     Decimal(i128),
     Bytes(&'a [u8]),
 }

@@ -1,4 +1,4 @@
-//! Reads a table's manifests. They never change, so the latest are kept.
+//! Reads a table's manifests. They are immutable, so recent ones are cached.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ const MOST_CACHED_BYTES: usize = 8 << 20;
 
 pub struct Files {
     pub transport: Rc<dyn IcebergTransport>,
-    /// With the sum of their sizes.
+    /// Files by location, and the sum of their sizes.
     cache: RefCell<(BTreeMap<String, Bytes>, usize)>,
 }
 

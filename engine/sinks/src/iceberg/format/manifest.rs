@@ -15,7 +15,7 @@ use super::metadata::{Metadata, Spec};
 use super::partition::{Partition, Partitioning};
 use crate::iceberg::transport::damaged;
 
-/// Each map's name and id, and the id of its keys. That of its values is the next.
+/// Each map's name, field id and key id. The value id is the key id plus one.
 const COUNTS: [(&str, i32, i32); 4] = [
     ("column_sizes", 108, 117),
     ("value_counts", 109, 119),
@@ -60,7 +60,7 @@ pub struct DataFile {
     pub details: Box<FileDetails>,
 }
 
-/// What only the next manifest needs of a file.
+/// A file's statistics and other fields that are needed only to write a manifest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileDetails {
     /// By field id: bytes, values, NULLs and NaNs.
@@ -134,14 +134,12 @@ fn decode_file(node: Node<'_>) -> Option<DataFile> {
     }
     let mut values = Vec::new();
     for (_, value) in node.get("partition").fields() {
-        match (value.0, value.long(), value.bytes()) {
+        let bytes = value.bytes();
+        match (value.0, value.long(), bytes.as_deref()) {
             (Value::Null, ..) => Cell::Null,
             (_, Some(number), _) => Cell::Int(number),
-            (Value::Decimal(_), _, Some(bytes)) => Cell::Decimal(decimal_of(&bytes)),
-            (_, _, bytes) => {
-                Cell::Bytes(&bytes?).write(&mut values);
-                continue;
-            }
+            (Value::Decimal(_), _, Some(bytes)) => Cell::Decimal(decimal_of(bytes)),
+            (_, _, bytes) => Cell::Bytes(bytes?),
         }
         .write(&mut values);
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use binspool_types::error::Error;
+use binspool_types::row::TableName;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::cell::Type;
 use super::partition::{IDENTITY, Partitioning};
-use crate::iceberg::transport::Properties;
+use crate::iceberg::transport::{Properties, REFILL};
 
 pub const MAIN: &str = "main";
 const NO_PARTITION_ID: i32 = 999;
@@ -106,7 +108,7 @@ pub struct Snapshot {
     pub added_rows: Option<i64>,
 }
 
-/// As the REST catalog takes them.
+/// A change to the metadata. It serializes as the REST catalog's `TableUpdate`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(
     tag = "action",
@@ -168,7 +170,7 @@ impl SchemaField {
         Type::parse(self.kind.as_str()?)
     }
 
-    /// It keeps what a user has added, such as a comment.
+    /// The field with a new name and type. Keeps what a user has added, such as a comment.
     pub fn changed(&self, name: &str, kind: Type) -> Self {
         Self {
             other: self.other.clone(),
@@ -267,7 +269,7 @@ impl Metadata {
         self.fields().iter().find(|it| it.id == id)
     }
 
-    /// Also of a column that was dropped.
+    /// A field's type, also if the field has been dropped.
     pub fn kind_of(&self, id: i32) -> Option<Type> {
         let earlier = self.schemas.iter().rev().flat_map(|it| &it.fields);
         self.fields()
@@ -285,6 +287,20 @@ impl Metadata {
         self.partition_specs
             .iter()
             .find(|it| it.partitionings() == partitionings)
+    }
+
+    /// Iceberg's Java library cannot load a table where a partition field of any spec has another column's name.
+    pub fn check_column_name(&self, table: &TableName, id: i32, name: &str) -> Result<(), Error> {
+        let mut fields = self.partition_specs.iter().flat_map(|it| &it.fields);
+        if fields.any(|it| it.name == name && it.source_id != id) {
+            return Err(Error::needs_person(
+                format!(
+                    "the Iceberg table {table} cannot take the column {name}, since a partition field has that name"
+                ),
+                REFILL,
+            ));
+        }
+        Ok(())
     }
 
     pub fn snapshot(&self) -> Option<&Snapshot> {
@@ -463,4 +479,33 @@ impl Draft {
 
 fn next_id(ids: impl Iterator<Item = i32>) -> i32 {
     ids.max().map_or(0, |it| it.saturating_add(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_cannot_take_a_partition_fields_name() {
+        let table = TableName::new("shop", "orders");
+        let partitioned = |names: &[&str]| {
+            let fields = (1..)
+                .zip(names)
+                .map(|(id, name)| SchemaField::new(id, name, Type::Date));
+            let schema = Schema::new(0, fields.collect());
+            let empty = Metadata::new(2, String::new(), String::new(), schema, Properties::new());
+            let mut draft = Draft::new(&empty);
+            draft.set_spec(&[Partitioning {
+                source_id: 1,
+                transform: "day".to_owned(),
+            }]);
+            draft.metadata
+        };
+        let old = partitioned(&["at"]);
+        assert_eq!(old.check_column_name(&table, 2, "at_month"), Ok(()));
+        let error = old.check_column_name(&table, 2, "at_day").unwrap_err();
+        assert_eq!(error.remedy, REFILL);
+        let refilled = partitioned(&["at", "at_day"]);
+        assert_eq!(refilled.check_column_name(&table, 2, "at_day"), Ok(()));
+    }
 }

@@ -245,7 +245,7 @@ struct Window {
     source: Arc<dyn ReadAt>,
     end: u64,
     read_ahead: u64,
-    /// With their offset.
+    /// The offset and the bytes of the last read.
     held: Arc<Mutex<(u64, Bytes)>>,
 }
 

@@ -29,11 +29,11 @@ struct SnapshotWriter<'a> {
     waiting: BTreeMap<(bool, i32), Vec<ManifestEntry>>,
     counts: BTreeMap<String, i64>,
     written: Vec<String>,
-    /// Some stores take only the names that Java's library gives, which have one.
+    /// Part of each file's name, since some stores accept only names like those of Iceberg's Java library.
     uuid: String,
 }
 
-/// Makes it the draft's current snapshot. Returns the files that were written for it.
+/// Writes a snapshot and makes it the draft's current one. Returns the files that were written for it.
 pub fn add_snapshot(
     files: &Files,
     draft: &mut Draft,

@@ -17,7 +17,7 @@ const HEAVIEST: u64 = 128 << 20;
 const TINY: u64 = 256 << 10;
 /// Small files are merged once there are this many, each at most this many times as heavy as all later ones.
 const FAN_IN: usize = 4;
-/// A file is rewritten once one in so many of its rows is deleted.
+/// A file is rewritten once more than 1 / `DEAD_SHARE` of its rows are deleted.
 const DEAD_SHARE: u64 = 16;
 /// Keeps one commit from rewriting a whole large table. The next ones go on.
 const MOST_WEIGHT_PER_COMMIT: u64 = 256 << 20;

@@ -21,12 +21,12 @@ const FEWEST_FOR_CURSOR: usize = 8;
 pub struct Editor<'a> {
     pub(super) set: &'a mut RowSet,
     work: &'a Workspace,
-    /// A unique key has the id as its value. Any other has it at its end.
+    /// A unique key maps to its row's id. Other keys have the id appended, so that equal rows stay apart.
     keys: Entries<'a>,
     links: Option<Entries<'a>>,
     key: Vec<u8>,
     partition: Vec<u8>,
-    /// Keys that have yet to go into the index, one after the other. Each with its end there, and its id.
+    /// Keys that are not indexed yet: their concatenated bytes, and each key's end offset and row id.
     deferred: (Vec<u8>, Vec<(usize, u64)>),
 }
 
@@ -149,7 +149,7 @@ impl Editor<'_> {
         Ok(id)
     }
 
-    /// For a row whose key is no longer in the index.
+    /// Marks a row as deleted. Its key must already be out of the index.
     pub fn delete(&mut self, id: u64) -> Result<(), Error> {
         let set = &mut *self.set;
         let is_staged = set.staging.first_id.is_some_and(|first| id >= first);

@@ -13,7 +13,7 @@ pub struct RowFile {
     /// The lowest and the highest id. No other file of the set has the same lowest.
     pub ids: [u64; 2],
     pub dead_count: u64,
-    /// The file that holds all of its deletes. `None` if it has none, or more since.
+    /// The file that holds all of its deletes. `None` if it has none, or if that file is out of date.
     pub deletes: Option<DataFile>,
 }
 
@@ -79,7 +79,7 @@ impl RowFile {
     }
 }
 
-/// Each of `chosen` after its position among `all`.
+/// Yields `(position, id)` for each id in `chosen`. The position is its rank in `all`.
 pub fn positions<'a>(
     all: &'a RoaringTreemap,
     chosen: &'a RoaringTreemap,

@@ -30,7 +30,7 @@ pub struct Search {
     pub ignores_case: bool,
 }
 
-/// Whether a collation may take a text for equal that differs in more than the case of ASCII letters.
+/// Whether a collation may match a value in a way that ASCII case folding misses, as with trailing spaces.
 pub fn is_odd<'a>(search: &Search, values: impl Iterator<Item = Cell<'a>>) -> bool {
     values.zip(&search.texts).any(|value| match value {
         (Cell::Bytes(text), true) => {

@@ -45,7 +45,7 @@ pub struct RowSet {
     pub(super) patch_bytes: usize,
 }
 
-/// Where a copy of the table has begun. The rows from before go at its end.
+/// Where a copy of the table has begun. Earlier rows are removed when the copy ends.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct CopyStart {
     /// It is in the names of the files since, so that the table itself tells them apart.
@@ -127,7 +127,7 @@ impl RowSet {
         self.copy.is_some_and(|it| id < it.first_id)
     }
 
-    /// Once all rows are in files.
+    /// The number of live rows. Staged rows do not count.
     pub fn count(&self) -> u64 {
         self.files.iter().map(RowFile::live_count).sum()
     }
@@ -139,7 +139,7 @@ impl RowSet {
             .flat_map(|it| [&it.data].into_iter().chain(&it.deletes))
     }
 
-    /// After a commit, which has put them into a manifest.
+    /// Drops the files' statistics, once a commit has put them into a manifest.
     pub fn forget_details(&mut self) {
         for file in self
             .files
@@ -259,7 +259,7 @@ impl RowSet {
         work.index.delete(self.number, &[Part::Staged])
     }
 
-    /// Tells the files of their deleted rows, and lets go of those that have no others.
+    /// Records the deleted rows in their files, and drops the files that have no live row.
     pub(super) fn apply_deletes(&mut self, work: &Workspace) -> Result<(), Error> {
         let dead = std::mem::take(&mut self.dead);
         if !dead.is_empty() {

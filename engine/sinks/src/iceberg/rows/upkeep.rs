@@ -77,7 +77,7 @@ impl RowSet {
         })
     }
 
-    /// For work on one table that stages more rows than a run of the log has.
+    /// Spills staged rows during work that may stage a whole table, such as a rewrite.
     fn limit_memory(&mut self, work: &Workspace) -> Result<(), Error> {
         const ROWS_BETWEEN_LOOKS: u64 = 256;
         if self.staging.count.is_multiple_of(ROWS_BETWEEN_LOOKS)

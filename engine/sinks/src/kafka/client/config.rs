@@ -33,14 +33,20 @@ const RESERVED: [&str; 12] = [
 
 /// The error never holds the value.
 pub fn check_setting(name: &str, value: &str) -> Result<(), &'static str> {
-    if RESERVED.iter().any(|it| name.starts_with(it)) {
+    // librdkafka also takes a topic's setting with this prefix.
+    let bare = name.strip_prefix("topic.").unwrap_or(name);
+    if RESERVED.iter().any(|it| bare.starts_with(it)) {
         return Err("which binspool has to choose itself");
     }
-    ClientConfig::new()
+    let native = ClientConfig::new()
         .set(name, value)
         .create_native_config()
-        .map(drop)
-        .map_err(|_| "which librdkafka does not know, or not with that value")
+        .map_err(|_| "which librdkafka does not know, or not with that value")?;
+    // The timeout is read back, since it has several names and 0 has several spellings.
+    if native.get("message.timeout.ms").is_ok_and(|it| it == "0") {
+        return Err("which at 0 would let a record wait forever");
+    }
+    Ok(())
 }
 
 /// How to reach the cluster, for every kind of client, with the password as it is now.
@@ -103,4 +109,42 @@ pub fn config(
             .set("ssl.key.location", identity.key.to_string_lossy());
     }
     config
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserved_setting_is_refused_with_the_topic_prefix() {
+        for (name, value) in [("topic.partitioner", "random"), ("topic.acks", "1")] {
+            assert_eq!(
+                check_setting(name, value),
+                Err("which binspool has to choose itself")
+            );
+        }
+        assert!(check_setting("default.topic.partitioner", "random").is_err());
+        assert!(check_setting("topic.topic.partitioner", "random").is_err());
+        assert_eq!(
+            check_setting("topic.metadata.refresh.interval.ms", "1000"),
+            Ok(())
+        );
+    }
+
+    #[test]
+    fn an_endless_delivery_timeout_is_refused() {
+        for name in [
+            "message.timeout.ms",
+            "delivery.timeout.ms",
+            "topic.message.timeout.ms",
+        ] {
+            for value in ["0", "00", "0x0"] {
+                assert_eq!(
+                    check_setting(name, value),
+                    Err("which at 0 would let a record wait forever")
+                );
+            }
+            assert_eq!(check_setting(name, "1000"), Ok(()));
+        }
+    }
 }

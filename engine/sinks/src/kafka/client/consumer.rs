@@ -25,7 +25,7 @@ pub struct RealReader {
 impl RealReader {
     pub fn open(brokers: &Brokers, topic: &str) -> Result<Self, Error> {
         let consumer = config(brokers)
-            // librdkafka wants one, though no group is joined.
+            // `assign` needs a group id, though no group is joined. The lease is kept under it too.
             .set("group.id", topic)
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
@@ -45,7 +45,7 @@ impl RealReader {
         })
     }
 
-    /// An assigned partition is fetched again and again.
+    /// Stops librdkafka's background fetches, which go on while a partition is assigned.
     pub fn unassign(&self) -> Result<(), Error> {
         self.consumer
             .unassign()
@@ -97,7 +97,7 @@ impl RealReader {
     }
 
     fn explain(&self, error: &KafkaError) -> Error {
-        // Reports come only by polling.
+        // librdkafka hands over connection errors only during a poll.
         for _ in 0..32 {
             self.consumer.poll(Duration::ZERO);
         }

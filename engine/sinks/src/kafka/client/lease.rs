@@ -1,5 +1,5 @@
-//! The lease is the note on an offset that the checkpoint's group commits. A record would have to wait for the
-//! writer's open transaction before anyone could read it.
+//! The lease is the metadata of a consumer group's offset in the checkpoint's topic. A record would have to wait for
+//! the writer's open transaction before anyone could read it.
 
 use binspool_delivery::{Checkpoint, LeaseStore, Renewal};
 use binspool_types::error::Error;

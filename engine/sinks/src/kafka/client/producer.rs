@@ -16,10 +16,10 @@ use super::config::{Brokers, config};
 use super::reports::{Reports, TIMEOUT, code, judge, refused_record, unconfigurable};
 use crate::kafka::transport::Producer;
 
-/// How much may wait for the brokers' answer, with `OVERHEAD` for each record.
+/// The most bytes that may be unacknowledged, counting `OVERHEAD` for each record.
 const MOST_IN_FLIGHT: usize = 12 << 20;
 const OVERHEAD: usize = 300;
-/// A transaction is committed each second. The first that the brokers allow is used.
+/// The first that the brokers allow is used. A transaction stays open for about a second.
 const TRANSACTION_TIMEOUTS_MS: [u32; 4] = [60_000, 15_000, 5000, 2000];
 /// By default a broker hangs up on a request of over 100 MiB, and says nothing.
 const LARGEST_RECORD: usize = (100 << 20) - (64 << 10);
@@ -69,18 +69,18 @@ impl RealProducer {
         }
     }
 
-    /// Ends by itself: a record times out with its transaction.
+    /// Waits until at most `weight` is in flight. It needs no deadline, since a record times out with its transaction.
     fn drain_to(&self, weight: usize) -> Result<(), Error> {
-        while self.reports().in_flight.load(Ordering::Relaxed) > weight {
+        let reports = self.reports();
+        let require_delivered = || reports.undelivered().map_err(|it| self.first_failure(it));
+        while reports.in_flight.load(Ordering::Relaxed) > weight {
+            require_delivered()?;
             self.producer.poll(Duration::from_millis(1));
-            if let Err(error) = self.reports().undelivered() {
-                return Err(self.first_failure(error));
-            }
         }
-        Ok(())
+        require_delivered()
     }
 
-    /// After one refusal everything fails, so this looks for the refusal.
+    /// One refused record fails all later calls, so its error is preferred to a transient one.
     fn first_failure(&self, error: Error) -> Error {
         self.producer.poll(Duration::from_millis(100));
         match self.reports().undelivered() {
@@ -199,9 +199,6 @@ impl Producer for RealProducer {
     }
 
     fn commit(&mut self) -> Result<(), Error> {
-        // librdkafka would commit with a record that no broker has confirmed.
-        self.flush()?;
-        self.reports().undelivered()?;
         let committed = self.producer.commit_transaction(TIMEOUT);
         committed.map_err(|error| self.explain("commit", &error))
     }

@@ -121,7 +121,7 @@ impl RegistryUrl {
 }
 
 impl RegistryClient {
-    /// It does not connect yet.
+    /// The first request connects.
     pub fn new(url: &RegistryUrl) -> Self {
         Self {
             url: url.clone(),

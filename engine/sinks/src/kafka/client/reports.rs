@@ -21,9 +21,9 @@ pub struct Reports {
     pub in_flight: AtomicUsize,
     /// The first record that failed.
     undelivered: Mutex<Option<Error>>,
-    /// Why the last connection failed. A request that it fails only times out.
+    /// Why the last connection failed. A request on that connection reports only a timeout.
     complaint: Mutex<String>,
-    /// What this producer's batches may take, and what the next one's may.
+    /// The `batch.size` of this producer, and of the next one.
     batch_size: (usize, Arc<AtomicUsize>),
 }
 
@@ -76,6 +76,52 @@ impl Reports {
         }
         self.refused_login()
             .unwrap_or_else(|| judge(cause, code(error)))
+    }
+
+    /// librdkafka calls a failed batch delivered, with no offset, once a later one has succeeded. But a partition
+    /// that is new to the producer takes any batch as its first, so the failed one may be missing there.
+    fn note_delivered(&self, record: &impl Message) {
+        if record.offset() < 0 {
+            lock(&self.undelivered).get_or_insert_with(|| {
+                Error::transient(
+                    format!(
+                        "the brokers have not confirmed a record for {}",
+                        record.topic()
+                    ),
+                    "Its transaction is sent again",
+                )
+            });
+        }
+    }
+
+    fn note_failed(&self, record: &impl Message, error: &KafkaError) {
+        let size = record.payload().map_or(0, <[u8]>::len);
+        let mut first = lock(&self.undelivered);
+        // One refusal purges the other records, which may be reported before it.
+        if first
+            .as_ref()
+            .is_some_and(|it| it.severity != Severity::Transient)
+        {
+            return;
+        }
+        let (own, next) = &self.batch_size;
+        let is_too_large = matches!(
+            code(error),
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+        );
+        // A record is at fault only if it was alone in its batch.
+        let error = if is_too_large && size < *own && *own > 1 {
+            next.store((own / 4).max(1), Ordering::Relaxed);
+            Error::transient(
+                format!("{} refuses a batch of up to {own} bytes", record.topic()),
+                "Batches are smaller from now on",
+            )
+        } else {
+            refused_record(record.topic(), record.key(), size, error)
+        };
+        if first.is_none() || error.severity != Severity::Transient {
+            *first = Some(error);
+        }
     }
 }
 
@@ -142,48 +188,9 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, result: &DeliveryResult<'_>, weight: usize) {
         self.in_flight.fetch_sub(weight, Ordering::Relaxed);
-        // librdkafka calls a failed batch delivered, with no offset, once a later one has succeeded. But a partition
-        // that is new to the producer takes any batch as its first, so the failed one may be missing there.
-        if let Ok(record) = result
-            && record.offset() < 0
-        {
-            lock(&self.undelivered).get_or_insert_with(|| {
-                Error::transient(
-                    format!(
-                        "the brokers have not confirmed a record for {}",
-                        record.topic()
-                    ),
-                    "Its transaction is sent again",
-                )
-            });
-        }
-        if let Err((error, record)) = result {
-            let size = record.payload().map_or(0, <[u8]>::len);
-            let mut first = lock(&self.undelivered);
-            // One refusal purges the other records, which may be reported before it.
-            if first
-                .as_ref()
-                .is_none_or(|it| it.severity == Severity::Transient)
-            {
-                let (own, next) = &self.batch_size;
-                let is_too_large = matches!(
-                    code(error),
-                    Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
-                );
-                // A record is at fault only if it was alone in its batch.
-                let error = if is_too_large && size < *own && *own > 1 {
-                    next.store((own / 4).max(1), Ordering::Relaxed);
-                    Error::transient(
-                        format!("{} refuses a batch of up to {own} bytes", record.topic()),
-                        "Batches are smaller from now on",
-                    )
-                } else {
-                    refused_record(record.topic(), record.key(), size, error)
-                };
-                if first.is_none() || error.severity != Severity::Transient {
-                    *first = Some(error);
-                }
-            }
+        match result {
+            Ok(record) => self.note_delivered(record),
+            Err((error, record)) => self.note_failed(record, error),
         }
     }
 }
@@ -206,7 +213,43 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use rdkafka::Timestamp;
+    use rdkafka::message::OwnedMessage;
+
     use super::*;
+
+    fn record_at(offset: i64) -> OwnedMessage {
+        let topic = "shop.ledger".to_owned();
+        OwnedMessage::new(None, None, topic, Timestamp::NotAvailable, 0, offset, None)
+    }
+
+    #[test]
+    fn a_record_that_is_delivered_without_an_offset_fails_its_transaction() {
+        let reports = Reports::default();
+        reports.note_delivered(&record_at(0));
+        assert_eq!(reports.undelivered(), Ok(()));
+        // librdkafka leaves -1001 on a record that no broker has confirmed. A broker gives -1 for a duplicate.
+        for offset in [-1001, -1] {
+            reports.note_delivered(&record_at(offset));
+            reports.note_delivered(&record_at(1));
+            let error = reports.undelivered().unwrap_err();
+            assert_eq!(error.severity, Severity::Transient);
+            assert_eq!(
+                error.cause,
+                "the brokers have not confirmed a record for shop.ledger"
+            );
+        }
+    }
+
+    #[test]
+    fn a_refusal_outweighs_the_records_without_an_offset() {
+        let (reports, record) = (Reports::default(), record_at(-1));
+        reports.note_delivered(&record);
+        reports.note_failed(&record, &KafkaError::MessageProduction(Code::InvalidRecord));
+        reports.note_delivered(&record);
+        let error = reports.undelivered().unwrap_err();
+        assert_eq!(error.severity, Severity::NeedsPerson);
+    }
 
     #[test]
     fn a_login_that_was_cut_off_is_not_refused() {

@@ -87,8 +87,40 @@ impl DdlRunner<'_> {
         Ok(())
     }
 
-    /// Before a table gets this name on the target. The source had none there, so the sink has missed its `DROP`.
-    pub(super) fn drop_leftover(&mut self, name: &TableName) -> Result<(), Error> {
+    /// Readies the name that a table is about to get. Both names are the target's.
+    pub(super) fn prepare_new_name(
+        &mut self,
+        from: &TableName,
+        to: &TableName,
+    ) -> Result<(), Error> {
+        self.drop_leftover(to)?;
+        // A table without a stored definition is a person's, and must not get one.
+        if self.catalog.has_table(to)? {
+            return Ok(());
+        }
+        // After a crash the new name may be left out, and then no checkpoint stores its definition.
+        let (owners, session) = (&self.catalog.owners, &mut self.catalog.session);
+        let definition = owners.definition(session, &Place::sole(from))?;
+        definition.map_or(Ok(()), |it| {
+            owners.note_definition(session, &Place::sole(to), &it)
+        })
+    }
+
+    /// After a refusal a person may rename the table by hand, and a retry must not take it for a leftover.
+    pub(super) fn release_new_names(&mut self) -> Result<(), Error> {
+        let statement = self.statement;
+        for step in statement.schema.moves() {
+            let name = self.catalog.renames.table(step.to);
+            if statement.tables.contains(step.to) && !self.catalog.has_table(&name)? {
+                let (owners, session) = (&self.catalog.owners, &mut self.catalog.session);
+                owners.release(session, &Place::sole(&name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The source had no table of this name, so the sink has missed its `DROP`.
+    fn drop_leftover(&mut self, name: &TableName) -> Result<(), Error> {
         match self
             .catalog
             .owners
@@ -99,8 +131,25 @@ impl DdlRunner<'_> {
         }
     }
 
-    /// They commit with the checkpoint that follows the statement. Where one is unknown, the last stays, so that the
-    /// table's next copy finds what differs.
+    /// For each table that is renamed while its definition is unknown, its new place and the last one that was stored.
+    pub(super) fn moving_definitions(&mut self) -> Result<Vec<(Place, PackedTable)>, Error> {
+        let (statement, mut moved) = (self.statement, Vec::new());
+        for step in statement.schema.moves() {
+            let names = [step.from, step.to];
+            if step.last.after.is_none() && names.iter().all(|it| statement.tables.contains(it)) {
+                let [from, to] = names.map(|it| Place::sole(&self.catalog.renames.table(it)));
+                let last = self
+                    .catalog
+                    .owners
+                    .definition(&mut self.catalog.session, &from)?;
+                moved.extend(last.map(|it| (to, it)));
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Stores the tables' new definitions, to be committed with the next checkpoint. Where the new one is unknown the
+    /// old one stays, so that the table's next copy finds what differs.
     pub fn note_definitions(&mut self) -> Result<(), Error> {
         let statement = self.statement;
         let last: BTreeMap<_, _> = statement

@@ -76,7 +76,7 @@ impl DdlRunner<'_> {
         self.prepare_shards()
     }
 
-    /// Merged tables come last, and each by itself.
+    /// Applies the statement to the unmerged tables, and then to each shard by itself.
     pub fn run(mut self) -> Result<(), Error> {
         let statement = self.statement;
         let (shards, tables): (Vec<_>, Vec<_>) = statement
@@ -146,8 +146,14 @@ impl DdlRunner<'_> {
         if self.earlier.is_empty() {
             self.make_up_for_missed_ddl()?;
         }
+        let moved = self.moving_definitions()?;
         if self.earlier != SKIP {
             self.apply()?;
+            for (place, definition) in moved {
+                self.catalog
+                    .owners
+                    .note_definition(self.session, &place, &definition)?;
+            }
         }
         self.note_definitions()
     }
@@ -287,7 +293,8 @@ impl DdlRunner<'_> {
             .map_or(Ok(()), |error| Err(self.refused(&error, sql)))
     }
 
-    /// Gives the refusal. The source has converted its values already, or a copy will bring them.
+    /// Runs a statement and returns the target's refusal, if any. Strict mode is off, since the source has accepted
+    /// the conversions already, or a copy will replace the values.
     fn attempt(&mut self, sql: &str) -> Result<Option<ServerError>, Error> {
         self.session
             .execute("SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'")?;
@@ -299,7 +306,8 @@ impl DdlRunner<'_> {
     }
 
     fn refused(&mut self, error: &ServerError, sql: &str) -> Error {
-        self.note("").err().unwrap_or_else(|| Error::needs_person(
+        let undone = self.release_new_names().and_then(|()| self.note(""));
+        undone.err().unwrap_or_else(|| Error::needs_person(
             format!("the target refused with {error} the statement: {sql:.300}"),
             format!("Mend what it names. Or make the change there yourself, and pass over it with: {}", self.store.setting_ddl(SKIP)),
         ))

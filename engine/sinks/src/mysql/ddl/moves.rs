@@ -95,7 +95,7 @@ impl DdlRunner<'_> {
                         .iter()
                         .any(|it| same_name(&it.to_string(), &to.to_string()))
                     {
-                        self.drop_leftover(&to)?;
+                        self.prepare_new_name(&from, &to)?;
                     }
                     first.push([from, to]);
                 }

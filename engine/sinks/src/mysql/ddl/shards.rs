@@ -14,11 +14,13 @@ use super::DdlRunner;
 use crate::mysql::owners::{ALL_SHARDS, Holding, Place};
 use crate::mysql::sql::{Alteration, Conflict, Fidelity, literal_sql, origins_by_name, union};
 
-/// A merged table, as the owners have it.
+/// What `_binspool.owners` records of a merged table.
 struct Merged {
     place: Place,
     /// The definition that the shard's rows have. `None` if the table lacks them.
     own: Option<Table>,
+    /// The shard's stored definition, even if its rows wait for a copy.
+    noted: Option<Table>,
     others: Vec<Table>,
     /// What the table was last brought to.
     applied: Option<Table>,
@@ -34,7 +36,7 @@ impl Merged {
 }
 
 impl<'a> DdlRunner<'a> {
-    /// The statement's last word on the table. `None` if the table is gone afterwards.
+    /// The statement's last change of the table. `None` if the table is gone afterwards.
     fn final_change(&self, table: &TableName) -> Option<&'a TableChange> {
         let names = |it: &&TableChange| {
             it.old_name
@@ -58,6 +60,7 @@ impl<'a> DdlRunner<'a> {
         let mut merged = Merged {
             place,
             own: None,
+            noted: None,
             others: Vec::new(),
             applied: None,
         };
@@ -72,7 +75,8 @@ impl<'a> DdlRunner<'a> {
             match &*origin {
                 ALL_SHARDS => merged.applied = Some(definition.unpack()),
                 own if own == merged.place.origin => {
-                    merged.own = Some(definition.unpack()).filter(|_| !is_lacking)
+                    merged.noted = Some(definition.unpack());
+                    merged.own = merged.noted.clone().filter(|_| !is_lacking);
                 }
                 _ if merged.others.contains(&definition.unpack()) => {}
                 _ => merged.others.push(definition.unpack()),
@@ -163,11 +167,7 @@ impl<'a> DdlRunner<'a> {
 
     /// Another process may have died between narrowing the table and noting that, so `applied` may promise too much.
     fn finish_narrowing(&mut self, merged: &mut Merged) -> Result<(), Error> {
-        let own = self
-            .catalog
-            .owners
-            .definition(&mut self.catalog.session, &merged.place)?
-            .map(|it| it.unpack());
+        let own = merged.noted.clone();
         if merged.applied.is_none() || own.is_none() && merged.others.is_empty() {
             return Ok(());
         }
@@ -202,7 +202,7 @@ impl<'a> DdlRunner<'a> {
         })
     }
 
-    /// For the marker that begins a copy.
+    /// Gives the merged table the shard's columns when the shard's copy begins.
     pub fn join_for_copy(
         &mut self,
         table: &TableName,
@@ -210,13 +210,7 @@ impl<'a> DdlRunner<'a> {
     ) -> Result<(), Error> {
         self.locked(table, |runner, merged| {
             // Rows that are to be replaced have the definition that was noted last.
-            let noted = runner
-                .catalog
-                .owners
-                .definition(&mut runner.catalog.session, &merged.place)?;
-            merged.own = noted
-                .filter(|_| merged.applied.is_some())
-                .map(|it| it.unpack());
+            merged.own = merged.noted.clone().filter(|_| merged.applied.is_some());
             runner.follow(table, merged, definition, None)
         })
     }
@@ -267,7 +261,8 @@ impl<'a> DdlRunner<'a> {
         }
     }
 
-    /// Without a change, columns go by their names.
+    /// Brings the shard to a new definition: widens, updates its rows and narrows. Without a `change`, columns are
+    /// matched by name.
     fn follow(
         &mut self,
         table: &TableName,
@@ -317,7 +312,7 @@ impl<'a> DdlRunner<'a> {
         self.narrow(merged, &[after])
     }
 
-    /// A table that stays wider than it need be still holds every row.
+    /// Drops what no shard needs any more. A refusal is only reported, since a wider table still holds every row.
     fn narrow(&mut self, merged: &mut Merged, own: &[&Table]) -> Result<(), Error> {
         match merged
             .union_with(own)
@@ -360,7 +355,7 @@ impl<'a> DdlRunner<'a> {
                     actual: &actual,
                     defers_unique_keys: false,
                 };
-                self.alter_columns(&[name.clone(), name.clone()], alteration, false)?;
+                self.alter_columns(&[name.clone(), name.clone()], alteration, false, true)?;
             }
             None if may_create => {
                 self.catalog

@@ -162,7 +162,8 @@ impl DdlRunner<'_> {
         )
     }
 
-    /// A table that the target lacks is left to its first row. With `is_noted`, the step cannot be repeated.
+    /// A table that the target lacks is left to its first row. `is_noted` says that the step cannot be repeated, and so
+    /// needs a digest in the checkpoint's row.
     pub(super) fn alter(
         &mut self,
         [old, new]: [&TableName; 2],
@@ -174,7 +175,7 @@ impl DdlRunner<'_> {
         let names = [self.catalog.claim(old)?, self.catalog.claim(new)?];
         // A target that ignores case takes the two names for one table.
         if !same_name(&names[0].to_string(), &names[1].to_string()) && self.earlier.is_empty() {
-            self.drop_leftover(&names[1])?;
+            self.prepare_new_name(&names[0], &names[1])?;
         }
         let renamed = |key: &ForeignKey| {
             let name = |old: &String| {
@@ -222,7 +223,7 @@ impl DdlRunner<'_> {
                 actual: &actual,
                 defers_unique_keys: false,
             };
-            self.alter_columns(&names, alteration, is_refilled || self.awaits_copy)?;
+            self.alter_columns(&names, alteration, is_refilled || self.awaits_copy, false)?;
         }
         if names[0] != names[1] {
             self.catalog
@@ -246,12 +247,13 @@ impl DdlRunner<'_> {
         )
     }
 
-    /// Tries ever less of the definition. Only rows that a copy replaces are ever given up.
+    /// Runs the `ALTER`, with a lower [`Fidelity`] after each refusal. Rows in its way are deleted only if `is_refilled`.
     pub(super) fn alter_columns(
         &mut self,
         [name, new_name]: &[TableName; 2],
         mut alteration: Alteration<'_>,
         is_refilled: bool,
+        is_merged: bool,
     ) -> Result<(), Error> {
         let quoted = quote_table(name);
         let rename = (name != new_name).then(|| format!("RENAME TO {}", quote_table(new_name)));
@@ -267,7 +269,8 @@ impl DdlRunner<'_> {
             for fidelity in Fidelity::FALLING {
                 for defers in [false, true].into_iter().filter(|&it| is_refilled || !it) {
                     (alteration.after.fidelity, alteration.defers_unique_keys) = (fidelity, defers);
-                    let stale = (fidelity == Fidelity::Bare && !is_refilled)
+                    // A merged table has no defaults to lose.
+                    let stale = (fidelity == Fidelity::Bare && !is_refilled && !is_merged)
                         .then(|| format!("COMMENT='{STALE}'"));
                     let clauses: Vec<_> = alteration
                         .clauses()
@@ -317,7 +320,7 @@ impl DdlRunner<'_> {
         Ok(())
     }
 
-    /// The sink's own cascades do not depend on them, so one that the target refuses is only reported.
+    /// A foreign key that the target refuses is only reported, since the sink applies cascades itself.
     fn add_foreign_keys<'k>(
         &mut self,
         table: &TableName,

@@ -19,12 +19,12 @@ use binspool_types::row::{RowOp, TableLayout, TableName};
 use binspool_types::value::{Cell, Side};
 
 use self::columns::{ComparedColumns, describe, naming};
-use super::applier::ApplyOptions;
 use super::owners::held_query;
 use super::store::DATABASE;
+use crate::replica::ApplyOptions;
 
 const SMALL_CHUNK: u64 = 1024;
-/// A chunk is this part of the rows since the last difference, so that few equal rows are ever fetched.
+/// A chunk has the equal rows since the last difference divided by this, so that few equal rows are ever fetched.
 const CHUNK_SHARE: u64 = 16;
 const NO_KEY: Malformed = Malformed("a change does not tell its key");
 
@@ -178,7 +178,7 @@ impl TableQueries<'_> {
             .map(|&at| key_text(&self.layout.columns[at]))
     }
 
-    /// The key of the last of so many rows.
+    /// The query for the key that ends a chunk of `rows` rows.
     fn bound(&self, range: &Scan, rows: u64) -> String {
         let key = self.key_texts().collect::<Vec<_>>().join(",");
         format!(

@@ -46,7 +46,7 @@ pub struct SentStatement {
     pub ids: RangeInclusive<ChangeId>,
     /// How many rows it must find.
     pub expected: Option<u64>,
-    /// Known for a suspect.
+    /// Names the row in an error. `None` for a statement that may hold several.
     pub key: Option<String>,
     pub has_events: bool,
 }
@@ -69,9 +69,9 @@ struct SessionFlags {
 pub struct StatementBatch {
     packet: QueryPacket,
     open: Option<(RowGroup, RangeInclusive<ChangeId>, Option<String>)>,
-    /// At most one of the two is open.
+    /// At most one of `open` and `inserts` is set.
     inserts: Option<Inserts>,
-    /// Those of `inserts`.
+    /// The binlog events of `inserts`.
     events: Vec<u8>,
     sends_events: bool,
     settings: SessionFlags,

@@ -7,7 +7,7 @@ use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use binspool_types::server::ServerVersion;
 
-use super::renames::Renames;
+use crate::replica::Renames;
 
 /// All names are the target's.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,7 +17,6 @@ pub enum DdlPlan {
     /// The statement leaves no trace in any definition, and running it again would undo it.
     Traceless(String),
     Rename(Vec<[TableName; 2]>),
-
     Nothing,
 }
 

@@ -13,7 +13,7 @@ use binspool_types::definition::{
 use binspool_types::row::{ColumnLayout, Presence, TableLayout, TableName};
 use binspool_types::server::{Flavor, ServerVersion};
 
-use super::Renames;
+use crate::replica::Renames;
 
 /// The comment of a column whose default the target does not have.
 pub const LACKS_DEFAULT: &str = "binspool lacks its default";

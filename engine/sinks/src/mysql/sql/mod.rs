@@ -8,7 +8,7 @@ mod ddl;
 mod definition;
 mod events;
 mod group;
-mod renames;
+mod origin;
 mod row;
 mod settings;
 mod table;
@@ -22,7 +22,7 @@ pub use definition::{
     Fidelity, LACKS_DEFAULT, TableSql, definition_of, foreign_key, literal_sql, text_type,
 };
 pub use events::event_setup;
-pub use renames::{Renames, is_from};
+pub use origin::is_from;
 pub use settings::{required_settings, wished_settings};
 pub use table::{DescribedColumn, DescribedTable, TargetTable};
 pub use union::{Conflict, union};

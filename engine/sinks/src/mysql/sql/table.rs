@@ -59,7 +59,7 @@ pub struct TargetTable {
     pub(super) columns: Vec<TargetColumn>,
     /// Indexes into `columns`.
     pub(super) key: Vec<usize>,
-    /// Likewise, for each of the target's unique keys whose columns are all among those.
+    /// Indexes into `columns`, for each of the target's unique keys that has no other columns.
     pub(super) unique_keys: Vec<Vec<usize>>,
     /// Whether one `CASE` or `IN` can tell its rows apart.
     pub(super) has_plain_key: bool,
@@ -137,15 +137,16 @@ impl TargetTable {
         };
         let row_end = layout.row_end().filter(|&index| {
             if layout.key.is_empty() {
-                described("row_end").is_none()
+                described(&layout.columns[index].name).is_none()
             } else {
                 !is_unique_on(index)
             }
         });
         let is_period = |column: &ColumnLayout| {
-            row_end.is_some()
-                && column.generated
-                && ["row_start", "row_end"].contains(&&*column.name)
+            row_end.is_some_and(|end| {
+                column.generated
+                    && ["row_start", &*layout.columns[end].name].contains(&&*column.name)
+            })
         };
         let mut columns = Vec::new();
         for (index, column) in
@@ -198,7 +199,7 @@ impl TargetTable {
                 names.join(", ")
             )));
         }
-        // A row that a copy replaces takes every row with it that one of these keys confuses it with.
+        // An excluded NOT NULL column has one value in all rows, so a `REPLACE` would delete others that share its unique key.
         let is_constant = |name: &&String| {
             described(name).is_some_and(|it| !it.is_nullable && !it.is_generated)
                 && layout

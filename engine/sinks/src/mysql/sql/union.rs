@@ -5,7 +5,7 @@ use binspool_types::definition::{
     Column, ColumnKind, DefaultValue, Index, IndexKind, IndexPart, PRIMARY, Table, same_name,
 };
 
-/// A clause about the shards.
+/// Why shards cannot be merged, as the words that follow "whose shards".
 pub type Conflict = String;
 
 const INTEGERS: [ColumnKind; 5] = [

@@ -28,7 +28,7 @@ const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 pub struct Connection {
-    /// Only the drop takes it.
+    /// `None` only during the drop.
     client: Option<Client>,
     statements: BTreeMap<String, Statement>,
     copy: Option<Pin<Box<CopyInSink<Bytes>>>>,
@@ -84,7 +84,7 @@ impl Connection {
         self.client.as_ref().expect("only the drop takes it")
     }
 
-    /// Takes several statements.
+    /// Runs one or more statements that have no parameters.
     pub fn execute(&mut self, sql: &str) -> Result<(), Failure> {
         Ok(self.events.run(self.client().batch_execute(sql))?)
     }
@@ -106,7 +106,7 @@ impl Connection {
         self.statements.remove(sql);
     }
 
-    /// Counts the rows that it gives or changes.
+    /// Returns how many rows the statement has given or changed.
     pub fn query(
         &mut self,
         sql: &str,
@@ -183,7 +183,7 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// Without a farewell, the server would log a broken connection.
+    /// Waits briefly for `Terminate` to be sent, or the server would log a broken connection.
     fn drop(&mut self) {
         (self.copy, self.client) = (None, None);
         self.statements.clear();

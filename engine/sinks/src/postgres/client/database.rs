@@ -110,7 +110,7 @@ impl PgDatabase {
         Ok(count)
     }
 
-    /// Even with `IF NOT EXISTS`, it would need the right to create one.
+    /// Looks the schema up first, since `CREATE SCHEMA IF NOT EXISTS` needs the privilege even if it exists.
     fn provide_schema(&mut self, name: &str) -> Result<(), Error> {
         let is_there = name == names::temporary("").db
             || !self

@@ -85,7 +85,7 @@ impl Encoder {
     }
 }
 
-/// Whether the value's text is that of another, which has the better claim to it.
+/// Whether a lower value of the `ENUM` or `SET` may have the same text, so that this one needs a mark.
 fn shares_text(labels: &[String], value: Value) -> bool {
     let label = |index: u64| labels.get(index as usize);
     let repeats = |index: u64| label(index).is_some_and(|it| labels[..index as usize].contains(it));

@@ -71,7 +71,7 @@ fn day(date: Date) -> (i64, bool) {
     }
 }
 
-/// This and the next say whether the value had to be changed.
+/// Says whether the value had to be changed, as [`timestamp`] does.
 pub fn date(date: Date, out: &mut Vec<u8>) -> bool {
     let (day, is_changed) = day(date);
     let is_zero = date == Date::default();
@@ -87,7 +87,7 @@ pub fn timestamp(moment: DateTime, out: &mut Vec<u8>) -> bool {
     is_changed
 }
 
-/// It has no days and no months.
+/// Writes microseconds, with zero days and zero months.
 pub fn interval(time: Time, out: &mut Vec<u8>) {
     out.extend(time.total_micros().to_be_bytes());
     out.extend([0; 8]);

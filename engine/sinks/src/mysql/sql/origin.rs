@@ -5,7 +5,7 @@ use binspool_mysql::literal::quote_text;
 use binspool_mysql::sql::quote_name;
 use binspool_types::row::TableName;
 
-pub use crate::replica::Renames;
+use crate::replica::Renames;
 
 impl Renames {
     /// A `WHERE` clause with a space in front for the table's own rows, or nothing if it has all.

@@ -1,0 +1,14 @@
+CREATE SCHEMA _binspool;
+CREATE SCHEMA shop;
+CREATE TABLE _binspool.checkpoints (name text NOT NULL, checkpoint text NOT NULL, changed_values bigint NOT NULL);
+ALTER TABLE _binspool.checkpoints ADD CONSTRAINT checkpoints_pkey PRIMARY KEY (name);
+INSERT INTO _binspool.checkpoints SELECT ('(released,"{""version"":1,""writer"":""e09af61b-4f21-aea2-a5ea-aa3482e2692a"",""log"":""9c7fa81c-85ec-2608-c1d9-2e380acba229"",""epoch"":0,""txn"":6,""index"":0,""open"":null,""digest"":18061294537624826048,""filters"":4081825557,""source"":{""server"":""1"",""file"":""binlog.000001"",""offset"":1658,""gtids"":""0-1-6""},""restart"":{""server"":""1"",""file"":""binlog.000001"",""offset"":1322,""gtids"":""0-1-5""},""copied"":1,""copying"":[],""snapshot_done"":4081825557}",0)'::_binspool.checkpoints).*;
+CREATE TABLE _binspool.leases (name text NOT NULL, renewal text NOT NULL);
+ALTER TABLE _binspool.leases ADD CONSTRAINT leases_pkey PRIMARY KEY (name);
+CREATE TABLE _binspool.owners (schema_name text NOT NULL, table_name text NOT NULL, origin text NOT NULL, name text NOT NULL, source_db text NOT NULL, source_table text NOT NULL, rule bigint NOT NULL, is_lacking boolean NOT NULL, shape text NOT NULL);
+ALTER TABLE _binspool.owners ADD CONSTRAINT owners_pkey PRIMARY KEY (schema_name, table_name, origin);
+INSERT INTO _binspool.owners SELECT ('(shop,ledger,"",released,shop,ledger,0,f,"{""columns"":[{""name"":""id"",""type"":""big_int"",""bytes"":48,""default"":""unknown""},{""name"":""n"",""type"":""integer"",""bytes"":48,""default"":""unknown""},{""name"":""memo"",""type"":""text"",""bytes"":1508,""equality"":""folded""},{""name"":""at"",""type"":""timestamp"",""bytes"":48}],""key"":[""id""],""indexes"":[]}")'::_binspool.owners).*;
+CREATE TABLE shop.ledger (id bigint NOT NULL, n integer, memo text, at timestamp without time zone);
+ALTER TABLE shop.ledger ADD CONSTRAINT "ledger_PRIMARY~496f3e638fd8c1d2" PRIMARY KEY (id);
+INSERT INTO shop.ledger SELECT ('(1,1,copied,)'::shop.ledger).*;
+INSERT INTO shop.ledger SELECT ('(2,2,é,"2024-02-29 00:00:00")'::shop.ledger).*;
