@@ -3,6 +3,7 @@
 //! Each `check` takes any bytes, panics on a finding, and returns whether the engine took the input
 //! as sound, so that a test can tell when a seed has stopped reaching anything.
 
+pub mod answers;
 pub mod chunk;
 pub mod events;
 mod lines;

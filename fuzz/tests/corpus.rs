@@ -1,9 +1,10 @@
 //! Replays the committed corpus, without libFuzzer.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use binspool_fuzz::{SETTINGS, chunk, events, log, rules, text, time, values, wire};
+use binspool_fuzz::{SETTINGS, answers, chunk, events, log, rules, text, time, values, wire};
 
 /// How many other settings each input is tried with.
 const VARIATIONS: u8 = 20;
@@ -30,6 +31,31 @@ fn replay(target: &str, check: fn(&[u8]) -> bool) {
         }
     }
     assert!(seeds > 0);
+}
+
+#[test]
+fn answers_corpus() {
+    replay("answers", answers::check);
+}
+
+/// A seed that is refused once its last byte is damaged has been parsed to its end.
+#[test]
+fn each_parser_of_answers_reads_a_seed() {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus/answers");
+    let mut parsers = BTreeSet::new();
+    for entry in fs::read_dir(corpus).unwrap() {
+        let entry = entry.unwrap();
+        let name = entry.file_name().into_string().unwrap();
+        if name.starts_with("found-") {
+            continue;
+        }
+        let mut input = fs::read(entry.path()).unwrap();
+        assert!(answers::check(&input), "{name} is refused");
+        *input.last_mut().unwrap() ^= 0xff;
+        assert!(!answers::check(&input), "{name} is not read to its end");
+        parsers.insert(usize::from(input[0]));
+    }
+    assert_eq!(parsers, BTreeSet::from_iter(0..answers::PARSERS.len()));
 }
 
 #[test]
