@@ -1,7 +1,12 @@
-//! The workloads that the benchmarks share, and the server that they run on.
+//! What the benchmarks share: the workloads, the server that they run on, and the peers.
+
+pub mod connect;
+pub mod debezium;
+pub mod link;
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Instant;
 
 use binspool_tests::{Server, Version, workload};
 
@@ -45,12 +50,19 @@ pub fn start_server() -> Server {
 impl Workload {
     /// Runs it at this size, and returns the binlog file that holds it and nothing else.
     pub fn run(&self, server: &Server, rows: u64) -> PathBuf {
-        server.execute("FLUSH BINARY LOGS");
-        let file = server.position().file;
-        server.script(format!("SET @rows = {rows};\n{}", self.sql));
-        server.execute("FLUSH BINARY LOGS");
-        server.binlog_path(&file)
+        logged_alone(server, || {
+            drop(server.script(format!("SET @rows = {rows};\n{}", self.sql)))
+        })
     }
+}
+
+/// Returns the binlog file that holds what `write` does, and nothing else.
+pub fn logged_alone(server: &Server, write: impl FnOnce()) -> PathBuf {
+    server.execute("FLUSH BINARY LOGS");
+    let file = server.position().file;
+    write();
+    server.execute("FLUSH BINARY LOGS");
+    server.binlog_path(&file)
 }
 
 /// Writing back what came before must not slow what is measured next.
@@ -63,4 +75,12 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+/// The time of `work`, which starts once the disk has settled.
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    settle_disk();
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
 }

@@ -2,13 +2,11 @@
 //! argument is the number of rows.
 
 use std::env;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use binspool_benches::{WORKLOADS, settle_disk, start_server};
-use binspool_tests::{
-    Broker, Capture, ConnectWorker, JdbcSink, PASSWORD, Postgres, Server, Signal,
-};
+use binspool_benches::connect::{SourceConnector, require_no_failure};
+use binspool_benches::{WORKLOADS, seconds, start_server};
+use binspool_tests::{Broker, Capture, ConnectWorker, JdbcSink, Postgres, Server};
 
 /// Looking more often would take time from the peer.
 const POLL_TIME: Duration = Duration::from_millis(500);
@@ -18,53 +16,15 @@ const SINK_TUNING: &str = "batch.size=5000
     consumer.override.max.partition.fetch.bytes=33554432";
 
 struct Peer {
-    source: ConnectWorker,
+    source: SourceConnector,
     sink: ConnectWorker,
     _broker: Broker,
 }
 
 impl Peer {
     fn start(server: &Server, target: &Postgres) -> Self {
-        // Its dump waits while the source runs a workload.
-        server.execute(&format!(
-            "SET GLOBAL net_write_timeout = 3600; CREATE USER debezium IDENTIFIED BY '{PASSWORD}';
-             GRANT SELECT, RELOAD, SHOW DATABASES, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO debezium"
-        ));
         let broker = Broker::start(&[]);
-        let settings = format!(
-            "name=source
-             connector.class=io.debezium.connector.mysql.MySqlConnector
-             topic.prefix=peer
-             database.hostname=127.0.0.1
-             database.port={}
-             database.user=debezium
-             database.password={PASSWORD}
-             database.server.id=4711
-             database.ssl.mode=disabled
-             driver.allowPublicKeyRetrieval=true
-             driver.connectionTimeZone=UTC
-             table.include.list=bench.wide,bench.small
-             snapshot.mode=no_data
-             connect.keep.alive=false
-             include.schema.changes=false
-             extended.headers.enabled=false
-             schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
-             schema.history.internal.file.filename=history
-             topic.creation.default.partitions=1
-             topic.creation.default.replication.factor=1
-             max.batch.size=2048
-             max.queue.size=16384
-             poll.interval.ms=10
-             producer.override.batch.size=1000000
-             producer.override.linger.ms=20
-             producer.override.compression.type=lz4",
-            server.port()
-        );
-        let source = ConnectWorker::start(&broker, "debezium", &settings);
-        let dumps = "SELECT id FROM information_schema.processlist WHERE user = 'debezium' AND command LIKE 'Binlog Dump%'";
-        source.process.wait_for("Debezium's dump", || {
-            !server.session().column(dumps).is_empty()
-        });
+        let source = SourceConnector::start(server, &broker, "topic.creation.default.partitions=1");
         let settings = format!(
             "{}\n{SINK_TUNING}",
             JdbcSink::settings(r"peer\.bench\..*", target)
@@ -78,22 +38,11 @@ impl Peer {
 
     /// Lets it work through the backlog, which ends with the row that the query finds.
     fn catch_up(&self, target: &Postgres, last_row: &str) {
-        self.source.process.signal(Signal::CONT);
-        while !target.try_rows(last_row).is_ok_and(|it| it.len() == 1) {
-            for said in [&self.source, &self.sink].map(|it| it.process.stderr()) {
-                assert!(!said.contains("unrecoverable exception"), "{said}");
-            }
-            sleep(POLL_TIME);
-        }
-        self.source.process.signal(Signal::STOP);
+        self.source.run_until(POLL_TIME, || {
+            require_no_failure(&self.sink);
+            target.try_rows(last_row).is_ok_and(|it| it.len() == 1)
+        });
     }
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    settle_disk();
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
 }
 
 /// Both start at the same backlog in the binlog, and end when the target has committed it all.
@@ -118,7 +67,6 @@ fn main() {
         ],
     );
     let peer = Peer::start(&source, &target);
-    peer.source.process.signal(Signal::STOP);
     println!(
         "| Workload | Debezium, rows/s | binspool, rows/s | Times Debezium |\n|---|--:|--:|--:|"
     );

@@ -1,10 +1,11 @@
-//! What a filter and a mask cost: the same log goes to the same sink, with and without them. Prints a Markdown table.
+//! What a filter and a mask cost: the same backlog goes from the server to the same sink, with and without them. Prints a Markdown table.
 //! The argument is the number of rounds.
 
 use std::process::Stdio;
 use std::time::Instant;
 use std::{env, fs};
 
+use binspool_benches::debezium::copy_files;
 use binspool_benches::{WORKLOADS, percentile, start_server};
 use binspool_tests::{Capture, Process};
 
@@ -29,10 +30,12 @@ fn main() {
         "| Workload | Without rules, rows/s | With both, rows/s | Cost | Lowest to highest |\n|---|--:|--:|--:|--:|"
     );
     for workload in WORKLOADS {
-        let start = format!("gtid:{}", source.gtids());
+        let before = Capture::begin(&source, &[]);
         workload.run(&source, workload.rows);
         let seconds = |rules: &str| {
-            let capture = Capture::new(&source, &["--from", &start, "--until", "end"]);
+            let url = format!("{}?ssl-mode=disabled", source.url());
+            let capture = Capture::from_source(&url, &["--until", "end"]);
+            copy_files(&before.dir(), &capture.dir());
             let [key, config] = ["key", "config"].map(|it| capture.scratch().join(it));
             fs::write(&key, "a key").unwrap();
             fs::write(

@@ -3,9 +3,8 @@
 
 use std::env;
 use std::io::BufRead;
-use std::time::Instant;
 
-use binspool_benches::{WORKLOADS, percentile, settle_disk, start_server};
+use binspool_benches::{WORKLOADS, percentile, seconds, start_server};
 use binspool_tests::{Broker, Capture, PASSWORD, Server, USER, Version, wait_until, workload};
 
 /// Commits are synced, as a server that holds data runs. A replica may be tuned not to, hence the second.
@@ -32,13 +31,6 @@ fn main() {
         Some("kafka") => kafka(rounds),
         _ => panic!("give mysql or kafka"),
     }
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    settle_disk();
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
 }
 
 /// Both start at a backlog on the source, and end when the target has committed it all.

@@ -4,10 +4,11 @@ use std::io::{BufRead, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use binspool_benches::debezium::wait_for_dump;
+use binspool_benches::debezium::{Debezium, FAST_JVM};
 use binspool_benches::percentile;
 use binspool_tests::{Process, Server};
 
-use crate::debezium::{Debezium, FAST_JVM};
 use crate::{plain_capture, settle_disk};
 
 const INTERVAL: Duration = Duration::from_millis(1);
@@ -28,7 +29,7 @@ pub fn compare(debezium: &Debezium) {
     server.drop_connections();
     let count = u64::from(WARM_UP + COUNTED);
     let run = Process::spawn(&mut debezium.command(&place, &FAST_JVM, count));
-    debezium.wait_for_dump(&run);
+    wait_for_dump(debezium.server, &run);
     print("commit to output, Debezium", &delays(server, run, 2));
 }
 

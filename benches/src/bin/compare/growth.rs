@@ -1,9 +1,9 @@
 //! Time and memory against the size of one transaction, from the server to JSON.
 
+use binspool_benches::debezium::{Debezium, copy_files};
 use binspool_benches::{WORKLOADS, percentile};
 use binspool_tests::Capture;
 
-use crate::debezium::{Debezium, copy_files};
 use crate::{TO_JSON, finish, plain_capture, settle_disk};
 
 const ROWS: [u64; 2] = [150_000, 1_500_000];

@@ -2,7 +2,6 @@
 //! charts in `docs`. The arguments pick among `speed`, `delay`, `memory` and `growth`.
 
 mod chart;
-mod debezium;
 mod delay;
 mod growth;
 mod memory;
@@ -13,10 +12,9 @@ mod tables;
 use std::env;
 use std::process::{Command, Stdio};
 
+use binspool_benches::debezium::Debezium;
 use binspool_benches::{settle_disk, start_server};
 use binspool_tests::{Capture, Finished, Process, Server};
-
-use debezium::Debezium;
 
 type Part = fn(&Debezium);
 

@@ -2,9 +2,9 @@
 
 use std::io::BufRead;
 
+use binspool_benches::debezium::{Debezium, LEAN_JVM};
 use binspool_tests::{Process, workload};
 
-use crate::debezium::{Debezium, LEAN_JVM};
 use crate::{TO_JSON, chart, plain_capture};
 
 const EVENT_MIB: [usize; 4] = [1, 16, 64, 256];

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
+use binspool_benches::debezium::copy_files;
 use binspool_benches::{percentile, settle_disk};
 use binspool_tests::{Capture, Server, Usage, Version};
 
-use crate::debezium::copy_files;
 use crate::{finish, plain_capture};
 
 const TABLES: [usize; 2] = [200, 20_000];

@@ -7,7 +7,7 @@ use std::process::Command;
 use binspool_tests::{Finished, JavaProject, PASSWORD, Process, Server};
 use tempfile::TempDir;
 
-const SETTINGS: [&str; 22] = [
+const SETTINGS: [&str; 23] = [
     "name=peer",
     "topic.prefix=binspool",
     "connector.class=io.debezium.connector.mysql.MySqlConnector",
@@ -15,7 +15,8 @@ const SETTINGS: [&str; 22] = [
     "database.user=debezium",
     "database.server.id=4711",
     "database.ssl.mode=disabled",
-    "database.include.list=bench",
+    "database.include.list=bench,sbtest",
+    "tombstones.on.delete=false",
     "driver.allowPublicKeyRetrieval=true",
     "driver.connectionTimeZone=UTC",
     "snapshot.mode=no_data",
@@ -52,10 +53,7 @@ pub struct Place(TempDir);
 
 impl<'a> Debezium<'a> {
     pub fn install(server: &'a Server) -> Self {
-        server.execute(&format!(
-            "CREATE USER debezium IDENTIFIED BY '{PASSWORD}';
-             GRANT SELECT, RELOAD, SHOW DATABASES, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO debezium"
-        ));
+        create_account(server);
         let java = JavaProject::new("debezium");
         java.compile("Peer.java");
         Self { server, java }
@@ -63,21 +61,15 @@ impl<'a> Debezium<'a> {
 
     /// The server's present position. Debezium stores one only with a change, so this makes one.
     pub fn place(&self) -> Place {
-        let place = Place(TempDir::new().unwrap());
+        let place = Place::default();
         self.server.drop_connections();
         let mut command = self.command(&place, &LEAN_JVM, 1);
         let run = Process::spawn(command.arg("offset.flush.interval.ms=0"));
-        self.wait_for_dump(&run);
+        wait_for_dump(self.server, &run);
         self.server
             .execute("INSERT INTO bench.big_event SELECT COUNT(*), 0, '' FROM bench.big_event");
         run.finish().success();
         place
-    }
-
-    pub fn wait_for_dump(&self, run: &Process) {
-        let dumps = "SELECT id FROM information_schema.processlist WHERE user = 'debezium' AND command LIKE 'Binlog Dump%'";
-        let mut session = self.server.session();
-        run.wait_for("Debezium's dump", || !session.column(dumps).is_empty());
     }
 
     /// Goes on from `place`, which it moves, and ends after `count` changes.
@@ -91,6 +83,26 @@ impl<'a> Debezium<'a> {
             format!("schema.history.internal.file.filename={}", path("history")),
         ]);
         command
+    }
+}
+
+pub fn create_account(server: &Server) {
+    server.execute(&format!(
+        "CREATE USER debezium IDENTIFIED BY '{PASSWORD}';
+         GRANT SELECT, RELOAD, SHOW DATABASES, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO debezium"
+    ));
+}
+
+pub fn wait_for_dump(server: &Server, run: &Process) {
+    let dumps = "SELECT id FROM information_schema.processlist WHERE user = 'debezium' AND command LIKE 'Binlog Dump%'";
+    let mut session = server.session();
+    run.wait_for("Debezium's dump", || !session.column(dumps).is_empty());
+}
+
+impl Default for Place {
+    /// Nothing is stored yet.
+    fn default() -> Self {
+        Self(TempDir::new().unwrap())
     }
 }
 
