@@ -329,11 +329,11 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        let log = self.process.take().map(|it| it.kill().stderr);
         if thread::panicking() {
             eprintln!("--- the server was {} {:?}", self.version(), self.options);
-        }
-        if let Some(process) = self.process.take() {
-            process.kill();
+            let lines = Vec::from_iter(log.iter().flat_map(|it| it.lines()));
+            eprintln!("{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
     }
 }
