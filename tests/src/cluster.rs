@@ -107,11 +107,8 @@ impl Cluster {
                     .map(str::to_owned)
                     .chain(options(index)),
             );
-            let mut sql = node.session();
-            wait_until("the node to join", || {
-                sql.rows("SHOW STATUS LIKE 'wsrep_local_state_comment'")[0][1].as_deref()
-                    == Some("Synced")
-            });
+            // A node accepts connections before it has joined, and may then abort them.
+            node.wait_for_log("Synchronized with group, ready for connections");
         }
         Self {
             members,

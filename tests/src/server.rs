@@ -253,6 +253,12 @@ impl Server {
         self.restart();
     }
 
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        let process = self.process.as_ref().expect("the server runs");
+        process.wait_for_stderr(text);
+    }
+
     /// Programs here are on the server's `PATH`. Its files are in `data` below.
     pub(crate) fn program_directory(&self) -> &Path {
         self.dir.path()
