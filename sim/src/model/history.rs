@@ -161,6 +161,19 @@ pub struct Group {
     pub gap: Gap,
 }
 
+impl Group {
+    /// Makes the rows those of another table.
+    pub fn move_rows(&mut self, table: &Rc<Table>) {
+        for entry in &mut self.entries {
+            match entry {
+                Entry::Map(mapped) => *mapped = table.clone(),
+                Entry::Rows { rows, .. } => Rc::make_mut(rows).table = table.clone(),
+                _ => {}
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     Transaction,

@@ -243,22 +243,12 @@ impl Successor {
             is_key: false,
         });
         let table = Rc::new(table);
-        for entry in &mut self
-            .history
-            .groups
-            .last_mut()
-            .expect("there is a pattern")
-            .entries
-        {
-            match entry {
-                Entry::Map(mapped) => *mapped = table.clone(),
-                Entry::Rows { rows, .. } => {
-                    let rows = Rc::make_mut(rows);
-                    let values = &mut rows.script[0][1].values;
-                    *values = values.iter().copied().chain([Value::Null]).collect();
-                    rows.table = table.clone();
-                }
-                _ => {}
+        let pattern = self.history.groups.last_mut().expect("there is a pattern");
+        pattern.move_rows(&table);
+        for entry in &mut pattern.entries {
+            if let Entry::Rows { rows, .. } = entry {
+                let values = &mut Rc::make_mut(rows).script[0][1].values;
+                *values = values.iter().copied().chain([Value::Null]).collect();
             }
         }
         self.write(self.lanes[0]);

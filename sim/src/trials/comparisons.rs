@@ -95,7 +95,7 @@ fn fill_new_table(group: &mut Group, like: &Table, flavor: Flavor) {
         id: like.id + 1000,
         ..like.clone()
     });
-    move_rows(group, &table);
+    group.move_rows(&table);
     let suffix = match flavor {
         Flavor::MySql => " START TRANSACTION",
         Flavor::MariaDb => "",
@@ -104,17 +104,6 @@ fn fill_new_table(group: &mut Group, like: &Table, flavor: Flavor) {
     let sql = format!("CREATE TABLE selected {definition} COMMENT '{comment}'{suffix}");
     group.entries.insert(0, Entry::Query(sql));
     group.shape = Shape::CreateAsSelect;
-}
-
-/// Makes the rows those of another table with the same columns.
-pub(super) fn move_rows(group: &mut Group, table: &Rc<Table>) {
-    for entry in &mut group.entries {
-        match entry {
-            Entry::Map(mapped) => *mapped = table.clone(),
-            Entry::Rows { rows, .. } => Rc::make_mut(rows).table = table.clone(),
-            _ => {}
-        }
-    }
 }
 
 /// The domain of the log's last transaction is deleted, and then gives that GTID to another transaction.

@@ -54,7 +54,11 @@ fn write_copy(log: &mut SmallLog, rows: u64) {
             ..Effects::default()
         });
     };
-    mark(log, StatementKind::CopyBegin, begin_copy(table.clone()));
+    mark(
+        log,
+        StatementKind::CopyBegin,
+        CopyChange::Began(new_copy(table.clone())),
+    );
     for id in 0..rows {
         log.begin();
         let record = log.head(DB);
@@ -65,9 +69,9 @@ fn write_copy(log: &mut SmallLog, rows: u64) {
     log.flush();
 }
 
-/// The start of a copy that replaces what every sink has of the table.
-pub(super) fn begin_copy(table: TableName) -> CopyChange {
-    CopyChange::Began(Copying {
+/// A copy that replaces what every sink has of the table, at its start.
+pub(super) fn new_copy(table: TableName) -> Copying {
+    Copying {
         table,
         is_marked: true,
         is_owed: false,
@@ -78,7 +82,7 @@ pub(super) fn begin_copy(table: TableName) -> CopyChange {
         scan: Default::default(),
         to_read_again: Default::default(),
         rows: 0,
-    })
+    }
 }
 
 fn live_keys(cluster: &Cluster) -> u64 {

@@ -6,6 +6,7 @@ use binspool_types::change::OnUnlogged;
 use binspool_types::filter::Filter;
 use binspool_types::row::TableName;
 
+use super::copy_marks::new_copy;
 use super::process::{Process, recover, summarize};
 use crate::disk::Directory;
 use crate::model::successor::Successor;
@@ -91,16 +92,10 @@ pub fn check(
         ("int", "binary")
     };
     let copying = Copying {
-        table: table(PAUSED),
         is_marked: false,
-        is_owed: false,
-        is_first: false,
-        is_row_repair: false,
-        audience: Vec::new(),
         key_columns: vec![["id".into(), format!("{declared} {charset}")]],
-        scan: Default::default(),
-        to_read_again: Default::default(),
         rows: 5,
+        ..new_copy(table(PAUSED))
     };
     let mut process = Process::like(config);
     // The server could not copy the table again.

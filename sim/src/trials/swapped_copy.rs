@@ -8,7 +8,7 @@ use binspool_capture::notice::Notice;
 use binspool_log::storage::CopyChange;
 use binspool_types::row::TableName;
 
-use super::copy_marks::begin_copy;
+use super::copy_marks::new_copy;
 use super::paused_copy::record;
 use super::process::{Process, summarize};
 use crate::disk::Directory;
@@ -39,7 +39,7 @@ pub fn check(mut directory: Directory, config: &Config, mut source: Source) -> V
     source.log_ddl(&sql);
     process.run(&mut directory, &mut source, |_, _| {});
     let changes = vec![
-        begin_copy(one),
+        CopyChange::Began(new_copy(one)),
         CopyChange::Requested {
             number: summarize(&mut directory).copies.last_request + 1,
             tables: vec![other],

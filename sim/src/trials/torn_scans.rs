@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use binspool_capture::capture::Config;
 
-use super::comparisons::move_rows;
 use super::process::Process;
 use crate::disk::Directory;
 use crate::model::Flavor;
@@ -40,7 +39,7 @@ pub fn check(
         ..like.clone()
     });
     let mut write = current.renew_pattern(0);
-    move_rows(&mut write, &table);
+    write.move_rows(&table);
     current.commit(write, 1);
     current.history.states[0].push(Contents::empty(table));
     if current.succeed(Succession::UnloggedDdl, rng) != Some(Duty::GoOn) {

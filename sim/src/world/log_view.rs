@@ -18,16 +18,17 @@ pub fn mark(directory: &mut Directory) -> Mark {
     Mark::read(directory).ok().flatten().unwrap_or_default()
 }
 
-/// How many groups lie before the log's start. `None` if it has not begun.
-pub fn start(directory: &mut Directory, source: &Source) -> Option<usize> {
+fn open(directory: &mut Directory) -> Option<Reader> {
     let options = ReadOptions {
         read_size: 1024,
         ..ReadOptions::default()
     };
-    let mut reader = Reader::open(directory, &options)
-        .ok()??
-        .with_replay_state(directory)
-        .ok()?;
+    Reader::open(directory, &options).ok()?
+}
+
+/// How many groups lie before the log's start. `None` if it has not begun.
+pub fn start(directory: &mut Directory, source: &Source) -> Option<usize> {
+    let mut reader = open(directory)?.with_replay_state(directory).ok()?;
     while reader.replay_state().source().is_none()
         && reader.visit(directory, &mut |_| Ok(())).ok()? == ReadStep::Worked
     {}
@@ -36,11 +37,7 @@ pub fn start(directory: &mut Directory, source: &Source) -> Option<usize> {
 
 /// Where a reader of the whole log ends. `None` if it meets damage.
 pub fn next_txn(directory: &mut Directory) -> Option<u64> {
-    let options = ReadOptions {
-        read_size: 1024,
-        ..ReadOptions::default()
-    };
-    let mut reader = Reader::open(directory, &options).ok()??;
+    let mut reader = open(directory)?;
     while reader.visit(directory, &mut |_| Ok(())).ok()? == ReadStep::Worked {}
     Some(reader.next_txn())
 }

@@ -129,10 +129,9 @@ impl World {
             &self.source.history,
         );
         let mut rng = Rng::at(self.rng.clone().bits(), 4);
-        let (copy, same) = (directory.clone(), current.clone());
         aim::aside(|| match rng.below(32) {
-            0..8 => torn_scans::check(copy, &self.config, same, &mut rng),
-            8..16 => comparisons::check(copy, &self.config, same, &mut rng),
+            0..8 => torn_scans::check(directory.clone(), &self.config, current.clone(), &mut rng),
+            8..16 => comparisons::check(directory.clone(), &self.config, current.clone(), &mut rng),
             _ => Ok(()),
         })?;
         aim::aside(|| match self.rng.below(50) {
