@@ -314,7 +314,11 @@ impl Fills {
         state.state().is_none()
             && (self.expected.contains(table)
                 || self.is_snapshot_of(table) && self.had_snapshot != self.snapshot_digest)
-            && self.copy.as_ref().is_none_or(|it| it.table != *table)
+            && !self.is_copying(table)
+    }
+
+    fn is_copying(&self, table: &TableName) -> bool {
+        self.copy.as_ref().is_some_and(|it| it.table == *table)
     }
 
     /// Whether the target may lack rows of the table, or hold stale ones.
@@ -335,7 +339,7 @@ impl Fills {
     /// How far a cascade can be followed through the child of `reference`.
     pub fn holding(&self, reference: &Reference, state: &ReplayState) -> Holding {
         let child = &reference.child;
-        let is_under_way = self.copy.as_ref().is_some_and(|it| it.table == *child);
+        let is_under_way = self.is_copying(child);
         let is_due = || self.awaits(child, state) || self.may_be_due(child, state);
         match self.delivers(child) {
             false => Holding::Unsearchable,
