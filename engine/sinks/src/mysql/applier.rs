@@ -101,18 +101,17 @@ impl Applier {
     pub fn ddl_runner<'a>(
         &'a mut self,
         statement: &'a Statement,
-        state: &ReplayState,
+        state: &'a ReplayState,
         fills: &'a mut Fills,
     ) -> DdlRunner<'a> {
         DdlRunner {
-            awaits_copy: statement.kind.begins_copy()
-                || matches!(&statement.tables[..], [only] if fills.awaits(only, state)),
             session: &mut self.session,
             catalog: &mut self.catalog,
             earlier: &self.ddl,
             store: &self.store,
             statement,
             fills,
+            state,
         }
     }
 

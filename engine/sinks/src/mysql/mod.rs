@@ -7,6 +7,7 @@ pub mod client;
 mod collected;
 mod copies;
 mod ddl;
+mod definitions;
 mod diff;
 mod keyless;
 mod lease;

@@ -4,9 +4,9 @@
 //! it was filled. A merged table has a row for each shard, and one with the definition that holds them all.
 
 use binspool_mysql::literal::quote_text;
-use binspool_types::definition::PackedTable;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
+use serde::Serialize;
 
 use super::session::SqlSession;
 
@@ -49,6 +49,13 @@ impl Place {
         Self {
             table: table.clone(),
             origin: String::new(),
+        }
+    }
+
+    pub fn all_shards(table: &TableName) -> Self {
+        Self {
+            table: table.clone(),
+            origin: ALL_SHARDS.into(),
         }
     }
 
@@ -157,35 +164,29 @@ impl Owners {
         ))
     }
 
+    /// The JSON that [`Self::note_definition`] has stored.
     pub fn definition(
         &self,
         session: &mut SqlSession,
         place: &Place,
-    ) -> Result<Option<PackedTable>, Error> {
-        let json = session.value(&format!(
+    ) -> Result<Option<String>, Error> {
+        session.value(&format!(
             "SELECT definition FROM {TABLE} WHERE {}",
             place.condition()
-        ))?;
-        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+        ))
     }
 
-    /// The origin and the definition of each shard that has rows in the table, and of [`ALL_SHARDS`].
+    /// The origin and that JSON of each row of the table.
     pub fn shards(
         &self,
         session: &mut SqlSession,
         table: &TableName,
-    ) -> Result<Vec<(String, PackedTable)>, Error> {
-        let rows = texts(
-            session,
-            &format!(
-                "SELECT origin, definition FROM {TABLE} WHERE {}",
-                naming(table)
-            ),
-        )?;
-        Ok(rows
-            .into_iter()
-            .filter_map(|[origin, json]| Some((origin, serde_json::from_str(&json).ok()?)))
-            .collect())
+    ) -> Result<Vec<[String; 2]>, Error> {
+        let sql = format!(
+            "SELECT origin, definition FROM {TABLE} WHERE {}",
+            naming(table)
+        );
+        texts(session, &sql)
     }
 
     /// Takes effect when `session` commits.
@@ -193,7 +194,7 @@ impl Owners {
         &self,
         session: &mut SqlSession,
         place: &Place,
-        definition: &PackedTable,
+        definition: &impl Serialize,
     ) -> Result<(), Error> {
         let json =
             quote_text(&serde_json::to_string(definition).expect("a definition is always JSON"));

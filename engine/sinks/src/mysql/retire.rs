@@ -46,10 +46,7 @@ impl Applier {
         Holding { place, .. }: &Holding,
         has_moved: bool,
     ) -> Result<(), Error> {
-        let definition = self
-            .catalog
-            .owners
-            .definition(&mut self.catalog.session, place)?;
+        let definition = self.catalog.settle_definition(place)?;
         if let Some(column) = definition.and_then(|it| it.unpack().columns.pop())
             && self.catalog.has_table(&place.table)?
         {
@@ -68,15 +65,9 @@ impl Applier {
         if !has_moved {
             return Ok(());
         }
-        if owners
-            .shards(session, &place.table)?
-            .iter()
-            .all(|it| it.0 == ALL_SHARDS)
-        {
-            self.drop_retired(&Place {
-                origin: ALL_SHARDS.into(),
-                ..place.clone()
-            })?;
+        let shards = self.catalog.shards(&place.table)?;
+        if shards.iter().all(|it| it.0 == ALL_SHARDS) {
+            self.drop_retired(&Place::all_shards(&place.table))?;
         }
         self.catalog
             .owners

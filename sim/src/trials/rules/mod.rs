@@ -20,7 +20,6 @@ use binspool_mysql::wire::{Credentials, Tls};
 use binspool_types::change::StatementKinds;
 use binspool_types::filter::{Filter, Pattern};
 
-use self::oracle::Leftovers;
 use self::policy::{Policy, SOURCE_NAME};
 use super::process::{Process, summarize};
 use crate::aim::{self, AimPlan};
@@ -54,9 +53,8 @@ struct Trial {
     kind: TargetKind,
     target: Target,
     policy: Policy,
-    leftovers: Leftovers,
-    /// A request has failed since the sink last caught up.
-    is_interrupted: bool,
+    /// Some `to` has changed.
+    has_moved: bool,
     process: Option<SinkProcess>,
     /// One in so many requests fails. With 0 no fault is aimed either.
     failures: u64,
@@ -96,8 +94,7 @@ pub fn check(plan: &Plan, mut rng: Rng) -> Verdict<Summary> {
         kind,
         target: Target::new(kind, dialect.flavor, true, &mut rng),
         policy: Policy::draw(&mut rng),
-        leftovers: Leftovers::default(),
-        is_interrupted: false,
+        has_moved: false,
         process: None,
         failures: rng.pick(&[40, 80, 300]),
         crashes: 0,
@@ -166,7 +163,7 @@ impl Trial {
             &self.target,
             &self.policy,
             self.source.database(),
-            self.leftovers,
+            self.has_moved,
         )?;
         Ok(Summary {
             changes: summarize(&mut self.directory).total_changes,
@@ -212,9 +209,8 @@ impl Trial {
         }
         if !self.policy.routes_like(&old) {
             count(Path::RouteChanged);
-            self.leftovers.records = true;
+            self.has_moved = true;
         }
-        self.leftovers.columns |= self.is_interrupted;
         self.crash();
     }
 
@@ -301,12 +297,6 @@ impl Trial {
                 .driver
                 .turn(self.now, &mut self.directory, &mut *process.sink);
             let process = self.process.insert(process);
-            self.is_interrupted = match step {
-                _ if process.route.is_dead() => true,
-                Ok(DriverStep::Failed(..)) => true,
-                Ok(DriverStep::Idle(_)) => false,
-                _ => self.is_interrupted,
-            };
             if process.route.is_dead() {
                 self.crash();
                 return Ok(false);

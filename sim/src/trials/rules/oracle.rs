@@ -14,16 +14,8 @@ use crate::verdict::{Invariant, Verdict};
 
 type Places = BTreeMap<String, Place>;
 
-/// What the changes of the rules may have left on the target.
-#[derive(Clone, Copy, Default)]
-pub struct Leftovers {
-    /// Some `to` has changed, and a topic keeps its old records.
-    pub records: bool,
-    /// The rules have changed while DDL may have been half done. A column of the old ones may stay, without values.
-    pub columns: bool,
-}
-
-pub fn check(target: &Target, policy: &Policy, database: &Database, allowed: Leftovers) -> Verdict {
+/// `has_moved` says that some `to` has changed, so that a topic keeps its old records.
+pub fn check(target: &Target, policy: &Policy, database: &Database, has_moved: bool) -> Verdict {
     let (prefix, path) = match target {
         Target::MySql(_) => (String::new(), Path::RuledMySqlEqual),
         Target::Postgres(_) => (String::new(), Path::RuledPostgresEqual),
@@ -35,7 +27,7 @@ pub fn check(target: &Target, policy: &Policy, database: &Database, allowed: Lef
         Target::MySql(server) => tables(&server.borrow()),
         Target::Postgres(server) => postgres_tables(&server.borrow()),
         Target::Search(cluster) => indexes(&cluster.borrow(), &wanted),
-        Target::Kafka(cluster) => topics(&cluster.borrow(), &wanted, allowed.records),
+        Target::Kafka(cluster) => topics(&cluster.borrow(), &wanted, has_moved),
         _ => unreachable!("the trial has no other targets"),
     };
     if has_secret {
@@ -64,9 +56,7 @@ pub fn check(target: &Target, policy: &Policy, database: &Database, allowed: Lef
                 only_in(&found, &wanted)
             )));
         }
-        let has_columns = found.columns == wanted.columns
-            || allowed.columns && found.columns.is_superset(&wanted.columns);
-        if !found.rows.is_empty() && !found.columns.is_empty() && !has_columns {
+        if !found.rows.is_empty() && !found.columns.is_empty() && found.columns != wanted.columns {
             return Err(Invariant::Delivery.broken(format!(
                 "under rules, {name} has the columns {:?} in place of {:?}",
                 found.columns, wanted.columns

@@ -96,6 +96,84 @@ fn a_table_that_was_made_just_before_a_crash_follows_a_new_rule() {
     }
 }
 
+#[test]
+fn ddl_that_a_crash_has_interrupted_leaves_nothing_of_the_old_rule() {
+    const SWAP: &str = "RENAME TABLE d.t TO d.x, d.u TO d.t, d.x TO d.u";
+    const MERGED: &str = "to = 'd.m'\norigin-column = 'shard'";
+    // The source's DDL, the part of the rule that stays, and the table and the text that show that it has run.
+    for (ddl, kept, table, sign) in [
+        ("ALTER TABLE d.t ADD x INT DEFAULT 3", "", "t", "x"),
+        ("ALTER TABLE d.t ADD x INT DEFAULT 3", MERGED, "m", "x"),
+        ("ALTER TABLE d.t ADD x INT, RENAME TO d.n", "", "n", "x"),
+        ("RENAME TABLE d.t TO d.n", "", "n", "v"),
+        (SWAP, "", "u", "v"),
+    ] {
+        let (source, target) = (
+            Server::shared(any_version()),
+            Server::shared_target(any_version()),
+        );
+        source.execute(
+            "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT, w INT); INSERT INTO d.t VALUES (1, 2, 3);
+             CREATE TABLE d.u (id INT PRIMARY KEY, w INT)",
+        );
+        let configured = Configured(Capture::new(&source, &["--snapshot"]));
+        let run = |keys: &str| {
+            let rule = format!("match = 'd.*'\n{kept}\n{keys}");
+            configured
+                .write(&section("sql", &target.sink_url(), &[rule]))
+                .run()
+        };
+        run("where = 'id > 0'").success();
+        source.execute(ddl);
+        // The checkpoint and a merged table's stored definition stay before the DDL, as after a crash.
+        for store in ["checkpoints", "owners"] {
+            target.script(format!(
+                "DELIMITER //
+                 CREATE TRIGGER _binspool.{store} BEFORE INSERT ON _binspool.{store} FOR EACH ROW
+                 IF EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = 'd' AND table_name = '{table}' AND column_name = '{sign}')
+                 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'crash'; END IF//"
+            ));
+        }
+        run("where = 'id > 0'").failure(3, &["crash"]);
+        target.execute("DROP TRIGGER _binspool.checkpoints; DROP TRIGGER _binspool.owners");
+
+        run("columns = ['id', 'w']\nmask = { w = 'hash' }").success();
+        let mut sql = target.session();
+        let mut columns = sql.column(&format!("SHOW COLUMNS FROM d.{table}"));
+        columns.retain(|it| it != "shard");
+        assert_eq!(columns, ["id", "w"], "{ddl}");
+        assert_eq!(
+            sql.rows(&format!("SELECT w FROM d.{table}")),
+            source.session().rows(&format!("SELECT {}", hmac("3")))
+        );
+    }
+}
+
+#[test]
+fn rows_of_an_old_rule_do_not_stop_a_rename() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    // Most hashes become the same number.
+    source.execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY)");
+    let ids = Vec::from_iter((1..=20).map(|it| it.to_string()));
+    source.execute(&format!("INSERT INTO d.t VALUES ({})", ids.join("), (")));
+    let configured = Configured(Capture::new(&source, &["--snapshot"]));
+    let run = |rules: &[&str]| {
+        configured
+            .write(&section("sql", &target.sink_url(), rules))
+            .run()
+    };
+    run(&["match = 'd.*'\nmask = { id = 'hash' }"]).success();
+    source.execute("RENAME TABLE d.t TO d.n");
+    run(&[]).success();
+    assert_eq!(
+        target.session().column("SELECT id FROM d.n ORDER BY id"),
+        ids
+    );
+}
+
 fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
     let (mut rng, versions) = (Rng::with_seed(seed), Version::selected());
     let (source, target) = (

@@ -42,11 +42,7 @@ impl DdlRunner<'_> {
         definition: &PackedTable,
     ) -> Result<(), Error> {
         let (name, dialect) = (self.catalog.renames.table(table), self.session.dialect());
-        let Some(last) = self
-            .catalog
-            .owners
-            .definition(&mut self.catalog.session, &Place::sole(&name))?
-        else {
+        let Some(last) = self.catalog.settle_definition(&Place::sole(&name))? else {
             return Ok(());
         };
         let outline = |table: &Table| {
@@ -79,31 +75,21 @@ impl DdlRunner<'_> {
                 false,
                 false,
             )?;
-            self.catalog
-                .owners
-                .note_definition(self.session, &Place::sole(&name), definition)?;
-            self.session.execute("COMMIT")?;
         }
         Ok(())
     }
 
-    /// Readies the name that a table is about to get. Both names are the target's.
-    pub(super) fn prepare_new_name(
-        &mut self,
-        from: &TableName,
-        to: &TableName,
-    ) -> Result<(), Error> {
-        self.drop_leftover(to)?;
-        // A table without a stored definition is a person's, and must not get one.
-        if self.catalog.has_table(to)? {
-            return Ok(());
+    /// Resolves what a crash or a refusal has left stored for the statement's tables.
+    pub(super) fn settle_definitions(&mut self) -> Result<(), Error> {
+        for table in &self.statement.tables {
+            let name = self.catalog.renames.table(table);
+            self.catalog
+                .settle_definition(&match self.catalog.renames.origin(table) {
+                    Some(_) => Place::all_shards(&name),
+                    None => Place::sole(&name),
+                })?;
         }
-        // After a crash the new name may be left out, and then no checkpoint stores its definition.
-        let (owners, session) = (&self.catalog.owners, &mut self.catalog.session);
-        let definition = owners.definition(session, &Place::sole(from))?;
-        definition.map_or(Ok(()), |it| {
-            owners.note_definition(session, &Place::sole(to), &it)
-        })
+        Ok(())
     }
 
     /// After a refusal a person may rename the table by hand, and a retry must not take it for a leftover.
@@ -120,32 +106,26 @@ impl DdlRunner<'_> {
     }
 
     /// The source had no table of this name, so the sink has missed its `DROP`.
-    fn drop_leftover(&mut self, name: &TableName) -> Result<(), Error> {
-        match self
-            .catalog
-            .owners
-            .definition(&mut self.catalog.session, &Place::sole(name))?
-        {
+    pub(super) fn drop_leftover(&mut self, name: &TableName) -> Result<(), Error> {
+        match self.catalog.settle_definition(&Place::sole(name))? {
             Some(_) => self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name))),
             None => Ok(()),
         }
     }
 
-    /// For each table that is renamed while its definition is unknown, its new place and the last one that was stored.
-    pub(super) fn moving_definitions(&mut self) -> Result<Vec<(Place, PackedTable)>, Error> {
+    /// To be called just before tables are renamed, so that their stored definitions move with them.
+    pub(super) fn expect_moves(&mut self) -> Result<(), Error> {
         let (statement, mut moved) = (self.statement, Vec::new());
         for step in statement.schema.moves() {
             let names = [step.from, step.to];
-            if step.last.after.is_none() && names.iter().all(|it| statement.tables.contains(it)) {
+            if names.iter().all(|it| statement.tables.contains(it)) {
                 let [from, to] = names.map(|it| Place::sole(&self.catalog.renames.table(it)));
-                let last = self
-                    .catalog
-                    .owners
-                    .definition(&mut self.catalog.session, &from)?;
-                moved.extend(last.map(|it| (to, it)));
+                moved.push((to, self.catalog.settle_definition(&from)?));
             }
         }
-        Ok(moved)
+        moved
+            .into_iter()
+            .try_for_each(|(to, definition)| self.catalog.expect_definition(&to, definition))
     }
 
     /// Stores the tables' new definitions, to be committed with the next checkpoint. Where the new one is unknown the

@@ -4,6 +4,7 @@
 //! definitions that it changes. If they differ after a crash, it has run.
 
 use binspool_delivery::Fills;
+use binspool_log::read::ReplayState;
 use binspool_mysql::sql::{quote_name, quote_table};
 use binspool_types::change::{Statement, StatementKind, TableChange};
 use binspool_types::charset::Charset;
@@ -36,8 +37,7 @@ pub struct DdlRunner<'a> {
     pub store: &'a CheckpointStore,
     pub statement: &'a Statement,
     pub fills: &'a mut Fills,
-    /// A copy of one of the statement's tables has yet to begin, so its rows can be given up.
-    pub awaits_copy: bool,
+    pub state: &'a ReplayState,
 }
 
 impl DdlRunner<'_> {
@@ -143,19 +143,18 @@ impl DdlRunner<'_> {
     }
 
     fn run_on_sole_tables(mut self) -> Result<(), Error> {
+        self.settle_definitions()?;
         if self.earlier.is_empty() {
             self.make_up_for_missed_ddl()?;
         }
-        let moved = self.moving_definitions()?;
         if self.earlier != SKIP {
             self.apply()?;
-            for (place, definition) in moved {
-                self.catalog
-                    .owners
-                    .note_definition(self.session, &place, &definition)?;
-            }
         }
-        self.note_definitions()
+        match self.earlier {
+            "" | SKIP => self.note_definitions(),
+            // The statement has begun before a crash, perhaps under other rules, and has stored what it did.
+            _ => Ok(()),
+        }
     }
 
     fn apply(&mut self) -> Result<(), Error> {
@@ -306,7 +305,10 @@ impl DdlRunner<'_> {
     }
 
     fn refused(&mut self, error: &ServerError, sql: &str) -> Error {
-        let undone = self.release_new_names().and_then(|()| self.note(""));
+        let undone = self
+            .settle_definitions()
+            .and_then(|()| self.release_new_names())
+            .and_then(|()| self.note(""));
         undone.err().unwrap_or_else(|| Error::needs_person(
             format!("the target refused with {error} the statement: {sql:.300}"),
             format!("Mend what it names. Or make the change there yourself, and pass over it with: {}", self.store.setting_ddl(SKIP)),
@@ -340,25 +342,24 @@ impl DdlRunner<'_> {
         Ok(is_due)
     }
 
+    /// Starts the statement anew if a crash has come before its step on these tables, since the rules may have changed.
+    fn restart_if_due(&mut self, tables: &[TableName]) -> Result<(), Error> {
+        if self.earlier.is_empty() || self.digest(tables)? != self.earlier {
+            return Ok(());
+        }
+        self.note("")?;
+        self.earlier = "";
+        self.make_up_for_missed_ddl()
+    }
+
+    /// Without tables, that of the statement's database.
     fn digest(&mut self, tables: &[TableName]) -> Result<String, Error> {
-        let (catalog, mut hasher) = (&mut *self.catalog, crc32fast::Hasher::new());
-        if tables.is_empty() {
-            let db = catalog.renames.database(&self.statement.db).to_owned();
-            let definition = catalog.database_definition(&db)?;
-            hasher.update(definition.unwrap_or_default().as_bytes());
+        if !tables.is_empty() {
+            return self.catalog.digest(tables);
         }
-        for table in tables {
-            let definition = catalog.table_definition(table)?.unwrap_or_default();
-            // A restart can change the counter.
-            let words = definition
-                .split(' ')
-                .filter(|word| !word.starts_with("AUTO_INCREMENT="));
-            for word in words.chain(["\0"]) {
-                hasher.update(word.as_bytes());
-                hasher.update(b" ");
-            }
-        }
-        Ok(format!("{:08x}", hasher.finalize()))
+        let db = self.catalog.renames.database(&self.statement.db).to_owned();
+        let definition = self.catalog.database_definition(&db)?.unwrap_or_default();
+        Ok(format!("{:08x}", crc32fast::hash(definition.as_bytes())))
     }
 
     fn note(&mut self, ddl: &str) -> Result<(), Error> {

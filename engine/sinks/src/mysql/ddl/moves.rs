@@ -54,8 +54,11 @@ impl DdlRunner<'_> {
                 .find(|it| it.from == step.to)
                 .and_then(|it| it.first.before.as_ref())
             {
+                // After a crash the table may be further, or under other rules.
+                let place = Place::sole(&self.catalog.renames.table(step.to));
+                let stored = self.catalog.settle_definition(&place)?;
                 let (before, is_refilled) = (
-                    before.unpack(),
+                    stored.as_ref().unwrap_or(before).unpack(),
                     step.last.is_copied_again || self.fills.is_wanted(step.to),
                 );
                 self.alter(
@@ -95,12 +98,13 @@ impl DdlRunner<'_> {
                         .iter()
                         .any(|it| same_name(&it.to_string(), &to.to_string()))
                     {
-                        self.prepare_new_name(&from, &to)?;
+                        self.drop_leftover(&to)?;
                     }
                     first.push([from, to]);
                 }
             }
         }
+        self.expect_moves()?;
         let all = first.into_iter().chain(last).chain([witness]);
         self.execute(&rename_sql(all))
     }

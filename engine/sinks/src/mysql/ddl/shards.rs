@@ -67,11 +67,7 @@ impl<'a> DdlRunner<'a> {
         if !self.catalog.has_table(&merged.place.table)? {
             return Ok(merged);
         }
-        for (origin, definition) in self
-            .catalog
-            .owners
-            .shards(&mut self.catalog.session, &merged.place.table)?
-        {
+        for (origin, definition) in self.catalog.shards(&merged.place.table)? {
             match &*origin {
                 ALL_SHARDS => merged.applied = Some(definition.unpack()),
                 own if own == merged.place.origin => {
@@ -165,7 +161,7 @@ impl<'a> DdlRunner<'a> {
             .map(drop)
     }
 
-    /// Another process may have died between narrowing the table and noting that, so `applied` may promise too much.
+    /// A process may have died with the table wider than its shards need.
     fn finish_narrowing(&mut self, merged: &mut Merged) -> Result<(), Error> {
         let own = merged.noted.clone();
         if merged.applied.is_none() || own.is_none() && merged.others.is_empty() {
@@ -245,10 +241,7 @@ impl<'a> DdlRunner<'a> {
             ))?;
             self.catalog.owners.release(
                 &mut self.catalog.session,
-                &Place {
-                    origin: ALL_SHARDS.into(),
-                    ..merged.place.clone()
-                },
+                &Place::all_shards(&merged.place.table),
             )?;
         }
         self.catalog
@@ -334,9 +327,12 @@ impl<'a> DdlRunner<'a> {
         wanted: Table,
         may_create: bool,
     ) -> Result<(), Error> {
+        if merged.applied.as_ref() == Some(&wanted) {
+            return Ok(());
+        }
         let name = merged.place.table.clone();
+        let (place, packed) = (Place::all_shards(&name), PackedTable::new(wanted.clone()));
         match self.actual(&name)? {
-            _ if merged.applied.as_ref() == Some(&wanted) => return Ok(()),
             Some(actual) => {
                 // A table that a person has made gets what it lacks.
                 let mut found = wanted.clone();
@@ -355,26 +351,24 @@ impl<'a> DdlRunner<'a> {
                     actual: &actual,
                     defers_unique_keys: false,
                 };
-                self.alter_columns(&[name.clone(), name.clone()], alteration, false, true)?;
+                self.catalog
+                    .expect_definition(&place, Some(packed.clone()))?;
+                self.alter_columns(&[name.clone(), name.clone()], alteration, false, None)?;
             }
             None if may_create => {
                 self.catalog
                     .owners
                     .note_loss(&mut self.catalog.session, &Place::sole(&name))?;
+                self.catalog
+                    .expect_definition(&place, Some(packed.clone()))?;
                 self.create_table(&name, &wanted)?;
             }
             None => return Ok(()),
         }
-        let packed = PackedTable::new(wanted.clone());
         merged.applied = Some(wanted);
-        self.catalog.owners.note_definition(
-            &mut self.catalog.session,
-            &Place {
-                table: name,
-                origin: ALL_SHARDS.into(),
-            },
-            &packed,
-        )
+        self.catalog
+            .owners
+            .note_definition(&mut self.catalog.session, &place, &packed)
     }
 }
 

@@ -129,6 +129,7 @@ impl DdlRunner<'_> {
         packed: &PackedTable,
     ) -> Result<(), Error> {
         let (name, definition) = (self.catalog.claim(table)?, &packed.unpack());
+        self.settle_definitions()?;
         match &*self.catalog.describe(&name)?.comment {
             PROVISIONAL => self.execute(&format!("DROP TABLE {}", quote_table(&name)))?,
             STALE => self.execute(&format!("ALTER TABLE {} COMMENT=''", quote_table(&name)))?,
@@ -173,9 +174,12 @@ impl DdlRunner<'_> {
         is_noted: bool,
     ) -> Result<(), Error> {
         let names = [self.catalog.claim(old)?, self.catalog.claim(new)?];
+        if is_noted {
+            self.restart_if_due(&names)?;
+        }
         // A target that ignores case takes the two names for one table.
         if !same_name(&names[0].to_string(), &names[1].to_string()) && self.earlier.is_empty() {
-            self.prepare_new_name(&names[0], &names[1])?;
+            self.drop_leftover(&names[1])?;
         }
         let renamed = |key: &ForeignKey| {
             let name = |old: &String| {
@@ -223,7 +227,16 @@ impl DdlRunner<'_> {
                 actual: &actual,
                 defers_unique_keys: false,
             };
-            self.alter_columns(&names, alteration, is_refilled || self.awaits_copy, false)?;
+            let [from, to] = names.each_ref().map(Place::sole);
+            let definition = match after.columns.is_empty() {
+                true => self.catalog.settle_definition(&from)?,
+                false => Some(PackedTable::new(after.clone())),
+            };
+            self.catalog.expect_definition(&to, definition)?;
+            let is_refilled = is_refilled
+                || self.statement.kind.begins_copy()
+                || self.fills.awaits(old, self.state);
+            self.alter_columns(&names, alteration, is_refilled, Some(old))?;
         }
         if names[0] != names[1] {
             self.catalog
@@ -248,12 +261,13 @@ impl DdlRunner<'_> {
     }
 
     /// Runs the `ALTER`, with a lower [`Fidelity`] after each refusal. Rows in its way are deleted only if `is_refilled`.
+    /// `source` is the table's name there, unless it is merged.
     pub(super) fn alter_columns(
         &mut self,
-        [name, new_name]: &[TableName; 2],
+        names @ [name, new_name]: &[TableName; 2],
         mut alteration: Alteration<'_>,
         is_refilled: bool,
-        is_merged: bool,
+        source: Option<&TableName>,
     ) -> Result<(), Error> {
         let quoted = quote_table(name);
         let rename = (name != new_name).then(|| format!("RENAME TO {}", quote_table(new_name)));
@@ -270,7 +284,7 @@ impl DdlRunner<'_> {
                 for defers in [false, true].into_iter().filter(|&it| is_refilled || !it) {
                     (alteration.after.fidelity, alteration.defers_unique_keys) = (fidelity, defers);
                     // A merged table has no defaults to lose.
-                    let stale = (fidelity == Fidelity::Bare && !is_refilled && !is_merged)
+                    let stale = (fidelity == Fidelity::Bare && !is_refilled && source.is_some())
                         .then(|| format!("COMMENT='{STALE}'"));
                     let clauses: Vec<_> = alteration
                         .clauses()
@@ -294,6 +308,11 @@ impl DdlRunner<'_> {
                     }
                 }
             }
+        }
+        if let Some(table) = source.filter(|_| !is_refilled)
+            && self.fills.awaits_or_asks(table, self.state)?
+        {
+            return self.alter_columns(names, alteration, true, source);
         }
         first_refusal.map_or(Ok(()), |(error, sql)| Err(self.refused(&error, &sql)))
     }

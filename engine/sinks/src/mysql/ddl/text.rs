@@ -63,6 +63,7 @@ impl DdlRunner<'_> {
         for table in &named {
             self.catalog.require_database(&table.db)?;
         }
+        self.expect_moves()?;
         self.note(&digest)?;
         self.execute_text(&sql)
     }
