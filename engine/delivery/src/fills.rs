@@ -283,18 +283,23 @@ impl Fills {
 
     /// Whether a copy of the table has yet to begin.
     pub fn awaits(&self, table: &TableName, state: &ReplayState) -> bool {
-        self.is_wanted(table)
+        self.is_requested(table, state)
             || state.state().is_some_and(|LogState { copies, .. }| {
                 let is_under_way = copies
                     .current
                     .as_ref()
                     .is_some_and(|it| it.table == *table && it.audience.is_empty());
-                copies.awaits(table, self.sink.as_deref())
-                    || self.is_snapshot_of(table)
-                        && !self.inherits(Some(copies))
-                        && !copies.done.contains(table)
-                        && !is_under_way
+                self.is_snapshot_of(table)
+                    && !self.inherits(Some(copies))
+                    && !copies.done.contains(table)
+                    && !is_under_way
             })
+    }
+
+    /// [`Self::awaits`] for the copies that follow the table through a rename.
+    pub fn is_requested(&self, table: &TableName, state: &ReplayState) -> bool {
+        let is_due = |it: &LogState| it.copies.awaits(table, self.sink.as_deref());
+        self.is_wanted(table) || state.state().is_some_and(is_due)
     }
 
     /// [`Self::awaits`] for a sink that would otherwise stop. If the log no longer tells, it asks again.

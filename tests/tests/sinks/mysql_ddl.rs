@@ -1,6 +1,6 @@
 //! DDL through the `mysql://` sink, where the target's settings or tables are not the source's.
 
-use binspool_tests::{Capture, Server, Version};
+use binspool_tests::{Capture, PASSWORD, Server, Version};
 
 use crate::mysql::{checksums, pair};
 use crate::support::any_version;
@@ -139,4 +139,30 @@ fn a_skip_does_not_outlive_a_statement_that_is_left_out() {
     let sink = format!("{sink}?exclude=d.a");
     capture.run_to_end(&["--sink", &sink]).success();
     assert_eq!(target.session().column("SHOW COLUMNS FROM d.b"), ["n", "c"]);
+}
+
+#[test]
+fn a_rename_does_not_run_again_after_a_later_step_was_refused() {
+    let (source, target) = pair(any_version());
+    source.execute("CREATE DATABASE e");
+    target.execute(&format!(
+        "CREATE DATABASE e; CREATE USER narrow IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON d.* TO narrow;
+         GRANT ALL ON _binspool.* TO narrow; GRANT SELECT ON e.* TO narrow"
+    ));
+    let capture = Capture::begin(&source, &[]);
+    let sink = target.url_as("narrow", PASSWORD) + "?exclude=d.outside";
+    source.execute(
+        "CREATE DATABASE d; CREATE TABLE d.a (n INT); CREATE TABLE d.b (n INT); CREATE TABLE d.outside (n INT);
+         INSERT INTO d.a VALUES (1); INSERT INTO d.b VALUES (2)",
+    );
+    capture.run_to_end(&["--sink", &sink]).success();
+    source.execute("RENAME TABLE d.b TO d.c, d.a TO d.b, d.outside TO e.a");
+    capture
+        .run_to_end(&["--sink", &sink])
+        .failure(3, &["CREATE TABLE `e`"]);
+    target.execute("GRANT ALL ON e.* TO narrow");
+    capture.run_to_end(&["--sink", &sink]).success();
+    let mut sql = target.session();
+    assert_eq!(sql.column("SELECT n FROM d.b"), ["1"]);
+    assert_eq!(sql.column("SELECT n FROM d.c"), ["2"]);
 }

@@ -3,7 +3,10 @@
 //! DDL cannot share a transaction with the row that stores it. So before DDL the row gets both definitions, and a
 //! digest of the table. After a crash the digest tells which one holds, whatever the rules and filters are by then.
 
-use binspool_types::definition::PackedTable;
+use std::collections::BTreeSet;
+
+use binspool_mysql::schema::parse_printed;
+use binspool_types::definition::{Dialect, PackedTable, Table, same_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 use serde::{Deserialize, Serialize};
@@ -14,9 +17,24 @@ use super::owners::Place;
 /// What is stored in place of a definition while DDL may be under way.
 #[derive(Serialize, Deserialize)]
 struct Pending {
-    digest: String,
+    digest: u32,
     old: Option<PackedTable>,
     new: Option<PackedTable>,
+}
+
+/// The parts of a definition that decide which rows the table takes, as JSON.
+pub fn outline(table: &Table, dialect: Dialect) -> String {
+    let columns = table
+        .columns
+        .iter()
+        .map(|it| (&it.name, it.declared(dialect), it.charset, it.not_null));
+    let unique = table.indexes.iter().filter(|it| it.is_unique());
+    let parts = (
+        Vec::from_iter(columns),
+        BTreeSet::from_iter(unique.map(|it| &it.name)),
+        Vec::from_iter(table.key_columns().map(|it| &it.name)),
+    );
+    serde_json::to_string(&parts).expect("names are always JSON")
 }
 
 impl TargetCatalog {
@@ -39,11 +57,9 @@ impl TargetCatalog {
         place: &Place,
         new: Option<PackedTable>,
     ) -> Result<(), Error> {
-        let pending = Pending {
-            old: self.settle_definition(place)?,
-            digest: self.digest(std::slice::from_ref(&place.table))?,
-            new,
-        };
+        let old = self.settle_definition(place)?;
+        let digest = self.digest(&place.table, [&old, &new])?;
+        let pending = Pending { digest, old, new };
         self.owners
             .note_definition(&mut self.session, place, &pending)
     }
@@ -57,21 +73,28 @@ impl TargetCatalog {
         Ok(shards)
     }
 
-    /// A digest of the target's own definitions of these tables.
-    pub fn digest(&mut self, names: &[TableName]) -> Result<String, Error> {
-        let mut hasher = crc32fast::Hasher::new();
-        for name in names {
-            let definition = self.table_definition(name)?.unwrap_or_default();
-            // A restart can change the counter.
-            let words = definition
-                .split(' ')
-                .filter(|word| !word.starts_with("AUTO_INCREMENT="));
-            for word in words.chain(["\0"]) {
-                hasher.update(word.as_bytes());
-                hasher.update(b" ");
-            }
-        }
-        Ok(format!("{:08x}", hasher.finalize()))
+    /// A digest of the target's table, without what neither definition has, since a person may add to it at any time.
+    fn digest(
+        &mut self,
+        name: &TableName,
+        definitions: [&Option<PackedTable>; 2],
+    ) -> Result<u32, Error> {
+        let dialect = self.session.dialect();
+        let printed = self.table_definition(name)?;
+        let Some(mut actual) = printed.and_then(|it| parse_printed(&it, dialect)) else {
+            return Ok(0);
+        };
+        let known = Vec::from_iter(definitions.into_iter().flatten().map(PackedTable::unpack));
+        actual
+            .columns
+            .retain(|own| known.iter().any(|it| it.column(&own.name).is_some()));
+        actual.indexes.retain(|own| {
+            known
+                .iter()
+                .flat_map(|it| &it.indexes)
+                .any(|it| same_name(&it.name, &own.name))
+        });
+        Ok(crc32fast::hash(outline(&actual, dialect).as_bytes()))
     }
 
     /// The flag says that two definitions were stored.
@@ -83,7 +106,7 @@ impl TargetCatalog {
         let Ok(Pending { digest, old, new }) = serde_json::from_str(json) else {
             return Ok((serde_json::from_str(json).ok(), false));
         };
-        let has_run = self.digest(std::slice::from_ref(name))? != digest;
+        let has_run = self.digest(name, [&old, &new])? != digest;
         Ok((if has_run { new } else { old }, true))
     }
 }

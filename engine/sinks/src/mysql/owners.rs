@@ -1,7 +1,7 @@
 //! Which source writes each of the target's tables. A copy or a drop of one would delete another's rows.
 //!
-//! Each row also has the source's definition that its table was last brought to, and the digest of the rule under which
-//! it was filled. A merged table has a row for each shard, and one with the definition that holds them all.
+//! Each row also has its table's [definition](super::definitions), and the digest of the rule under which it was
+//! filled. A merged table has a row for each shard, and one with the definition that holds them all.
 
 use binspool_mysql::literal::quote_text;
 use binspool_types::error::Error;

@@ -150,6 +150,33 @@ fn ddl_that_a_crash_has_interrupted_leaves_nothing_of_the_old_rule() {
 }
 
 #[test]
+fn what_a_person_adds_after_a_crash_does_not_pass_for_the_new_rule() {
+    let (source, target) = (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    );
+    source.execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT)");
+    let configured = Configured(Capture::new(&source, &["--snapshot"]));
+    let write = |rules: &[&str]| configured.write(&section("sql", &target.sink_url(), rules));
+    write(&[]).run().success();
+
+    // The open transaction keeps the sink's ALTER waiting.
+    let mut sql = target.session();
+    sql.execute("BEGIN; SELECT 1 FROM d.t");
+    let run = write(&["match = 'd.t'\nexclude-columns = ['v']"]).start();
+    run.wait_for("the ALTER", || {
+        let waiting = "SELECT id FROM information_schema.processlist WHERE info LIKE 'ALTER%'";
+        !target.session().column(waiting).is_empty()
+    });
+    run.kill();
+    target.drop_connections();
+    sql.execute("ROLLBACK; ALTER TABLE d.t ADD own INT, ADD UNIQUE (own)");
+
+    configured.run().success();
+    assert_eq!(sql.column("SHOW COLUMNS FROM d.t"), ["id", "own"]);
+}
+
+#[test]
 fn rows_of_an_old_rule_do_not_stop_a_rename() {
     let (source, target) = (
         Server::shared(any_version()),

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use binspool_mysql::sql::quote_table;
 use binspool_types::change::StatementKind;
-use binspool_types::definition::{PackedTable, Table};
+use binspool_types::definition::PackedTable;
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
 use super::DdlRunner;
+use crate::mysql::definitions::outline;
 use crate::mysql::owners::Place;
 use crate::mysql::sql::origins_by_name;
 
@@ -45,28 +46,8 @@ impl DdlRunner<'_> {
         let Some(last) = self.catalog.settle_definition(&Place::sole(&name))? else {
             return Ok(());
         };
-        let outline = |table: &Table| {
-            let columns = table.columns.iter().map(|it| {
-                (
-                    it.name.clone(),
-                    it.declared(dialect),
-                    it.charset,
-                    it.not_null,
-                )
-            });
-            let unique = table
-                .indexes
-                .iter()
-                .filter(|it| it.is_unique())
-                .map(|it| it.name.clone());
-            (
-                columns.collect::<Vec<_>>(),
-                unique.collect::<BTreeSet<_>>(),
-                Vec::from_iter(table.key_columns().map(|it| it.name.clone())),
-            )
-        };
         let (last, now) = (last.unpack(), definition.unpack());
-        if outline(&last) != outline(&now) {
+        if outline(&last, dialect) != outline(&now, dialect) {
             self.catalog.forget(table);
             self.alter(
                 [table; 2],

@@ -308,11 +308,21 @@ impl DdlRunner<'_> {
         let undone = self
             .settle_definitions()
             .and_then(|()| self.release_new_names())
-            .and_then(|()| self.note(""));
+            .and_then(|()| self.clear_note());
         undone.err().unwrap_or_else(|| Error::needs_person(
             format!("the target refused with {error} the statement: {sql:.300}"),
             format!("Mend what it names. Or make the change there yourself, and pass over it with: {}", self.store.setting_ddl(SKIP)),
         ))
+    }
+
+    /// A person's mending would change the digest, and so pass for the refused step. But a rename that has run must
+    /// not run again because a later step was refused.
+    fn clear_note(&mut self) -> Result<(), Error> {
+        let [_, renamed] = self.witness_names();
+        if self.statement.kind == StatementKind::RenameTable && self.catalog.has_table(&renamed)? {
+            return Ok(());
+        }
+        self.note("")
     }
 
     /// A swap of two like tables leaves no trace, so a table of binspool's is renamed with them.
@@ -352,14 +362,25 @@ impl DdlRunner<'_> {
         self.make_up_for_missed_ddl()
     }
 
-    /// Without tables, that of the statement's database.
     fn digest(&mut self, tables: &[TableName]) -> Result<String, Error> {
-        if !tables.is_empty() {
-            return self.catalog.digest(tables);
+        let (catalog, mut hasher) = (&mut *self.catalog, crc32fast::Hasher::new());
+        if tables.is_empty() {
+            let db = catalog.renames.database(&self.statement.db).to_owned();
+            let definition = catalog.database_definition(&db)?;
+            hasher.update(definition.unwrap_or_default().as_bytes());
         }
-        let db = self.catalog.renames.database(&self.statement.db).to_owned();
-        let definition = self.catalog.database_definition(&db)?.unwrap_or_default();
-        Ok(format!("{:08x}", crc32fast::hash(definition.as_bytes())))
+        for table in tables {
+            let definition = catalog.table_definition(table)?.unwrap_or_default();
+            // A restart can change the counter.
+            let words = definition
+                .split(' ')
+                .filter(|word| !word.starts_with("AUTO_INCREMENT="));
+            for word in words.chain(["\0"]) {
+                hasher.update(word.as_bytes());
+                hasher.update(b" ");
+            }
+        }
+        Ok(format!("{:08x}", hasher.finalize()))
     }
 
     fn note(&mut self, ddl: &str) -> Result<(), Error> {

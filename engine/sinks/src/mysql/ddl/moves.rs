@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use binspool_mysql::sql::quote_table;
 use binspool_types::change::Move;
-use binspool_types::definition::same_name;
+use binspool_types::definition::{Table, same_name};
 use binspool_types::error::Error;
 use binspool_types::row::TableName;
 
@@ -54,13 +54,14 @@ impl DdlRunner<'_> {
                 .find(|it| it.from == step.to)
                 .and_then(|it| it.first.before.as_ref())
             {
-                // After a crash the table may be further, or under other rules.
+                // After a crash its columns may be further, or under other rules.
                 let place = Place::sole(&self.catalog.renames.table(step.to));
                 let stored = self.catalog.settle_definition(&place)?;
-                let (before, is_refilled) = (
-                    stored.as_ref().unwrap_or(before).unpack(),
-                    step.last.is_copied_again || self.fills.is_wanted(step.to),
-                );
+                let before = Table {
+                    foreign_keys: before.unpack().foreign_keys,
+                    ..stored.as_ref().unwrap_or(before).unpack()
+                };
+                let is_refilled = step.last.is_copied_again || self.fills.is_wanted(step.to);
                 self.alter(
                     [step.to; 2],
                     [&before, &after],

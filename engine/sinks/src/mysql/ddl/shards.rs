@@ -353,7 +353,7 @@ impl<'a> DdlRunner<'a> {
                 };
                 self.catalog
                     .expect_definition(&place, Some(packed.clone()))?;
-                self.alter_columns(&[name.clone(), name.clone()], alteration, false, None)?;
+                self.alter_columns(&[name.clone(), name.clone()], alteration, false, true)?;
             }
             None if may_create => {
                 self.catalog

@@ -233,10 +233,8 @@ impl DdlRunner<'_> {
                 false => Some(PackedTable::new(after.clone())),
             };
             self.catalog.expect_definition(&to, definition)?;
-            let is_refilled = is_refilled
-                || self.statement.kind.begins_copy()
-                || self.fills.awaits(old, self.state);
-            self.alter_columns(&names, alteration, is_refilled, Some(old))?;
+            let is_refilled = is_refilled || self.awaits_copy(old);
+            self.alter_columns(&names, alteration, is_refilled, false)?;
         }
         if names[0] != names[1] {
             self.catalog
@@ -260,14 +258,23 @@ impl DdlRunner<'_> {
         )
     }
 
+    /// Whether a copy will replace the table's rows, so that they can be given up.
+    fn awaits_copy(&self, table: &TableName) -> bool {
+        match &self.statement.tables[..] {
+            _ if self.statement.kind.begins_copy() => true,
+            [_] => self.fills.awaits(table, self.state),
+            // `--snapshot` need not cover the name that the table gets.
+            _ => self.fills.is_requested(table, self.state),
+        }
+    }
+
     /// Runs the `ALTER`, with a lower [`Fidelity`] after each refusal. Rows in its way are deleted only if `is_refilled`.
-    /// `source` is the table's name there, unless it is merged.
     pub(super) fn alter_columns(
         &mut self,
-        names @ [name, new_name]: &[TableName; 2],
+        [name, new_name]: &[TableName; 2],
         mut alteration: Alteration<'_>,
         is_refilled: bool,
-        source: Option<&TableName>,
+        is_merged: bool,
     ) -> Result<(), Error> {
         let quoted = quote_table(name);
         let rename = (name != new_name).then(|| format!("RENAME TO {}", quote_table(new_name)));
@@ -284,7 +291,7 @@ impl DdlRunner<'_> {
                 for defers in [false, true].into_iter().filter(|&it| is_refilled || !it) {
                     (alteration.after.fidelity, alteration.defers_unique_keys) = (fidelity, defers);
                     // A merged table has no defaults to lose.
-                    let stale = (fidelity == Fidelity::Bare && !is_refilled && source.is_some())
+                    let stale = (fidelity == Fidelity::Bare && !is_refilled && !is_merged)
                         .then(|| format!("COMMENT='{STALE}'"));
                     let clauses: Vec<_> = alteration
                         .clauses()
@@ -308,11 +315,6 @@ impl DdlRunner<'_> {
                     }
                 }
             }
-        }
-        if let Some(table) = source.filter(|_| !is_refilled)
-            && self.fills.awaits_or_asks(table, self.state)?
-        {
-            return self.alter_columns(names, alteration, true, source);
         }
         first_refusal.map_or(Ok(()), |(error, sql)| Err(self.refused(&error, &sql)))
     }
