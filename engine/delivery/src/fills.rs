@@ -10,7 +10,7 @@ use std::sync::Arc;
 use binspool_log::read::{Entry, ReadOptions, ReplayState};
 use binspool_log::storage::{Copies, LogState, Wanted};
 use binspool_types::change::{Content, OnUnlogged, Statement, StatementKind, TableChange};
-use binspool_types::definition::same_name;
+use binspool_types::definition::{Lineage, same_name};
 use binspool_types::error::Error;
 use binspool_types::filter::{Filter, FilterTexts};
 use binspool_types::row::{Cascades, Holding, Reference, TableName};
@@ -529,6 +529,36 @@ impl Fills {
             if !step.last.is_copied_again && self.is_wanted(step.from) && !self.is_wanted(step.to) {
                 self.want_after_ddl(step.to, &format!("it was {}", step.from))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Asks for a table that had a changed rule under an earlier name, and is gone by now. Neither the rule's pattern
+    /// nor the catalog finds it, though the sink has yet to get its last changes.
+    #[inline]
+    pub(crate) fn want_dropped(&mut self, content: &Content<'_>) -> Result<(), Error> {
+        match content {
+            _ if self.patterns.is_empty() => Ok(()),
+            Content::Rows(rows) => {
+                let layout = &rows.table.layout;
+                self.want_by_lineage(&layout.name, layout.details.lineage())
+            }
+            Content::Statement(statement) => {
+                let changes = statement.schema.tables.iter();
+                changes
+                    .filter_map(|it| it.old_name.as_ref().zip(it.lineages[0].as_ref()))
+                    .try_for_each(|(table, lineage)| self.want_by_lineage(table, lineage))
+            }
+        }
+    }
+
+    fn want_by_lineage(&mut self, table: &TableName, lineage: &Lineage) -> Result<(), Error> {
+        let is_matched = |old| self.patterns.iter().any(|it| it.captures(old));
+        if lineage.tables.iter().any(is_matched)
+            && !self.is_wanted(table)
+            && self.options.rules.lacks_renamed(table)
+        {
+            self.want_after_ddl(table, "its rule has changed")?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use binspool_log::disk::Disk;
 use binspool_log::read::{self, ReadOptions, ReadStep, Reader, SeekFailure};
-use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark};
+use binspool_log::storage::{Cursor, CursorOwner, LogFailure, Mark, summary};
 use binspool_types::change::OnUnlogged;
 use binspool_types::change::StatementKinds;
 use binspool_types::error::Error;
@@ -14,6 +14,7 @@ use binspool_types::simulation::{self, Window};
 
 use crate::checkpoint::{self, Checkpoint, START_OVER, SourcePoint, hex};
 use crate::resume_matcher::{ResumeMatcher, require_overlap};
+use crate::rules::{self, Catalogs, Rules};
 use crate::sink::{Sink, SinkSession, Takeover};
 use crate::transfer::{Transfer, explain};
 use crate::{FillOptions, Fills};
@@ -168,6 +169,7 @@ impl TargetWriter {
             self.predecessor.is_some(),
         );
         matcher.is_from_peer = fills.is_from_peer();
+        learn_renames(&self.identity.fills.rules, &stored, log)?;
         fills.want_missed(&stored, matcher.is_current())?;
         // A pattern finds only the tables that still exist, so these are asked for by name.
         if fills.has_news() {
@@ -357,6 +359,21 @@ impl TargetWriter {
             None => log_start(log, options).map(starting_at),
         }
     }
+}
+
+/// A sink whose last rule is gone has had none to verify, so it does not know which tables brought one through a rename.
+fn learn_renames(rules: &Rules, stored: &Checkpoint, log: &mut dyn Disk) -> Result<(), Error> {
+    let has_patterns = stored.wanted.iter().any(|it| !it.patterns.is_empty());
+    if !rules.is_empty() || stored.rules.is_empty() && !has_patterns {
+        return Ok(());
+    }
+    let catalogs = Catalogs {
+        logged: &summary(log)?.map(|it| it.catalog).unwrap_or_default(),
+        today: None,
+        captured: &Filter::everything(),
+        delivered: &Filter::everything(),
+    };
+    rules::verify(rules, catalogs, 0)
 }
 
 /// Retention also deletes the segments before the first transaction, which no cursor holds.

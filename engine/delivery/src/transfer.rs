@@ -259,6 +259,7 @@ impl Transfer {
             Content::Statement(statement) => Some(statement),
             Content::Rows(_) => None,
         };
+        self.fills.want_dropped(&entry.changes.content)?;
         statement
             .iter()
             .try_for_each(|it| self.fills.prepare(entry.changes.transaction.txn, it))?;

@@ -505,6 +505,7 @@ fn project(source: &TableLayout, treatments: &[Treatment], origin: Option<&Colum
         details: Arc::new(Details {
             inputs: inputs.map(|it| (place(&it.0), it.1.clone())).collect(),
             row_end: source.details.row_end.filter(is_kept).map(|at| place(&at)),
+            lineage: source.details.lineage.clone(),
             ..Details::default()
         }),
     }

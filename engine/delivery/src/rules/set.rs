@@ -185,6 +185,12 @@ impl Rules {
             .collect()
     }
 
+    /// Whether the rules were verified on a catalog in which no renamed table has or had this name.
+    pub fn lacks_renamed(&self, table: &TableName) -> bool {
+        let known = self.known.get();
+        known.is_some_and(|it| it.renamed.iter().flatten().all(|name| name != table))
+    }
+
     /// The other names of the tables that have had one which `pattern` matches.
     pub fn once_named(&self, pattern: &str) -> Vec<TableName> {
         let (Ok(pattern), Some(known)) = (Pattern::of_table("match", pattern), self.known.get())

@@ -331,6 +331,45 @@ fn a_rule_holds_under_a_table_s_other_names() {
 }
 
 #[test]
+fn a_renamed_table_follows_the_removal_of_the_last_rule() {
+    for is_dropped in [false, true] {
+        let (source, target) = (
+            Server::shared(any_version()),
+            Server::shared_target(any_version()),
+        );
+        source.execute(&format!(
+            "{USERS}; INSERT INTO users VALUES {}, {}",
+            user(1),
+            user(2)
+        ));
+        let configured = Configured(Capture::new(&source, &["--snapshot"]));
+        let run = |rules: &[&str]| {
+            configured
+                .write(&section("copy", &target.sink_url(), rules))
+                .run()
+                .success()
+        };
+        let rule = format!("{MASKS}\nwhere = 'id = 1'");
+        run(&[&rule]);
+        source.execute("RENAME TABLE shop.users TO shop.old");
+        run(&[&rule]);
+        if is_dropped {
+            source.execute(&format!(
+                "INSERT INTO shop.old VALUES {}; DROP TABLE shop.old",
+                user(3)
+            ));
+            configured.0.catch_up();
+        }
+        run(&[]);
+        let sql = match is_dropped {
+            true => "SHOW TABLES FROM shop",
+            false => "SELECT * FROM shop.old ORDER BY id",
+        };
+        assert_eq!(target.session().rows(sql), source.session().rows(sql));
+    }
+}
+
+#[test]
 fn a_cascade_from_a_withheld_column_reaches_the_copy() {
     let (source, target) = (
         Server::shared(any_version()),
