@@ -278,7 +278,9 @@ fn check(seed: u64, broker: &Broker, node: &dyn SearchNode) {
         .map(|it| it.to.clone().unwrap_or(format!("{name}.d.{}", it.table)))
         .collect();
     let is_left_behind = |topic: &&String| {
-        !places.contains(topic) && !topic.ends_with(".root") && !topics[*topic].is_empty()
+        // No tombstone can name a record without a key.
+        let has_keys = topics[*topic].keys().any(|key| key != "null");
+        !places.contains(topic) && !topic.ends_with(".root") && has_keys
     };
     assert_eq!(topics.keys().find(is_left_behind), None, "seed {seed}");
     for Rule {
