@@ -12,7 +12,22 @@ struct Service<'a> {
     server: &'a Server,
 }
 
-impl Service<'_> {
+impl<'a> Service<'a> {
+    fn start(capture: Capture, server: &'a Server, rest: &str) -> Self {
+        Self::write(&capture, server, rest);
+        let run = Process::spawn(
+            binspool_command()
+                .args(["run", "--config"])
+                .arg(capture.scratch().join("binspool.toml")),
+        );
+        run.wait_for_stderr("capturing");
+        Self {
+            run,
+            capture,
+            server,
+        }
+    }
+
     fn write(capture: &Capture, server: &Server, rest: &str) {
         let text = format!(
             "source = {:?}\ndir = {:?}\nmetrics = \"127.0.0.1:0\"\n{rest}",
@@ -63,18 +78,7 @@ fn sinks_change_on_the_same_connection_and_a_bad_file_changes_nothing() {
                 .collect::<String>()
         };
         let (files, copy) = (format!("file:{}", folder.display()), target.sink_url());
-        Service::write(&capture, &server, &format!("sink = [{files:?}]"));
-        let run = Process::spawn(
-            binspool_command()
-                .args(["run", "--config"])
-                .arg(capture.scratch().join("binspool.toml")),
-        );
-        run.wait_for_stderr("capturing");
-        let service = Service {
-            run,
-            capture,
-            server: &server,
-        };
+        let service = Service::start(capture, &server, &format!("sink = [{files:?}]"));
         let has = |table: &str, id: u32| {
             target
                 .session()
@@ -163,18 +167,7 @@ fn new_contents_of_the_mask_key_file_are_taken() {
             folder.display()
         );
         fs::write(&key, "earlier").unwrap();
-        Service::write(&capture, &server, &settings);
-        let run = Process::spawn(
-            binspool_command()
-                .args(["run", "--config"])
-                .arg(capture.scratch().join("binspool.toml")),
-        );
-        run.wait_for_stderr("capturing");
-        let service = Service {
-            run,
-            capture,
-            server: &server,
-        };
+        let service = Service::start(capture, &server, &settings);
 
         fs::write(&key, "Jefe").unwrap();
         assert!(service.reload(&settings).ends_with("changes mask-key-file"));

@@ -7,7 +7,7 @@ use binspool_tests::{Capture, SearchNode, Server, Sysbench, Version, announce, s
 
 use crate::kafka::broker;
 use crate::search::node;
-use crate::support::{any_version, differences, with_sinks};
+use crate::support::{differences, shared_pair, with_sinks};
 
 #[test]
 fn under_sysbench_there_is_no_false_alarm_and_each_planted_difference_is_found() {
@@ -85,10 +85,7 @@ fn under_sysbench_there_is_no_false_alarm_and_each_planted_difference_is_found()
 
 #[test]
 fn hot_rows_cascades_keyless_tables_and_ddl_hide_no_difference_and_make_none() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute("CREATE DATABASE d; USE d;
         CREATE TABLE hot (id INT PRIMARY KEY, n INT, memo TEXT); INSERT INTO hot VALUES (1, 0, 'a'), (2, 0, 'b');
         CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (0), (1);
@@ -133,10 +130,7 @@ fn hot_rows_cascades_keyless_tables_and_ddl_hide_no_difference_and_make_none() {
 
 #[test]
 fn a_table_that_differs_in_every_row_is_compared_in_bounded_memory() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     let rows = sized(100_000, 2_000_000);
     Sysbench::prepare(&source, 1, rows);
     let capture = Capture::begin(&source, &["--snapshot", "--sink", &target.sink_url()]);

@@ -3,14 +3,11 @@
 use binspool_tests::{Capture, Server, announce};
 
 use crate::mysql::checksums;
-use crate::support::any_version;
+use crate::support::shared_pair;
 
 /// By how much `counter` rises on the target while the sink delivers `job`.
 fn cost(counter: &str, set_up: &str, job: impl FnOnce(&Server, &Capture)) -> u64 {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute(&format!("CREATE DATABASE d; USE d; {set_up}"));
     let capture = Capture::begin(&source, &["--snapshot", "--sink", &target.sink_url()]);
     let count = || {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::kafka::broker;
 use crate::proxy::Proxy;
 use crate::search::node;
-use crate::support::{LEDGER, any_version, sink_status, wait_for_state, with_sinks};
+use crate::support::{LEDGER, shared_pair, sink_status, wait_for_state, with_sinks};
 
 /// The records without their numbers, which differ between logs, and apart from them how many a snapshot gave.
 fn unnumbered<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<String>, usize) {
@@ -128,10 +128,7 @@ fn forced_takeovers_under_sysbench_leave_every_target_exact() {
 
 #[test]
 fn a_writer_keeps_its_lease_while_it_is_idle_or_busy_and_loses_it_when_cut_off() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     let (proxy, options) = (
         Proxy::to(&source),
         ["--lease", "3s", "--sink", &target.sink_url()],

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use binspool_tests::{Capture, Finished, Process, Server, Version, announce, sized, workload};
+use binspool_tests::{
+    Capture, Finished, Process, Server, SharedServer, Version, announce, sized, workload,
+};
 use serde_json::Value;
 
 pub const MEMORY_BOUND_MIB: f64 = 128.0;
@@ -22,6 +24,14 @@ pub fn wide_version() -> Version {
     versions
         .rfind(|it| it.runs_wide_workloads())
         .unwrap_or(Version::Mysql84)
+}
+
+/// A shared source and a shared target, for a test that depends on neither's kind.
+pub fn shared_pair() -> (SharedServer, SharedServer) {
+    (
+        Server::shared(any_version()),
+        Server::shared_target(any_version()),
+    )
 }
 
 /// The sink's entry in `status --json`, or null while it has none.

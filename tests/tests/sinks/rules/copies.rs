@@ -10,7 +10,7 @@ use crate::differential::{latest_by_key, rows_of, run_seeds, selected_rows};
 use crate::histories::{self, TABLES};
 use crate::postgres::copied_rows;
 use crate::search::documents;
-use crate::support::any_version;
+use crate::support::shared_pair;
 
 #[derive(Debug)]
 struct Rule {
@@ -62,10 +62,7 @@ fn a_table_that_was_made_just_before_a_crash_follows_a_new_rule() {
     const TABLE: &str =
         "CREATE TABLE d.t (id INT PRIMARY KEY, v INT); INSERT INTO d.t VALUES (1, 2)";
     for is_made_by_copy in [false, true] {
-        let (source, target) = (
-            Server::shared(any_version()),
-            Server::shared_target(any_version()),
-        );
+        let (source, target) = shared_pair();
         source.execute("CREATE DATABASE d; CREATE TABLE d.other (id INT PRIMARY KEY)");
         let configured = Configured(Capture::new(&source, &["--snapshot"]));
         let run = |parameters: &str, rules: &[&str]| {
@@ -108,10 +105,7 @@ fn ddl_that_a_crash_has_interrupted_leaves_nothing_of_the_old_rule() {
         ("RENAME TABLE d.t TO d.n", "", "n", "v"),
         (SWAP, "", "u", "v"),
     ] {
-        let (source, target) = (
-            Server::shared(any_version()),
-            Server::shared_target(any_version()),
-        );
+        let (source, target) = shared_pair();
         source.execute(
             "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT, w INT); INSERT INTO d.t VALUES (1, 2, 3);
              CREATE TABLE d.u (id INT PRIMARY KEY, w INT)",
@@ -151,10 +145,7 @@ fn ddl_that_a_crash_has_interrupted_leaves_nothing_of_the_old_rule() {
 
 #[test]
 fn what_a_person_adds_after_a_crash_does_not_pass_for_the_new_rule() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT)");
     let configured = Configured(Capture::new(&source, &["--snapshot"]));
     let write = |rules: &[&str]| configured.write(&section("sql", &target.sink_url(), rules));
@@ -178,10 +169,7 @@ fn what_a_person_adds_after_a_crash_does_not_pass_for_the_new_rule() {
 
 #[test]
 fn rows_of_an_old_rule_do_not_stop_a_rename() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     // Most hashes become the same number.
     source.execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY)");
     let ids = Vec::from_iter((1..=20).map(|it| it.to_string()));

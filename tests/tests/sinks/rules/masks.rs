@@ -7,7 +7,9 @@ use binspool_tests::{Capture, Server, Version, announce, sized, workload};
 use serde_json::{Value, json};
 
 use super::{Configured, hmac, section};
-use crate::support::{MEMORY_BOUND_MIB, any_version, differences, wide_server, wide_version};
+use crate::support::{
+    MEMORY_BOUND_MIB, any_version, differences, shared_pair, wide_server, wide_version,
+};
 
 const USERS: &str = "CREATE DATABASE shop; USE shop;
     CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(40) NOT NULL UNIQUE, card CHAR(16), phone VARCHAR(20) NOT NULL, note TEXT, city VARCHAR(20))";
@@ -158,10 +160,7 @@ fn a_rule_under_a_new_name_covers_the_rows_from_before_the_rename() {
 
 #[test]
 fn a_masked_key_shows_in_no_error_skipped_change_or_difference() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute("CREATE DATABASE shop; CREATE TABLE shop.users (email VARCHAR(40) PRIMARY KEY, card CHAR(16), n INT);
         INSERT INTO shop.users VALUES ('secret1', 'secret0001', 1), ('secret2', 'secret0002', 2), ('secret3', 'secret0003', 3)");
     let configured = Configured(Capture::new(&source, &["--snapshot"]));
@@ -288,10 +287,7 @@ fn a_giant_update_passes_a_filter_and_a_mask_within_the_bound() {
 
 #[test]
 fn a_rule_holds_under_a_table_s_other_names() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute(&format!(
         "{USERS}; INSERT INTO users VALUES {}, {}",
         user(1),
@@ -333,10 +329,7 @@ fn a_rule_holds_under_a_table_s_other_names() {
 #[test]
 fn a_renamed_table_follows_the_removal_of_the_last_rule() {
     for is_dropped in [false, true] {
-        let (source, target) = (
-            Server::shared(any_version()),
-            Server::shared_target(any_version()),
-        );
+        let (source, target) = shared_pair();
         source.execute(&format!(
             "{USERS}; INSERT INTO users VALUES {}, {}",
             user(1),
@@ -371,10 +364,7 @@ fn a_renamed_table_follows_the_removal_of_the_last_rule() {
 
 #[test]
 fn a_cascade_from_a_withheld_column_reaches_the_copy() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute(&format!(
         "{USERS}; CREATE TABLE orders (id INT PRIMARY KEY, email VARCHAR(40), FOREIGN KEY (email) REFERENCES users (email) ON UPDATE CASCADE);
          INSERT INTO users VALUES {}; INSERT INTO orders SELECT id, email FROM users", user(1)

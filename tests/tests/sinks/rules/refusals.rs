@@ -3,7 +3,7 @@
 use binspool_tests::{Capture, Server, binspool};
 
 use super::{Configured, section};
-use crate::support::{any_version, sink_status};
+use crate::support::{any_version, shared_pair, sink_status};
 
 const TABLES: &str = "CREATE DATABASE shop; CREATE DATABASE shop2; USE shop;
     CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(40), born DATE, photo BLOB); CREATE TABLE shop2.users LIKE users; CREATE TABLE tags (id INT PRIMARY KEY);
@@ -137,10 +137,7 @@ fn a_mistaken_rule_is_refused_before_any_row() {
 
 #[test]
 fn check_shows_where_each_table_goes_with_which_columns() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute(TABLES);
     let configured = Configured(Capture::new(&source, &[]));
     let rule = "match = 'shop*.users'\nto = 'all.users'\norigin-column = 'shard'\nwhere = 'id > 1'\nexclude-columns = ['photo']\nmask = { email = 'hash' }";
@@ -173,10 +170,7 @@ fn check_shows_where_each_table_goes_with_which_columns() {
 
 #[test]
 fn named_sinks_share_a_server_and_keep_their_cursors_under_other_urls() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     source.execute(TABLES);
     let configured = Configured(Capture::new(&source, &["--snapshot"]));
     let url = target.sink_url();

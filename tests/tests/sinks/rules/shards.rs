@@ -9,7 +9,7 @@ use super::{Configured, section};
 use crate::differential::{Row, latest_by_key, rows_of, run_seeds, selected_rows};
 use crate::postgres::copied_rows;
 use crate::search::documents;
-use crate::support::{any_version, differences};
+use crate::support::{differences, shared_pair};
 
 const ORDERS: &str = "orders (id INT PRIMARY KEY, v INT NOT NULL, code INT, UNIQUE (code))";
 
@@ -220,10 +220,7 @@ fn a_merged_table_follows_each_shard_without_a_copy() {
 
 #[test]
 fn a_shard_finishes_the_narrowing_that_another_process_died_in() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     let [east, west] = ["shop_1", "shop_2"].map(|db| {
         source.execute(&create(db));
         let options = ["--snapshot", "--name", db, "--include", &format!("{db}.*")];
@@ -256,10 +253,7 @@ fn a_shard_finishes_the_narrowing_that_another_process_died_in() {
 
 #[test]
 fn an_index_that_the_merged_table_refuses_calls_for_no_copy() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     for (db, length) in [("shop_1", 100), ("shop_2", 700)] {
         source.execute(&format!(
             "CREATE DATABASE {db}; CREATE TABLE {db}.notes (id INT PRIMARY KEY, a VARCHAR({length}), b VARCHAR({length})) CHARSET=utf8mb4;
@@ -285,10 +279,7 @@ fn an_index_that_the_merged_table_refuses_calls_for_no_copy() {
 
 #[test]
 fn shards_with_other_keys_stop_the_sink_until_the_table_is_made_anew() {
-    let (source, target) = (
-        Server::shared(any_version()),
-        Server::shared_target(any_version()),
-    );
+    let (source, target) = shared_pair();
     ["shop_1", "shop_2"]
         .iter()
         .for_each(|db| source.execute(&create(db)));
