@@ -26,6 +26,10 @@ fn under_sysbench_there_is_no_false_alarm_and_each_planted_difference_is_found()
             &with_sinks(&["--snapshot", "--name", &name], &sinks),
         );
         let (run, load) = (capture.start(&[]), sysbench.start(WRITTEN, sized(100, 300)));
+        // An index that is being created answers 503, which would end `diff`.
+        run.wait_for("the checkpoint's index", || {
+            node.request(&format!("GET /binspool-checkpoints/_doc/{name}"), "")["found"] == true
+        });
         let (runs, mut excused) = (sized(3, 50), 0);
         for _ in 0..runs {
             let diff = capture.diff(&[]);
